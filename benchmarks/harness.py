@@ -1,0 +1,61 @@
+"""Time our code and a peer's side by side.
+
+A benchmark module has a function ``rows()`` that yields `Row`s. It imports each peer inside the
+function that runs it, so that a peer which is not installed is reported as missing.
+"""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Cost(NamedTuple):
+    """Seconds for one job (or per 1000 effective draws), and the result's absolute error."""
+
+    seconds: float
+    error: float | None = None
+
+
+class Row(NamedTuple):
+    """One job, done by us and by a peer; `theirs` is None where the peer is missing."""
+
+    job: str
+    peer: str
+    ours: Cost
+    theirs: Cost | None
+    target: float  # the speed ratio that we aim for
+
+
+def timed[T](job: Callable[[], T], repeats: int = 3, warm_up: bool = True) -> tuple[float, T]:
+    """Return the median wall time of a job, and its last result."""
+    if warm_up:
+        job()
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = job()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds), result
+
+
+def if_installed(peer: Callable[[], Cost]) -> Cost | None:
+    """Run a peer's job, or return None where the peer is not installed."""
+    try:
+        return peer()
+    except ModuleNotFoundError:
+        return None
+
+
+def run_r(package: str, script: str) -> list[float]:
+    """Run an R script with `package` loaded, and return the numbers that it prints."""
+    load = f"if (!suppressMessages(require({package}))) quit(status = 77)\n"
+    try:
+        done = subprocess.run(["Rscript", "-"], input=load + script, capture_output=True, text=True)
+    except FileNotFoundError as error:
+        raise ModuleNotFoundError("R") from error
+    if done.returncode == 77:
+        raise ModuleNotFoundError(package)
+    done.check_returncode()
+    return [float(number) for number in done.stdout.split()]

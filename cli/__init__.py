@@ -1,0 +1,1 @@
+"""The command line: reading files, arguments and printing."""

@@ -1,0 +1,1 @@
+"""Estimators of the evidence of a PyMC model."""

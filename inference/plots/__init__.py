@@ -1,0 +1,1 @@
+"""Figures of posteriors, checks and fits."""

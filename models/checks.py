@@ -1,0 +1,135 @@
+"""Turn a caller's input into checked, private, read-only arrays."""
+
+import difflib
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from exactbayes.models.protocol import Array
+
+_ROWS_SHOWN = 5
+
+
+def as_array(name: str, values: ArrayLike) -> Array:
+    """Copy finite numbers of any shape and container into a read-only float64 array."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        values = values.to_numpy()
+    try:
+        raw = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length") from error
+    if raw.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers, not {raw.dtype}")
+    if raw.dtype == object:
+        raw = np.where(pd.isna(raw), np.nan, raw)
+    try:
+        array = np.array(raw, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from error
+    bad = ~np.isfinite(array) | np.ma.getmask(values)
+    if bad.any():
+        where = f" in {name_rows(bad.reshape(len(bad), -1).any(axis=1))}" if bad.ndim else ""
+        raise ValueError(f"{name} has missing or infinite values{where}")
+    array.flags.writeable = False
+    return array
+
+
+def as_vector(name: str, values: ArrayLike) -> Array:
+    """Return a non-empty (n,) array; a single column (n, 1) counts as one."""
+    array = as_array(name, values)
+    if array.ndim > 2 or (array.ndim == 2 and array.shape[1] != 1):
+        raise ValueError(f"{name} must be one column of numbers, not of shape {array.shape}")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty")
+    return array.reshape(-1)
+
+
+def as_table(name: str, values: Any) -> tuple[Array, tuple[str, ...]]:
+    """Return a non-empty (n, k) array and its column names, x0, x1, ... where it has none."""
+    labels = getattr(values, "columns", None)
+    if labels is None and getattr(values, "name", None):
+        labels = [values.name]
+    try:
+        array = as_array(name, values)
+    except ValueError:
+        for label in getattr(values, "columns", ()):  # the same check again, to name the column
+            as_array(f"column {label!r} of {name}", values[label])
+        raise
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise ValueError(f"{name} must be a non-empty table of rows, not of shape {array.shape}")
+    array = array.reshape(len(array), -1)
+    if labels is None:
+        labels = [f"x{column}" for column in range(array.shape[1])]
+    columns = tuple(map(str, labels))
+    if len(set(columns)) < len(columns):
+        repeated = sorted({column for column in columns if columns.count(column) > 1})
+        raise ValueError(f"{name} repeats the column names {repeated}")
+    return array, columns
+
+
+def check_same_rows(**inputs: Any) -> None:
+    """Refuse inputs whose rows cannot be paired by position."""
+    lengths = {name: len(v) if hasattr(v, "__len__") else 1 for name, v in inputs.items()}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise ValueError(f"the numbers of rows differ: {counts}")
+    indexes = [v.index for v in inputs.values() if isinstance(v, pd.Series | pd.DataFrame)]
+    for index in indexes[1:]:
+        if not index.equals(indexes[0]) and index.sort_values().equals(indexes[0].sort_values()):
+            raise ValueError(
+                f"{' and '.join(inputs)} have the same row labels in different orders: align them "
+                "with .loc, or pass arrays to pair the rows by position"
+            )
+
+
+def as_number(name: str, value: Any) -> float:
+    """Return one finite number."""
+    value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+    if not isinstance(value, Real) or not np.isfinite(float(value)):
+        raise ValueError(f"{name} must be a finite number, not {value!r}")
+    return float(value)
+
+
+def as_positive(name: str, value: Any) -> float:
+    """Return one finite number above zero."""
+    if as_number(name, value) <= 0:
+        raise ValueError(f"{name} must be positive, not {value}")
+    return as_number(name, value)
+
+
+def as_probability(name: str, value: Any) -> float:
+    """Return a number strictly between 0 and 1."""
+    if not 0 < as_number(name, value) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
+    return as_number(name, value)
+
+
+def as_count(name: str, value: Any, minimum: int = 1) -> int:
+    """Return a whole number of at least `minimum`."""
+    number = as_number(name, value)
+    if number < minimum or not number.is_integer():
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value}")
+    return int(number)
+
+
+def check_known(kind: str, name: object, known: Iterable[object]) -> None:
+    """Refuse a column, term or option that is not among `known`, offering the nearest."""
+    choices = list(known)
+    if name in choices:
+        return
+    by_folded = {str(choice).casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    hint = f"did you mean {by_folded[nearest[0]]!r}?" if nearest else f"choose from {choices[:20]}"
+    raise ValueError(f"unknown {kind} {name!r}: {hint}")
+
+
+def name_rows(selected: NDArray[np.bool_]) -> str:
+    """Name the first few rows that an (n,) mask selects, for an error message."""
+    rows = np.flatnonzero(selected)
+    shown = ", ".join(map(str, rows[:_ROWS_SHOWN]))
+    more = f" and {rows.size - _ROWS_SHOWN} more" if rows.size > _ROWS_SHOWN else ""
+    return f"row{'s' if rows.size > 1 else ''} {shown}{more} (counting from 0)"

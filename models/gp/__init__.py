@@ -1,0 +1,1 @@
+"""Marginal Gaussian processes."""

@@ -1,0 +1,1 @@
+"""Integration and root finding that the families share."""

@@ -1,0 +1,41 @@
+"""Quantiles of a distribution function that has no closed inverse."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from exactbayes.models.protocol import Array
+
+_MAX_STEPS = 200
+_TOLERANCE = 1e-13
+
+
+def invert_cdf(
+    cdf: Callable[[Array], Array],
+    pdf: Callable[[Array], Array],
+    q: Array,
+    lower: Array,
+    upper: Array,
+) -> Array:
+    """Solve ``cdf(x) = q`` elementwise between `lower` and `upper`, all of one shape.
+
+    Newton's method, bisecting whenever a step would leave the bracket or fails to halve. SciPy's
+    bracketing solvers cannot use the density, and cost milliseconds a call before any work.
+    """
+    x = (lower + upper) / 2
+    last_step = upper - lower
+    done = np.zeros(x.shape, dtype=bool)
+    for _ in range(_MAX_STEPS):
+        excess = cdf(x) - q
+        lower, upper = np.where(excess < 0, x, lower), np.where(excess < 0, upper, x)
+        done |= np.abs(excess) <= _TOLERANCE * np.minimum(q, 1 - q) + 2 * np.spacing(q)
+        done |= upper - lower <= 2 * np.spacing(np.abs(x))
+        if done.all():
+            break
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            newton = x - excess / pdf(x)
+        done |= newton == x
+        useful = (lower < newton) & (newton < upper) & (np.abs(newton - x) < last_step / 2)
+        moved = np.where(done, x, np.where(useful, newton, (lower + upper) / 2))
+        x, last_step = moved, np.abs(moved - x)
+    return x

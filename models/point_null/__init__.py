@@ -1,0 +1,1 @@
+"""Spike-and-slab tests of a point null."""
