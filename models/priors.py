@@ -1,0 +1,185 @@
+"""Priors on the coefficients of a regression, and on the noise of a linear one.
+
+A setting with one value per coefficient is a number for all, a sequence in the order of the design
+columns, or a dict or Series keyed by column name. ``for_columns`` turns each into a (p,) array.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.models.checks import as_array, as_number, as_positive, check_known
+from exactbayes.models.protocol import Array
+from exactbayes.models.scale_priors import ScalePrior
+
+type PerColumn = Any  # a number, (p,) numbers, or numbers by column name
+
+_VALUES_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class NormalPrior:
+    """Independent normal coefficients, beta[j] ~ N(mean[j], sd[j]²), whatever the noise.
+
+    Parameters
+    ----------
+    mean, sd
+        In the units of each coefficient, the intercept included.
+    noise_sd, noise_variance
+        For a linear model, at most one of the two: a number where the noise is known, else a prior
+        such as ``noise_sd=HalfNormal(5)`` or ``noise_variance=InverseGamma(2, 2)``. With neither,
+        the noise sd is half-normal with the spread of the response as its scale.
+    """
+
+    mean: PerColumn
+    sd: PerColumn
+    noise_sd: float | ScalePrior | None = None
+    _: KW_ONLY
+    noise_variance: float | ScalePrior | None = None
+
+    def __post_init__(self) -> None:
+        if self.noise_sd is not None and self.noise_variance is not None:
+            raise ValueError("give noise_sd or noise_variance, not both")
+        _store(self, mean=_per_column("mean", self.mean), sd=_positive_per_column("sd", self.sd))
+        for name in ("noise_sd", "noise_variance"):
+            if not isinstance(noise := getattr(self, name), ScalePrior | None):
+                _store(self, **{name: as_positive(name, noise)})
+
+    def for_columns(self, columns: Sequence[str]) -> Self:
+        """Return the same prior with `mean` and `sd` as (p,) arrays in the order of `columns`."""
+        return replace(
+            self, mean=_align("mean", self.mean, columns), sd=_align("sd", self.sd, columns)
+        )
+
+    def __str__(self) -> str:
+        return f"Normal(mean {_show(self.mean)}, sd {_show(self.sd)})"
+
+
+@dataclass(frozen=True, eq=False)
+class NormalInverseGamma:
+    """The conjugate prior: beta | σ² ~ N(mean, σ² precision⁻¹), σ² ~ InverseGamma(shape, scale).
+
+    `precision` is a (p, p) positive definite matrix, or its diagonal.
+    """
+
+    mean: PerColumn
+    precision: PerColumn
+    shape: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        check = _positive_definite if np.ndim(self.precision) == 2 else _positive_per_column
+        _store(
+            self,
+            mean=_per_column("mean", self.mean),
+            precision=check("precision", self.precision),
+            shape=as_positive("shape", self.shape),
+            scale=as_positive("scale", self.scale),
+        )
+
+    def for_columns(self, columns: Sequence[str]) -> Self:
+        """Return the same prior with `mean` (p,) and `precision` (p,) or (p, p), in that order."""
+        return replace(
+            self,
+            mean=_align("mean", self.mean, columns),
+            precision=_align("precision", self.precision, columns),
+        )
+
+    def __str__(self) -> str:
+        return f"Normal(mean {_show(self.mean)}, precision {_show(self.precision)} / σ²)"
+
+
+@dataclass(frozen=True)
+class GPrior:
+    """Zellner's prior: slopes | σ² ~ N(0, g σ² (Xc'Xc)⁻¹), with Xc the centred predictors.
+
+    The intercept is flat and p(σ²) = 1/σ². ``g=None`` is the number of rows (unit information).
+    """
+
+    g: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.g is not None:
+            _store(self, g=as_positive("g", self.g))
+
+
+@dataclass(frozen=True)
+class JZSPrior:
+    """The Jeffreys-Zellner-Siow prior: `GPrior` with g ~ InverseGamma(1/2, n scale² / 2).
+
+    The default `scale` is that of R's BayesFactor; 1 gives Zellner and Siow's own prior.
+    """
+
+    scale: float = 2**0.5 / 4
+
+    def __post_init__(self) -> None:
+        _store(self, scale=as_positive("scale", self.scale))
+
+
+# Results that name the same improper prior have evidences whose ratio is defined.
+ZELLNER_CONSTANT = "flat prior on the intercept, 1/σ² on the noise variance"
+
+
+def _store(record: object, **checked: object) -> None:
+    for name, value in checked.items():
+        object.__setattr__(record, name, value)
+
+
+def _per_column(name: str, values: PerColumn) -> Array | dict[str, float]:
+    labelled = isinstance(values, pd.Series) and values.index.inferred_type == "string"
+    if labelled or isinstance(values, Mapping):
+        return {str(key): as_number(f"{name}[{key!r}]", value) for key, value in values.items()}
+    array = as_array(name, values)
+    if array.ndim > 1:
+        raise ValueError(f"{name} must be a number or a vector, not of shape {array.shape}")
+    return array
+
+
+def _positive_per_column(name: str, values: PerColumn) -> Array | dict[str, float]:
+    checked = _per_column(name, values)
+    smallest = min(checked.values() if isinstance(checked, dict) else checked.flat, default=1.0)
+    as_positive(name, smallest)
+    return checked
+
+
+def _positive_definite(name: str, values: PerColumn) -> Array:
+    matrix = as_array(name, values)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} must be a square matrix, not of shape {matrix.shape}")
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError as error:
+        raise ValueError(f"{name} must be positive definite, or the prior is improper") from error
+    scales = np.sqrt(np.diag(matrix))
+    if (np.abs(matrix - matrix.T) > 1e-8 * np.outer(scales, scales)).any():
+        raise ValueError(f"{name} must be symmetric")
+    return as_array(name, (matrix + matrix.T) / 2)
+
+
+def _align(name: str, values: Array | dict[str, float], columns: Sequence[str]) -> Array:
+    if isinstance(values, dict):
+        for key in values:
+            check_known(f"coefficient in the prior's {name}", key, columns)
+        if absent := [column for column in columns if column not in values]:
+            raise ValueError(f"the prior's {name} has no value for {absent}")
+        return np.array([values[column] for column in columns])
+    if values.ndim and len(values) != len(columns):
+        raise ValueError(
+            f"the prior's {name} has length {len(values)}, "
+            f"but there are {len(columns)} coefficients: {list(columns[:20])}"
+        )
+    return values if values.ndim else np.full(len(columns), values)
+
+
+def _show(values: Array | dict[str, float]) -> str:
+    if isinstance(values, dict):
+        return str(values)
+    if values.ndim == 2:
+        return f"a {len(values)} × {len(values)} matrix"
+    if np.ptp(values) == 0:
+        return f"{values.flat[0]:.4g}"
+    shown = ", ".join(f"{value:.4g}" for value in values[:_VALUES_SHOWN])
+    return f"[{shown}{', ...' if values.size > _VALUES_SHOWN else ''}]"
