@@ -1,0 +1,53 @@
+"""Lay posterior draws out as the DataTree that ArviZ expects."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from arviz_base import dict_to_dataset
+from numpy.typing import NDArray
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+
+from exactbayes.models.exact import labels
+from exactbayes.models.protocol import Model
+
+
+def as_pymc(model: Model | pm.Model) -> pm.Model:
+    """Return the PyMC model that a caller's `model` argument stands for."""
+    if isinstance(model, pm.Model):
+        return model
+    if not hasattr(model, "to_pymc"):
+        raise ValueError(
+            f"model must be a pm.Model or have to_pymc(), not a {type(model).__name__}"
+        )
+    return model.to_pymc()
+
+
+def posterior_tree(model: Model | pm.Model, draws: Mapping[str, NDArray]) -> xr.DataTree:
+    """Label `draws`, each (chain, draw, *variable shape), and put the model's data beside them."""
+    pymc_model = as_pymc(model)
+    coords, dims = coords_and_dims_for_inferencedata(pymc_model)
+    data = {
+        "observed_data": find_observations(pymc_model),
+        "constant_data": find_constants(pymc_model),
+    }
+    groups = {"posterior": dict_to_dataset(draws, coords=coords, dims=dims)} | {
+        group: dict_to_dataset(values, coords=coords, dims=dims, sample_dims=[])
+        for group, values in data.items()
+        if values
+    }
+    return xr.DataTree.from_dict(groups)
+
+
+def labelled_draws(idata: xr.DataTree) -> dict[str, NDArray]:
+    """Split a posterior into scalar quantities, each (chain, draw), under their ArviZ labels."""
+    if "posterior" not in getattr(idata, "children", ()):
+        raise ValueError("idata must be a DataTree with a posterior group, as pm.sample returns")
+    quantities = {}
+    for name, variable in idata["posterior"].to_dataset().items():
+        ordered = variable.transpose("chain", "draw", ...)
+        names = labels(str(name), *(ordered[dim].values for dim in ordered.dims[2:]))
+        entries = ordered.values.reshape(*ordered.shape[:2], -1)
+        quantities.update(zip(names, np.moveaxis(entries, -1, 0), strict=True))
+    return quantities
