@@ -1,0 +1,158 @@
+"""An integral with its error, and the distribution that its weighted points define."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
+from exactbayes.models.numerics.smoothing import smooth
+from exactbayes.models.protocol import Array
+
+_CONFIDENCE = 0.99
+_PROBES = 3
+_AMPLE_POINTS = 20_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Integral:
+    """The log of an integral over R^d, and weighted points that stand for the integrand.
+
+    Attributes
+    ----------
+    error
+        Bounds the error of `log_integral` with 99% confidence.
+    points, weights
+        (m, d) and (m,); the weights sum to one.
+    replicate
+        (m,): which of several independently randomised rules each point belongs to.
+    """
+
+    log_integral: float
+    error: float
+    method: str
+    evaluations: int
+    points: Array
+    weights: Array
+    replicate: NDArray[np.integer]
+
+    def marginal(
+        self, function: Callable[[Array], Array] | Array, transform: Transform = IDENTITY
+    ) -> LineDensity:
+        """Return the distribution of ``transform.forward(function(point))``.
+
+        `function` maps (m, d) points to (m,) values, or is those values at `points`. It is most
+        accurate on a scale without bounds, which `transform` then turns into the user's.
+        """
+        values = function(self.points) if callable(function) else function
+        return smooth(values, self.weights, self.replicate).density.mapped(transform)
+
+    @cached_property
+    def effective_draws(self) -> float:
+        """The number of independent draws that would give marginals as accurate as these.
+
+        It is measured between the replicates, on a few coordinates and oblique directions.
+        """
+        size = self.points.shape[1]
+        axes = np.eye(size)[np.unique(np.linspace(0, size - 1, _PROBES).astype(int))]
+        oblique = np.random.default_rng(0).standard_normal((_PROBES, size))
+        oblique /= np.sqrt(self.weights @ self._centred**2)
+        probes = np.vstack([axes, oblique]) @ self.points.T
+        each = [smooth(values, self.weights, self.replicate).effective_draws for values in probes]
+        # The half allows for the spline's bias, which the choice of knots balances with its noise.
+        return min(each) / 2
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        """Return (size, d) independent draws, without evaluating the density again."""
+        chosen = rng.choice(len(self.weights), size, p=self.weights)
+        if kish_size(self.weights) > _AMPLE_POINTS:
+            return self.points[chosen]
+        # Few points would show as ties, so they give the ranks and smooth marginals the values.
+        columns = []
+        for values in self.points.T:
+            order = np.argsort(values)
+            below = np.empty(len(order))
+            below[order] = self.weights[order].cumsum()
+            levels = below[chosen] - self.weights[chosen] * rng.random(size)
+            columns.append(self.marginal(values).ppf(np.clip(levels, 0, 1)))
+        return np.column_stack(columns)
+
+    def rule(self, size: int) -> tuple[Array, Array]:
+        """Thin to at most `size` points and weights, for expectations that cost much per point.
+
+        The mean and the covariance are kept wherever there are points enough to fit them.
+        """
+        if size >= len(self.weights):
+            return self.points, self.weights
+        # Picking by the root of the weight keeps more of the tails than plain resampling.
+        appeal = np.sqrt(self.weights) if size < kish_size(self.weights) * 4 else self.weights
+        ladder = (np.arange(size) + 0.5) / size * appeal.sum()
+        order = np.random.default_rng(0).permutation(len(appeal))
+        picks = order[np.searchsorted(appeal[order].cumsum(), ladder)]
+        kept, counts = np.unique(picks, return_counts=True)
+        weights = counts * self.weights[kept] / appeal[kept]
+        root = np.linalg.cholesky(self._centred.T * self.weights @ self._centred)
+        whitened = np.linalg.solve(root, self._centred[kept].T).T
+        return self.points[kept], _match_moments(whitened, weights / weights.sum())
+
+    @property
+    def _centred(self) -> Array:
+        return self.points - self.weights @ self.points
+
+    def __repr__(self) -> str:
+        return f"Integral(log {self.log_integral:.6f}, error {self.error:.1g}, {self.method})"
+
+
+class LazyMarginals(Mapping[str, Any]):
+    """Marginals by label, each built by its function of no arguments when first asked for."""
+
+    def __init__(self, builders: Mapping[str, Callable[[], Any]]) -> None:
+        self._builders = builders
+        self._built: dict[str, Any] = {}
+
+    def __getitem__(self, label: str) -> Any:
+        if label not in self._built:
+            self._built[label] = self._builders[label]()
+        return self._built[label]
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._builders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._builders)
+
+    def __len__(self) -> int:
+        return len(self._builders)
+
+
+def error_bound(estimates: Array) -> float:
+    """Bound the error of the mean of independent unbiased `estimates`, by Student's interval."""
+    count = len(estimates)
+    quantile = special.stdtrit(count - 1, (1 + _CONFIDENCE) / 2)
+    return float(quantile * estimates.std(ddof=1) / np.sqrt(count))
+
+
+def kish_size(weights: Array) -> float:
+    """Return the number of equal weights that are as spread out as these."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _match_moments(points: Array, weights: Array) -> Array:
+    """Tilt the weights exponentially towards mean zero and identity covariance."""
+    rows, columns = np.triu_indices(points.shape[1])
+    if len(weights) < 10 * len(rows):
+        return weights
+    excess = np.hstack([points, points[:, rows] * points[:, columns] - (rows == columns)])
+    tilted = weights
+    for _ in range(30):
+        gap = tilted @ excess
+        if np.abs(gap).max() < 1e-10:
+            return tilted
+        step = excess @ np.linalg.lstsq(excess.T * tilted @ excess - np.outer(gap, gap), gap)[0]
+        tilted = tilted * np.exp(-step / max(1.0, -step.min() / 2))
+        tilted /= tilted.sum()
+    return weights

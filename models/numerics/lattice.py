@@ -1,0 +1,182 @@
+"""Adaptive quadrature on lattices that spread out from the peaks of a density.
+
+The trapezoid rule converges exponentially for a smooth integrand that dies away. Space is whitened
+around a peak, turned at random, stretched by a sinh so that long tails take few points, and cut
+into unit cells. Cells are added wherever mass reaches the margin, which follows ridges, and the
+lattice in every cell is doubled until randomly shifted copies of the rule agree. No value is
+thrown away. A turned lattice is oblique to any cliff, whose error then falls almost as 1 / points.
+Several peaks divide the integrand smoothly between them.
+"""
+
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactbayes.models.numerics.integral import Integral, error_bound
+from exactbayes.models.numerics.peaks import LogDensity, Peak
+from exactbayes.models.numerics.proposal import Proposal
+from exactbayes.models.protocol import Array
+
+_REPLICATES = 5
+_CELL = 1.1  # in standard deviations at the peak
+_STRETCH = 4.0  # the sinh sets in at about this many standard deviations
+_BITS = 10  # per axis, in the integer that names a cell
+_MAX_CELL = 100  # e^27 standard deviations away
+_MAX_LEFT_OUT = 1e-4  # of the mass, whatever the tolerance: moments need the tails
+_BATCH = 2**15
+_STORED_POINTS = 2**19
+
+
+def lattice_quadrature(
+    log_density: LogDensity,
+    partition: Proposal,
+    reference: float,
+    tolerance: float,
+    budget: int,
+    min_points: int,
+) -> Integral:
+    """Grow and refine a lattice per peak until the error or the budget is met.
+
+    `reference` is a rough log integral. The error is infinite if the budget cannot cover the mass.
+    """
+    rng = np.random.default_rng(0)
+    patches = [_Patch(log_density, partition, k, reference, rng) for k in range(len(partition[0]))]
+    while True:
+        estimates = np.array([patch.estimates() for patch in patches])
+        total = estimates.sum(axis=0).mean()
+        left_out = np.array([patch.beyond().sum() for patch in patches]) / total
+        error = error_bound(estimates.sum(axis=0)) / total + left_out.sum()
+        spent = sum(patch.evaluations for patch in patches)
+        allowed = min(tolerance / 4, _MAX_LEFT_OUT)
+        if left_out.sum() > allowed:
+            growing = patches[left_out.argmax()]
+            if not growing.grow(allowed * total / (2 * len(patches)), budget - spent):
+                error = error if left_out.sum() < 10 * _MAX_LEFT_OUT else np.inf
+                break
+        elif error <= tolerance and spent >= min_points:
+            break
+        else:
+            noisiest = patches[estimates.std(axis=1).argmax()]
+            if spent + noisiest.evaluations > budget or not np.isfinite(error):
+                break
+            noisiest.refine()
+    points, weights, replicate = map(
+        np.concatenate, zip(*(p.cloud() for p in patches), strict=True)
+    )
+    log_integral = float(reference + np.log(total))
+    error += 4 * np.spacing(abs(log_integral))
+    return Integral(
+        log_integral, float(error), "quadrature", spent, points, weights / weights.sum(), replicate
+    )
+
+
+class _Patch:
+    """The cells around one peak, and the sums over them of that peak's part of the integrand."""
+
+    def __init__(
+        self,
+        log_density: LogDensity,
+        partition: Proposal,
+        index: int,
+        reference: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._log_density, self._partition, self._index = log_density, partition, index
+        location, root = partition.peaks[index]
+        size = len(location)
+        self._frame = Peak(location, _CELL * root @ np.linalg.qr(rng.normal(size=(size, size))).Q)
+        self._log_scale = self._frame.log_volume() - reference
+        self._shifts = rng.random((_REPLICATES, size))
+        self._basis, self._offsets = np.eye(size), np.zeros((1, size))
+        self._strides = 1 << _BITS * np.arange(size)
+        self._stored: list[tuple[Array, Array, NDArray[np.int8]]] = []
+        self._stored_offsets = 1
+        self._keys = np.array([self._strides.sum() << _BITS - 1])
+        self._parents = np.zeros(1, np.intp)
+        self._on_margin = np.ones(1, bool)
+        self._sums = self._evaluate(self._keys, 0)
+        self.grow(-1.0, np.inf)
+
+    @property
+    def evaluations(self) -> int:
+        return self._sums.size * len(self._offsets)
+
+    def estimates(self) -> Array:
+        """Return each replicate's integral."""
+        return self._sums.sum(axis=0) / len(self._offsets)
+
+    def beyond(self) -> Array:
+        """Return the mass past each cell of the margin, if it goes on falling as it did."""
+        mass = self._sums.mean(axis=1) / len(self._offsets)
+        ratio = np.minimum(mass / np.maximum(mass[self._parents], 1e-300), 0.8)
+        return self._on_margin * mass * 2 * ratio / (1 - ratio)
+
+    def grow(self, allowed: float, budget: float) -> bool:
+        """Surround the cells of the margin, but for the lightest that hide `allowed` in all."""
+        beyond = self.beyond()
+        margin = np.flatnonzero(self._on_margin)
+        margin = margin[np.argsort(beyond[margin])]
+        # Heaviest first, so that a new cell's parent is its heaviest neighbour.
+        sources = margin[beyond[margin].cumsum() > allowed][::-1]
+        around = self._keys[sources, None] + np.r_[self._strides, -self._strides]
+        keys, first = np.unique(around, return_index=True)
+        fresh = ~np.isin(keys, self._keys, assume_unique=True)
+        keys, parents = keys[fresh], sources[first[fresh] // around.shape[1]]
+        if len(keys) * _REPLICATES * len(self._offsets) > budget:
+            return False
+        if np.abs(self._cells(keys)).max(initial=0) > _MAX_CELL:
+            raise ValueError("the density does not decay, so it cannot be normalised")
+        self._on_margin[sources] = False
+        self._on_margin = np.r_[self._on_margin, np.ones(len(keys), bool)]
+        self._keys, self._parents = np.r_[self._keys, keys], np.r_[self._parents, parents]
+        self._sums = np.vstack([self._sums, self._evaluate(keys, 0)])
+        return True
+
+    def refine(self) -> None:
+        """Double the lattice, putting the new points as far from the old as they can go."""
+        choices = np.array(list(itertools.product((0, 1), repeat=len(self._basis)))[1:])
+        moved = (self._offsets + choices[:, None] @ self._basis / 2) % 1
+        distances = ((moved - moved.round()) ** 2).sum(axis=2)
+        crowding = np.exp(-distances / distances.min(axis=1).max()).sum(axis=1)
+        best, old = crowding.argmin(), len(self._offsets)
+        if 2 * self.evaluations <= _STORED_POINTS:
+            self._stored_offsets = 2 * old
+        self._basis[choices[best].argmax()] = choices[best] @ self._basis / 2
+        self._offsets = np.vstack([self._offsets, moved[best]])
+        self._sums += self._evaluate(self._keys, old)
+
+    def cloud(self) -> tuple[Array, Array, NDArray[np.int8]]:
+        """Return the stored points, their weights and their replicates."""
+        points, values, replicate = map(np.concatenate, zip(*self._stored, strict=True))
+        return points, values / self._stored_offsets, replicate
+
+    def _cells(self, keys: NDArray[np.intp]) -> NDArray[np.intp]:
+        return (keys[:, None] // self._strides) % (1 << _BITS) - (1 << _BITS - 1)
+
+    def _evaluate(self, keys: NDArray[np.intp], first: int) -> Array:
+        """Sum over the offsets from `first` on, by cell and replicate, storing what is kept."""
+        within = (self._offsets[first:, None] + self._shifts) % 1 - 0.5
+        stored = max(self._stored_offsets - first, 0)
+        sums = np.empty((len(keys), _REPLICATES))
+        step = max(_BATCH // (len(within) * _REPLICATES), 1)
+        for start in range(0, len(keys), step):
+            grid = self._cells(keys[start : start + step])[:, None, None] + within
+            points, values = self._integrand(grid.reshape(-1, grid.shape[-1]))
+            points, values = points.reshape(grid.shape), values.reshape(grid.shape[:-1])
+            sums[start : start + step] = values.sum(axis=1)
+            kept = np.nonzero(values[:, :stored] > 1e-16)
+            self._stored.append((points[kept], values[kept], kept[2].astype(np.int8)))
+        return sums
+
+    def _integrand(self, grid: Array) -> tuple[Array, Array]:
+        """Map (m, d) lattice coordinates to points, and to the values to be summed."""
+        radius = np.sqrt(np.einsum("ij,ij->i", grid, grid)) * (_CELL / _STRETCH)
+        sinh = np.sinh(radius)
+        stretch = sinh / radius
+        points = self._frame.location + (grid * stretch[:, None]) @ self._frame.root.T
+        values = np.exp(self._log_density(points) + self._log_scale)
+        values *= np.sqrt(1 + sinh**2) * stretch ** (grid.shape[1] - 1)
+        if len(self._partition.peaks) > 1:
+            values *= self._partition.responsibilities(points)[self._index]
+        return points, values

@@ -1,0 +1,133 @@
+"""Mixtures of multivariate Student-t distributions, fitted to weighted points."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from exactbayes.models.numerics.integral import kish_size
+from exactbayes.models.numerics.peaks import Peak
+from exactbayes.models.protocol import Array
+
+_DEGREES = (4.0, 7.0, 12.0, 20.0, 40.0, 100.0, 400.0, 4000.0)
+_SLOTS = 64  # shares are multiples of 1/64, so a Sobol' coordinate deals them out exactly
+
+
+class Proposal(NamedTuple):
+    """Components by centre and scale, with their shares (k,) and degrees of freedom (k,)."""
+
+    peaks: list[Peak]
+    shares: Array
+    degrees: Array
+
+    def log_parts(self, points: Array) -> Array:
+        """Return the log of each component's share times its density, (k, m)."""
+        parts = [
+            _log_student(_squared_distance(peak, points), df, points.shape[1]) - peak.log_volume()
+            for peak, df in zip(self.peaks, self.degrees, strict=True)
+        ]
+        return np.log(self.shares)[:, None] + parts
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log density at (m, d) points."""
+        return np.logaddexp.reduce(self.log_parts(points), axis=0)
+
+    def responsibilities(self, points: Array) -> Array:
+        """Return each component's part of the density, (k, m)."""
+        return special.softmax(self.log_parts(points), axis=0)
+
+    def transform(self, uniform: Array) -> Array:
+        """Turn (m, d + 2) uniform numbers into (2m, d) draws, in mirrored pairs."""
+        component = np.searchsorted(self.shares.cumsum()[:-1], uniform[:, 0])
+        df = self.degrees[component]
+        radius = np.sqrt(df / 2 / special.gammaincinv(df / 2, uniform[:, 1]))
+        standard = special.ndtri(uniform[:, 2:]) * radius[:, None]
+        points = np.empty((len(uniform), 2, standard.shape[1]))
+        for k, peak in enumerate(self.peaks):
+            offsets = standard[component == k] @ peak.root.T
+            points[component == k] = peak.location + np.stack([offsets, -offsets], axis=1)
+        return points.reshape(-1, standard.shape[1])
+
+    def defended(self) -> Self:
+        """Add a heavy-tailed copy of the whole, which bounds the weights; and round the shares."""
+        locations = np.array([peak.location for peak in self.peaks])
+        centre = self.shares @ locations
+        spread = [
+            share * (peak.root @ peak.root.T + np.outer(offset, offset))
+            for share, peak, offset in zip(self.shares, self.peaks, locations - centre, strict=True)
+        ]
+        wide = Peak(centre, np.linalg.cholesky(np.sum(spread, axis=0)) * (1 + 1 / len(centre)))
+        slots = np.r_[np.ceil(self.shares * (_SLOTS - 4 - len(self.shares)) + 1e-9), 0]
+        slots[-1] = _SLOTS - slots.sum()
+        return type(self)([*self.peaks, wide], slots / _SLOTS, np.r_[self.degrees, _DEGREES[0]])
+
+    def refitted(self, points: Array, weights: Array) -> Self:
+        """Take one step of weighted expectation-maximisation."""
+        parts = self.responsibilities(points) * weights + 1e-300
+        peaks = [
+            _refit(peak, df, points, part / part.sum())
+            for peak, df, part in zip(self.peaks, self.degrees, parts, strict=True)
+        ]
+        return type(self)(peaks, parts.sum(axis=1) / parts.sum(), self.degrees)
+
+    def with_best_tails(self, points: Array, weights: Array) -> Self:
+        """Choose the degrees of freedom, and widths to match, that make the weights most even."""
+        size = points.shape[1]
+        squared = np.array([_squared_distance(peak, points) for peak in self.peaks])
+        constants = np.log(self.shares) - [peak.log_volume() for peak in self.peaks]
+        # log of weight times target density, up to a constant, is supplied through `weights`.
+        best = (np.inf, self.degrees[0], 1.0)
+        for df in _DEGREES:
+            for widening in (1.0, 1 + 0.5 / size):
+                scale = widening * np.sqrt((1 - 2 / df) / (1 - 2 / self.degrees[0])) ** 0.5
+                parts = _log_student(squared / scale**2, df, size) - size * np.log(scale)
+                log_proposal = np.logaddexp.reduce(parts + constants[:, None], axis=0)
+                best = min(best, (np.logaddexp.reduce(weights - log_proposal), df, scale))
+        peaks = [Peak(peak.location, peak.root * best[2]) for peak in self.peaks]
+        return type(self)(peaks, self.shares, np.full(len(peaks), best[1]))
+
+    def split(self) -> Self:
+        """Halve the largest component along its longest axis, so that the mixture can bend."""
+        k = int(self.shares.argmax())
+        location, root = self.peaks[k]
+        axes, lengths, _ = np.linalg.svd(root)
+        offset = 0.6 * lengths[0] * axes[:, 0]
+        lengths[0] *= 0.8
+        halves = [Peak(location + sign * offset, axes * lengths) for sign in (-1, 1)]
+        shares = np.r_[np.delete(self.shares, k), [self.shares[k] / 2] * 2]
+        peaks = self.peaks[:k] + self.peaks[k + 1 :] + halves
+        return type(self)(peaks, shares, np.full(len(peaks), self.degrees[0]))
+
+
+def _squared_distance(peak: Peak, points: Array) -> Array:
+    whitened = peak.whiten(points)
+    return np.einsum("ij,ij->i", whitened, whitened)
+
+
+def _log_student(squared: Array, df: float, size: int) -> Array:
+    constant = special.gammaln((df + size) / 2) - special.gammaln(df / 2)
+    return constant - size / 2 * np.log(df * np.pi) - (df + size) / 2 * np.log1p(squared / df)
+
+
+def _refit(peak: Peak, df: float, points: Array, weights: Array) -> Peak:
+    """Move a component towards the weighted points, as far as their number warrants."""
+    size = points.shape[1]
+    whitened = peak.whiten(points)
+    pull = weights * (df + size) / (df + np.einsum("ij,ij->i", whitened, whitened))
+    pull /= pull.sum()
+    shift = pull @ whitened
+    scatter = whitened.T * pull @ whitened - np.outer(shift, shift)
+    count = kish_size(pull)
+    # James-Stein shrinkage: a change no larger than its sampling noise is left out.
+    shift *= _signal(shift @ shift, size / count)
+    change = scatter - np.eye(size)
+    diagonal = np.diag(np.diag(change))
+    scatter = np.eye(size) + diagonal * _signal(np.sum(diagonal**2), 2 * size / count)
+    scatter += (change - diagonal) * _signal(np.sum((change - diagonal) ** 2), size**2 / count)
+    values, axes = np.linalg.eigh(scatter)
+    root = (axes * np.sqrt(np.maximum(values, 0.05))) @ axes.T
+    return Peak(peak.location + peak.root @ shift, peak.root @ root)
+
+
+def _signal(observed: float, noise: float) -> float:
+    return 1 - noise / observed if observed > noise else 0.0
