@@ -9,6 +9,7 @@ Several peaks divide the integrand smoothly between them.
 """
 
 import itertools
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +72,17 @@ def lattice_quadrature(
     )
 
 
+@cache
+def _deep_holes(size: int) -> NDArray[np.intp]:
+    """Return (d, d) corners of the cube, each the farthest from all sums of those before it."""
+    corners = np.array(list(itertools.product((0, 1), repeat=size)))
+    filled, holes = corners[:1], []
+    for _ in range(size):
+        holes.append(corners[(corners[:, None] ^ filled).sum(axis=2).min(axis=1).argmax()])
+        filled = np.vstack([filled, filled ^ holes[-1]])
+    return np.array(holes)
+
+
 class _Patch:
     """The cells around one peak, and the sums over them of that peak's part of the integrand."""
 
@@ -88,7 +100,7 @@ class _Patch:
         self._frame = Peak(location, _CELL * root @ np.linalg.qr(rng.normal(size=(size, size))).Q)
         self._log_scale = self._frame.log_volume() - reference
         self._shifts = rng.random((_REPLICATES, size))
-        self._basis, self._offsets = np.eye(size), np.zeros((1, size))
+        self._offsets = np.zeros((1, size))
         self._strides = 1 << _BITS * np.arange(size)
         self._stored: list[tuple[Array, Array, NDArray[np.int8]]] = []
         self._stored_offsets = 1
@@ -134,16 +146,13 @@ class _Patch:
         return True
 
     def refine(self) -> None:
-        """Double the lattice, putting the new points as far from the old as they can go."""
-        choices = np.array(list(itertools.product((0, 1), repeat=len(self._basis)))[1:])
-        moved = (self._offsets + choices[:, None] @ self._basis / 2) % 1
-        distances = ((moved - moved.round()) ** 2).sum(axis=2)
-        crowding = np.exp(-distances / distances.min(axis=1).max()).sum(axis=1)
-        best, old = crowding.argmin(), len(self._offsets)
+        """Double the lattice; after d doublings its spacing has halved."""
+        old, size = self._offsets.shape
+        halvings, turn = divmod(old.bit_length() - 1, size)
+        moved = self._offsets + _deep_holes(size)[turn] / 2 ** (halvings + 1)
         if 2 * self.evaluations <= _STORED_POINTS:
             self._stored_offsets = 2 * old
-        self._basis[choices[best].argmax()] = choices[best] @ self._basis / 2
-        self._offsets = np.vstack([self._offsets, moved[best]])
+        self._offsets = np.vstack([self._offsets, moved])
         self._sums += self._evaluate(self._keys, old)
 
     def cloud(self) -> tuple[Array, Array, NDArray[np.int8]]:
