@@ -1,1 +1,20 @@
-"""Spike-and-slab tests of a point null."""
+"""Tests of a null hypothesis against a slab, for a mean, a proportion or a correlation."""
+
+from exactbayes.models.point_null.base import PointNullTest
+from exactbayes.models.point_null.correlation import CorrelationTest
+from exactbayes.models.point_null.exact import Decision, PointNullExact
+from exactbayes.models.point_null.jzs import t_test_log_bf10
+from exactbayes.models.point_null.normal_mean import NormalMeanTest
+from exactbayes.models.point_null.proportion import ProportionTest
+from exactbayes.models.point_null.t_test import TTest
+
+__all__ = [
+    "CorrelationTest",
+    "Decision",
+    "NormalMeanTest",
+    "PointNullExact",
+    "PointNullTest",
+    "ProportionTest",
+    "TTest",
+    "t_test_log_bf10",
+]

@@ -1,0 +1,158 @@
+"""Integrals for the normal mean and the proportion, whose posteriors have the slab's own form.
+
+Each density is taken relative to its value at the null, so that the Bayes factor is a ratio of
+two like integrals (Savage and Dickey). Each integral runs along a line whose zero is the highest
+point of its region. Nothing large then cancels, however far the data lie from the hypothesis.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
+from exactbayes.models.point_null.integrals import Integrals, LogValue
+from exactbayes.models.point_null.slabs import Region
+from exactbayes.models.protocol import Array
+
+_LOG_ROOT_2PI = np.log(2 * np.pi) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class NormalIntegrals(Integrals):
+    """y[i] ~ N(mu, noise_sd²) with the slab N(slab_mean, slab_sd²)."""
+
+    y: Array  # (n_obs,)
+    noise_sd: float
+    null: float
+    slab_mean: float
+    slab_sd: float
+
+    def log_likelihood_at_null(self) -> float:
+        z = (self.y - self.null) / self.noise_sd
+        return -(z @ z) / 2 - z.size * (np.log(self.noise_sd) + _LOG_ROOT_2PI)
+
+    def prior(self, region: Region) -> LineDensity:
+        return self._integrate(self.slab_mean - self.null, self.slab_sd, region)
+
+    def posterior(self, region: Region) -> LineDensity:
+        return self._integrate(*self._update(), region)
+
+    def unrestricted_log_bf10(self) -> LogValue:
+        offset, sd = self._update()
+        before, after = (self.slab_mean - self.null) / self.slab_sd, offset / sd
+        return LogValue(np.log(sd / self.slab_sd) + (after - before) * (after + before) / 2)
+
+    def _update(self) -> tuple[float, float]:
+        """Return the posterior mean, less the null, and the posterior sd."""
+        mean_sd = self.noise_sd / np.sqrt(self.y.size)
+        marginal_sd = np.hypot(self.slab_sd, mean_sd)
+        offset = (self.slab_sd / marginal_sd) ** 2 * np.mean(self.y - self.null)
+        offset += (mean_sd / marginal_sd) ** 2 * (self.slab_mean - self.null)
+        return offset, self.slab_sd / marginal_sd * mean_sd
+
+    def _integrate(self, offset: float, sd: float, region: Region) -> LineDensity:
+        lower, upper = np.array(region) - self.null
+        top = np.clip(offset, lower, upper)
+        slope = (offset - top) / sd
+        line = integrate_line(
+            lambda u: u * (slope - u / 2),
+            0.0,
+            1 / (1 + abs(slope)),
+            (lower - top) / sd,
+            (upper - top) / sd,
+        )
+        log_height = top / sd * (offset - top / 2) / sd
+        place = (self.null + top, sd)
+        transform = Transform(*(partial(f, *place) for f in (_stretch, _shrink, _constant)))
+        log_integral = line.log_integral + np.log(sd) + log_height
+        return replace(line, log_integral=log_integral, transform=transform)
+
+
+@dataclass(frozen=True)
+class BetaIntegrals(Integrals):
+    """successes ~ Binomial(successes + failures, p) with the slab Beta(a, b)."""
+
+    successes: int
+    failures: int
+    null: float
+    a: float
+    b: float
+
+    def log_likelihood_at_null(self) -> float:
+        # The binomial probability is a beta density in disguise, and factorials would cancel.
+        log_density = self._log_density_at_null(self.successes + 1, self.failures + 1)
+        trials = self.successes + self.failures
+        return log_density - np.log((trials + 1) * self.null) - np.log1p(-self.null)
+
+    def prior(self, region: Region) -> LineDensity:
+        return self._integrate(self.a, self.b, region)
+
+    def posterior(self, region: Region) -> LineDensity:
+        return self._integrate(self.a + self.successes, self.b + self.failures, region)
+
+    def unrestricted_log_bf10(self) -> LogValue:
+        after = self._log_density_at_null(self.a + self.successes, self.b + self.failures)
+        return LogValue(self._log_density_at_null(self.a, self.b) - after)
+
+    def _log_density_at_null(self, a: float, b: float) -> float:
+        """Return the normalised log density of logit(p) under Beta(a, b)."""
+        mode = np.log(a / b)
+        log_peak = np.log(a * b / (a + b)) / 2 - _LOG_ROOT_2PI
+        log_peak += _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
+        return float(log_peak + _log_beta_ratio(a, b, mode, special.logit(self.null) - mode))
+
+    def _integrate(self, a: float, b: float, region: Region) -> LineDensity:
+        lower, upper = special.logit(region)
+        top = np.clip(np.log(a / b), lower, upper)
+        slope = a * special.expit(-top) - b * special.expit(top)
+        width = 1 / (1 + abs(slope) + np.sqrt(a * b / (a + b)))
+        line = integrate_line(
+            partial(_log_beta_ratio, a, b, top), 0.0, width, lower - top, upper - top
+        )
+        log_height = -_log_beta_ratio(a, b, top, special.logit(self.null) - top)
+        transform = Transform(*(partial(f, top) for f in (_expit, _logit, _expit_slope)))
+        return replace(
+            line, log_integral=float(line.log_integral + log_height), transform=transform
+        )
+
+
+def _log_beta_ratio(a: float, b: float, start: float, step: Array) -> Array:
+    """Return the change in log(p^a (1 - p)^b) as logit(p) moves from `start` by `step`."""
+    p, q = special.expit(start), special.expit(-start)
+    with np.errstate(over="ignore"):
+        near = np.log1p(q * np.expm1(-p * step) + p * np.expm1(q * step))
+    far = np.logaddexp(np.log(q) - p * step, np.log(p) + q * step)
+    return (a * q - b * p) * step - (a + b) * np.where(np.isfinite(near), near, far)
+
+
+def _stirling_error(x: float) -> float:
+    """Return log Γ(x) less Stirling's approximation to it."""
+    if x < 50:
+        return special.gammaln(x) - (x - 0.5) * np.log(x) + x - _LOG_ROOT_2PI
+    return (1 / 12 - (1 / 360 - 1 / (1260 * x * x)) / (x * x)) / x
+
+
+def _stretch(origin: float, unit: float, u: Array) -> Array:
+    return origin + unit * u
+
+
+def _shrink(origin: float, unit: float, x: Array) -> Array:
+    return (x - origin) / unit
+
+
+def _constant(origin: float, unit: float, u: Array) -> Array:
+    return np.full_like(u, unit)
+
+
+def _expit(origin: float, u: Array) -> Array:
+    return special.expit(origin + u)
+
+
+def _logit(origin: float, p: Array) -> Array:
+    return special.logit(p) - origin
+
+
+def _expit_slope(origin: float, u: Array) -> Array:
+    return special.expit(origin + u) * special.expit(-origin - u)

@@ -1,0 +1,171 @@
+"""The test of the correlation of a bivariate normal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactbayes.models.checks import (
+    as_count,
+    as_number,
+    as_vector,
+    check_same_rows,
+)
+from exactbayes.models.point_null.base import NoVariationError, PointNullTest
+from exactbayes.models.point_null.pearson import CorrelationIntegrals, LKJSlab
+from exactbayes.models.point_null.slabs import Region, as_slab_shape
+from exactbayes.models.protocol import Array
+
+if TYPE_CHECKING:
+    from exactbayes.models.point_null.statements import Statement
+
+
+_LARGEST_Z = 17.0  # beyond it r = tanh(z) is within a few roundings of 1
+
+
+class FisherZ(NamedTuple):
+    """atanh(r) of n pairs, which keeps the digits that r loses near ±1."""
+
+    z: float
+    n: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CorrelationTest(PointNullTest):
+    """Bivariate normal pairs. H0: rho = null. H1: rho ~ LKJ(eta), a Beta(eta, eta) on (-1, 1).
+
+    The evidence is that of Pearson's r: it is proper, and has the Bayes factor of the raw data
+    under flat priors on the means and 1/σ on each sd. See `PointNullTest` for the options that all
+    tests share.
+
+    Attributes
+    ----------
+    x, y
+        The pairs, each (n,). `from_statistic` puts a `FisherZ` in place of `x`.
+    """
+
+    parameter: ClassVar[str] = "rho"
+    support: ClassVar[Region] = Region(-1.0, 1.0)
+
+    x: Array | FisherZ
+    y: Array | None
+    eta: float = 1.0
+    _: KW_ONLY
+    null: float = 0.0
+    statistic: FisherZ = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._set(eta=as_slab_shape("eta", self.eta), null=_as_correlation("null", self.null))
+        self._set(statistic=self.x if isinstance(self.x, FisherZ) else self._check_pairs())
+        super().__post_init__()
+
+    @classmethod
+    def from_statistic(
+        cls,
+        r: float,
+        n: int,
+        *,
+        eta: float = 1.0,
+        null: float = 0.0,
+        prior_null: float = 0.5,
+        alternative: str = "two-sided",
+        null_interval: tuple[float, float] | None = None,
+    ) -> Self:
+        """Test a reported Pearson correlation of `n` pairs."""
+        return cls(
+            FisherZ(np.arctanh(_as_correlation("r", r)), as_count("n", n, minimum=3)),
+            None,
+            eta,
+            null=null,
+            prior_null=prior_null,
+            alternative=alternative,
+            null_interval=null_interval,
+        )
+
+    @property
+    def r(self) -> float:
+        """Pearson's correlation."""
+        return float(np.tanh(self.statistic.z))
+
+    @property
+    def n(self) -> int:
+        """The number of pairs."""
+        return self.statistic.n
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """Pearson's r, not the raw data."""
+        return {"r": np.array(self.r)}
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the same test of another r, from as many pairs."""
+        z = np.arctanh(_as_correlation("r", observed["r"]))
+        return replace(self, x=FisherZ(z, self.n), y=None)
+
+    @property
+    def slab_scale(self) -> float:
+        """1 / eta, often written κ."""
+        return 1 / self.eta
+
+    @property
+    def _null_value(self) -> float:
+        return self.null
+
+    @property
+    def _n_ordered(self) -> int | None:
+        return None if isinstance(self.x, FisherZ) else self.n
+
+    def _check_pairs(self) -> FisherZ:
+        check_same_rows(x=self.x, y=self.y)
+        x, y = as_vector("x", self.x), as_vector("y", self.y)
+        self._set(x=x, y=y)
+        if x.size < 3:
+            raise NoVariationError(f"x and y need at least 3 pairs, not {x.size}")
+        first, second = _direction("x", x), _direction("y", y)
+        together, apart = np.linalg.norm(first + second), np.linalg.norm(first - second)
+        if min(together, apart) < 2 * np.exp(-_LARGEST_Z):
+            raise NoVariationError("x and y are perfectly correlated, and r = ±1 has no density")
+        return FisherZ(float(np.log(together / apart)), x.size)
+
+    def _with_scale(self, scale: float) -> Self:
+        return replace(self, x=self.statistic, y=None, eta=1 / scale)
+
+    def _first(self, n: int) -> Self:
+        return replace(self, x=np.asarray(self.x)[:n], y=np.asarray(self.y)[:n])
+
+    def _describe_data(self) -> list[str]:
+        return [
+            f"r = {self.r:.6g} from {self.n} bivariate normal pairs with correlation rho",
+            "the evidence is that of r, not of the raw data",
+        ]
+
+    def _describe_slab(self) -> str:
+        return f"Beta({self.eta:g}, {self.eta:g}) stretched to (-1, 1)"
+
+    def _integrals(self) -> CorrelationIntegrals:
+        return CorrelationIntegrals(*self.statistic, self.null, LKJSlab(self.eta))
+
+    def _statement(self) -> Statement:
+        from exactbayes.models.point_null.statements import Correlation
+
+        return Correlation.of(self.r, self.n, self.eta)
+
+
+def _as_correlation(name: str, value: Any) -> float:
+    if not -1 < as_number(name, value) < 1:
+        raise ValueError(f"{name} must lie strictly between -1 and 1, not {value}")
+    return as_number(name, value)
+
+
+def _direction(name: str, values: Array) -> Array:
+    """Centre a column and scale it to unit length."""
+    shifted = values - values[0]
+    if not shifted.any():
+        raise NoVariationError(f"{name} is constant, so it has no correlation")
+    shifted /= np.abs(shifted).max()
+    shifted -= shifted.mean()
+    return shifted / np.linalg.norm(shifted)

@@ -1,0 +1,96 @@
+"""The test of a normal mean with known noise."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from numpy.typing import NDArray
+
+from exactbayes.models.checks import (
+    as_number,
+    as_positive,
+    as_vector,
+)
+from exactbayes.models.point_null.base import PointNullTest
+from exactbayes.models.point_null.conjugate import NormalIntegrals
+from exactbayes.models.point_null.slabs import as_slab_scale
+from exactbayes.models.protocol import Array
+
+if TYPE_CHECKING:
+    from exactbayes.models.point_null.statements import Statement
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalMeanTest(PointNullTest):
+    """y[i] ~ N(mu, noise_sd²). H0: mu = null. H1: mu ~ N(slab_mean, slab_sd²).
+
+    `slab_mean` defaults to `null`. See `PointNullTest` for the options that all tests share.
+    """
+
+    parameter: ClassVar[str] = "mu"
+
+    y: Array  # (n_obs,)
+    _: KW_ONLY
+    noise_sd: float
+    slab_sd: float
+    null: float = 0.0
+    slab_mean: float | None = None
+
+    def __post_init__(self) -> None:
+        self._set(
+            y=as_vector("y", self.y),
+            noise_sd=as_positive("noise_sd", self.noise_sd),
+            slab_sd=as_slab_scale("slab_sd", self.slab_sd),
+            null=as_number("null", self.null),
+        )
+        if self.slab_mean is not None:
+            self._set(slab_mean=as_number("slab_mean", self.slab_mean))
+        super().__post_init__()
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The observations themselves."""
+        return {"y": self.y}
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the same test of other observations."""
+        return replace(self, y=observed["y"])
+
+    @property
+    def slab_scale(self) -> float:
+        """The slab's standard deviation."""
+        return self.slab_sd
+
+    @property
+    def _null_value(self) -> float:
+        return self.null
+
+    @property
+    def _slab_centre(self) -> float:
+        return self.null if self.slab_mean is None else self.slab_mean
+
+    @property
+    def _n_ordered(self) -> int:
+        return self.y.size
+
+    def _with_scale(self, scale: float) -> Self:
+        return replace(self, slab_sd=scale)
+
+    def _first(self, n: int) -> Self:
+        return replace(self, y=self.y[:n])
+
+    def _describe_data(self) -> list[str]:
+        return [f"y ~ Normal(mu, sd {self.noise_sd:g}), n = {self.y.size}"]
+
+    def _describe_slab(self) -> str:
+        return f"Normal({self._slab_centre:.12g}, sd {self.slab_sd:g})"
+
+    def _integrals(self) -> NormalIntegrals:
+        return NormalIntegrals(self.y, self.noise_sd, self.null, self._slab_centre, self.slab_sd)
+
+    def _statement(self) -> Statement:
+        from exactbayes.models.point_null.statements import NormalMean
+
+        return NormalMean.of(self.y, self.noise_sd, self._slab_centre, self.slab_sd)

@@ -1,0 +1,134 @@
+"""The test of a binomial proportion."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from exactbayes.models.checks import (
+    as_count,
+    as_probability,
+    as_vector,
+    name_rows,
+)
+from exactbayes.models.point_null.base import PointNullTest
+from exactbayes.models.point_null.conjugate import BetaIntegrals
+from exactbayes.models.point_null.slabs import Region, as_slab_shape
+from exactbayes.models.protocol import Array
+
+if TYPE_CHECKING:
+    from exactbayes.models.point_null.statements import Statement
+
+
+_MOST_TRIALS = 10**15  # whole numbers are exact in floating point up to about here
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProportionTest(PointNullTest):
+    """successes ~ Binomial(trials, p). H0: p = null. H1: p ~ Beta(*slab).
+
+    See `PointNullTest` for the options that all tests share.
+
+    Attributes
+    ----------
+    outcomes
+        The (trials,) zeros and ones in order, which `from_outcomes` keeps for the curve by n.
+    """
+
+    parameter: ClassVar[str] = "p"
+    support: ClassVar[Region] = Region(0.0, 1.0)
+
+    successes: int
+    trials: int
+    null: float = 0.5
+    slab: tuple[float, float] = (1.0, 1.0)
+    outcomes: Array | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if np.shape(self.slab) != (2,):
+            raise ValueError(f"slab must be the two shapes (a, b) of a beta, not {self.slab!r}")
+        self._set(
+            successes=as_count("successes", self.successes, minimum=0),
+            trials=as_count("trials", self.trials),
+            null=as_probability("null", self.null),
+            slab=tuple(as_slab_shape("each shape of slab", shape) for shape in self.slab),
+        )
+        if self.successes > self.trials:
+            raise ValueError(f"successes ({self.successes}) must not exceed trials ({self.trials})")
+        if self.trials > _MOST_TRIALS:
+            raise ValueError(f"trials must not exceed {_MOST_TRIALS:g}")
+        super().__post_init__()
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        outcomes: ArrayLike,
+        *,
+        null: float = 0.5,
+        slab: tuple[float, float] = (1.0, 1.0),
+        prior_null: float = 0.5,
+        alternative: str = "two-sided",
+        null_interval: tuple[float, float] | None = None,
+    ) -> Self:
+        """Test a sequence of zeros and ones, or of booleans."""
+        outcomes = as_vector("outcomes", outcomes)
+        if (stray := (outcomes != 0) & (outcomes != 1)).any():
+            raise ValueError(f"outcomes must be 0 or 1, unlike {name_rows(stray)}")
+        test = cls(
+            int(outcomes.sum()),
+            outcomes.size,
+            null,
+            slab,
+            prior_null=prior_null,
+            alternative=alternative,
+            null_interval=null_interval,
+        )
+        test._set(outcomes=outcomes)
+        return test
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The number of successes, so the evidence includes the binomial coefficient."""
+        return {"successes": np.array(self.successes)}
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the same test of another count from as many trials."""
+        return replace(self, successes=as_count("successes", observed["successes"], minimum=0))
+
+    @property
+    def slab_scale(self) -> float:
+        """2 / (a + b), which is 1 for the uniform slab. Other scales keep the mean a / (a + b)."""
+        return 2 / sum(self.slab)
+
+    @property
+    def _null_value(self) -> float:
+        return self.null
+
+    @property
+    def _n_ordered(self) -> int | None:
+        return None if self.outcomes is None else self.trials
+
+    def _with_scale(self, scale: float) -> Self:
+        (a, b), factor = self.slab, self.slab_scale / scale
+        return replace(self, slab=(a * factor, b * factor))
+
+    def _first(self, n: int) -> Self:
+        return replace(self, successes=int(np.asarray(self.outcomes)[:n].sum()), trials=n)
+
+    def _describe_data(self) -> list[str]:
+        return [f"successes ~ Binomial({self.trials}, p), with {self.successes} observed"]
+
+    def _describe_slab(self) -> str:
+        return "Beta({:g}, {:g})".format(*self.slab)
+
+    def _integrals(self) -> BetaIntegrals:
+        return BetaIntegrals(self.successes, self.trials - self.successes, self.null, *self.slab)
+
+    def _statement(self) -> Statement:
+        from exactbayes.models.point_null.statements import Proportion
+
+        return Proportion.of(self.successes, self.trials, *self.slab)

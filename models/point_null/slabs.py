@@ -1,0 +1,70 @@
+"""Checks on a slab's settings, and the regions into which the hypotheses cut it."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exactbayes.models.checks import as_positive
+
+LARGEST = 1e30  # of a t statistic, a sample size or a standardised scale; squares stay in range
+IMPROPER = (
+    "an improper slab has no normalising constant, which leaves the Bayes factor arbitrary, and "
+    "ever wider slabs favour the null whatever the data"
+)
+
+
+class Region(NamedTuple):
+    """An interval of the parameter, or the point null if its ends are equal."""
+
+    lower: float
+    upper: float
+
+    @property
+    def is_point(self) -> bool:
+        return self.lower == self.upper
+
+    def describe(self, parameter: str) -> str:
+        """State the region as an equation or inequality."""
+        if self.is_point:
+            return f"{parameter} = {self.lower:.12g}"
+        return f"{self.lower:.12g} < {parameter} < {self.upper:.12g}"
+
+
+def as_slab_scale(name: str, value: Any) -> float:
+    """Return the width of a proper slab."""
+    if value is None or (isinstance(value, Real) and value == np.inf):
+        raise ValueError(f"{name} must be finite, not {value}: {IMPROPER}")
+    return as_positive(name, value)
+
+
+def as_slab_shape(name: str, value: Any) -> float:
+    """Return a shape of a proper beta slab."""
+    if isinstance(value, Real) and float(value) <= 0:
+        raise ValueError(f"{name} must be positive, not {value}: {IMPROPER}")
+    return as_positive(name, value)
+
+
+def as_null_interval(interval: Any, null: float, support: Region) -> Region:
+    """Return an interval around `null`, cut to the values that the parameter can take."""
+    try:
+        lower, upper = map(float, interval)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"null_interval must be (lower, upper), not {interval!r}") from error
+    if not lower < upper:
+        raise ValueError(f"null_interval must have lower < upper, not {interval!r}")
+    if not lower <= null <= upper:
+        raise ValueError(f"null_interval {interval!r} must contain the null value, {null:g}")
+    return Region(max(lower, support.lower), min(upper, support.upper))
+
+
+def alternative_regions(null: Region, alternative: str, support: Region) -> tuple[Region, ...]:
+    """Return, in order, the one or two intervals on which the alternative lives."""
+    if null.is_point and alternative == "two-sided":
+        return (support,)
+    below, above = Region(support.lower, null.lower), Region(null.upper, support.upper)
+    sides = {"less": [below], "greater": [above], "two-sided": [below, above]}[alternative]
+    regions = tuple(side for side in sides if not side.is_point)
+    if not regions:
+        raise ValueError(f"null_interval leaves no values for the alternative {alternative!r}")
+    return regions
