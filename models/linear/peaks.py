@@ -5,6 +5,7 @@ peaks of its exponential become as rows accumulate, a fixed grid therefore sees 
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,25 +18,28 @@ _ZOOM = np.linspace(-1, 1, 21)
 _NEGLIGIBLE = 150.0  # nats below the highest peak
 
 
+class Peaks(NamedTuple):
+    """Local maxima, highest first; each field is (n_peaks,)."""
+
+    places: Array
+    widths: Array
+    heights: Array
+
+
 def integrate_peaks(log_density: Callable[[Array], Array], landmarks: Array) -> LineDensity:
     """Integrate over the line a density whose peaks lie among or near the `landmarks`."""
-    return integrate_line(log_density, *find_peaks(log_density, landmarks))
+    places, widths, heights = find_peaks(log_density, landmarks)
+    matters = heights >= heights[0] - _NEGLIGIBLE
+    return integrate_line(log_density, places[matters], widths[matters])
 
 
-def find_peaks(
-    log_density: Callable[[Array], Array], landmarks: Array, fall: float = 0.5
-) -> tuple[Array, Array]:
-    """Return the places of the peaks that matter, highest first, and a half-width for each.
-
-    Within its half-width of a peak the log density drops by less than `fall`.
-    """
+def find_peaks(log_density: Callable[[Array], Array], landmarks: Array, fall: float = 0.5) -> Peaks:
+    """Locate every peak, each to a width within which the density drops by less than `fall`."""
     grid = np.arange(landmarks.min() - _MARGIN, landmarks.max() + _MARGIN, _STEP)
     values = np.r_[-np.inf, log_density(grid), -np.inf]
     starts = grid[(values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:])]
-    places, widths, heights = np.array([_climb(log_density, start, fall) for start in starts]).T
-    order = np.argsort(-heights)
-    order = order[heights[order] >= heights.max() - _NEGLIGIBLE]
-    return places[order], widths[order]
+    peaks = np.array([_climb(log_density, start, fall) for start in starts])
+    return Peaks(*peaks[np.argsort(-peaks[:, 2])].T)
 
 
 def _climb(

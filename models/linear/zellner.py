@@ -4,8 +4,6 @@ They depend on the data through n, the number of slopes k, and ``unexplained`` =
 passed as RSS / TSS so that it keeps its digits when the fit is nearly exact.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
@@ -32,24 +30,15 @@ def jzs_posterior(unexplained: float, n: int, k: int, scale: float) -> LineDensi
     """Return the posterior of log g, whose ``log_integral`` is the log JZS Bayes factor."""
     if unexplained <= 0 and k < n - 1:
         raise ValueError("the predictors fit the response exactly: the JZS evidence is infinite")
-    largest = n / unexplained if unexplained > 0 else n
-    return integrate_over_g(
-        lambda g: g_prior_log_bf(unexplained, n, k, g), jzs_mixing(n, scale), largest
-    )
+    mixing = jzs_mixing(n, scale)
+
+    def log_density(log_g: Array) -> Array:
+        g = np.exp(log_g)
+        return g_prior_log_bf(unexplained, n, k, g) + mixing.logpdf(g) + log_g
+
+    return integrate_peaks(log_density, np.log([mixing.scale, n / (unexplained or 1)]))
 
 
 def jzs_mixing(n: int, scale: float) -> InverseGamma:
     """Return the prior on g that makes the slopes multivariate Cauchy."""
     return InverseGamma(0.5, n * scale**2 / 2)
-
-
-def integrate_over_g(
-    log_likelihood: Callable[[Array], Array], mixing: InverseGamma, largest: float
-) -> LineDensity:
-    """Integrate over log g a likelihood that falls beyond g = `largest`."""
-
-    def log_density(log_g: Array) -> Array:
-        g = np.exp(log_g)
-        return log_likelihood(g) + mixing.logpdf(g) + log_g
-
-    return integrate_peaks(log_density, np.log([mixing.scale, largest]))

@@ -1,0 +1,142 @@
+"""Every prior of the linear model in one form, which the PyMC side and the exact side both read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from exactbayes.models.linear.default_prior import UnitInformationPrior, unit_information_root
+from exactbayes.models.linear.reduction import Reduction
+from exactbayes.models.linear.zellner import jzs_mixing
+from exactbayes.models.priors import (
+    ZELLNER_CONSTANT,
+    GPrior,
+    JZSPrior,
+    NormalInverseGamma,
+    NormalPrior,
+)
+from exactbayes.models.protocol import Array, Draws
+from exactbayes.models.scale_priors import HalfNormal, InverseGamma, ScalePrior
+
+type LinearPrior = NormalPrior | NormalInverseGamma | GPrior | JZSPrior | UnitInformationPrior
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Hierarchy:
+    """beta = mean + scale · root @ z with z standard normal; scale is 1, sigma or sigma √g.
+
+    Attributes
+    ----------
+    mean, root
+        (p,), and (p, p) or the (p,) diagonal.
+    noise
+        The known noise sd; or the prior of the sd (of the variance if `on_variance`); or None for
+        the improper density 1/σ² of the variance.
+    conjugate
+        Whether the scale is proportional to sigma.
+    mixing
+        The prior of g. Without one, g is 1.
+    flat
+        The index of an intercept with a flat prior. The first z then stands for it.
+    """
+
+    mean: Array
+    root: Array
+    noise: float | ScalePrior | None
+    on_variance: bool = False
+    conjugate: bool = False
+    mixing: InverseGamma | None = None
+    flat: int | None = None
+
+    @property
+    def arbitrary_constant(self) -> str | None:
+        """Name the improper part of the prior, if there is one."""
+        if self.noise is not None:
+            return None
+        return "1/σ² on the noise variance" if self.flat is None else ZELLNER_CONSTANT
+
+    def times_root(self, matrix: Array) -> Array:
+        """Return ``matrix @ root`` for a (m, p) matrix."""
+        return matrix * self.root if self.root.ndim == 1 else matrix @ self.root
+
+    def root_times(self, matrix: Array) -> Array:
+        """Return ``root @ matrix`` for a (p, m) matrix."""
+        return self.root[:, None] * matrix if self.root.ndim == 1 else self.root @ matrix
+
+    def name_draws(self, beta: Array, sigma: Array, g: Array) -> Draws:
+        """Lay out (m, p), (m,) and (m,) draws as the variables of the PyMC model."""
+        draws = {"beta": beta}
+        if not isinstance(self.noise, float):
+            draws["sigma"] = sigma
+        if self.on_variance:
+            draws["sigma2"] = sigma**2
+        if self.mixing is not None:
+            draws["g"] = g
+        if self.flat is not None:
+            draws["intercept"] = beta[:, self.flat]
+            if beta.shape[1] > 1:
+                draws["slopes"] = np.delete(beta, self.flat, axis=1)
+        return draws
+
+    def dims_and_coords(
+        self, columns: Sequence[str]
+    ) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """Return the dimensions of those variables, and the dimensions' labels."""
+        dims, coords = {"beta": ["coefficient"]}, {"coefficient": list(columns)}
+        if self.flat is not None and len(columns) > 1:
+            dims["slopes"] = ["predictor"]
+            coords["predictor"] = [name for j, name in enumerate(columns) if j != self.flat]
+        return dims, coords
+
+
+def as_hierarchy(prior: LinearPrior, reduction: Reduction) -> Hierarchy:
+    """Restate a prior whose settings are resolved for these data."""
+    match prior:
+        case NormalPrior(noise_variance=None):
+            return Hierarchy(mean=prior.mean, root=prior.sd, noise=prior.noise_sd)
+        case NormalPrior(noise_variance=float(variance)):
+            return Hierarchy(mean=prior.mean, root=prior.sd, noise=variance**0.5)
+        case NormalPrior():
+            noise = prior.noise_variance
+            return Hierarchy(mean=prior.mean, root=prior.sd, noise=noise, on_variance=True)
+        case NormalInverseGamma():
+            return Hierarchy(
+                mean=prior.mean,
+                root=_inverse_root(prior.precision),
+                noise=InverseGamma(prior.shape, prior.scale),
+                on_variance=True,
+                conjugate=True,
+            )
+        case UnitInformationPrior():
+            return Hierarchy(
+                mean=prior.centre * (np.arange(len(reduction.order)) == reduction.intercept),
+                root=prior.spread * unit_information_root(reduction),
+                noise=HalfNormal(prior.spread),
+            )
+    return _zellner(prior, reduction)
+
+
+def _inverse_root(precision: Array) -> Array:
+    if precision.ndim == 1:
+        return precision**-0.5
+    return linalg.solve_triangular(linalg.cholesky(precision), np.eye(len(precision)))
+
+
+def _zellner(prior: GPrior | JZSPrior, reduction: Reduction) -> Hierarchy:
+    g = (prior.g or reduction.n) if isinstance(prior, GPrior) else 1.0
+    # The first column of this root moves the intercept alone; the others keep the mean fit fixed.
+    root = reduction.solve(np.sqrt(g) * np.eye(reduction.rank))
+    if reduction.intercept is not None:
+        root[reduction.intercept, 0] = (
+            1  # so that a flat density of 1 for z is one for the intercept
+        )
+    return Hierarchy(
+        mean=np.zeros(len(root)),
+        root=root,
+        noise=None,
+        on_variance=True,
+        conjugate=True,
+        mixing=jzs_mixing(reduction.n, prior.scale) if isinstance(prior, JZSPrior) else None,
+        flat=reduction.intercept,
+    )

@@ -1,0 +1,211 @@
+"""Ordinary least squares, with what R's ``summary.lm`` and ``predict.lm`` report."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import linalg, special
+
+from exactbayes.models.checks import as_array, as_probability, as_vector, check_same_rows
+from exactbayes.models.design import Design
+from exactbayes.models.linear.reduction import Reduction
+from exactbayes.models.protocol import Array
+
+
+class WaldTest(NamedTuple):
+    """An F test. With one restriction `statistic` is the square of the t statistic."""
+
+    statistic: float
+    df: int
+    df_resid: int
+    p_value: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LeastSquares:
+    """The least-squares fit, which under normal noise is also the maximum-likelihood one."""
+
+    design: Design
+    y: Array
+    _reduction: Reduction
+
+    def __post_init__(self) -> None:
+        self._reduction.check_full_rank(self.design.columns, "least squares")
+        if self.df_resid == 0:
+            raise ValueError(
+                f"least squares cannot estimate the noise: {len(self.y)} row(s) and as many "
+                "coefficients leave no residual degrees of freedom"
+            )
+
+    @property
+    def coef(self) -> pd.Series:
+        """The coefficients, by design column."""
+        return self._by_column(self._reduction.solve(self._reduction.target), "coef")
+
+    @property
+    def se(self) -> pd.Series:
+        """The coefficients' standard errors."""
+        return self._by_column(self.sigma * np.linalg.norm(self._inverse_factor, axis=1), "se")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The coefficients' covariance, sigma² (X'X)⁻¹."""
+        root, columns = self.sigma * self._inverse_factor, list(self.design.columns)
+        return pd.DataFrame(root @ root.T, index=columns, columns=columns)
+
+    @property
+    def rss(self) -> float:
+        """The residual sum of squares; exactly zero where the residuals are mere rounding."""
+        return self._reduction.rss
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom, n - p."""
+        return len(self.y) - len(self.design.columns)
+
+    @property
+    def sigma(self) -> float:
+        """The root of the unbiased estimate of the noise variance, RSS / (n - p)."""
+        return float(np.sqrt(self.rss / self.df_resid))
+
+    @property
+    def sigma_mle(self) -> float:
+        """The maximum-likelihood noise sd, the root of RSS / n."""
+        return float(np.sqrt(self.rss / len(self.y)))
+
+    @property
+    def log_likelihood(self) -> float:
+        """The maximised log likelihood; infinite for an exact fit."""
+        return self._reduction.max_log_likelihood()
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, counting the noise as a parameter, as R does."""
+        return -2 * self.log_likelihood + 2 * (len(self.design.columns) + 1)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, counting the noise as a parameter, as R does."""
+        return -2 * self.log_likelihood + np.log(len(self.y)) * (len(self.design.columns) + 1)
+
+    @property
+    def r_squared(self) -> float:
+        """The explained share of the squares of y about its mean (about zero if no intercept)."""
+        explained = self._explained @ self._explained
+        return float(explained / (explained + self.rss)) if explained + self.rss else np.nan
+
+    @property
+    def adj_r_squared(self) -> float:
+        """R² with each sum of squares divided by its degrees of freedom."""
+        return 1 - (1 - self.r_squared) * (1 + self._explained.size / self.df_resid)
+
+    @property
+    def f_test(self) -> WaldTest:
+        """The test that every coefficient but the intercept is zero."""
+        return self._f_test(self._explained)
+
+    @property
+    def fitted(self) -> Array:
+        """X coef, (n,)."""
+        return self.design.matrix @ self.coef.to_numpy()
+
+    @property
+    def residuals(self) -> Array:
+        """y - X coef, (n,)."""
+        return self.y - self.fitted
+
+    @property
+    def leverage(self) -> Array:
+        """The diagonal of the projection X (X'X)⁻¹ X', (n,): Var(fitted) / sigma²."""
+        return self._leverage(self.design.matrix)
+
+    def project(self, values: ArrayLike) -> Array:
+        """Project (n,) values orthogonally on the columns of X; `y` goes to `fitted`."""
+        vector = as_vector("values", values)
+        check_same_rows(values=vector, y=self.y)
+        orthonormal = self._whiten(self.design.matrix)
+        return (orthonormal @ vector) @ orthonormal
+
+    def wald_test(self, restrictions: str | ArrayLike, value: ArrayLike = 0.0) -> WaldTest:
+        """Test ``restrictions @ beta = value`` for (q, p) weights, or a term's coefficients."""
+        p = len(self.design.columns)
+        if isinstance(restrictions, str):
+            restrictions = np.eye(p)[list(self.design.terms[self.design.term(restrictions)])]
+        weights = np.atleast_2d(as_array("restrictions", restrictions))
+        if weights.shape[1:] != (p,) or np.linalg.matrix_rank(weights) < len(weights):
+            raise ValueError(f"restrictions must be independent rows of {p} weights")
+        if np.shape(value) not in ((), (len(weights),)):
+            raise ValueError(f"value must be one number, or one for each of {len(weights)} rows")
+        excess = weights @ self.coef.to_numpy() - as_array("value", value)
+        root = np.linalg.qr(self._whiten(weights), mode="r")
+        return self._f_test(linalg.solve_triangular(root, excess, trans="T"))
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate ``coef``, ``se``, ``t``, ``p_value`` and the interval ``lower``, ``upper``."""
+        table = pd.concat([self.coef, self.se], axis=1)
+        table["t"] = table.coef / table.se
+        table["p_value"] = 2 * special.stdtr(self.df_resid, -table.t.abs())
+        margin = self._t_quantile(prob) * table.se
+        return table.assign(lower=table.coef - margin, upper=table.coef + margin)
+
+    def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
+        """Predict at new rows, with t intervals for the mean and for a new observation.
+
+        The columns are ``mean``, ``se_latent``, ``se_observed``, ``latent_lower``,
+        ``latent_upper``, ``observed_lower`` and ``observed_upper``.
+        """
+        rows, quantile = self.design.transform(new), self._t_quantile(prob)
+        mean, leverage = rows @ self.coef.to_numpy(), self._leverage(rows)
+        errors = {"latent": np.sqrt(leverage), "observed": np.sqrt(leverage + 1)}
+        columns = {"mean": mean} | {f"se_{name}": self.sigma * errors[name] for name in errors}
+        for name in errors:
+            columns[f"{name}_lower"] = mean - quantile * columns[f"se_{name}"]
+            columns[f"{name}_upper"] = mean + quantile * columns[f"se_{name}"]
+        return pd.DataFrame(columns)
+
+    def __repr__(self) -> str:
+        quartiles = np.quantile(self.residuals, np.linspace(0, 1, 5))
+        lines = [
+            self.summary().to_string(),
+            f"residual quartiles, least to greatest: {', '.join(f'{q:.4g}' for q in quartiles)}",
+            f"sigma {self.sigma:.4g} on {self.df_resid} degrees of freedom",
+        ]
+        if (test := self.f_test).df:
+            lines.append(
+                f"R² {self.r_squared:.4g} (adjusted {self.adj_r_squared:.4g}), "
+                f"F({test.df}, {test.df_resid}) = {test.statistic:.4g}, p = {test.p_value:.3g}"
+            )
+        return "\n".join(lines)
+
+    @cached_property
+    def _inverse_factor(self) -> Array:
+        return self._reduction.solve(np.eye(self._reduction.rank))
+
+    @property
+    def _explained(self) -> Array:
+        """The fit along orthonormal directions other than the intercept's."""
+        return self._reduction.target[self.design.intercept is not None :]
+
+    def _whiten(self, rows: Array) -> Array:
+        """Return (p, m) vectors whose inner products are ``rows (X'X)⁻¹ rows'``."""
+        ordered = rows[:, self._reduction.order].T
+        return linalg.solve_triangular(self._reduction.triangle, ordered, trans="T")
+
+    def _leverage(self, rows: Array) -> Array:
+        whitened = self._whiten(rows)
+        return np.einsum("ij,ij->j", whitened, whitened)
+
+    def _f_test(self, whitened: Array) -> WaldTest:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = whitened @ whitened / whitened.size / self.sigma**2
+        p_value = special.fdtrc(whitened.size, self.df_resid, statistic)
+        return WaldTest(float(statistic), whitened.size, self.df_resid, float(p_value))
+
+    def _t_quantile(self, prob: float) -> float:
+        return -special.stdtrit(self.df_resid, (1 - as_probability("prob", prob)) / 2)
+
+    def _by_column(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values, index=list(self.design.columns), name=name)

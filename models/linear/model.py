@@ -1,0 +1,184 @@
+"""Linear regression with normal noise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from exactbayes.models.checks import as_vector, check_same_rows
+from exactbayes.models.design import Design
+from exactbayes.models.linear.default_prior import UnitInformationPrior
+from exactbayes.models.linear.exact import LinearExact
+from exactbayes.models.linear.hierarchy import Hierarchy, LinearPrior, as_hierarchy
+from exactbayes.models.linear.least_squares import LeastSquares
+from exactbayes.models.linear.reduction import Reduction, reduce_rows
+from exactbayes.models.linear.scales import Scales
+from exactbayes.models.linear.settings import describe_prior, resolve_prior, restrict_prior
+from exactbayes.models.linear.spectrum import decompose
+from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.protocol import Array, SamplingForm
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+MAX_COLUMNS = 10_000  # the posterior holds a few p × p matrices, of 800 MB each at this size
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class LinearRegression:
+    """y[i] ~ N(X[i] @ beta, sigma²).
+
+    Parameters
+    ----------
+    X
+        (n, p) numbers, a frame or a `Design`. It is used as given: no intercept is added.
+    y
+        (n,) numbers.
+    prior
+        A `NormalPrior`, `NormalInverseGamma`, `GPrior` or `JZSPrior`. By default, the
+        `UnitInformationPrior` scaled to `y`.
+    features
+        A map from rows of `X` to the columns to regress on. New rows go through it too.
+    """
+
+    design: Design
+    y: Array
+    _given_prior: LinearPrior | None
+
+    def __init__(
+        self,
+        X: Any,
+        y: ArrayLike,
+        prior: LinearPrior | None = None,
+        *,
+        features: Callable[[Any], Any] | None = None,
+    ) -> None:
+        design, response = Design.from_array(X, features), as_vector("y", y)
+        check_same_rows(X=X, y=y)
+        if len(design.columns) > MAX_COLUMNS:
+            raise ValueError(f"X has {len(design.columns)} columns; the limit is {MAX_COLUMNS}")
+        if prior is not None:
+            prior = resolve_prior(prior, design, response)
+        vars(self).update(design=design, y=response, _given_prior=prior)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        prior: LinearPrior | None = None,
+        *,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> Self:
+        """Build the model of a formula such as ``"mpg ~ wt * C(cyl) + poly(hp, 2)"``."""
+        design, response = Design.from_formula(formula, data, missing)
+        return cls(design, as_vector(f"the response of {formula!r}", response), prior)
+
+    @cached_property
+    def prior(self) -> LinearPrior:
+        """The prior with every default filled in. Least squares has no need of one."""
+        has_intercept = self.design.intercept is not None
+        return self._given_prior or UnitInformationPrior.scaled_to(self.y, has_intercept)
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The response, under its name in the PyMC model."""
+        return {"y": self.y}
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the model of another response, with the same design and the very same prior."""
+        return type(self)(self.design, observed["y"], self.prior)
+
+    def describe(self) -> str:
+        """State the model and its priors in words, one statement a line."""
+        n, p = self.design.matrix.shape
+        dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
+        shown = ", ".join(self.design.columns[:12]) + (", ..." if p > 12 else "")
+        lines = [
+            f"Linear regression of {n} rows{dropped} on {p} column{'s' * (p != 1)}: {shown}",
+            "y ~ Normal(X beta, sd sigma)",
+            *describe_prior(self.prior, self.design),
+        ]
+        if (rank := self._reduction.rank) < p:
+            lines.append(
+                f"X has rank {rank}: the prior alone fixes {p - rank} direction(s) of beta"
+            )
+        return "\n".join(lines)
+
+    def least_squares(self) -> LeastSquares:
+        """Return the classical fit, which ignores the prior."""
+        return LeastSquares(self.design, self.y, self._reduction)
+
+    def exact(self) -> LinearExact:
+        """Return the posterior and the evidence, in closed form or by 1-D quadrature."""
+        return LinearExact.of(self.design, self.y, self._scales)
+
+    def bic(self) -> float:
+        """Return -2 max log L + d log n, where d counts the noise unless it is known.
+
+        ``-bic() / 2`` approximates the log evidence to within a term that stays bounded in n.
+        """
+        noise = None if self._given_prior is None else self._hierarchy.noise
+        if not isinstance(noise, float):
+            if (fit := self.least_squares()).rss == 0:
+                raise ValueError("BIC is not defined: an exact fit has an unbounded likelihood")
+            return fit.bic
+        self._reduction.check_full_rank(self.design.columns, "BIC")
+        n, p = self.design.matrix.shape
+        return n * np.log(2 * np.pi * noise**2) + self._reduction.rss / noise**2 + p * np.log(n)
+
+    def term_log_bf10(self, term: str) -> float:
+        """Return the log Bayes factor of this model over the same one without `term`.
+
+        It is a difference of two exact log evidences. `term` is a term of the formula, with all
+        its columns, or the label of one column.
+        """
+        columns = self.design.columns
+        one_column = {column: (index,) for index, column in enumerate(columns)}
+        dropped = one_column.get(term) or self.design.terms[self.design.term(term)]
+        kept = np.setdiff1d(np.arange(len(columns)), dropped)
+        stated = isinstance(self.prior, NormalPrior | NormalInverseGamma)
+        if self.design.intercept in dropped and not stated:
+            raise ValueError(
+                "the intercept has no Bayes factor under a prior that is flat or centred on the "
+                "data: state one with NormalPrior or NormalInverseGamma"
+            )
+        full = self._scales.log_evidence
+        reduction = self._reduction.of_columns(kept)
+        prior = as_hierarchy(restrict_prior(self.prior, kept), reduction)
+        return full - Scales(decompose(reduction, prior), prior).log_evidence
+
+    def to_pymc(self) -> pm.Model:
+        """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
+        from exactbayes.models.linear.pymc_model import build_model
+
+        return build_model(self.design, self.y, self._hierarchy)
+
+    def sampling_form(self) -> SamplingForm:
+        """Return the same density in a form whose cost does not depend on the number of rows."""
+        from exactbayes.models.linear.sampling_form import build_form
+
+        return build_form(self.design.matrix, self.y, self._hierarchy)
+
+    def __repr__(self) -> str:
+        prior = type(self._given_prior).__name__ if self._given_prior else "default"
+        return f"LinearRegression({self.design!r}, {prior} prior)"
+
+    @cached_property
+    def _reduction(self) -> Reduction:
+        return reduce_rows(self.design.matrix, self.y, self.design.intercept)
+
+    @cached_property
+    def _hierarchy(self) -> Hierarchy:
+        if isinstance(self.prior, GPrior | JZSPrior):
+            self._reduction.check_full_rank(self.design.columns, "Zellner's prior")
+        return as_hierarchy(self.prior, self._reduction)
+
+    @cached_property
+    def _scales(self) -> Scales:
+        return Scales(decompose(self._reduction, self._hierarchy), self._hierarchy)

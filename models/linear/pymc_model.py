@@ -1,0 +1,57 @@
+"""The linear regression as a PyMC user would write it, in the data's own units."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from exactbayes.models.design import Design
+from exactbayes.models.linear.hierarchy import Hierarchy
+from exactbayes.models.protocol import Array
+
+
+def build_model(design: Design, y: Array, prior: Hierarchy) -> pm.Model:
+    """Return the model of ``beta``, ``sigma`` unless it is known, and the observed ``y``."""
+    _, coords = prior.dims_and_coords(design.columns)
+    with pm.Model(coords=coords | {"obs": range(len(y))}) as model:
+        X = pm.Data("X", design.matrix, dims=("obs", "coefficient"))
+        sigma = _noise_sd(prior)
+        scale = sigma if prior.conjugate else 1.0
+        if prior.mixing is not None:
+            scale = scale * pt.sqrt(prior.mixing.to_pymc("g"))
+        mu = X @ _coefficients(prior, scale)
+        observed = pm.Data("y_observed", y, dims="obs")
+        pm.Normal("y", mu, sigma, observed=observed, shape=mu.shape, dims="obs")
+    return model
+
+
+def _noise_sd(prior: Hierarchy) -> Any:
+    if isinstance(prior.noise, float):
+        return pm.Data("noise_sd", prior.noise)
+    if prior.noise is None:
+        variance = pm.HalfFlat("sigma2")
+        pm.Potential("sigma2_prior", -pt.log(variance))
+    elif prior.on_variance:
+        variance = prior.noise.to_pymc("sigma2")
+    else:
+        return prior.noise.to_pymc("sigma")
+    return pm.Deterministic("sigma", pt.sqrt(variance))
+
+
+def _coefficients(prior: Hierarchy, scale: Any) -> Any:
+    if prior.root.ndim == 1:
+        return pm.Normal("beta", prior.mean, scale * prior.root, dims="coefficient")
+    if prior.flat is None:
+        return _correlated_normal("beta", prior.mean, prior.root, scale, "coefficient")
+    beta = pm.Flat("intercept")[None]
+    if len(prior.mean) > 1:
+        root = np.delete(prior.root, prior.flat, axis=0)[:, 1:]
+        slopes = _correlated_normal("slopes", np.zeros(len(root)), root, scale, "predictor")
+        beta = pt.concatenate([slopes[: prior.flat], beta, slopes[prior.flat :]])
+    return pm.Deterministic("beta", beta, dims="coefficient")
+
+
+def _correlated_normal(name: str, mean: Array, root: Array, scale: Any, dim: str) -> Any:
+    upper = np.linalg.qr(root.T, mode="r")
+    return pm.MvNormal(name, mean, chol=scale * (upper.T * np.sign(np.diag(upper))), dims=dim)
