@@ -40,14 +40,21 @@ def posterior_tree(model: Model | pm.Model, draws: Mapping[str, NDArray]) -> xr.
     return xr.DataTree.from_dict(groups)
 
 
-def labelled_draws(idata: xr.DataTree) -> dict[str, NDArray]:
+def pooled_draws(idata: xr.DataTree) -> dict[str, NDArray]:
+    """Return each posterior variable with its chains joined, (n_draws, *variable shape)."""
+    posterior = idata["posterior"].to_dataset().transpose("chain", "draw", ...)
+    return {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in posterior.items()}
+
+
+def labelled_draws(idata: xr.DataTree, names: list[str] | None = None) -> dict[str, NDArray]:
     """Split a posterior into scalar quantities, each (chain, draw), under their ArviZ labels."""
     if "posterior" not in getattr(idata, "children", ()):
         raise ValueError("idata must be a DataTree with a posterior group, as pm.sample returns")
     quantities = {}
-    for name, variable in idata["posterior"].to_dataset().items():
+    posterior = idata["posterior"].to_dataset()
+    for name, variable in (posterior[names] if names else posterior).items():
         ordered = variable.transpose("chain", "draw", ...)
-        names = labels(str(name), *(ordered[dim].values for dim in ordered.dims[2:]))
+        entry_labels = labels(str(name), *(ordered[dim].values for dim in ordered.dims[2:]))
         entries = ordered.values.reshape(*ordered.shape[:2], -1)
-        quantities.update(zip(names, np.moveaxis(entries, -1, 0), strict=True))
+        quantities.update(zip(entry_labels, np.moveaxis(entries, -1, 0), strict=True))
     return quantities

@@ -1,0 +1,98 @@
+import _thread
+import pickle
+import threading
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+from exactbayes.inference import ConvergenceWarning, native_gradient, sample, validate
+from exactbayes.models import Exact
+
+
+def normal_mean(y, prior_sd=0.6):
+    with pm.Model(coords={"row": range(len(y))}) as model:
+        mu = pm.Normal("mu", 0, pm.Data("prior_sd", prior_sd))
+        pm.Deterministic("twice", 2 * mu)
+        pm.Normal("y", mu, 1.7, observed=pm.Data("data", y, dims="row"), dims="row")
+    return model
+
+
+def posterior(y, prior_sd=0.6):
+    variance = 1 / (len(y) / 1.7**2 + prior_sd**-2)
+    return Exact(marginals={"mu": stats.norm(variance * sum(y) / 1.7**2, np.sqrt(variance))})
+
+
+Y = np.array([2.1, 3.4, 0.9, 4.2])
+
+
+def test_new_data_reuse_the_compiled_code_and_get_their_own_posterior():
+    assert validate(normal_mean(Y), posterior(Y), seed=1).verdict == "agrees"
+    latest = native_gradient._recent[-1]
+    other = np.linspace(-9, 2, 11)
+    idata = sample(normal_mean(other, 3.0), seed=1)
+    assert native_gradient._recent[-1] is latest
+    assert validate(pm.Model(), posterior(other, 3.0), idata).verdict == "agrees"
+    assert validate(pm.Model(), posterior(Y), idata).verdict == "disagrees"
+
+
+def test_a_seed_fixes_the_draws_and_a_generator_moves_on():
+    first, again = (sample(normal_mean(Y), seed=3).posterior["mu"] for _ in range(2))
+    assert first.equals(again)
+    rng = np.random.default_rng(3)
+    first, second = (sample(normal_mean(Y), seed=rng).posterior["mu"] for _ in range(2))
+    assert not first.equals(second)
+
+
+def test_arviz_works_on_the_result_even_after_the_model_changes(tmp_path):
+    model = normal_mean(Y)
+    idata = pickle.loads(pickle.dumps(sample(model, seed=1)))
+    model.set_data("data", Y + 100)
+    expected = stats.norm.logpdf(Y, idata.posterior["mu"].values[..., None], 1.7)
+    np.testing.assert_allclose(idata.log_likelihood["y"], expected)
+    assert list(az.summary(idata).index) == ["mu", "twice"]
+    assert az.loo(idata).n_data_points == len(Y)
+    assert az.plot_ppc_dist(idata).viz["figure"].item().axes
+    idata.to_netcdf(tmp_path / "draws.nc")
+
+
+def test_a_short_run_warns():
+    with pytest.warns(ConvergenceWarning, match="too few"):
+        sample(normal_mean(Y), draws=20, seed=1)
+
+
+def test_a_funnel_warns_of_its_divergences():
+    with pm.Model() as funnel:
+        pm.Normal("x", 0, pm.math.exp(pm.Normal("log_sd", 0, 3)), shape=5)
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        sample(funnel, target_accept=0.6, seed=1)
+
+
+def test_discrete_variables_are_sampled_too():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Bernoulli("z", 0.3), 1, observed=1.2)
+    odds = 0.3 * stats.norm.pdf(1.2, 1) / (0.7 * stats.norm.pdf(1.2))
+    exact = Exact(marginals={"z": stats.bernoulli(odds / (1 + odds))})
+    assert validate(model, exact, sample(model, seed=1)).verdict == "agrees"
+
+
+def test_ctrl_c_raises_instead_of_returning_part_of_a_run():
+    sample(normal_mean(Y), seed=1)
+    threading.Timer(1.0, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        sample(normal_mean(Y), tune=5_000_000, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (pm.Model(), {}, "no free parameter"),
+        ("y ~ x", {}, "must be a pm.Model"),
+        (pm.Model(), {"draws": 0}, "draws must be a whole number"),
+    ],
+)
+def test_bad_input_names_its_cause(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        sample(model, **options)
