@@ -1,0 +1,10 @@
+from .calibration import calibrate as calibrate
+from .claims import check_claim as check_claim
+from .claims import check_identity as check_identity
+from .comparison import Comparison as Comparison
+from .comparison import compare_models as compare_models
+from .convergence import ConvergenceWarning as ConvergenceWarning
+from .density_check import check_density as check_density
+from .nuts import sample as sample
+from .validation import validate as validate
+from .verdict import Validation as Validation

@@ -1,0 +1,155 @@
+"""Hold NUTS and SMC, or draws made elsewhere, against an exact or claimed answer."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from exactbayes.inference.convergence import convergence_problems, count_divergences
+from exactbayes.inference.marginal_checks import Reference, dependence_rows
+from exactbayes.inference.marginal_likelihood import Evidence, ImproperPriorError, evidence
+from exactbayes.inference.nuts import draw_posterior
+from exactbayes.inference.trace import labelled_draws
+from exactbayes.inference.verdict import Rows, Validation, under
+from exactbayes.inference.z_scores import number_row
+from exactbayes.models.checks import check_known
+from exactbayes.models.exact import Exact
+from exactbayes.models.protocol import HasHypotheses, Model, Seed
+
+MAX_EVIDENCE_ERROR = 0.1  # nats; with more, agreement would say little
+_DRAWS_TO_TRY = (1000, 4000)
+_EXACT_DRAWS = 40_000
+_MAX_EXACT_ENTRIES = 10_000_000
+
+
+class _Part(NamedTuple):
+    """Rows from one source, and whatever makes that source untrustworthy."""
+
+    rows: Rows
+    problems: list[str]
+    unlisted_tests: int = 0
+
+
+def validate(
+    model: Model | pm.Model,
+    exact: Exact | None = None,
+    idata: xr.DataTree | None = None,
+    *,
+    draws: int | None = None,
+    seed: Seed = None,
+) -> Validation:
+    """Compare sampled marginals, their dependence and the log evidence with exact values.
+
+    Parameters
+    ----------
+    model
+        One of the library's models, or a ``pm.Model`` together with `exact`.
+    exact
+        The answer to check; the model's own by default.
+    idata
+        Draws made elsewhere, checked in place of NUTS. The evidence is then checked only if
+        `exact` is given too.
+    draws
+        Draws in each of four chains. By default 1000, and 4000 if those are too few.
+    """
+    rng = np.random.default_rng(seed)
+    is_claim, check_evidence = exact is not None, exact is not None or idata is None
+    exact = _answer_to_check(model, exact)
+    parts, notes, estimate = [], [], None
+    if exact.marginals and idata is None:
+        idata, part = _sample_and_check(model, exact, draws, rng)
+        parts.append(part)
+    elif exact.marginals and idata is not None:
+        parts.append(_check_draws(exact, idata, rng))
+    if exact.log_evidence is not None and (check_evidence or not parts):
+        try:
+            estimate = evidence(model, seed=rng)
+        except ImproperPriorError:
+            if not parts or (is_claim and exact.arbitrary_constant is None):
+                raise
+            notes.append("the log evidence is not checked: SMC needs a proper prior")
+        else:
+            parts.append(_check_log_ratio("log evidence", exact.log_evidence, exact, estimate))
+    if check_evidence and isinstance(model, HasHypotheses) and hasattr(exact, "log_bf10"):
+        null, alternative = (evidence(each, seed=rng) for each in model.hypotheses())
+        parts.append(_check_log_ratio("log BF10", exact.log_bf10, exact, alternative, null))
+    return Validation.judge(
+        {key: row for part in parts for key, row in part.rows.items()},
+        [problem for part in parts for problem in part.problems] + _unsampled(exact, idata),
+        untrusted=[key for part in parts if part.problems for key in part.rows],
+        unlisted_tests=sum(part.unlisted_tests for part in parts),
+        notes=tuple(notes),
+        exact=exact,
+        idata=idata,
+        evidence=estimate,
+    )
+
+
+def _answer_to_check(model: Model | pm.Model, exact: Exact | None) -> Exact:
+    if exact is None:
+        if not isinstance(model, Model):
+            raise ValueError("exact is needed: a plain PyMC model has no exact answer of its own")
+        return model.exact()
+    if not isinstance(exact, Exact):
+        raise ValueError(f"exact must be an Exact, not a {type(exact).__name__}")
+    if not exact.marginals and exact.log_evidence is None:
+        raise ValueError("exact claims nothing: give it marginals, a log_evidence or both")
+    return exact
+
+
+def _sample_and_check(
+    model: Model | pm.Model, exact: Exact, draws: int | None, rng: np.random.Generator
+) -> tuple[xr.DataTree, _Part]:
+    # Whether to run longer depends on the diagnostics alone, never on the exact answer.
+    for count in _DRAWS_TO_TRY if draws is None else (draws,):
+        idata = draw_posterior(model, draws=count, seed=rng)
+        sampled = labelled_draws(idata)
+        for name in exact.marginals:
+            check_known("quantity", name, sampled)
+        part = _check_draws(exact, idata, rng)
+        if not part.problems or count_divergences(idata):
+            break
+    return idata, part
+
+
+def _check_draws(exact: Exact, idata: xr.DataTree, rng: np.random.Generator) -> _Part:
+    sampled = labelled_draws(idata)
+    draws = {name: sampled[name].astype(float) for name in exact.marginals if name in sampled}
+    if not draws:
+        check_known("quantity", next(iter(exact.marginals)), sampled)
+    references = {n: Reference(n, exact.marginals[n], exact.effective_draws) for n in draws}
+    rows: Rows = {}
+    for name, values in draws.items():
+        rows |= under(name, references[name].rows(values))
+    pairs, n_pairs = dependence_rows(references, draws, _exact_joint_draws(exact, rng))
+    rows |= {(pair, "correlation"): row for pair, row in pairs.items()}
+    return _Part(rows, convergence_problems(draws, count_divergences(idata)), n_pairs - len(pairs))
+
+
+def _exact_joint_draws(exact: Exact, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    if len(exact.marginals) < 2 or not exact.joint_draws(1, rng):
+        return {}
+    size = min(_EXACT_DRAWS, _MAX_EXACT_ENTRIES // len(exact.marginals))
+    return labelled_draws(exact.draw(size, chains=1, seed=rng))
+
+
+def _check_log_ratio(
+    quantity: str, value: float, exact: Exact, above: Evidence, below: Evidence | None = None
+) -> _Part:
+    """Hold a log evidence, or the difference of two, against `value`."""
+    estimates = [above] if below is None else [above, below]
+    found = above.log_evidence - (0.0 if below is None else below.log_evidence)
+    error = float(np.linalg.norm([exact.error, *(each.standard_error for each in estimates)]))
+    problems = [f"SMC is unreliable: {each.reason}" for each in estimates if not each.reliable]
+    if not problems and error > MAX_EVIDENCE_ERROR:
+        problems = [f"the error of the {quantity}, {error:.2g}, is above {MAX_EVIDENCE_ERROR}"]
+    # A log near zero is still the sum of terms of order one, and is rounded like them.
+    error = float(np.hypot(error, 1e-9))
+    return _Part({(quantity, "SMC"): number_row(value, found, error)}, problems)
+
+
+def _unsampled(exact: Exact, idata: xr.DataTree | None) -> list[str]:
+    sampled = labelled_draws(idata) if idata is not None and exact.marginals else {}
+    missing = [name for name in exact.marginals if name not in sampled]
+    return [f"idata has no draws of {', '.join(missing[:5])}"] if missing else []

@@ -1,0 +1,163 @@
+"""The outcome of a check: its table, its verdict, and how they print."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+from scipy import special
+
+from exactbayes.models.exact import Exact
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from exactbayes.inference.marginal_likelihood import Evidence
+    from exactbayes.inference.z_scores import Row
+
+# The promise is at most 1%. Effective sizes are estimates and rare events are discrete, so the
+# nominal rate, which is shared out among the rows, has to be lower.
+FALSE_ALARM_RATE = 0.002
+COLOURS = {"agrees": "green", "disagrees": "red", "inconclusive": "yellow"}
+_MAX_ROWS_PRINTED = 48
+_MAX_REASONS = 5
+
+type Rows = dict[tuple[str, str], Row]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Validation:
+    """Estimates held against exact or claimed values.
+
+    Attributes
+    ----------
+    verdict
+        ``"agrees"``, ``"disagrees"``, or ``"inconclusive"`` when the run is too noisy to tell.
+    table
+        Indexed by quantity and statistic, with ``exact``, ``estimate``, ``error`` and ``z``.
+    threshold
+        A row disagrees when its z is farther from zero than this.
+    reasons
+        What disagrees, or why the run is inconclusive.
+    notes
+        What was left unchecked, and why.
+    exact, idata, evidence
+        The reference, the draws and the evidence estimate, where the check used them.
+    """
+
+    verdict: Literal["agrees", "disagrees", "inconclusive"]
+    table: pd.DataFrame
+    threshold: float
+    reasons: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    exact: Exact | None = None
+    idata: xr.DataTree | None = None
+    evidence: Evidence | None = None
+
+    @classmethod
+    def judge(
+        cls,
+        rows: Rows,
+        problems: Iterable[str] = (),
+        *,
+        untrusted: Iterable[tuple[str, str]] = (),
+        unlisted_tests: int = 0,
+        **fields: Any,
+    ) -> Self:
+        """Reach the verdict on `rows`.
+
+        `problems` rule out agreement, and `untrusted` rows cannot disagree. `unlisted_tests` were
+        made but are not among the rows; they count towards the threshold.
+        """
+        threshold = float(-special.ndtri(FALSE_ALARM_RATE / 2 / (len(rows) + unlisted_tests)))
+        excluded = set(untrusted)
+        off = [key for key, row in rows.items() if abs(row.z) > threshold and key not in excluded]
+        off.sort(key=lambda key: -abs(rows[key].z))
+        undefined = [f"{' '.join(key)} is not a number" for key in rows if np.isnan(rows[key].z)]
+        reasons = [_describe_miss(key, rows[key]) for key in off] or [*problems, *undefined]
+        index = pd.MultiIndex.from_tuples(list(rows), names=["quantity", "statistic"])
+        return cls(
+            verdict="disagrees" if off else "inconclusive" if reasons else "agrees",
+            table=pd.DataFrame(list(rows.values()), index=index, dtype=float),
+            threshold=threshold,
+            reasons=tuple(reasons[:_MAX_REASONS]),
+            **fields,
+        )
+
+    def formatted(self, max_rows: int = _MAX_ROWS_PRINTED) -> pd.DataFrame:
+        """Return the table as text. A long one keeps its last rows and those farthest off."""
+        priority = self.table["z"].abs().to_numpy(copy=True)
+        priority[-2:] = np.inf
+        shown = self.table.iloc[np.sort(np.argsort(-priority, kind="stable")[:max_rows])]
+        cells = [
+            [*_to_precision(row.exact, row.estimate, row.error), f"{row.error:.2g}", f"{row.z:.1f}"]
+            for row in shown.itertuples()
+        ]
+        return pd.DataFrame(cells, index=shown.index, columns=self.table.columns)
+
+    def conclusion(self) -> list[str]:
+        """Return the lines that follow the table, the verdict first."""
+        worst = self.table["z"].abs().max()
+        lines = [f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"]
+        lines += [f"- {reason}" for reason in self.reasons] + [f"note: {n}" for n in self.notes]
+        if len(self.table) > _MAX_ROWS_PRINTED:
+            lines.append(f"note: {_MAX_ROWS_PRINTED} of {len(self.table)} rows are shown")
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n".join([self.formatted().to_string(), *self.conclusion()])
+
+    def _repr_html_(self) -> str:
+        verdict, *rest = map(html.escape, self.conclusion())
+        lines = "<br>".join([f"<strong>{verdict}</strong>", *rest])
+        return f"{self.formatted().to_html()}<p>{lines}</p>"
+
+    def __rich__(self) -> Group:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+        text = self.formatted().reset_index()
+        for position, column in enumerate(text.columns):
+            table.add_column(column, justify="left" if position < 2 else "right", overflow="fold")
+        repeated = text["quantity"] == text["quantity"].shift()
+        text["quantity"] = text["quantity"].mask(repeated, "")
+        for cells in text.itertuples(index=False):
+            style = "bold red" if abs(float(cells.z)) > self.threshold else None
+            table.add_row(*(Text(_printable(cell)) for cell in cells), style=style)
+        verdict, *rest = map(_printable, self.conclusion())
+        return Group(table, Text(verdict, f"bold {COLOURS[self.verdict]}"), *map(Text, rest))
+
+
+def under(quantity: str, rows: Mapping[str, Row]) -> Rows:
+    """File rows keyed by statistic under one quantity."""
+    return {(quantity, statistic): row for statistic, row in rows.items()}
+
+
+def _describe_miss(key: tuple[str, str], row: Row) -> str:
+    exact, estimate = _to_precision(row.exact, row.estimate, row.error)
+    return (
+        f"{key[0]}, {key[1]}: estimated {estimate} against {exact}, "
+        f"off by {row.estimate - row.exact:+.3g} (z = {row.z:.1f})"
+    )
+
+
+def _to_precision(exact: float, estimate: float, error: float) -> list[str]:
+    """Write both numbers down to the second digit of the error."""
+    texts = []
+    for number in (exact, estimate):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            digits = np.floor(np.log10(abs(number))) - np.floor(np.log10(error)) + 2
+        digits = int(np.clip(np.nan_to_num(digits, posinf=6, nan=6), 2, 12))
+        texts.append(f"{number:#.{digits}g}".rstrip("."))
+    return texts
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, which a label could use to drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
