@@ -1,0 +1,136 @@
+"""Check a claim about an estimator or an identity by simulation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from exactbayes.inference.convergence import MIN_ESS
+from exactbayes.inference.marginal_checks import Reference
+from exactbayes.inference.verdict import Rows, Validation, under
+from exactbayes.inference.z_scores import (
+    ROUNDING,
+    Row,
+    Shape,
+    mean_row,
+    number_row,
+    probability_row,
+)
+from exactbayes.models.checks import as_array, as_count, as_probability
+from exactbayes.models.exact import Marginal, labels
+from exactbayes.models.protocol import Seed
+
+# Beyond this share of the squared deviations in one simulation, their sum is no measure of noise.
+_MAX_SHARE = 0.1
+
+
+def check_claim(
+    simulate: Callable[[np.random.Generator], ArrayLike],
+    *,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    distribution: Marginal | None = None,
+    coverage: float | None = None,
+    simulations: int = 10_000,
+    seed: Seed = None,
+) -> Validation:
+    """Check the claimed mean, variance, sampling distribution or coverage of a statistic.
+
+    Parameters
+    ----------
+    simulate
+        Draws one data set from the generator and returns the statistic, a number or an array.
+        For `coverage` it returns whether the interval held the true value.
+    mean, variance
+        Numbers, or arrays shaped like the statistic.
+    distribution
+        A frozen SciPy distribution, claimed for every entry of the statistic.
+    """
+    if mean is None and variance is None and distribution is None and coverage is None:
+        raise ValueError("nothing is claimed: give a mean, variance, distribution or coverage")
+    results = _repeat(simulate, simulations, seed)
+    entries = results.reshape(len(results), -1).T[..., None]  # each simulation is its own chain
+    names = labels("statistic", *map(range, results.shape[1:]))
+    rows: Rows = {}
+    problems = [f"{simulations} simulations are too few"] if simulations < MIN_ESS else []
+    untrusted = []
+    for moment, claim in {"mean": mean, "variance": variance}.items():
+        for name, values, claimed in zip(
+            names, entries, _each(moment, claim, results), strict=False
+        ):
+            terms = values if moment == "mean" else _variance_terms(values)
+            rows[name, moment] = _empirical_row(terms, claimed)
+            if _is_dominated(terms):
+                problems.append(
+                    f"a few simulations dominate the {moment} of {name}: it may not exist"
+                )
+                untrusted.append((name, moment))
+    if distribution is not None:
+        reference = Reference("the statistic", distribution)
+        for name, values in zip(names, entries, strict=True):
+            rows |= under(f"{name} distribution", reference.rows(values))
+    if coverage is not None:
+        rows |= _coverage_rows(names, entries, as_probability("coverage", coverage))
+    return Validation.judge(rows, problems, untrusted=rows if simulations < MIN_ESS else untrusted)
+
+
+def check_identity(
+    simulate: Callable[[np.random.Generator], tuple[ArrayLike, ArrayLike]],
+    *,
+    simulations: int = 100,
+    seed: Seed = None,
+) -> Validation:
+    """Check that two formulas give the same numbers, up to rounding, on random inputs.
+
+    `simulate` draws inputs from the generator and returns the trusted value, then the claimed one.
+    """
+    pairs = _repeat(simulate, simulations, seed)
+    if pairs.shape[1:2] != (2,):
+        raise ValueError(
+            "simulate must return two values of one shape: the trusted and the claimed"
+        )
+    trusted, claimed = pairs[:, 0].ravel(), pairs[:, 1].ravel()
+    # An entry that cancels to nearly zero carries the rounding of entries of ordinary size.
+    rounding = ROUNDING * np.abs(trusted).mean() or ROUNDING
+    rows = [number_row(*pair, rounding) for pair in zip(trusted, claimed, strict=True)]
+    return Validation.judge({("identity", "worst case"): max(rows, key=lambda row: abs(row.z))})
+
+
+def _repeat(simulate: Callable[[np.random.Generator], Any], count: int, seed: Seed) -> NDArray:
+    rng = np.random.default_rng(seed)
+    results = [simulate(rng) for _ in range(as_count("simulations", count, minimum=2))]
+    return as_array("the result of simulate", results)
+
+
+def _each(name: str, claim: ArrayLike | None, results: NDArray) -> NDArray:
+    """Return the claim for each entry of the statistic; nothing where there is no claim."""
+    if claim is None:
+        return np.empty(0)
+    claim = as_array(name, claim)
+    if claim.ndim and claim.shape != results.shape[1:]:
+        raise ValueError(f"{name} has shape {claim.shape}, the statistic {results.shape[1:]}")
+    return np.broadcast_to(claim, results.shape[1:]).ravel()
+
+
+def _variance_terms(values: NDArray) -> NDArray:
+    return (values - values.mean()) ** 2 * values.size / (values.size - 1)
+
+
+def _empirical_row(values: NDArray, claimed: float) -> Row:
+    # The sample is tilted towards the claim, not the claim towards the sample: hence the mirror.
+    return mean_row(values, float(claimed), Shape.of_sample(values.flat[0] - values))
+
+
+def _is_dominated(values: NDArray) -> bool:
+    squares = (values - values.mean()) ** 2
+    return bool(squares.max() > _MAX_SHARE * squares.sum())
+
+
+def _coverage_rows(names: list[str], entries: NDArray, coverage: float) -> Rows:
+    if not np.isin(entries, (0, 1)).all():
+        raise ValueError("for coverage, simulate must return whether the interval held the truth")
+    return {
+        (name, "coverage"): probability_row(values == 1, coverage)
+        for name, values in zip(names, entries, strict=True)
+    }
