@@ -1,0 +1,179 @@
+"""Logistic regression: the record of data and prior."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactbayes.models.checks import as_vector, check_same_rows
+from exactbayes.models.design import Design
+from exactbayes.models.logistic.exact import (
+    MAX_COEFFICIENTS,
+    LogisticExact,
+    integrate_posterior,
+    solve,
+)
+from exactbayes.models.logistic.laplace import Laplace, Mode, approximate, find_mode
+from exactbayes.models.logistic.mle import LogisticMLE, fit_mle
+from exactbayes.models.logistic.prior import Gaussian, Prior, as_gaussian, resolve, restrict
+from exactbayes.models.logistic.response import Response, read_response
+from exactbayes.models.protocol import Array, SamplingForm
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class LogisticRegression:
+    """y[i] ~ Binomial(trials[i], logistic(X[i] @ beta)), with a normal prior on beta.
+
+    Parameters
+    ----------
+    X
+        (n, p) numbers, used as given: no intercept is added.
+    y
+        (n,) values with two labels, such as 0/1, False/True or no/yes, whatever their case and the
+        spaces around them; or (n,) successes with `trials`; or (n, 2) successes and failures.
+    prior
+        A `NormalPrior` in the coefficients' units. The default is `DesignScaledPrior`.
+    trials
+        One number, or (n,).
+    success
+        The label whose probability is modelled. By default it is the one that means yes, or else
+        the second in sorted order or in the order of the categories.
+    features
+        A feature map, applied to `X` and to new rows.
+    """
+
+    design: Design
+    response: Response
+    prior: Prior
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        prior: Prior | None = None,
+        *,
+        trials: Any = None,
+        success: Any = None,
+        features: Callable[[Any], Any] | None = None,
+    ) -> None:
+        design = Design.from_array(X, features)
+        response = read_response(y, trials, success)
+        check_same_rows(X=design if isinstance(X, Mapping) else X, y=y)
+        vars(self).update(design=design, response=response, prior=resolve(prior, design))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        prior: Prior | None = None,
+        *,
+        success: Any = None,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> Self:
+        """Build the model of ``"y ~ x"``, or of ``"cbind(successes, failures) ~ x"``."""
+        design, y = Design.from_formula(formula, data, missing)
+        return cls(design, y, prior, success=success)
+
+    @property
+    def y(self) -> Array:
+        """The number of successes in each row, (n,)."""
+        return self.response.successes
+
+    @property
+    def success(self) -> str:
+        """The label whose probability is modelled."""
+        return self.response.success
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The successes, by the name of the observed variable."""
+        return {"y": self.y}
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the model of other successes in the same trials, under the same prior."""
+        successes = as_vector("y", observed["y"])
+        check_same_rows(X=self.design, y=successes)
+        other = copy.copy(self)
+        vars(other)["response"] = replace(self.response, successes=successes)
+        return other
+
+    def exact(self) -> LogisticExact:
+        """Return the posterior and the evidence, by quadrature or importance sampling."""
+        return solve(self._mode_to_integrate(), self.design, self.success)
+
+    def laplace(self) -> Laplace:
+        """Return the posterior mode, and Laplace's approximation to posterior and evidence."""
+        mode = find_mode(self.design.matrix, self.response, self._gaussian)
+        return approximate(mode, self.design.columns)
+
+    def mle(self) -> LogisticMLE:
+        """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
+        return fit_mle(self.design, self.response)
+
+    def bic(self) -> float:
+        """Return -2 max log L + p log n, where n is the number of trials."""
+        return self.mle().bic
+
+    def term_log_bf10(self, term: str) -> float:
+        """Return the log Bayes factor for a term, against the model with its coefficients zero."""
+        term = self.design.term(term)
+        with_term = integrate_posterior(self._mode_to_integrate()).log_integral
+        dropped = self.design.terms[term]
+        if len(dropped) == len(self.design.columns):
+            return with_term - self.response.log_choices() + self.response.trials.sum() * np.log(2)
+        design = self.design.without(term)
+        prior = as_gaussian(restrict(self.prior, dropped), design, self.response.trials)
+        mode = find_mode(design.matrix, self.response, prior)
+        return with_term - integrate_posterior(mode).log_integral
+
+    def to_pymc(self) -> pm.Model:
+        """Return the PyMC model, with the coefficients ``beta`` and the observed ``y``."""
+        from exactbayes.models.logistic.pymc_model import build
+
+        return build(self.design, self.response, self._gaussian)
+
+    def sampling_form(self) -> SamplingForm:
+        """Return the same density in coordinates that a pilot fit has whitened."""
+        from exactbayes.models.logistic.sampling_form import build
+
+        return build(self.design.matrix, self.response, self._gaussian)
+
+    def describe(self) -> str:
+        """State the model, the label that is a success, and the prior."""
+        law = "Binomial(trials, p)" if self.response.counted else "Bernoulli(p)"
+        lines = [
+            f"y ~ {law} with logit(p) = X beta, for {len(self.design)} rows",
+            f"success is {self.success!r}: {self.y.sum():.0f} of "
+            f"{self.response.trials.sum():.0f} trials",
+            f"columns of X: {', '.join(self.design.columns)}",
+            f"beta ~ {self.prior}",
+        ]
+        if self.design.n_dropped:
+            lines.append(f"{self.design.n_dropped} row(s) with missing values were dropped")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"LogisticRegression({self.design!r}, success={self.success!r})"
+
+    @cached_property
+    def _gaussian(self) -> Gaussian:
+        # Lazy, since the default prior costs a pass over the rows that `mle` does not need.
+        return as_gaussian(self.prior, self.design, self.response.trials)
+
+    def _mode_to_integrate(self) -> Mode:
+        if (size := len(self.design.columns)) > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"the posterior can be integrated for up to {MAX_COEFFICIENTS} coefficients, "
+                f"not {size}: use laplace() for an approximation, or sample the model"
+            )
+        return find_mode(self.design.matrix, self.response, self._gaussian)
