@@ -1,0 +1,101 @@
+"""Priors scaled to the data, for the hyperparameters that a caller leaves out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from exactbayes.models.gp import kernels
+from exactbayes.models.gp.covariance import variances
+from exactbayes.models.gp.layout import Layout, Term, scale_groups
+from exactbayes.models.protocol import Array
+from exactbayes.models.scale_priors import HalfNormal, InverseGamma, LogNormal, ScalePrior
+
+
+def default_priors(layout: Layout, x: Array, residual: Array) -> list[ScalePrior | None]:
+    """Return a prior for each of the kernel's hyperparameters, and last for the noise sd.
+
+    An entry is None where the data give no scale, because an input or the response never varies.
+    """
+    size = float(np.sqrt(np.mean(residual**2)))
+    priors: list[ScalePrior | None] = [None] * len(layout.names)
+    for kernel, columns, scales, shape in layout.factors:
+        if not scales:
+            continue
+        is_periodic = isinstance(kernel, kernels.Periodic)
+        for scale, group in zip(scales, scale_groups(columns, len(scales)), strict=True):
+            priors[scale] = LogNormal(0, 0.75) if is_periodic else _length(x, group, len(columns))
+        for position in shape:
+            priors[position] = _period(x, columns) if is_periodic else LogNormal(0, 1)
+    typical = np.array([_median(setting) for setting in layout.settings])
+    for position, term in layout.carriers.items():
+        unit_size = _unit_size(layout, term, position, typical, x)
+        if size and unit_size:
+            priors[position] = HalfNormal(2 * size / unit_size)
+            typical[position] = _median(layout.settings[position] or priors[position])
+    # Data without noise would drive the noise sd down until the covariance matrix is singular.
+    # This prior is nearly flat in log sd, but vanishes fast enough below 1% of the spread.
+    return [*priors, InverseGamma(0.5, size / 100) if size else None]
+
+
+def with_default_priors(
+    layout: Layout, settings: Sequence[kernels.Setting], x: Array, residual: Array
+) -> list[kernels.Setting]:
+    """Fill in the settings, the noise sd's last, that are None."""
+    defaults = default_priors(layout, x, residual)
+    filled = [d if s is None else s for s, d in zip(settings, defaults, strict=True)]
+    if None in filled:
+        name = (*layout.names, "noise_sd")[filled.index(None)]
+        from_y = name.startswith(("amplitude", "noise")) and not residual.any()
+        cause = "y does not vary about the mean" if from_y else "its input does not vary"
+        raise ValueError(f"no prior for {name} can be scaled to the data, as {cause}: give one")
+    return filled
+
+
+def typical_values(
+    layout: Layout, settings: Sequence[kernels.Setting], x: Array, residual: Array
+) -> Array:
+    """Return each number as it is, and for each prior a value in its bulk that suits the data."""
+    wanted = [_median(prior) for prior in default_priors(layout, x, residual)]
+    wanted[-1] = np.sqrt(np.mean(residual**2)) / 3 or 1.0  # ample noise forgives a poor start
+    return np.array(
+        [
+            np.clip(value, *setting.ppf([0.02, 0.98]))
+            if isinstance(setting, ScalePrior)
+            else setting
+            for value, setting in zip(wanted, settings, strict=True)
+        ]
+    )
+
+
+def _median(setting: kernels.Setting) -> float:
+    return float(setting.ppf(0.5)) if isinstance(setting, ScalePrior) else setting or 1.0
+
+
+def _unit_size(layout: Layout, term: Term, carrier: int, typical: Array, x: Array) -> float:
+    """Return the root mean square of a term's paths when its own amplitude is 1."""
+    values = typical.copy()
+    values[carrier] = 1.0
+    return float(np.sqrt(variances(replace(layout, terms=(term,)), values, x).mean()))
+
+
+def spacing_and_span(x: Array, columns: Sequence[int], n_inputs: int = 1) -> tuple[float, float]:
+    """Return the typical distance between neighbours in some inputs, and their whole range."""
+    span = float(np.linalg.norm(np.ptp(x[:, columns], axis=0)))
+    distinct = max(len(np.unique(x[:, column])) for column in columns)
+    return span / min(distinct, len(x) ** (1 / n_inputs)), span
+
+
+def _length(x: Array, columns: Sequence[int], n_inputs: int) -> ScalePrior | None:
+    spacing, span = spacing_and_span(x, columns, n_inputs)
+    return _between(spacing, 3 * span) if span else None
+
+
+def _period(x: Array, columns: Sequence[int]) -> ScalePrior | None:
+    spacing, span = spacing_and_span(x, columns)
+    return _between(min(4 * spacing, span / 4), span) if span else None
+
+
+def _between(low: float, high: float) -> ScalePrior:
+    """Return the log-normal prior that puts 95% between two values."""
+    return LogNormal((np.log(low) + np.log(high)) / 2, np.log(high / low) / 4)

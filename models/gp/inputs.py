@@ -1,0 +1,107 @@
+"""The inputs of a Gaussian process: named columns of numbers or dates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.models.checks import as_array, as_table, check_known
+from exactbayes.models.protocol import Array
+
+DAY = pd.Timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How a caller's table becomes numbers. A column of dates counts days from its first date.
+
+    Attributes
+    ----------
+    columns
+        The names of the inputs: x0, x1, ... where they came without any.
+    first_dates
+        For each column its day 0, in UTC, or None if it holds numbers.
+    named
+        Whether the names are the caller's, so that new tables are matched by name.
+    """
+
+    columns: tuple[str, ...]
+    first_dates: tuple[pd.Timestamp | None, ...]
+    named: bool
+
+    @classmethod
+    def read(cls, x: Any) -> tuple[Self, Array]:
+        """Return the description of the training inputs, and their numbers, (n, n_inputs)."""
+        labels = getattr(x, "columns", [x.name] if getattr(x, "name", None) else [])
+        if len(set(labels)) < len(labels):
+            as_table("x", x)  # refuses the repeated names
+        columns = _split("x", x)
+        names = [str(label) for label in labels] or [f"x{j}" for j in range(len(columns))]
+        dates = map(_as_dates, columns)
+        first_dates = tuple(None if each is None else each.min() for each in dates)
+        inputs = cls(tuple(names), first_dates, named=len(labels) > 0)
+        return inputs, inputs._numbers("x", columns)
+
+    def transform(self, new: Any) -> Array:
+        """Return new inputs as numbers, (m, n_inputs), on the scale of the training inputs."""
+        if self.named and hasattr(new, "columns"):
+            labels = {str(label): label for label in new.columns}
+            for column in self.columns:
+                check_known("column of new", column, labels)
+            return self._numbers("new", [new[labels[column]] for column in self.columns])
+        columns = _split("new", [new] if np.isscalar(new) or hasattr(new, "year") else new)
+        if len(columns) != len(self.columns):
+            raise ValueError(
+                f"new must have a column for each of the inputs {list(self.columns)}, "
+                f"but has {len(columns)}"
+            )
+        return self._numbers("new", columns)
+
+    def position(self, column: str | int) -> int:
+        """Return the position of an input that is given by name or by position."""
+        if isinstance(column, int | np.integer) and 0 <= column < len(self.columns):
+            return int(column)
+        check_known("input column", column, self.columns)
+        return self.columns.index(str(column))
+
+    def days(self, name: str, dates: Any, position: int) -> Array:
+        """Return the days since the first date of an input."""
+        first = self.first_dates[position]
+        if first is None:
+            raise ValueError(f"{name} holds dates, but input {self.columns[position]!r} does not")
+        return (pd.to_datetime(dates, utc=True) - first) / DAY
+
+    def _numbers(self, name: str, columns: Sequence[Any]) -> Array:
+        numbers = []
+        for position, column in enumerate(columns):
+            label = f"column {self.columns[position]!r} of {name}" if self.named else name
+            dates = _as_dates(column)
+            values = column if dates is None else self.days(label, dates, position)
+            numbers.append(as_array(label, values))
+        if not numbers or not numbers[0].size:
+            raise ValueError(f"{name} is empty")
+        table = numbers[0][:, None] if len(numbers) == 1 else np.column_stack(numbers)
+        table.flags.writeable = False
+        return table
+
+
+def _split(name: str, table: Any) -> list[Any]:
+    """Return the columns of a frame, a matrix or a vector."""
+    if hasattr(table, "columns"):
+        return [table[label] for label in table.columns]
+    try:
+        array = table if isinstance(table, pd.Series | pd.Index) else np.asanyarray(table)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length") from error
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must be a column or a table, not of shape {array.shape}")
+    return [array] if array.ndim == 1 else list(array.T)
+
+
+def _as_dates(column: Any) -> pd.DatetimeIndex | None:
+    values = column if isinstance(column, pd.Series | pd.Index) else np.asarray(column)
+    if pd.api.types.infer_dtype(values) not in ("date", "datetime", "datetime64"):
+        return None
+    return pd.DatetimeIndex(pd.to_datetime(values, utc=True))
