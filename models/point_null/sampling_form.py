@@ -1,0 +1,62 @@
+"""Models of the position alone, with the pick summed out and the data reduced to a statistic."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pymc as pm
+
+from exactbayes.models.point_null.arrays import Tensor, log_sum
+from exactbayes.models.point_null.branches import Branches, Maps, branches_of
+from exactbayes.models.point_null.pymc_model import draw_pick
+from exactbayes.models.protocol import Draws, SamplingForm
+
+if TYPE_CHECKING:
+    from exactbayes.models.point_null.base import PointNullTest
+
+
+def sampling_form(test: PointNullTest) -> SamplingForm:
+    """Return the form of both hypotheses together."""
+    branches = branches_of(test, test.prior_null)
+    return SamplingForm(_position_model(branches), partial(_restore, test.parameter, branches))
+
+
+def hypotheses(test: PointNullTest) -> tuple[pm.Model, pm.Model]:
+    """Return the same form for the null alone and for the alternative alone."""
+    return _position_model(branches_of(test, 1.0)), _position_model(branches_of(test, 0.0))
+
+
+def _position_model(branches: Branches) -> pm.Model:
+    numbers = asdict(branches.statement)
+    with pm.Model() as model:
+        statement = replace(branches.statement, **_as_data("{}_data", numbers))
+        maps = Maps(**_as_data("branch_{}", branches.maps._asdict()))
+        graph = replace(branches, statement=statement, maps=maps)
+
+        def log_likelihood(statistic: Tensor, position: Tensor) -> Tensor:
+            given = replace(graph, statement=replace(statement, statistic=statistic))
+            log_prior, log_joint = given.log_densities(position)
+            return log_sum(log_joint) - log_sum(log_prior)
+
+        position = pm.CustomDist("position", logp=graph.log_prior, random=branches.draw_prior)
+        pm.CustomDist("statistic", position, logp=log_likelihood, observed=statement.statistic)
+    return model
+
+
+def _as_data(pattern: str, numbers: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: pm.Data(pattern.format(name), np.array(x, float)) for name, x in numbers.items()}
+
+
+def _restore(name: str, branches: Branches, draws: Draws, rng: np.random.Generator) -> Draws:
+    position = np.asarray(draws["position"])
+    pick = draw_pick(branches.log_densities(position)[1], rng)
+    branch = pick.astype(np.int64)
+    return {
+        "position": position,
+        "pick": pick,
+        "is_null": (branch == 0).astype(np.int64),
+        name: branches.parameter(position)[np.arange(branch.size), branch],
+    }
