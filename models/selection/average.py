@@ -1,0 +1,125 @@
+"""Model-averaged coefficients and predictions.
+
+Means and sds come from the walk over every subset, and distributions from the kept components.
+Where the columns are too nearly collinear for a covariance matrix, the moments come from the
+components too, which work with square roots.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.models.exact import Marginal, labels
+from exactbayes.models.mixture import Mixture
+from exactbayes.models.predictive import Predictive
+from exactbayes.models.protocol import Array
+from exactbayes.models.selection.components import Components
+from exactbayes.models.selection.condense import condense
+from exactbayes.models.selection.enumeration import Averages, Enumeration
+from exactbayes.models.selection.marginals import Averaged, bernoulli
+from exactbayes.models.selection.slabs import KnownNoiseSlab
+
+_PROJECTED = 2**22  # rows times components in one working array
+_ROWS_TABULATED = 256
+
+type Parts = tuple[Array, Array, Array]  # locations, scales and weights of a mixture
+
+
+class ModelAverage:
+    """Averages over subsets of linear functions of the coefficients."""
+
+    def __init__(self, enumeration: Enumeration, totals: Averages, components: Components) -> None:
+        self._enumeration, self._totals, self.components = enumeration, totals, components
+        self._df = enumeration.slab.df
+
+    def marginals(self, columns: Sequence[str]) -> dict[str, Marginal]:
+        """Return the marginals of the indicators, the coefficients and an unknown noise sd."""
+        totals, names = self._totals, labels("included", self._enumeration.subsets.terms)
+        marginals: dict[str, Marginal] = dict(
+            zip(names, map(bernoulli, totals.inclusion), strict=True)
+        )
+        moments = self._moments(np.eye(len(columns)))
+        for j, label in enumerate(labels("beta", columns)):
+            known = (moments[0][j], np.sqrt(moments[1][j])) if moments else None
+            marginals[label] = Averaged(partial(self._coefficient, j), known)
+        if not isinstance(self._enumeration.slab, KnownNoiseSlab):
+            spread = np.sqrt(max(totals.noise_variance - totals.noise_sd**2, 0))
+            known = (totals.noise_sd, spread) if self._df > 2 else None
+            marginals["sigma"] = Averaged(self.components.noise_sd, known)
+        return marginals
+
+    def predictive(self, rows: Array) -> Predictive:
+        """Return the predictive distributions at (m, p) rows of the design."""
+        noise = self.components.records["variance"]
+        latent, observed = [], []
+        for loc, squared in self._project(rows):
+            latent.append(self._condensed(loc, squared))
+            observed.append(self._condensed(loc, squared + noise))
+        return Predictive(self._batch(latent), self._batch(observed))
+
+    def predict(self, rows: Array, prob: float) -> pd.DataFrame:
+        """Return `Predictive.table` at (m, p) rows, with the moments over every subset."""
+        blocks = np.array_split(rows, len(rows) // _ROWS_TABULATED + 1)
+        table = pd.concat([self.predictive(x).table(prob) for x in blocks], ignore_index=True)
+        if moments := self._moments(rows):
+            table["mean"], table["sd_latent"] = moments[0], np.sqrt(moments[1])
+            table["sd_observed"] = np.sqrt(moments[1] + self._totals.noise_variance)
+        return table
+
+    def _moments(self, rows: Array) -> tuple[Array, Array] | None:
+        """Return the means and variances of ``rows @ beta``, if the walk gives them accurately."""
+        coordinates, totals = self._enumeration.coordinates, self._totals
+        if self._df <= 2 or not coordinates.well_conditioned:
+            return None
+        working = rows @ coordinates.basis
+        variances = np.vecdot(working @ totals.covariance, working)
+        return rows @ coordinates.shift + working @ totals.mean, variances
+
+    def _project(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        n_blocks = len(rows) * len(self.components.weights) // _PROJECTED + 1
+        for block in np.array_split(rows, n_blocks):
+            yield from zip(*self.components.project(block), strict=True)
+
+    @cached_property
+    def _coefficients(self) -> list[Parts]:
+        rows = np.eye(len(self._totals.mean))
+        return [self._condensed(*each) for each in self._project(rows)]
+
+    def _coefficient(self, column: int) -> Mixture:
+        """Return one coefficient's mixture, with the exact probability on its atom."""
+        loc, scale, weights = (
+            part[self._coefficients[column][1] > 0] for part in self._coefficients[column]
+        )
+        in_term = self._enumeration.subsets.members[:, column]
+        inclusion = self._totals.inclusion[in_term].prod()
+        if len(loc) == 0:  # no kept subset has it: one component with its moments will do
+            moments = self._moments(np.eye(len(self._totals.mean))[[column]])
+            if not moments or moments[1] <= 0:
+                return Mixture(0.0, 0.0)
+            loc, weights = moments[0] / inclusion, np.ones(1)
+            variance = moments[1] / inclusion - (1 - inclusion) * loc**2
+            scale = np.sqrt(np.abs(variance) * (1 - 2 / self._df))
+        weights = weights * (inclusion / weights.sum())
+        if inclusion < 1:
+            loc, scale, weights = np.r_[0.0, loc], np.r_[0.0, scale], np.r_[1 - inclusion, weights]
+        return Mixture(loc, scale, self._df, weights)
+
+    def _condensed(self, loc: Array, squared: Array) -> Parts:
+        """Condense the components. Those with no spread, all at zero, become one leading atom."""
+        weights, spread = self.components.weights, squared > 0
+        if spread.all():
+            return condense(loc, np.sqrt(squared), weights)
+        loc, scale, kept = condense(loc[spread], np.sqrt(squared[spread]), weights[spread])
+        return np.r_[0.0, loc], np.r_[0.0, scale], np.r_[weights[~spread].sum(), kept]
+
+    def _batch(self, mixtures: list[Parts]) -> Mixture:
+        """Stack mixtures, padding the short ones with weightless copies of their last component."""
+        size = max((len(loc) for loc, _, _ in mixtures), default=1)
+        stacked = np.zeros((3, len(mixtures), size))
+        for row, parts in enumerate(mixtures):
+            count = len(parts[0])
+            stacked[:, row, :count] = parts
+            stacked[:2, row, count:] = stacked[:2, row, count - 1 : count]
+        return Mixture(stacked[0], stacked[1], self._df, stacked[2])

@@ -1,0 +1,158 @@
+"""Linear regression in which each term is either absent or drawn from a slab."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from exactbayes.models.checks import as_vector, check_same_rows
+from exactbayes.models.design import Design
+from exactbayes.models.linear.default_prior import UnitInformationPrior
+from exactbayes.models.linear.hierarchy import LinearPrior
+from exactbayes.models.linear.settings import describe_prior, resolve_prior
+from exactbayes.models.priors import GPrior, JZSPrior, NormalPrior
+from exactbayes.models.protocol import Array, SamplingForm
+from exactbayes.models.selection.exact import SelectionExact
+from exactbayes.models.selection.subset_prior import SubsetPrior
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+MAX_COLUMNS = 500
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class SpikeSlabRegression:
+    """y[i] ~ N(X[i] @ beta, sigma²), where the coefficients of an excluded term are exactly zero.
+
+    Parameters
+    ----------
+    X
+        (n, p) numbers, a frame or a `Design`. No intercept is added; a column of ones is always in.
+    y
+        (n,) numbers.
+    prior
+        The slab: `GPrior`, `JZSPrior`, `NormalInverseGamma`, or `NormalPrior` with known noise.
+        By default, the `UnitInformationPrior` scaled to `y`, as for `LinearRegression`.
+    prior_inclusion
+        The prior probability of each term: one number, a sequence in the order of the terms, a
+        dict by term (0.5 for those left out), or a `BetaBinomial`.
+    forced
+        Terms that are in every model.
+    features
+        A map from rows of `X` to the columns to select from. New rows go through it too.
+    """
+
+    design: Design
+    y: Array
+    prior: LinearPrior
+    subsets: SubsetPrior
+
+    def __init__(
+        self,
+        X: Any,
+        y: ArrayLike,
+        prior: LinearPrior | None = None,
+        prior_inclusion: Any = 0.5,
+        *,
+        forced: str | Iterable[str] = (),
+        features: Callable[[Any], Any] | None = None,
+    ) -> None:
+        design, response = Design.from_array(X, features), as_vector("y", y)
+        check_same_rows(X=X, y=y)
+        if len(design.columns) > MAX_COLUMNS:
+            raise ValueError(f"X has {len(design.columns)} columns; the limit is {MAX_COLUMNS}")
+        subsets = SubsetPrior.resolve(design, prior_inclusion, forced)
+        prior = _resolve_slab(prior, design, response)
+        vars(self).update(design=design, y=response, prior=prior, subsets=subsets)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        prior: LinearPrior | None = None,
+        prior_inclusion: Any = 0.5,
+        *,
+        forced: str | Iterable[str] = (),
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> Self:
+        """Select among the terms of a formula; the columns of a factor enter together."""
+        design, response = Design.from_formula(formula, data, missing)
+        y = as_vector(f"the response of {formula!r}", response)
+        return cls(design, y, prior, prior_inclusion, forced=forced)
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The response, under its name in the PyMC model."""
+        return {"y": self.y}
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the model of another response, with the same design and the very same prior."""
+        y, model = as_vector("y", observed["y"]), copy.copy(self)
+        check_same_rows(X=self.design, y=y)
+        vars(model).update(y=y, prior=_resolve_slab(self.prior, self.design, y))
+        return model
+
+    def describe(self) -> str:
+        """State the model and its priors in words, one statement a line."""
+        dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
+        count = 2 ** int(self.subsets.free.sum())
+        lines = [
+            f"Spike-and-slab regression of {len(self.y)} rows{dropped}, over {count:,} subset(s)",
+            "y ~ Normal(X beta, sd sigma), X holding the included terms; other coefficients are 0",
+            str(self.subsets),
+            *describe_prior(self.prior, self.design),
+        ]
+        return "\n".join(lines)
+
+    def exact(self) -> SelectionExact:
+        """Return the posterior and the evidence, summed over every subset of up to 28 terms."""
+        return SelectionExact.of(self)
+
+    def term_log_bf10(self, term: str) -> float:
+        """Return the log Bayes factor for including `term`, averaged over the other terms."""
+        inside, outside = (copy.copy(self) for _ in range(2))
+        for model, included in ((inside, True), (outside, False)):
+            vars(model).update(subsets=self.subsets.given(self.design.term(term), included))
+        return inside.exact().log_evidence - outside.exact().log_evidence  # type: ignore[operator]
+
+    def to_pymc(self) -> pm.Model:
+        """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
+        from exactbayes.models.selection.pymc_model import build_model
+
+        return build_model(self)
+
+    def sampling_form(self) -> SamplingForm:
+        """Return the density of the indicators and one scale, with the rest integrated out."""
+        from exactbayes.models.selection.sampling_form import build_form
+
+        return build_form(self)
+
+    def __repr__(self) -> str:
+        return f"SpikeSlabRegression({self.design!r}, {type(self.prior).__name__} slab)"
+
+
+def _resolve_slab(prior: LinearPrior | None, design: Design, y: Array) -> LinearPrior:
+    has_intercept = design.intercept is not None
+    if prior is None:
+        return UnitInformationPrior.scaled_to(y, has_intercept)
+    if isinstance(prior, NormalPrior):
+        if isinstance(prior.noise_variance, float):
+            prior = NormalPrior(prior.mean, prior.sd, prior.noise_variance**0.5)
+        if not isinstance(prior.noise_sd, float):
+            raise ValueError(
+                "prior: a NormalPrior slab is conjugate only if noise_sd is a known number. "
+                "For unknown noise use NormalInverseGamma, or the default"
+            )
+    if isinstance(prior, GPrior | JZSPrior) and not np.any(y - has_intercept * y[0]):
+        raise ValueError(
+            "y is constant or has one row, so the posterior under Zellner's prior is improper: "
+            "use a prior that states the noise"
+        )
+    return resolve_prior(prior, design, y)

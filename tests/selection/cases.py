@@ -1,0 +1,78 @@
+"""Data and slabs that the selection tests share, and the answer by one regression per subset."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+from exactbayes.models.linear import LinearRegression
+from exactbayes.models.linear.settings import restrict_prior
+from exactbayes.models.mixture import Mixture
+from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from tests.data import example
+
+MTCARS = example("mtcars")
+FORMULA = "mpg ~ wt + C(cyl) + hp + qsec"  # six columns, four terms
+
+_MEAN = [25, 1, -2, -1, 0.02, 0.3]
+_SD = np.array([9, 2, 3, 4, 0.05, 0.7])
+SLABS = {
+    "default": None,
+    "g": GPrior(7),
+    "jzs": JZSPrior(0.6),
+    "known": NormalPrior(_MEAN, _SD, 2.7),
+    "diagonal": NormalInverseGamma(_MEAN, 6 / _SD**2, 2.5, 11),
+    "matrix": NormalInverseGamma(_MEAN, (4 * np.eye(6) + 2) / np.outer(_SD, _SD), 2.5, 11),
+}
+every_slab = pytest.mark.parametrize("prior", SLABS.values(), ids=SLABS)
+
+
+def simulated(n, p, seed, signal=0.3):
+    """Return correlated columns after an intercept, and a response that every third explains."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p)) + 0.8 * rng.normal(size=(n, 1))
+    y = 3 + signal * X[:, ::3].sum(axis=1) + rng.normal(size=n)
+    return pd.DataFrame({"one": 1.0} | {f"x{j}": X[:, j] for j in range(p)}), y
+
+
+class OneByOne:
+    """Every subset fitted by `LinearRegression`, and averaged by hand."""
+
+    def __init__(self, model):
+        subsets, self.model = model.subsets, model
+        choices = [[0, 1] if 0 < chance < 1 else [int(chance)] for chance in subsets.inclusion]
+        self.included = np.array(list(itertools.product(*choices)))
+        self.columns = [np.flatnonzero(row) for row in subsets.columns_of(self.included)]
+        self.fits = [
+            LinearRegression(
+                model.design.matrix[:, kept], model.y, restrict_prior(model.prior, kept)
+            ).exact()
+            for kept in self.columns
+        ]
+        self.log_evidences = np.array([fit.log_evidence for fit in self.fits])
+        log_joint = self.log_evidences + self._log_prior()
+        self.log_evidence, self.weights = special.logsumexp(log_joint), special.softmax(log_joint)
+
+    def _log_prior(self):
+        subsets = self.model.subsets
+        if rate := subsets.rate:
+            size = self.included[:, subsets.free].sum(axis=1)
+            rest = subsets.free.sum() - size
+            return special.betaln(rate.a + size, rate.b + rest) - special.betaln(rate.a, rate.b)
+        return np.log(np.where(self.included, subsets.inclusion, 1 - subsets.inclusion)).sum(axis=1)
+
+    def coefficient(self, column):
+        parts = [
+            fit.marginals[f"beta[x{list(kept).index(column)}]"] if column in kept else Mixture(0, 0)
+            for fit, kept in zip(self.fits, self.columns, strict=True)
+        ]
+        return Mixture.average(parts, self.weights)
+
+    def predictive(self, rows):
+        each = [f.predictive(rows[:, k]) for f, k in zip(self.fits, self.columns, strict=True)]
+        return [Mixture.average(parts, self.weights) for parts in zip(*each, strict=True)]
+
+    def noise_cdf(self, x):
+        return self.weights @ [fit.marginals["sigma"].cdf(x) for fit in self.fits]
