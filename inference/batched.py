@@ -1,0 +1,80 @@
+"""Run a PyTensor graph on many points at once, with NumPy and without compiling it.
+
+Compiling costs seconds, which is more than most evidence calculations need in all. Here the graph
+is walked once: whatever does not depend on the inputs is computed on the spot, and the rest
+becomes a list of NumPy calls. Arrays carry the points on their *last* axis, so that the short
+axes of a model (three mixture components, a 4 × 4 Cholesky factor) never form an inner loop.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.graph.basic import Variable
+
+from exactbayes.inference.batched_rules import trace
+from exactbayes.inference.batched_tape import Randomness, Slot, Tape
+
+_CHUNK_ELEMENTS = 2**17  # the widest array of a chunk stays in cache
+_SHORTEST_CHUNK = 8  # NumPy runs an inner loop shorter than this slower than no such loop
+
+
+class BatchedFunction:
+    """Evaluates `outputs` for a batch of values of `inputs`, in bounded memory.
+
+    Parameters
+    ----------
+    inputs, outputs
+        Graph variables. Shared variables are read once, now. Any random variable that is not
+        among the inputs is drawn afresh for every point.
+    examples
+        One value of each input, which fixes the shapes.
+
+    Attributes
+    ----------
+    cost
+        Rough work per point, in elementwise operations. It does not depend on the machine.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], examples: Sequence[NDArray]
+    ) -> None:
+        tape = Tape()
+        slots = [tape.new_slot(np.asarray(example)[..., None]) for example in examples]
+        with np.errstate(all="ignore"):
+            self._results = trace(tape, outputs, dict(zip(inputs, slots, strict=True)))
+        self._inputs = [slot.index for slot in slots]
+        self._steps = tape.steps_for(self._results)
+        self.cost = sum(step.cost for step in self._steps)
+        chunk = _CHUNK_ELEMENTS // max((step.width for step in self._steps), default=1)
+        self._chunk = chunk if chunk >= _SHORTEST_CHUNK else 1
+
+    def __call__(
+        self, size: int, *values: NDArray, rng: np.random.Generator | None = None
+    ) -> list[NDArray]:
+        """Map inputs, each (size, *its shape), to outputs, each (size, *its shape)."""
+        outputs = [np.empty((size, *result.shape), result.dtype) for result in self._results]
+        with np.errstate(all="ignore"):
+            for start in range(0, size, self._chunk):
+                rows = slice(start, min(start + self._chunk, size))
+                chunk = [np.ascontiguousarray(np.moveaxis(x[rows], 0, -1)) for x in values]
+                held = self._run(chunk, Randomness(rng, rows.stop - start))
+                for output, result in zip(outputs, self._results, strict=True):
+                    varies = isinstance(result, Slot)
+                    output[rows] = np.moveaxis(held[result.index], -1, 0) if varies else result
+        return outputs
+
+    def constants(self) -> list[NDArray] | None:
+        """Return the outputs if they are the same at every point, else None."""
+        fixed = [result for result in self._results if not isinstance(result, Slot)]
+        return fixed if len(fixed) == len(self._results) else None
+
+    def _run(self, chunk: list[NDArray], randomness: Randomness) -> dict[int, Any]:
+        held: dict[int, Any] = dict(zip(self._inputs, chunk, strict=True))
+        held[Tape.RANDOMNESS] = randomness
+        for function, arguments, result, finished, _, _ in self._steps:
+            held[result] = function(*[held[x.index] if type(x) is Slot else x for x in arguments])
+            for index in finished:
+                del held[index]
+        return held

@@ -1,0 +1,134 @@
+"""Rules for operations that only move entries about, on arrays with the points last."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.graph.basic import Apply
+from pytensor.tensor import basic, extra_ops, subtensor
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import Reshape
+
+from exactbayes.inference.batched_tape import Slot, Tape, Value
+
+
+def _varies(values: list[Any]) -> bool:
+    return any(isinstance(value, Slot) for value in values)
+
+
+def _spread(x: NDArray, size: int) -> NDArray:
+    return x if x.shape[-1] == size else np.broadcast_to(x, (*x.shape[:-1], size))
+
+
+def _index_of(node: Apply, values: list[Any]) -> tuple[Any, ...]:
+    plain = [x.item() if x.ndim == 0 else x for x in values]
+    return subtensor.indices_from_subtensor(plain, node.op.idx_list)
+
+
+def _shuffle(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
+    (value,), order = values, node.op.new_order
+    axes = (*node.op.shuffle, *node.op.drop, value.ndim)
+    new_shape = tuple(1 if axis == "x" else value.shape[axis] for axis in order)
+    return [tape.call(lambda x: x.transpose(axes).reshape(*new_shape, x.shape[-1]), value)]
+
+
+def _take(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+    source, *indices = values
+    if not _varies(indices):
+        return [tape.call(operator.itemgetter(_index_of(node, indices)), source)]
+    if any(isinstance(entry, slice) for entry in node.op.idx_list):
+        return None
+    n_indexed, index_ndim = len(indices), max(index.ndim for index in indices)
+
+    def take(x: NDArray, *places: NDArray) -> NDArray:
+        points_next = np.moveaxis(x, -1, n_indexed)
+        return np.moveaxis(points_next[*places, np.arange(x.shape[-1])], index_ndim, -1)
+
+    return [tape.call(take, *values)]
+
+
+def _put(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+    target, entries, *indices = values
+    if _varies(indices):
+        return None
+    index, replaces = _index_of(node, indices), node.op.set_instead_of_inc
+    places = np.arange(target.size).reshape(target.shape)[index]
+    ignores_repeats = getattr(node.op, "ignore_duplicates", False)
+    accumulates = not ignores_repeats and np.unique(places).size < np.size(places)
+
+    def put(x: NDArray, y: NDArray) -> NDArray:
+        result = _spread(x, max(x.shape[-1], y.shape[-1])).copy()
+        if replaces:
+            result[index] = y
+        elif accumulates:
+            np.add.at(result, index, y)
+        else:
+            result[index] += y
+        return result
+
+    return [tape.call(put, target, entries)]
+
+
+def _rearrange(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+    """Learn where each entry goes by running the operation on the entries' own positions."""
+    n_sources = len(values) if isinstance(node.op, basic.Join | basic.MakeVector) else 1
+    sources, settings = values[:n_sources], values[n_sources:]
+    if _varies(settings):
+        return None
+    ends = np.cumsum([source.size for source in sources])
+    labels = [
+        np.arange(end - source.size, end).reshape(source.shape)
+        for source, end in zip(sources, ends, strict=True)
+    ]
+    layouts: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.perform(node, labels + settings, layouts)
+    flat = tape.call(_flatten_and_join, *sources)
+    return [
+        tape.call(_gatherer(np.asarray(layout, dtype=int), ends[-1]), flat) for (layout,) in layouts
+    ]
+
+
+def _flatten_and_join(*arrays: NDArray) -> NDArray:
+    size = max(x.shape[-1] for x in arrays)
+    rows = [_spread(x.reshape(-1, x.shape[-1]), size) for x in arrays]
+    return np.concatenate(rows) if len(rows) > 1 else rows[0]
+
+
+def _gatherer(layout: NDArray, n_entries: int) -> Any:
+    if np.array_equal(layout.ravel(), np.arange(n_entries)):
+        new_shape = layout.shape
+        return lambda x: x.reshape(*new_shape, x.shape[-1])
+    return operator.itemgetter(layout)
+
+
+def _diagonal(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
+    where = node.op.offset, node.op.axis1, node.op.axis2
+    return [tape.call(lambda x: x.diagonal(*where).swapaxes(-1, -2), *values)]
+
+
+def _fill(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+    if _varies(values[1:]):
+        return None
+    new_shape = tuple(map(int, values[1:]))
+    return [tape.call(lambda x: np.broadcast_to(x, (*new_shape, x.shape[-1])), values[0])]
+
+
+_REARRANGING = (
+    basic.Join,
+    basic.MakeVector,
+    basic.Split,
+    extra_ops.Repeat,
+    JoinDims,
+    SplitDims,
+    Reshape,
+)
+RULES = [
+    (DimShuffle, _shuffle),
+    ((subtensor.Subtensor, subtensor.AdvancedSubtensor), _take),
+    ((subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor), _put),
+    (_REARRANGING, _rearrange),
+    (basic.ExtractDiag, _diagonal),
+    (basic.Alloc, _fill),
+]

@@ -1,0 +1,130 @@
+"""A PyMC model's free variables as one unconstrained vector, for many points at once."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pymc as pm
+from numpy.typing import NDArray
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.transforms import Transform
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs_by_values
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import FunctionGraph, Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import in2out
+
+from exactbayes.inference.batched import BatchedFunction
+from exactbayes.models.protocol import Array, Draws
+
+
+class BatchedModel:
+    """Converts between points (m, dim) and a model's variables, and builds batched log densities.
+
+    A point holds the continuous free variables in the model's order, each transformed and
+    ravelled, as PyMC's and nutpie's samplers hold them. Nothing is compiled.
+
+    Parameters
+    ----------
+    transforms
+        Replacements for the transforms of some free variables.
+    """
+
+    def __init__(
+        self, model: pm.Model, transforms: Mapping[Variable, Transform | None] | None = None
+    ) -> None:
+        self.model = model
+        self.transforms = dict(model.rvs_to_transforms) | dict(transforms or {})
+        self.values = dict(model.rvs_to_values)
+        for rv, transform in (transforms or {}).items():
+            self.values[rv] = (transform.forward(rv, *rv.owner.inputs) if transform else rv).type()
+        self.continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
+        self.discrete = [rv for rv in model.free_RVs if rv not in self.continuous]
+        self.examples = dict(zip(model.free_RVs, self._central_values(), strict=True))
+        self.shapes = [self.examples[rv].shape for rv in self.continuous]
+        self.dim = sum(map(math.prod, self.shapes))
+
+    def function(self, outputs: Sequence[Variable]) -> BatchedFunction:
+        """Batch graphs of the value variables; it takes the continuous ones, then the discrete."""
+        free = self.continuous + self.discrete
+        inputs = [self.values[rv] for rv in free]
+        return BatchedFunction(inputs, outputs, [self.examples[rv] for rv in free])
+
+    def log_terms(self) -> dict[Variable, Variable]:
+        """Return the unsummed log density of each variable, Jacobian included, and Potential."""
+        rvs, potentials = self.model.basic_RVs, self.model.potentials
+        terms = transformed_conditional_logp(
+            rvs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
+        )
+        graphs = _stabilised([*terms, *self.in_values(potentials)])
+        return dict(zip([*rvs, *potentials], graphs, strict=True))
+
+    def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:
+        """Restate graphs of the random variables in terms of the value variables."""
+        if not graphs:
+            return []
+        return replace_rvs_by_values(
+            graphs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
+        )
+
+    def variables(self, points: Array, discrete: Sequence[NDArray] = ()) -> dict[str, NDArray]:
+        """Return the free variables and the deterministics at `points`, each (m, *its shape)."""
+        wanted = self.model.free_RVs + self.model.deterministics
+        function = self.function(_lowered(self.in_values(wanted)))
+        values = function(len(points), *split(points, self.shapes), *discrete)
+        return {variable.name: value for variable, value in zip(wanted, values, strict=True)}
+
+    def unconstrained(self) -> list[Variable]:
+        """Return the graph of each continuous variable's transformed value."""
+        return [
+            transform.forward(rv, *rv.owner.inputs) if (transform := self.transforms[rv]) else rv
+            for rv in self.continuous
+        ]
+
+    def points(self, draws: Draws) -> Array:
+        """Return the points (m, dim) at which the free variables take the values in `draws`."""
+        values = [np.asarray(draws[rv.name]) for rv in self.model.free_RVs]
+        examples = [value[0] for value in values]
+        function = BatchedFunction(self.model.free_RVs, self.unconstrained(), examples)
+        return join(len(values[0]), function(len(values[0]), *values))
+
+    def _central_values(self) -> list[NDArray]:
+        if not self.model.free_RVs:
+            return []
+        with warnings.catch_warnings():  # without a support point, a prior draw serves as well
+            warnings.filterwarnings("ignore", "Support point not defined")
+            graphs = make_initial_point_expression(
+                free_rvs=self.model.free_RVs,
+                rvs_to_transforms=self.transforms,
+                initval_strategies={},
+                return_transformed=True,
+            )
+        values = BatchedFunction([], _lowered(graphs), [])(1, rng=np.random.default_rng(0))
+        return [np.nan_to_num(value[0, ...], posinf=0, neginf=0) for value in values]
+
+
+def split(points: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """Cut points (m, dim) into arrays (m, *shape)."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int)
+    return [
+        points[:, end - math.prod(shape) : end].reshape(len(points), *shape)
+        for shape, end in zip(shapes, ends, strict=True)
+    ]
+
+
+def join(size: int, values: Sequence[Array]) -> Array:
+    """Ravel arrays (size, *shape) into points (size, dim)."""
+    return np.hstack([np.empty((size, 0)), *(value.reshape(size, -1) for value in values)])
+
+
+def _lowered(graphs: Sequence[Variable]) -> list[Variable]:
+    return list(graphs)
+
+
+def _stabilised(graphs: list[Variable]) -> list[Variable]:
+    """Apply PyTensor's stabilising rewrites, and make invalid parameters give -inf."""
+    graph = FunctionGraph(outputs=clone_replace(graphs), clone=False)
+    in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
+    return rewrite_pregrad(graph).outputs

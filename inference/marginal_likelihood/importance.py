@@ -1,0 +1,146 @@
+"""Estimate the evidence by importance sampling from a proposal fitted to posterior particles.
+
+Given the proposal the draws are independent, so the estimate is unbiased and its error is known,
+however badly the particles had mixed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from exactbayes.inference.marginal_likelihood.particles import Particles, Walker, concatenate
+from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_proposal
+from exactbayes.inference.marginal_likelihood.weights import (
+    effective_size,
+    log_mean,
+    log_sum,
+    normalised,
+    resample,
+)
+from exactbayes.models.protocol import Array
+
+_PRIOR_SHARE = 0.02  # drawing this share from the prior bounds every weight
+_MAX_REFITS = 4
+_LARGEST_BATCH = 2**19  # numbers
+
+
+class Goal(NamedTuple):
+    """When one run may stop drawing."""
+
+    error: float  # the standard error that it aims for
+    fallback_error: float  # the one that will do after `patience` evaluations
+    patience: int
+    n_draws: int  # posterior draws to return
+
+
+class Weighted(NamedTuple):
+    """The outcome of importance sampling, with draws from the posterior."""
+
+    proposal: Proposal
+    log_weights: Array
+    draws: Particles  # copies of a draw are neighbours, so that ArviZ sees the dependence
+    witnesses: Particles  # posterior particles that came by Markov moves, not by these weights
+
+    @property
+    def log_evidence(self) -> float:
+        return log_mean(self.log_weights)
+
+    @property
+    def error(self) -> float:
+        return _standard_error(self.log_weights)
+
+
+def log_weights_of(particles: Particles, proposal: Proposal) -> Array:
+    """Return the log ratio of the posterior, unnormalised, to the density of the draws."""
+    fitted = np.log1p(-_PRIOR_SHARE) + proposal.log_density(particles.points)
+    drawn = np.logaddexp(fitted, np.log(_PRIOR_SHARE) + particles.log_start)
+    return np.where(particles.log_ratio > -np.inf, particles.log_density() - drawn, -np.inf)
+
+
+def importance_sample(walker: Walker, particles: Particles, goal: Goal) -> Weighted:
+    """Draw until the goal is met, starting afresh from a better fit while that promises to pay."""
+    layout, size = walker.path.layout, len(particles.points)
+    proposal = fit_proposal(particles.points, np.ones(size), layout)
+    for refits_left in range(_MAX_REFITS, -1, -1):
+        pool = _Pool(walker, proposal, max(goal.n_draws, 2 * size))
+        pool.grow(min(2 * size, 4000))
+        while (missing := pool.missing(goal)) and walker.spent < walker.budget:
+            refit_cost = 8 * size + 2 * pool.size
+            if refits_left and refit_cost < min(missing, (walker.budget - walker.spent) / 2):
+                if pool.efficiency() < 0.5:
+                    break
+            pool.grow(
+                min(max(missing, pool.size // 8), 2 * pool.size, walker.budget - walker.spent)
+            )
+        else:
+            break
+        proposal, particles = _refit(walker, pool, particles)
+        size = len(particles.points)
+    return Weighted(proposal, pool.log_weights, pool.resample(goal.n_draws), particles)
+
+
+def _refit(walker: Walker, pool: "_Pool", particles: Particles) -> tuple[Proposal, Particles]:
+    """Double the particles, with the pool's help where its weights are even enough, and mix."""
+    size = len(particles.points)
+    n_fresh = int(min(3 * size, pool.efficiency() * pool.size))
+    joined = concatenate([particles, pool.resample(max(n_fresh, 1))])
+    even = np.ones(len(joined.points))
+    proposal = fit_proposal(joined.points, even, walker.path.layout)
+    doubled = joined.take(resample(even, 2 * size, walker.rng.random()))
+    particles = walker.mix(doubled, proposal, 1.0)
+    joined = concatenate([joined, particles])
+    return fit_proposal(joined.points, np.ones(len(joined.points)), walker.path.layout), particles
+
+
+def _standard_error(log_weights: Array) -> float:
+    """Return the standard error of the log of the mean weight."""
+    weights = normalised(log_weights)
+    return float(np.sqrt(np.nan_to_num(weights.var(ddof=1) * len(weights), nan=np.inf)))
+
+
+class _Pool:
+    """All the weights drawn from one proposal, and a weighted sample of bounded size."""
+
+    def __init__(self, walker: Walker, proposal: Proposal, capacity: int) -> None:
+        self._walker, self._proposal, self._capacity = walker, proposal, 4 * capacity
+        self._kept: list[Particles] = []
+        self._kept_log_weights = self.log_weights = np.empty(0)
+
+    @property
+    def size(self) -> int:
+        return len(self.log_weights)
+
+    def efficiency(self) -> float:
+        return float(np.nan_to_num(effective_size(normalised(self.log_weights)))) / self.size
+
+    def missing(self, goal: Goal) -> int:
+        """Project how many more draws the goal needs."""
+        variance = min(_standard_error(self.log_weights), 1.0) ** 2 * self.size
+        modest = max(variance / goal.fallback_error**2, goal.patience)
+        for_draws = 0.75 * goal.n_draws * (1 + variance)
+        needed = max(min(variance / goal.error**2, modest), for_draws)
+        return max(0, int(np.ceil(needed)) - self.size)
+
+    def grow(self, size: int) -> None:
+        n_batches = -(-size * self._proposal.dim // _LARGEST_BATCH)
+        added = [self._add(-(-size // n_batches)) for _ in range(n_batches)]
+        self.log_weights = np.concatenate([self.log_weights, *added])
+
+    def resample(self, size: int) -> Particles:
+        weights = np.nan_to_num(normalised(self._kept_log_weights), nan=1.0)
+        return concatenate(self._kept).take(resample(weights, size, self._walker.rng.random()))
+
+    def _add(self, size: int) -> Array:
+        rng = self._walker.rng
+        points = self._proposal.draw(size, rng)
+        if (from_prior := np.flatnonzero(rng.random(size) < _PRIOR_SHARE)).size:
+            points[from_prior] = self._walker.path.draw_start(from_prior.size, rng)
+        particles = self._walker.evaluate(points)
+        log_weights = log_weights_of(particles, self._proposal)
+        self._kept.append(particles)
+        self._kept_log_weights = np.concatenate([self._kept_log_weights, log_weights])
+        if len(self._kept_log_weights) > 2 * self._capacity:
+            each = log_sum(self._kept_log_weights) - np.log(self._capacity)
+            self._kept = [self.resample(self._capacity)]
+            self._kept_log_weights = np.full(self._capacity, each)
+        return log_weights

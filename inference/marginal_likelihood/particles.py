@@ -1,0 +1,127 @@
+"""Particles on the path from an easy density to the posterior, and the moves that mix them."""
+
+import threading
+from concurrent.futures import CancelledError
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactbayes.inference.marginal_likelihood.flow import Layout
+from exactbayes.inference.marginal_likelihood.proposal import Proposal
+from exactbayes.inference.marginal_likelihood.weights import log_sum
+from exactbayes.models.protocol import Array
+
+_MEMORY = 0.35  # moving stops once the particles keep about this correlation with their start
+_MAX_SWEEPS = 12
+_FRESH_ENOUGH = 0.3  # below this acceptance rate, independent proposals need local moves' help
+
+
+class Path(Protocol):
+    """A normalised density that can be drawn from, and the density whose integral is wanted."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def cost(self) -> float:
+        """Rough work per point, in elementwise operations."""
+
+    def draw_start(self, size: int, rng: np.random.Generator) -> Array:
+        """Draw points (size, dim) from the starting density."""
+
+    def log_densities(self, points: Array) -> tuple[Array, Array]:
+        """Return the log starting density and the log of the final one's ratio to it."""
+
+
+class Particles(NamedTuple):
+    """Points (m, dim) with both log densities of a `Path`: usually log prior and log likelihood."""
+
+    points: Array
+    log_start: Array
+    log_ratio: Array
+
+    def take(self, rows: NDArray | slice) -> "Particles":
+        return Particles(*(field[rows] for field in self))
+
+    def log_density(self, power: float = 1.0) -> Array:
+        return self.log_start + power * self.log_ratio
+
+
+def concatenate(groups: list[Particles]) -> Particles:
+    """Join groups of particles into one."""
+    return Particles(*map(np.concatenate, zip(*groups, strict=True)))
+
+
+class Walker:
+    """Evaluates and moves particles for one run, and counts the evaluations against a budget."""
+
+    def __init__(
+        self, path: Path, budget: int, rng: np.random.Generator, stop: threading.Event | None
+    ) -> None:
+        self.path, self.budget, self.rng, self._stop = path, budget, rng, stop
+        self.spent = 0
+        self.acceptance = 0.0  # of the latest independent proposals
+        self._step_size = 0.5
+
+    def evaluate(self, points: Array) -> Particles:
+        """Attach the log densities; where either is undefined, the density is zero."""
+        if self._stop is not None and self._stop.is_set():
+            raise CancelledError
+        self.spent += len(points)
+        log_start, log_ratio = self.path.log_densities(points)
+        inside = np.isfinite(log_start)
+        return Particles(
+            points,
+            np.where(inside, log_start, -np.inf),
+            np.where(inside & np.isfinite(log_ratio), log_ratio, -np.inf),
+        )
+
+    def mix(self, particles: Particles, proposal: Proposal, power: float) -> Particles:
+        """Make Metropolis–Hastings moves until the particles have mostly forgotten their start."""
+        chains = _Chains(self, particles, proposal, power)
+        memory, size = np.ones(len(particles.points)), len(particles.points)
+        for _ in range(_MAX_SWEEPS):
+            accepted = chains.try_points(proposal.draw(size, self.rng))
+            memory[accepted], self.acceptance = 0, accepted.mean()
+            if self.acceptance < _FRESH_ENOUGH:
+                memory *= self._move_locally(chains)
+            if memory.mean() < _MEMORY or self.spent > self.budget:
+                break
+        return chains.particles
+
+    def _move_locally(self, chains: "_Chains") -> Array:
+        """Return the correlation that each particle keeps."""
+        step, points = self._step_size, chains.particles.points
+        accepted = chains.try_points(chains.proposal.step(points, chains.log_parts, step, self.rng))
+        self._step_size = min(1.0, step * np.exp(2 * (accepted.mean() - 0.3)))
+        chains.try_points(self._differences(chains.particles.points), symmetric=True)
+        return np.where(accepted, np.sqrt(1 - step**2), 1)
+
+    def _differences(self, points: Array) -> Array:
+        """Step along the differences of random pairs, which needs no fit (ter Braak)."""
+        size, dim = points.shape
+        first, second = self.rng.integers(size, size=(2, size))
+        factors = 2 / np.sqrt(dim) * np.exp(-self.rng.exponential(1.5, (size, 1)))
+        return points + factors * (points[first] - points[second])
+
+
+class _Chains:
+    """One Markov chain per particle, with the proposal's density kept beside it."""
+
+    def __init__(self, walker: Walker, particles: Particles, proposal: Proposal, power: float):
+        self.walker, self.proposal, self.power = walker, proposal, power
+        self.particles = Particles(*(field.copy() for field in particles))
+        self.log_parts = proposal.log_parts(particles.points)
+
+    def try_points(self, points: Array, symmetric: bool = False) -> NDArray[np.bool_]:
+        """Accept or reject points from a kernel that is symmetric, or reversible for the proposal."""
+        new, log_parts = self.walker.evaluate(points), self.proposal.log_parts(points)
+        log_odds = new.log_density(self.power) - self.particles.log_density(self.power)
+        if not symmetric:
+            log_odds += log_sum(self.log_parts) - log_sum(log_parts)
+        accepted = log_odds > -self.walker.rng.standard_exponential(len(points))
+        for old_field, new_field in zip(self.particles, new, strict=True):
+            old_field[accepted] = new_field[accepted]
+        self.log_parts[:, accepted] = log_parts[:, accepted]
+        return accepted

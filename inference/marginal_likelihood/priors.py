@@ -1,0 +1,93 @@
+"""Decide what a model's prior is, and whether its draws and its density can be taken on trust."""
+
+from collections.abc import Mapping
+
+import pymc as pm
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.multivariate import ICARRV
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import CircularTransform, Transform
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+
+from exactbayes.models.checks import check_known
+
+type Potentials = str | Mapping[str, str] | None
+
+
+class ImproperPriorError(ValueError):
+    """The model has a prior that does not integrate to one, so it has no evidence."""
+
+
+def check_proper(model: pm.Model) -> None:
+    """Refuse flat priors, also where they are part of another, such as a random walk's start."""
+    improper = [
+        rv.name
+        for rv in model.free_RVs
+        if any(isinstance(op, FlatRV | HalfFlatRV | ICARRV) for op in _own_ops(rv, model))
+    ]
+    if improper:
+        raise ImproperPriorError(
+            f"the evidence is not defined, because the prior of {', '.join(map(repr, improper))} "
+            "is improper: give it a proper prior"
+        )
+
+
+def split_potentials(model: pm.Model, roles: Potentials) -> tuple[list[Variable], str | None]:
+    """Return the Potentials that belong to the prior, and a caveat if that had to be guessed."""
+    names = [potential.name for potential in model.potentials]
+    if roles is None:
+        if len(names) == 1 and not model.observed_RVs:  # the data can enter nowhere else
+            return [], None
+        roles = {}
+    for role in [roles] if isinstance(roles, str) else roles.values():
+        check_known("role in potentials", role, ("likelihood", "prior"))
+    stated = dict.fromkeys(names, roles) if isinstance(roles, str) else roles
+    for name in stated:
+        check_known("name in potentials", name, names)
+    prior = [each for each in model.potentials if stated.get(each.name) == "prior"]
+    if not (guessed := [name for name in names if name not in stated]):
+        return prior, None
+    return prior, (
+        f"the Potential {', '.join(map(repr, guessed))} was counted as likelihood, which is wrong "
+        "if it shapes the prior: say which with potentials='likelihood' or potentials='prior'"
+    )
+
+
+def integrable_transforms(model: pm.Model) -> dict[Variable, Transform | None]:
+    """Restore transforms that were turned off, and drop the circular one, which has no end."""
+    changes: dict[Variable, Transform | None] = {}
+    for rv in model.free_RVs:
+        used = model.rvs_to_transforms[rv]
+        wanted = used or _default_transform(rv.owner.op, rv)
+        if (wanted := None if isinstance(wanted, CircularTransform) else wanted) is not used:
+            changes[rv] = wanted
+    return changes
+
+
+def may_be_unnormalised(model: pm.Model) -> bool:
+    """Say whether a prior is hand-written, or cut down by a transform such as ``ordered``."""
+    for rv in model.free_RVs:
+        used, default = model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
+        # Two interval transforms can differ in their bounds.
+        same = type(used) is type(default) and (
+            getattr(used, "args_fn", None) is getattr(default, "args_fn", None)
+            or _code(used) is _code(default)
+        )
+        if used is not None and not same:
+            return True
+        if any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in _own_ops(rv, model)):
+            return True
+    return False
+
+
+def _code(transform: Transform) -> object:
+    return transform.args_fn.__code__
+
+
+def _own_ops(rv: Variable, model: pm.Model) -> list[object]:
+    """List the operations that make up one variable's distribution, apart from its parents'."""
+    parents = [other for other in model.basic_RVs if other is not rv]
+    own = (each for each in ancestors([rv], blockers=parents) if each not in parents)
+    return [each.owner.op for each in own if each.owner]

@@ -1,0 +1,116 @@
+"""A mixture of flows that can be drawn from and evaluated, fitted to weighted points."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from exactbayes.inference.marginal_likelihood.clusters import fewest_points, find_clusters
+from exactbayes.inference.marginal_likelihood.flow import Flow, Layout, fit_flow
+from exactbayes.inference.marginal_likelihood.weights import choose, effective_size, log_sum
+from exactbayes.models.protocol import Array
+
+_WIDTH_SHARES = np.array([0.86, 0.10, 0.03, 0.01])
+
+
+def _widths(dim: int) -> Array:
+    """Return the sds of the latent normals, whose wider ones guard against too light a tail.
+
+    They are spaced in units of the spread of the log radius, so that they overlap in any dimension.
+    """
+    return np.minimum(np.exp(np.array([0, 1.5, 4, 10]) / np.sqrt(2 * dim)), [1, 1.6, 3, 8])
+
+
+class Proposal(NamedTuple):
+    """Each flow carries a mixture of centred normals of several widths to the space of points."""
+
+    flows: list[Flow]
+    shares: Array
+
+    @property
+    def dim(self) -> int:
+        return len(self.flows[0].centre)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        """Return independent points (size, dim)."""
+        widths = rng.choice(_widths(self.dim), size, p=_WIDTH_SHARES)
+        latent = widths[:, None] * rng.standard_normal((size, self.dim))
+        return self._to_points(latent, rng.choice(len(self.flows), size, p=self.shares))
+
+    def log_density(self, points: Array) -> Array:
+        """Return the normalised log density (m,)."""
+        return log_sum(self.log_parts(points))
+
+    def log_parts(self, points: Array) -> Array:
+        """Return each flow's part of the log density, (n_flows, m)."""
+        parts = np.empty((len(self.flows), len(points)))
+        for k, flow in enumerate(self.flows):
+            latent, log_jacobian = flow.to_latent(points)
+            parts[k] = np.log(self.shares[k]) + log_jacobian + log_sum(_log_by_width(latent))
+        return np.where(np.isnan(parts), -np.inf, parts)
+
+    def step(self, points: Array, log_parts: Array, size: float, rng: np.random.Generator) -> Array:
+        """Move each point by a kernel that is reversible for this density (Crank–Nicolson).
+
+        `size` runs from 0, which stays put, to 1, which forgets all but the flow and the width.
+        """
+        labels = choose(log_parts, rng)
+        latent = np.empty_like(points)
+        for k, flow in enumerate(self.flows):
+            latent[labels == k] = flow.to_latent(points[labels == k])[0]
+        widths = _widths(self.dim)[choose(_log_by_width(latent), rng)]
+        noise = (size * widths)[:, None] * rng.standard_normal(points.shape)
+        return self._to_points(np.sqrt(1 - size**2) * latent + noise, labels)
+
+    def _to_points(self, latent: Array, labels: np.ndarray) -> Array:
+        if len(self.flows) == 1:
+            return self.flows[0].to_points(latent)
+        points = np.empty_like(latent)
+        for k, flow in enumerate(self.flows):
+            points[labels == k] = flow.to_points(latent[labels == k])
+        return points
+
+
+def _log_by_width(latent: Array) -> Array:
+    dim = latent.shape[1]
+    widths = _widths(dim)[:, None]
+    constants = np.log(_WIDTH_SHARES)[:, None] - dim * np.log(np.sqrt(2 * np.pi) * widths)
+    return constants - np.einsum("ij,ij->i", latent, latent) / (2 * widths**2)
+
+
+def fit_proposal(points: Array, weights: Array, layout: Layout, divide: bool = True) -> Proposal:
+    """Fit one flow or, if `divide` is set and it fits clearly better, one for each cluster."""
+    points, weights = _distinct(points, weights)
+    single = Proposal([fit_flow(points, weights, layout)], np.ones(1))
+    if not divide or len(clusters := find_clusters(points, weights)) == 1:
+        return single
+    mixture = _fit_mixture(points, weights, layout, np.array(clusters)) or single
+    parts = mixture.log_parts(points)
+    # One step of EM mends the seams that cutting in two leaves.
+    mixture = _fit_mixture(points, weights, layout, np.exp(parts - log_sum(parts))) or single
+    gain = weights @ (mixture.log_density(points) - single.log_density(points))
+    n_added = (len(mixture.flows) - 1) * (single.dim + 2) * (single.dim + 4) / 2
+    return mixture if gain > n_added / effective_size(weights) else single
+
+
+def _distinct(points: Array, weights: Array) -> tuple[Array, Array]:
+    """Merge the copies that resampling leaves, which would pass for information."""
+    relevant = np.flatnonzero(weights > 1e-12 * weights.max())
+    _, first, copy_of = np.unique(points[relevant, 0], return_index=True, return_inverse=True)
+    merged = np.bincount(copy_of, weights[relevant])
+    mixed = np.random.default_rng(0).permutation(len(first))  # any leading rows are a fair sample
+    return points[relevant[first[mixed]]], merged[mixed] / merged.sum()
+
+
+def _fit_mixture(points: Array, weights: Array, layout: Layout, shares: Array) -> Proposal | None:
+    flows, masses = [], []
+    for share in shares:
+        members = share > 0.01
+        own = (weights * share)[members]
+        if members.any() and effective_size(own) > fewest_points(points.shape[1]):
+            flows.append(fit_flow(points[members], own, layout))
+            masses.append(own.sum())
+    if not flows:
+        return None
+    # A small cluster gets more than its share: its mass is the least certain.
+    flattened = np.array(masses) + 0.1 / len(masses)
+    return Proposal(flows, flattened / flattened.sum())

@@ -1,0 +1,82 @@
+"""Carry particles from the prior to the posterior by raising the likelihood to a growing power.
+
+This finds where the posterior's mass is. It also estimates the evidence, but too roughly to
+serve as more than a check.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from exactbayes.inference.marginal_likelihood.particles import Particles, Walker, concatenate
+from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
+from exactbayes.inference.marginal_likelihood.weights import (
+    effective_size,
+    log_mean,
+    normalised,
+    resample,
+)
+from exactbayes.models.protocol import Array
+
+_KEPT = 0.5  # the share of the effective sample size that a step in the power leaves
+_GOOD_FIT = 0.65  # an acceptance rate above which one flow is enough
+_LARGEST_BATCH = 2**21  # numbers
+
+
+class Tempered(NamedTuple):
+    """Equally weighted particles at `power`, which is 1 unless the budget ran out."""
+
+    particles: Particles
+    power: float
+    log_evidence: float
+    n_stages: int
+
+
+def temper(walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
+    """Run adaptive tempered SMC with `size` particles."""
+    particles, log_evidence = _start(walker, size)
+    power, n_stages, divide = 0.0, 0, False
+    while power < 1 and (walker.spent < walker.budget or not n_stages):
+        step = _next_step(particles.log_ratio, 1 - power)
+        power = 1.0 if step == 1 - power else power + step
+        log_evidence += log_mean(step * particles.log_ratio)
+        weights = normalised(step * particles.log_ratio)
+        proposal = fit_proposal(particles.points, weights, walker.path.layout, divide)
+        survivors = particles.take(resample(weights, size, walker.rng.random()))
+        particles = walker.mix(survivors, proposal, power)
+        divide = len(proposal.flows) > 1 or walker.acceptance < _GOOD_FIT
+        n_stages += 1
+        report(power**0.2)
+    return Tempered(particles, power, log_evidence, n_stages)
+
+
+def _start(walker: Walker, size: int) -> tuple[Particles, float]:
+    """Draw until half of `size` points have a positive likelihood; also return their log share."""
+    found, n_found, n_drawn = [], 0, 0
+    largest = max(size, _LARGEST_BATCH // len(walker.path.layout.order))
+    while n_found < size / 2 and (not n_drawn or walker.spent < walker.budget / 3):
+        batch = min(max(size, n_drawn), largest)
+        drawn = walker.evaluate(walker.path.draw_start(batch, walker.rng))
+        found.append(drawn.take(drawn.log_ratio > -np.inf))
+        n_found, n_drawn = n_found + len(found[-1].points), n_drawn + batch
+    if n_found < 2:
+        raise ValueError(
+            f"the likelihood is zero or undefined at {n_drawn - n_found} of {n_drawn} draws from "
+            "the prior: check the model with model.debug(), or raise max_evaluations"
+        )
+    return concatenate(found), np.log(n_found / n_drawn)
+
+
+def _next_step(log_ratio: Array, room: float) -> float:
+    """Solve on a log scale, since the first step can be 1e-20 under a wide prior."""
+    centred = log_ratio - log_ratio.max()
+
+    def surplus(log_step: float) -> float:
+        return effective_size(np.exp(np.exp(log_step) * centred)) - _KEPT * len(centred)
+
+    if surplus(np.log(room)) >= 0:
+        return room
+    smallest = np.log(0.1) - np.log(-np.quantile(centred, 0.1, method="lower"))
+    return min(room, np.exp(brentq(surplus, smallest, np.log(room), xtol=0.01)))

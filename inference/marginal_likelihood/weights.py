@@ -1,0 +1,40 @@
+"""Arithmetic on importance weights."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactbayes.models.protocol import Array
+
+
+def log_sum(log_values: Array, axis: int = 0) -> Array:
+    """Return log Σ exp along an axis; SciPy's takes ten times as long on arrays of this size."""
+    top = np.nan_to_num(log_values.max(axis=axis, keepdims=True), neginf=0.0)
+    return np.log(np.exp(log_values - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+def log_mean(log_values: Array) -> float:
+    """Return the log of the mean of exp(log_values)."""
+    return float(log_sum(log_values) - np.log(len(log_values)))
+
+
+def normalised(log_weights: Array) -> Array:
+    """Return weights that sum to one."""
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def effective_size(weights: Array) -> float:
+    """Return Kish's effective sample size."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def resample(weights: Array, size: int, offset: float) -> NDArray[np.intp]:
+    """Choose `size` indices, in order, by systematic resampling; `offset` is uniform on (0, 1)."""
+    cumulative = np.cumsum(weights)
+    return np.searchsorted(cumulative / cumulative[-1], (np.arange(size) + offset) / size, "right")
+
+
+def choose(log_weights: Array, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Draw one row for each column of (n_choices, m) log weights."""
+    cumulative = np.exp(log_weights - log_weights.max(axis=0)).cumsum(axis=0)
+    return (cumulative < rng.random(log_weights.shape[1]) * cumulative[-1]).sum(axis=0)
