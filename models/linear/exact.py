@@ -118,6 +118,20 @@ class LinearExact(Exact):
         w += spectrum.means(penalty)
         return prior.name_draws(prior.mean + w.T @ spectrum.basis.T, np.sqrt(variance), 1 / penalty)
 
+    def log_density(self, draws: Draws) -> Array:
+        """Return the joint log posterior of the PyMC model's free variables, (m,).
+
+        `draws` holds them by name, each with a leading axis of m points or as a single point.
+        """
+        scales, spectrum = self._scales, self._scales.spectrum
+        beta, variance, g = scales.prior.read_draws(draws)
+        penalty = 1 / g if scales.prior.conjugate else variance
+        w = np.linalg.solve(spectrum.basis, (beta - scales.prior.mean).T)
+        variances = variance * spectrum.variances(penalty)
+        terms = (w - spectrum.means(penalty)) ** 2 / variances + np.log(2 * np.pi * variances)
+        given_scales = -terms.sum(axis=0) / 2 - np.linalg.slogdet(spectrum.basis).logabsdet
+        return given_scales + scales.log_density(penalty, variance)
+
     @cached_property
     def _mode(self) -> tuple[Array, Array]:
         return self._scales.mode()

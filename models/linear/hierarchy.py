@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -78,6 +79,19 @@ class Hierarchy:
             if beta.shape[1] > 1:
                 draws["slopes"] = np.delete(beta, self.flat, axis=1)
         return draws
+
+    def read_draws(self, draws: Draws) -> tuple[Array, Array, Array]:
+        """Return beta (m, p), σ² (m,) and g (m,) from the free variables of the PyMC model."""
+        if self.flat is None:
+            beta = np.atleast_2d(draws["beta"])
+        else:
+            intercept = np.atleast_1d(draws["intercept"])
+            slopes = np.reshape(draws.get("slopes", []), (intercept.size, len(self.mean) - 1))
+            beta = np.insert(slopes, self.flat, intercept, axis=1)
+        sigma: Any = self.noise if isinstance(self.noise, float) else draws.get("sigma")
+        variance = draws["sigma2"] if self.on_variance else sigma**2
+        ones = np.ones(len(beta))
+        return beta, variance * ones, draws.get("g", 1.0) * ones
 
     def dims_and_coords(
         self, columns: Sequence[str]

@@ -163,7 +163,8 @@ class LinearRegression:
         """Return the same density in a form whose cost does not depend on the number of rows."""
         from exactbayes.models.linear.sampling_form import build_form
 
-        return build_form(self.design.matrix, self.y, self._hierarchy)
+        prior = self._scales.prior  # by way of the check that the posterior exists
+        return build_form(self.design.matrix, self.y, prior)
 
     def __repr__(self) -> str:
         prior = type(self._given_prior).__name__ if self._given_prior else "default"

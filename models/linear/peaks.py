@@ -12,8 +12,9 @@ import numpy as np
 from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.protocol import Array
 
+LOG_RANGE = 250.0  # the square of a scale in this range is well within that of a float
 _STEP = 0.1
-_MARGIN = 20.0
+_MARGIN = 15.0
 _ZOOM = np.linspace(-1, 1, 21)
 _NEGLIGIBLE = 150.0  # nats below the highest peak
 
@@ -35,8 +36,12 @@ def integrate_peaks(log_density: Callable[[Array], Array], landmarks: Array) -> 
 
 def find_peaks(log_density: Callable[[Array], Array], landmarks: Array, fall: float = 0.5) -> Peaks:
     """Locate every peak, each to a width within which the density drops by less than `fall`."""
-    grid = np.arange(landmarks.min() - _MARGIN, landmarks.max() + _MARGIN, _STEP)
-    values = np.r_[-np.inf, log_density(grid), -np.inf]
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+        # A prior, or an exact fit, can put the highest peak far from any landmark.
+        coarse = np.arange(-LOG_RANGE, LOG_RANGE, 5.0)
+        landmarks = np.r_[landmarks, coarse[np.nanargmax(log_density(coarse))]]
+        grid = np.arange(landmarks.min() - _MARGIN, landmarks.max() + _MARGIN, _STEP)
+        values = np.r_[-np.inf, log_density(grid), -np.inf]
     starts = grid[(values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:])]
     peaks = np.array([_climb(log_density, start, fall) for start in starts])
     return Peaks(*peaks[np.argsort(-peaks[:, 2])].T)

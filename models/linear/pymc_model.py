@@ -53,5 +53,29 @@ def _coefficients(prior: Hierarchy, scale: Any) -> Any:
 
 
 def _correlated_normal(name: str, mean: Array, root: Array, scale: Any, dim: str) -> Any:
-    upper = np.linalg.qr(root.T, mode="r")
-    return pm.MvNormal(name, mean, chol=scale * (upper.T * np.sign(np.diag(upper))), dims=dim)
+    """Add a multivariate normal, stated through its triangular factor alone.
+
+    ``pm.MvNormal`` multiplies the factor out and factorises the product again. That squares the
+    condition number, and fails for the covariance that goes with raw powers or with dates.
+    """
+    lower = np.linalg.qr(root.T, mode="r").T
+    return pm.CustomDist(
+        name,
+        mean,
+        lower,
+        scale,
+        dist=_draw_correlated,
+        logp=_correlated_logp,
+        signature="(p),(p,p),()->(p)",
+        dims=dim,
+    )
+
+
+def _draw_correlated(mean: Any, lower: Any, scale: Any, size: Any) -> Any:
+    return mean + scale * (lower @ pm.Normal.dist(shape=mean.shape))
+
+
+def _correlated_logp(value: Any, mean: Any, lower: Any, scale: Any) -> Any:
+    white = pt.linalg.solve_triangular(lower, value - mean, lower=True, b_ndim=1)
+    log_determinant = pt.log(pt.abs(pt.diagonal(lower))).sum()
+    return pm.logp(pm.Normal.dist(0, scale), white).sum(axis=-1) - log_determinant

@@ -12,6 +12,7 @@ from scipy import linalg
 from exactbayes.models.linear.hierarchy import Hierarchy
 from exactbayes.models.linear.peaks import Peaks, find_peaks
 from exactbayes.models.protocol import Array
+from exactbayes.models.scale_priors import ScalePrior
 
 _BLOCK_ROWS = 2000
 
@@ -57,17 +58,17 @@ class RotatedData:
     def noise_peaks(self, g: float) -> Peaks:
         """Return the posterior modes of log sigma at this g."""
         sizes = np.abs(np.r_[self.signal, self.strength, np.sqrt(self.rss / self.n)])
-        landmarks = np.log(sizes[sizes > 0]) if sizes.any() else np.zeros(1)
+        landmarks = np.log(sizes[sizes > 0])
         return find_peaks(lambda log_sigma: self.log_noise_density(log_sigma, g), landmarks)
 
     def log_noise_density(self, log_sigma: Array, g: float = 1.0) -> Array:
-        """Return the posterior density of log sigma at (m,) points, up to a constant."""
+        """Return the posterior density of log sigma at points of any shape, up to a constant."""
         shrunk = slice(int(self.prior.flat is not None), None)
         sigma = np.exp(log_sigma)
         width = np.hypot(1, self.gain(sigma, g)[..., shrunk])
         squares = self.rss + ((self.signal[shrunk] / width) ** 2).sum(axis=-1)
         density = -self.n * log_sigma - squares / (2 * sigma**2) - np.log(width).sum(axis=-1)
-        if self.prior.noise is None or isinstance(self.prior.noise, float):
+        if not isinstance(self.prior.noise, ScalePrior):
             return density
         power = 2 if self.prior.on_variance else 1
         return density + self.prior.noise.logpdf(sigma**power) + power * log_sigma

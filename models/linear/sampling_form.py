@@ -13,6 +13,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from exactbayes.models.linear.hierarchy import Hierarchy
+from exactbayes.models.linear.multimodal_form import build_multimodal_form
 from exactbayes.models.linear.rotated_data import RotatedData, rotate
 from exactbayes.models.protocol import Array, Draws, SamplingForm
 
@@ -21,7 +22,13 @@ def build_form(X: Array, y: Array, prior: Hierarchy) -> SamplingForm:
     """Return the form whose free variables are ``z`` and the scales over their pilot values."""
     data = rotate(X, y, prior)
     g = data.pilot_g()
-    sigma = prior.noise if isinstance(prior.noise, float) else np.exp(data.noise_peaks(g).places[0])
+    if isinstance(prior.noise, float):
+        sigma = prior.noise
+    else:
+        peaks = data.noise_peaks(g)
+        if len(peaks.places) > 1 and not prior.conjugate:
+            return build_multimodal_form(data, peaks)
+        sigma = np.exp(peaks.places[0])
     with pm.Model() as model:
         _add_variables(data, sigma, g)
     return SamplingForm(model, partial(_restore, data, sigma, g))

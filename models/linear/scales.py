@@ -20,13 +20,11 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.linear.hierarchy import Hierarchy
-from exactbayes.models.linear.peaks import find_peaks, integrate_peaks
+from exactbayes.models.linear.peaks import LOG_RANGE, find_peaks, integrate_peaks
 from exactbayes.models.linear.spectrum import Spectrum
 from exactbayes.models.numerics.line import LineDensity
 from exactbayes.models.protocol import Array
 from exactbayes.models.scale_priors import InverseGamma, ScalePrior
-
-_LOG_RANGE = 250.0  # the square of a scale in this range is well within that of a float
 
 
 class Rule(NamedTuple):
@@ -99,6 +97,18 @@ class Scales:
         half = self.df / 2
         after = special.gammaln(half) - half * np.log(half * self.noise_variance(penalty))
         return shared + after - before
+
+    def log_density(self, penalty: Array, variance: Array) -> Array:
+        """Return the log posterior of the scales as the prior states them: σ or σ², and g."""
+        density = np.zeros_like(penalty)
+        if self.line is not None:
+            prior, power = self._hyperprior
+            density += prior.logpdf(penalty ** (power / self._power))
+            density += self.log_likelihood(penalty) - self.log_evidence
+        if self.prior.conjugate:
+            scale = self.df / 2 * self.noise_variance(penalty)
+            density += InverseGamma(self.df / 2, 1).logpdf(variance / scale) - np.log(scale)
+        return density
 
     def rule(self) -> Rule:
         """Return the nodes of the quadrature, or the one fixed penalty."""
@@ -177,19 +187,15 @@ class Scales:
         return self._log_joint(log_scale) - self._hyperprior[1] * log_scale + log_height
 
     def _landmarks(self) -> Array:
-        """Return log scales beyond which the prior and the likelihood both only fall."""
+        """Return log scales beyond which the likelihood only falls."""
         spectrum = self.spectrum
         total = spectrum.rss + spectrum.signal @ spectrum.signal
         penalties = np.r_[spectrum.rss / spectrum.n, total] / (total if self.prior.conjugate else 1)
         penalties = np.r_[penalties, spectrum.strength**2]
-        # This finds the prior's own peak, and one that an exact fit has dragged far from it.
-        coarse = np.arange(-_LOG_RANGE, _LOG_RANGE, 5.0)
-        with np.errstate(over="ignore", invalid="ignore"):
-            highest = coarse[np.nanargmax(self._log_joint(coarse))]
-        return np.r_[np.log(penalties[penalties > 0]) / self._power, highest]
+        return np.log(penalties[penalties > 0]) / self._power
 
     def _piles_up_at_zero(self) -> bool:
-        towards_zero = -np.sign(self._power) * _LOG_RANGE
+        towards_zero = -np.sign(self._power) * LOG_RANGE
         with np.errstate(over="ignore"):
             far, nearer = self._log_joint(towards_zero * np.array([1.0, 0.8]))
         return bool(far > nearer - 1)

@@ -87,11 +87,15 @@ def _graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
     left, values, right = np.linalg.svd(matrix)
     if values.size == 0 or values[-1] > _WELL_CONDITIONED * values[0]:
         return left, values, right.T
-    # joba=2: rows and columns may both be badly scaled. jobu=1: a full basis. jobr=0: no cut-off.
-    work = 6 * matrix.shape[1] + 2 * matrix.size + 64 * matrix.shape[1]
-    values, right, left, scaling, _, failed = linalg.lapack.dgejsv(
-        matrix.T, joba=2, jobu=1, jobr=0, jobp=0, lwork=work
+    # Only the right vectors are accurate entry by entry, and only for a matrix that is not wide.
+    rank = len(matrix)
+    by_size = np.argsort(-np.abs(matrix).max(axis=0))
+    right, upper, pivots = linalg.qr(matrix[:, by_size].T, pivoting=True)
+    # joba=2: rows and columns may both be badly scaled. jobr=0: keep the smallest values too.
+    values, left, inner, scaling, _, failed = linalg.lapack.dgejsv(
+        upper[:rank].T, joba=2, jobr=0, jobp=0
     )
     if failed:
         raise ValueError("the singular value decomposition of X did not converge")
-    return left, values * (scaling[0] / scaling[1]), right
+    right[:, :rank] = right[:, :rank] @ inner
+    return left[np.argsort(pivots)], values * (scaling[0] / scaling[1]), right[np.argsort(by_size)]
