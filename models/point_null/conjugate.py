@@ -44,6 +44,9 @@ class NormalIntegrals(Integrals):
         before, after = (self.slab_mean - self.null) / self.slab_sd, offset / sd
         return LogValue(np.log(sd / self.slab_sd) + (after - before) * (after + before) / 2)
 
+    def relative_to(self, value: float) -> Integrals:
+        return replace(self, null=value)
+
     def _update(self) -> tuple[float, float]:
         """Return the posterior mean, less the null, and the posterior sd."""
         mean_sd = self.noise_sd / np.sqrt(self.y.size)

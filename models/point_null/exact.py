@@ -19,10 +19,13 @@ from exactbayes.models.exact import Exact
 from exactbayes.models.mixture import Mixture
 from exactbayes.models.point_null.integrals import LogValue
 from exactbayes.models.point_null.posterior import Parameter, Posterior
+from exactbayes.models.point_null.slabs import Region
 from exactbayes.models.protocol import Draws
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.base import PointNullTest
+
+_HUGE_FIT = 1e6  # beyond it, adding log L(null) back would cancel digits of the evidence
 
 
 class Decision(NamedTuple):
@@ -51,7 +54,8 @@ class PointNullExact(Exact):
     Attributes
     ----------
     log_bf10
-        Natural log of p(data | H1) / p(data | H0); `error` bounds its numerical error too.
+        Natural log of p(data | H1) / p(data | H0). Its numerical error is `error` too, plus
+        rounding in its last digits.
     prior_null
         P(H0) before the data.
     slab
@@ -102,34 +106,29 @@ class PointNullExact(Exact):
 def solve(test: PointNullTest) -> PointNullExact:
     """Weigh the two hypotheses of a test."""
     integrals, null = test._integrals(), test.null_region
-    under_slab = Posterior(integrals, test.alternative_regions)
-    is_unrestricted = under_slab.regions == (test.support,)
-    shortcut = integrals.unrestricted_log_bf10() if is_unrestricted else None
-    slab_fit = shortcut or _mean_likelihood_ratio(under_slab)
     under_null = Posterior(integrals, (null,))
-    null_fit = LogValue(0.0) if null.is_point else _mean_likelihood_ratio(under_null)
-
+    under_slab = Posterior(integrals, test.alternative_regions)
+    null_fit, slab_fit = _fit(under_null, test.support), _fit(under_slab, test.support)
     log_bf10 = float(slab_fit.value - null_fit.value)
     prob_null, prob_slab = _probabilities(log_bf10, test.prior_null)
     if null.is_point:
         averaged = Parameter(((prob_slab, under_slab),), {null.lower: prob_null})
     else:
         averaged = Parameter(((prob_slab, under_slab), (prob_null, under_null)), {})
-    log_mixture = np.logaddexp(
-        np.log(test.prior_null) + null_fit.value, np.log1p(-test.prior_null) + slab_fit.value
+    null_evidence = _log_evidence(under_null, null_fit, test.support)
+    slab_evidence = _log_evidence(under_slab, slab_fit, test.support)
+    log_evidence = np.logaddexp(
+        np.log(test.prior_null) + null_evidence.value,
+        np.log1p(-test.prior_null) + slab_evidence.value,
     )
-    log_at_null = integrals.log_likelihood_at_null()
-    # Far from the null the two terms of the log evidence are large and nearly cancel.
-    rounding = 4 * np.spacing(max(abs(slab_fit.value), abs(null_fit.value)))
-    error = float(slab_fit.error + null_fit.error + rounding)
     return PointNullExact(
         marginals={
             test.parameter: averaged,
             "is_null": Mixture([0.0, 1.0], 0.0, weights=[prob_slab, prob_null]),
         },
-        log_evidence=log_at_null + log_mixture,
+        log_evidence=log_evidence,
         method=slab_fit.method,
-        error=error,
+        error=float(null_evidence.error + slab_evidence.error + np.spacing(abs(log_evidence))),
         log_bf10=log_bf10,
         prior_null=test.prior_null,
         slab=Parameter(((1.0, under_slab),), {}),
@@ -139,8 +138,15 @@ def solve(test: PointNullTest) -> PointNullExact:
     )
 
 
-def _mean_likelihood_ratio(posterior: Posterior) -> LogValue:
+def _fit(posterior: Posterior, support: Region) -> LogValue:
     """Return the log of L / L(null), averaged over the slab on the posterior's regions."""
+    if posterior.regions[0].is_point:
+        return LogValue(0.0)
+    shortcut = posterior.regions == (support,) and posterior.integrals.unrestricted_log_bf10()
+    return shortcut or _fit_by_quadrature(posterior)
+
+
+def _fit_by_quadrature(posterior: Posterior) -> LogValue:
     priors = [posterior.integrals.prior(region) for region in posterior.regions]
     value = error = 0.0
     for sign, pieces in (1, posterior.pieces), (-1, priors):
@@ -149,6 +155,16 @@ def _mean_likelihood_ratio(posterior: Posterior) -> LogValue:
         value += sign * total
         error += np.exp(logs - total) @ [piece.error for piece in pieces] + np.spacing(abs(total))
     return LogValue(value, error, "quadrature")
+
+
+def _log_evidence(posterior: Posterior, fit: LogValue, support: Region) -> LogValue:
+    """Return the log evidence of one hypothesis."""
+    integrals = posterior.integrals
+    if fit.value > _HUGE_FIT:
+        integrals = integrals.relative_to(float(Parameter(((1.0, posterior),), {}).ppf(0.5)))
+        fit = _fit(Posterior(integrals, posterior.regions), support)
+    rounding = 4 * np.spacing(abs(fit.value))
+    return LogValue(integrals.log_likelihood_at_null() + fit.value, fit.error + rounding)
 
 
 def _probabilities(log_bf10: float, prior_null: float) -> tuple[float, float]:

@@ -38,6 +38,10 @@ class Integrals(ABC):
         """Return the log Bayes factor of the whole slab against the point, if a shortcut exists."""
         return None
 
+    def relative_to(self, value: float) -> "Integrals":
+        """Return integrals with L(value) in place of L(null), if that can save digits."""
+        return self
+
 
 class LineSlab(ABC):
     """A slab written as a density on the real line, where its tails fall off exponentially."""
