@@ -5,6 +5,7 @@ Records are rows of a structured array with a field ``log_weight``.
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 _NEGLIGIBLE = 36.0  # nats below the heaviest record, past which rounding hides a weight
 
@@ -42,13 +43,13 @@ class Reservoir:
         """Take in more of the stream."""
         self._log_threshold = max(self._log_threshold, records["log_weight"].max() - _NEGLIGIBLE)
         self._parts.append(self._thin(records))
-        if sum(map(len, self._parts)) > 4 * self.capacity:
+        if sum(map(len, self._parts)) > 3 * self.capacity:
             self._shrink()
 
     def finish(self) -> tuple[NDArray, float]:
         """Return the records, and a number of independent draws that are no more accurate."""
         self._shrink()
-        log_total = np.logaddexp.reduce(self._parts[0]["log_weight"])
+        log_total = special.logsumexp(self._parts[0]["log_weight"])
         with np.errstate(over="ignore"):
             return self._parts[0], float(np.exp(2 * log_total - self._log_variance))
 
@@ -67,12 +68,13 @@ class Reservoir:
     def _thin(self, records: NDArray) -> NDArray:
         excess = records["log_weight"] - self._log_threshold
         heavy = excess >= 0
-        edges = np.cumsum(np.where(heavy, 0.0, np.exp(np.clip(excess, -100, 0))))
-        points = np.arange(np.ceil(edges[-1])) + self._rng.random(int(np.ceil(edges[-1])))
-        hit, counts = np.unique(edges.searchsorted(points[points < edges[-1]]), return_counts=True)
-        light = records[hit]
-        light["log_weight"] = self._log_threshold + np.log(counts)
+        edges = np.cumsum(np.exp(np.clip(excess, -100, 0)) - heavy)  # in units of the threshold
+        strata = np.arange(np.ceil(edges[-1]))
+        points = strata + self._rng.random(len(strata))
+        drawn = edges.searchsorted(points[points < edges[-1]])
+        kept = records.take(np.r_[drawn, np.flatnonzero(heavy)])
+        kept["log_weight"][: len(drawn)] = self._log_threshold
         if edges[-1] > 0:  # each stratum adds at most the variance of one draw of its weight
             added = 2 * self._log_threshold + np.log(edges[-1])
             self._log_variance = np.logaddexp(self._log_variance, added)
-        return np.concatenate([records[heavy], light])
+        return kept

@@ -214,7 +214,7 @@ class UnitInformationSlab(MixedSlab):
         for towards, away in ((residual / mode, mode), (mode, residual / mode)):
             # Newton's method on a convex fall, started beyond the root, stays beyond it.
             reach = np.minimum(np.sqrt(4 * depth / towards), 2 * np.log(2 + 2 * depth / towards))
-            for _ in range(8):
+            for _ in range(5):
                 up, down = np.expm1(reach), np.expm1(-reach)
                 fall = towards * (up - reach) + away * (down + reach)
                 reach -= (fall - 2 * depth) / (towards * up - away * down)

@@ -10,7 +10,7 @@ from exactbayes.models.protocol import Array
 from exactbayes.models.selection.slabs import MixedSlab
 
 _TOLERANCE = 1e-8  # of the table before its last halving, which divides the error by about 16
-_FIRST_CELLS, _MOST_CELLS = 32, 2**14
+_FIRST_CELLS, _MOST_CELLS = 64, 2**14
 
 
 class AveragesTable:
@@ -22,9 +22,9 @@ class AveragesTable:
         self._slab, self._ranks = slab, ranks
         self._span = np.log1p(slab.n * max(np.log(slab.total / least), 1.0))
         self.error = 0.0
-        pieces = []
+        pieces, cells = [], _FIRST_CELLS
         for rank in ranks:
-            knots = np.linspace(0, 1, _FIRST_CELLS + 1)
+            knots = np.linspace(0, 1, cells + 1)
             values = self._compute(rank, knots)
             rounding = 100 * np.spacing(slab.n * np.log(slab.total / least) + abs(values[0, 0]))
             miss = np.inf
@@ -34,6 +34,7 @@ class AveragesTable:
                 miss = np.abs(CubicSpline(knots, values)(middles) - fresh).max()
                 knots, values = np.insert(knots, where, middles), np.insert(values, where, fresh, 0)
             self.error = max(self.error, miss)
+            cells = max(len(knots) // 2, _FIRST_CELLS)  # the next rank needs about as many
             pieces.append(CubicSpline(np.arange(len(knots)), values).c.transpose(0, 2, 1))
         self._cells = np.array([piece.shape[-1] for piece in pieces])
         self._starts = self._cells.cumsum() - self._cells
@@ -48,10 +49,10 @@ class AveragesTable:
         cell = np.minimum(place.astype(np.intp), cells - 1)
         place -= cell
         cell += self._starts[row]
-        values = self._coefficients[0].take(cell, axis=1)
+        values = self._coefficients[0].take(cell, axis=1, mode="clip")
         for coefficients in self._coefficients[1:]:
             values *= place
-            values += coefficients.take(cell, axis=1)
+            values += coefficients.take(cell, axis=1, mode="clip")
         shrink, spread, *noise = np.exp(values[1:], out=values[1:])
         log_evidence = values[0] + (self._slab.n - rank) / 2 * gain
         return [log_evidence, shrink, spread, *noise]

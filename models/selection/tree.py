@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from exactbayes.models.protocol import Array
 
-_BLOCK = 2**17  # numbers in one batch of triangles: it bounds memory, and stays in the cache
+_BLOCK = 2**16  # numbers in one batch of triangles: it bounds memory, and stays in the cache
 
 
 class Nodes(NamedTuple):
@@ -155,19 +155,22 @@ def _substitute(totals: Totals, rows: Sequence[Array]) -> Totals:
 
 def _merge(excluded: Totals, included: Totals) -> Totals:
     """Pool the two branches of one term. Moments stay centred, so that nothing cancels."""
-    log_odds = included.log_weight - excluded.log_weight
-    ratio = np.exp(-np.abs(log_odds))
-    larger = 1 / (1 + ratio)
-    share = np.where(log_odds > 0, larger, ratio * larger)
-    other = np.where(log_odds > 0, ratio * larger, larger)
+    peak = np.maximum(included.log_weight, excluded.log_weight)
+    share, other = np.exp(included.log_weight - peak), np.exp(excluded.log_weight - peak)
+    total = share + other
+    share /= total
+    other /= total
     later = slice(len(included.mean) - len(excluded.mean), None)
 
-    gap = included.mean.copy()
-    gap[later] -= excluded.mean
-    mean = share * included.mean
+    gap, covariance = included.mean, included.covariance  # fresh from _substitute, so reusable
+    mean = share * gap
     mean[later] += other * excluded.mean
-    covariance = share * (included.covariance + (other * gap)[:, None] * gap)
+    gap[later] -= excluded.mean
+    covariance += (other * gap)[:, None] * gap
+    covariance *= share
     covariance[later, later] += other * excluded.covariance
-    averages = np.vstack([share * included.averages + other * excluded.averages, share])
-    log_weight = np.maximum(included.log_weight, excluded.log_weight) - np.log(larger)
-    return Totals(log_weight, mean, covariance, averages)
+    averages = np.empty((len(included.averages) + 1, len(share)))
+    np.multiply(share, included.averages, out=averages[:-1])
+    averages[:-1] += other * excluded.averages
+    averages[-1] = share
+    return Totals(peak + np.log(total), mean, covariance, averages)

@@ -9,28 +9,7 @@ from exactbayes.models.linear import LinearRegression
 from exactbayes.models.priors import GPrior, JZSPrior
 from exactbayes.models.selection import BetaBinomial, SpikeSlabRegression
 from tests.data import assert_matches, example, reference_cases, reference_data
-from tests.selection.cases import FORMULA, MTCARS, OneByOne, every_slab, simulated
-
-LEVELS = np.array([0.001, 0.025, 0.3, 0.5, 0.8, 0.975])
-
-
-def assert_equals_one_by_one(model, rtol=1e-8):
-    exact, truth = model.exact(), OneByOne(model)
-    cdf_error = max(1e-7, 2 / np.sqrt(exact.effective_draws))
-    assert exact.log_evidence == pytest.approx(truth.log_evidence, abs=rtol * 10)
-    np.testing.assert_allclose(exact.inclusion, truth.weights @ truth.included, rtol=rtol * 10)
-    for j, column in enumerate(model.design.columns):
-        ours, theirs = exact.marginals[f"beta[{column}]"], truth.coefficient(j)
-        assert ours.mean() == pytest.approx(theirs.mean(), rel=rtol, abs=rtol * theirs.std())
-        assert ours.std() == pytest.approx(theirs.std(), rel=rtol)
-        assert ours.atoms == pytest.approx(theirs.atoms, abs=rtol * 10)
-        x = theirs.ppf(LEVELS)
-        np.testing.assert_allclose(ours.cdf(x), theirs.cdf(x), atol=cdf_error, rtol=0)
-    if sigma := exact.marginals.get("sigma"):
-        np.testing.assert_allclose(truth.noise_cdf(sigma.ppf(LEVELS)), LEVELS, atol=1e-7)
-        means = [fit.marginals["sigma"].mean() for fit in truth.fits]
-        assert sigma.mean() == pytest.approx(truth.weights @ means, rel=rtol)
-    return exact, truth
+from tests.selection.cases import FORMULA, MTCARS, assert_equals_one_by_one, every_slab, simulated
 
 
 @every_slab
