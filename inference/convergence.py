@@ -25,6 +25,11 @@ def effective_size(values: NDArray) -> float:
     return float(array_stats.ess((values - values.mean()) / spread, method="mean"))
 
 
+def thin_to_independent(values: NDArray) -> NDArray:
+    """Keep about as many of the (chain, draw) `values` as they are worth, (n_kept,)."""
+    return values.ravel()[:: max(1, round(values.size / effective_size(values)))]
+
+
 def count_divergences(idata: xr.DataTree) -> int:
     """Count the divergent transitions that a sampler recorded, if it records them."""
     stats = idata.children.get("sample_stats", {})

@@ -1,9 +1,6 @@
 """Posterior draws by NUTS, through nutpie."""
 
-import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +19,7 @@ from exactbayes.inference.convergence import (
 )
 from exactbayes.inference.native_gradient import POINT, nutpie_model
 from exactbayes.inference.predictive_groups import add_predictive_groups
-from exactbayes.inference.progress import progress
+from exactbayes.inference.progress import progress, quiet_pymc
 from exactbayes.inference.trace import as_pymc, labelled_draws, pooled_draws, posterior_tree
 from exactbayes.models.checks import as_count, as_probability
 from exactbayes.models.protocol import Array, Draws, Family, Model, SamplingForm, Seed
@@ -153,7 +150,7 @@ def _initial_point(model: pm.Model, seed: int) -> NDArray:
 
 def _run_pymc(model: pm.Model, settings: _Settings) -> tuple[Draws, xr.Dataset]:
     nuts = {"target_accept": settings.target_accept} if model.continuous_value_vars else {}
-    with progress("Gibbs sampling") as advance, _quiet_pymc():
+    with progress("Gibbs sampling") as advance, quiet_pymc():
         total = settings.chains * (settings.tune + settings.draws)
         steps = iter(range(1, total + 1))
         trace = pm.sample(
@@ -173,14 +170,3 @@ def _run_pymc(model: pm.Model, settings: _Settings) -> tuple[Draws, xr.Dataset]:
         raise KeyboardInterrupt
     stats = trace["sample_stats"].to_dataset() if "sample_stats" in trace else xr.Dataset()
     return pooled_draws(trace), stats
-
-
-@contextmanager
-def _quiet_pymc() -> Iterator[None]:
-    logger = logging.getLogger("pymc")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 from xarray.core import indexing
 
+from exactbayes.inference.progress import quiet_pymc
 from exactbayes.inference.trace import as_pymc, pooled_draws
 from exactbayes.models.protocol import Array, Draws, Model
 
@@ -68,6 +69,7 @@ class _Source:
         self.snapshot = cloudpickle.dumps((model, pointwise))
         self.idata, self.seed = idata, seed
 
+    @quiet_pymc()
     def read(self, group: str, name: str) -> NDArray:
         return np.asarray(getattr(self, group)[name])
 

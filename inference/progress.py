@@ -1,5 +1,6 @@
 """Progress bars on standard error, shown only to someone who is watching."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -19,3 +20,15 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
     task = bar.add_task(description, total=None)
     with bar:
         yield lambda fraction: bar.update(task, total=1.0, completed=fraction)
+
+
+@contextmanager
+def quiet_pymc() -> Iterator[None]:
+    """Hold back PyMC's running commentary on calls that the user did not make."""
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

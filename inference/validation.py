@@ -53,6 +53,7 @@ def validate(
     draws
         Draws in each of four chains. By default 1000, and 4000 if those are too few.
     """
+    seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
     rng = np.random.default_rng(seed)
     is_claim, check_evidence = exact is not None, exact is not None or idata is None
     exact = _answer_to_check(model, exact)
@@ -83,6 +84,7 @@ def validate(
         exact=exact,
         idata=idata,
         evidence=estimate,
+        seed=None if isinstance(seed, np.random.Generator) else seed,
     )
 
 

@@ -51,6 +51,8 @@ class Validation:
         What was left unchecked, and why.
     exact, idata, evidence
         The reference, the draws and the evidence estimate, where the check used them.
+    seed
+        Repeats a run of `validate`; drawn afresh if none was given, and None after a generator.
     """
 
     verdict: Literal["agrees", "disagrees", "inconclusive"]
@@ -61,6 +63,7 @@ class Validation:
     exact: Exact | None = None
     idata: xr.DataTree | None = None
     evidence: Evidence | None = None
+    seed: int | None = None
 
     @classmethod
     def judge(
@@ -98,18 +101,22 @@ class Validation:
         priority[-2:] = np.inf
         shown = self.table.iloc[np.sort(np.argsort(-priority, kind="stable")[:max_rows])]
         cells = [
-            [*_to_precision(row.exact, row.estimate, row.error), f"{row.error:.2g}", f"{row.z:.1f}"]
+            [
+                *_to_precision(row.exact, row.estimate, row.error),
+                f"{row.error:.2g}",
+                f"{row.z:z.1f}",
+            ]
             for row in shown.itertuples()
         ]
         return pd.DataFrame(cells, index=shown.index, columns=self.table.columns)
 
-    def conclusion(self) -> list[str]:
+    def conclusion(self, n_shown: int = _MAX_ROWS_PRINTED) -> list[str]:
         """Return the lines that follow the table, the verdict first."""
         worst = self.table["z"].abs().max()
         lines = [f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"]
         lines += [f"- {reason}" for reason in self.reasons] + [f"note: {n}" for n in self.notes]
-        if len(self.table) > _MAX_ROWS_PRINTED:
-            lines.append(f"note: {_MAX_ROWS_PRINTED} of {len(self.table)} rows are shown")
+        if len(self.table) > n_shown:
+            lines.append(f"note: {n_shown} of {len(self.table)} rows are shown")
         return lines
 
     def __repr__(self) -> str:
@@ -149,13 +156,15 @@ def _describe_miss(key: tuple[str, str], row: Row) -> str:
 
 def _to_precision(exact: float, estimate: float, error: float) -> list[str]:
     """Write both numbers down to the second digit of the error."""
-    texts = []
-    for number in (exact, estimate):
-        with np.errstate(divide="ignore", invalid="ignore"):
-            digits = np.floor(np.log10(abs(number))) - np.floor(np.log10(error)) + 2
-        digits = int(np.clip(np.nan_to_num(digits, posinf=6, nan=6), 2, 12))
-        texts.append(f"{number:#.{digits}g}".rstrip("."))
-    return texts
+    largest = max(abs(exact), abs(estimate), error)
+    if not (error > 0 and np.isfinite(largest)):
+        return [f"{exact:.6g}", f"{estimate:.6g}"]
+    last_place, first_place = np.floor(np.log10([error, largest])).astype(int) - [1, 0]
+    if -5 < first_place < 9:
+        style = f"z.{np.clip(-last_place, 0, 10)}f"
+    else:
+        style = f".{min(first_place - last_place, 12)}e"
+    return [format(exact, style), format(estimate, style)]
 
 
 def _printable(text: str) -> str:
