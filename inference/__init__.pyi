@@ -5,6 +5,13 @@ from .comparison import Comparison as Comparison
 from .comparison import compare_models as compare_models
 from .convergence import ConvergenceWarning as ConvergenceWarning
 from .density_check import check_density as check_density
+from .marginal_likelihood import Evidence as Evidence
+from .marginal_likelihood import ImproperPriorError as ImproperPriorError
+from .marginal_likelihood import evidence as evidence
 from .nuts import sample as sample
+from .report import write_report as write_report
+from .storage import load as load
+from .storage import save as save
+from .tabulated import SavedExact as SavedExact
 from .validation import validate as validate
 from .verdict import Validation as Validation
