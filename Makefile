@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NOTEBOOK_OUTPUT ?= --inplace
 
 .PHONY: demo test lint notebooks bench
 
 demo: .venv/.installed
-	$(BIN)/exactbayes linear notebooks/data/cars.csv "dist ~ speed"
+	$(BIN)/exactbayes linear notebooks/data/cars.csv "dist ~ speed" --seed 1
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
@@ -18,7 +19,7 @@ lint: .venv/.installed-dev
 	MYPYPATH=.venv/typed $(BIN)/mypy -p exactbayes
 
 notebooks: .venv/.installed-dev
-	$(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+	$(BIN)/jupyter nbconvert --to notebook --execute $(NOTEBOOK_OUTPUT) \
 		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb
 
 bench: .venv/.installed-peers

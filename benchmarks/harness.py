@@ -4,11 +4,18 @@ A benchmark module has a function ``rows()`` that yields `Row`s. It imports each
 function that runs it, so that a peer which is not installed is reported as missing.
 """
 
+import os
+import platform
+import re
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
 class Cost(NamedTuple):
@@ -59,3 +66,24 @@ def run_r(package: str, script: str) -> list[float]:
         raise ModuleNotFoundError(package)
     done.check_returncode()
     return [float(number) for number in done.stdout.split()]
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Return a Markdown table."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def publish(page: str, marker: str, table: str, command: str) -> None:
+    """Put a table, with its command and hardware, between a docs page's two `marker` comments."""
+    cpu = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", cpu.read_text()) if cpu.exists() else []
+    software = ", ".join(f"{name} {version(name)}" for name in ("pymc", "nutpie", "numpy"))
+    method = (
+        f"Measured in one run of `{command}` on {os.cpu_count()} cores of "
+        f"{names[0] if names else platform.machine()}, with Python {platform.python_version()}, "
+        f"{software}."
+    )
+    path, fence = ROOT / "docs" / page, f"<!-- {marker} -->"
+    before, _, after = path.read_text("utf-8").split(fence)
+    path.write_text(f"{before}{fence}\n\n{table}\n\n{method}\n\n{fence}{after}", "utf-8")
