@@ -94,7 +94,7 @@ def solve(mode: Mode, design: Design, success: str) -> LogisticExact:
 def integrate_posterior(mode: Mode, min_points: int = 0) -> Integral:
     """Integrate prior times likelihood to the tolerance for its number of coefficients."""
     size = mode.rows.matrix.shape[1]
-    tolerance = 1e-6 if size <= 3 else 1e-4 if size <= MAX_QUADRATURE_DIMENSIONS else 3e-3
+    tolerance = 1e-6 if size <= 3 else 1e-4 if size <= MAX_QUADRATURE_DIMENSIONS else 5e-3
     n_points = 200_000 if size in (5, 6) else _MIN_POINTS
     quick = LogLikelihood(mode.rows, mode.log_odds, tolerance / 4, n_points)
     if not quick.is_expanded:
@@ -113,7 +113,7 @@ def _integrate(
     mode: Mode, likelihood: LogLikelihood, tolerance: float, min_points: int
 ) -> Integral:
     size = mode.rows.matrix.shape[1]
-    overhead = 60.0 * size
+    overhead = 50.0 * size + 3.0 * size**2
     return integrate(
         lambda points: likelihood(points) + mode.log_prior(points),
         [Peak(np.zeros(size), np.eye(size))],

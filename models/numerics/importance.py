@@ -10,49 +10,65 @@ from exactbayes.models.protocol import Array
 
 _REPLICATES = 16
 _FIRST_PAIRS = 64
-_MAX_ROUNDS = 12
+_MAX_ROUNDS = 20
 _MAX_COMPONENTS = 8
-_STORED_NUMBERS = 2**24
+_BATCH_NUMBERS = 2**21
+_STORED_NUMBERS = 2**23
 _MAX_TAIL_INDEX = 0.7
-_BATCH_PAIRS = 2**13
+_MIN_KISH_SIZE = 200
+_UNSEEN = 2.0
 
 
 def importance_sample(
     log_density: LogDensity, start: Proposal, tolerance: float, budget: int, min_points: int
 ) -> Integral:
-    """Adapt a proposal, then double each replicate until the error or the budget is met.
+    """Adapt a proposal, then lengthen each replicate until the error or the budget is met.
 
     The error is infinite where a few points hold so much weight that the replicates cannot show it.
     """
     rng = np.random.default_rng(0)
-    proposal, spent = _adapt(log_density, start, budget // 4, rng)
+    proposal, spent = _adapt(log_density, start, tolerance, budget // 3, rng)
     proposal = proposal.defended()
     size = len(start.peaks[0].location)
     streams = [_Stream(size, rng) for _ in range(_REPLICATES)]
-    log_sums = np.full(_REPLICATES, -np.inf)
-    points, log_weights, pairs = [], [], 0
+    log_sums, heaviest = np.full(_REPLICATES, -np.inf), -np.inf
+    points, log_weights, count, pairs = [], [], 0, _FIRST_PAIRS
     while True:
-        more = min(max(pairs, _FIRST_PAIRS), _BATCH_PAIRS)
-        batch = np.array([proposal.transform(stream.take(more)) for stream in streams])
+        batch = np.array([proposal.transform(stream.take(pairs)) for stream in streams])
         ratios = np.array([log_density(each) - proposal.log_density(each) for each in batch])
         log_sums = np.logaddexp(log_sums, special.logsumexp(ratios, axis=1))
-        pairs += more
-        count = 2 * pairs * _REPLICATES
+        count, heaviest = count + ratios.size, max(heaviest, ratios.max())
         if count * (size + 8) <= _STORED_NUMBERS or not points:
             points.append(batch)
             log_weights.append(ratios)
-        weights = special.softmax(np.hstack(log_weights)).ravel()
-        error = error_bound(_REPLICATES * special.softmax(log_sums))
-        error = error if _has_light_tail(weights) else np.inf
-        next_count = count + 2 * _REPLICATES * min(pairs, _BATCH_PAIRS)
-        balanced = pairs & (pairs - 1) == 0
-        if (error <= tolerance and count >= min_points and balanced) or spent + next_count > budget:
+            weights = special.softmax(np.hstack(log_weights)).ravel()
+            trusted = _has_light_tail(weights)
+        log_total = special.logsumexp(log_sums)
+        # Skewed weights make Student's interval too short by about the heaviest ones not yet seen.
+        unseen = _UNSEEN * np.exp(heaviest - log_total)
+        error = error_bound(_REPLICATES * np.exp(log_sums - log_total)) + unseen
+        pairs = _power_of_two(min(count, _BATCH_NUMBERS // size) / (2 * _REPLICATES))
+        pairs = min(pairs, _power_of_two((budget - spent - count) / (2 * _REPLICATES)))
+        if (trusted and error <= tolerance and count >= min_points) or pairs < _FIRST_PAIRS:
             break
-    log_integral = float(special.logsumexp(log_sums) - np.log(count))
     replicate = np.arange(_REPLICATES, dtype=np.int8).repeat(len(weights) // _REPLICATES)
     kept = weights > 1e-12 / len(weights)
-    cloud = np.hstack(points).reshape(-1, size)[kept], weights[kept], replicate[kept]
-    return Integral(log_integral, error, "importance sampling", spent + count, *cloud)
+    cloud = np.hstack(points).reshape(-1, size)[kept]
+    return Integral(
+        log_integral=float(log_total - np.log(count)),
+        error=float(error) if trusted else np.inf,
+        method="importance sampling",
+        evaluations=spent + count,
+        points=cloud,
+        weights=weights[kept],
+        replicate=replicate[kept],
+        part=start.log_parts(cloud).argmax(axis=0).astype(np.int8),
+    )
+
+
+def _power_of_two(limit: float) -> int:
+    """Round down to a length at which Sobol' points are balanced."""
+    return 2 ** int(np.log2(max(limit, 1)))
 
 
 class _Stream:
@@ -68,27 +84,33 @@ class _Stream:
 
 
 def _adapt(
-    log_density: LogDensity, proposal: Proposal, budget: int, rng: np.random.Generator
+    log_density: LogDensity,
+    proposal: Proposal,
+    tolerance: float,
+    budget: int,
+    rng: np.random.Generator,
 ) -> tuple[Proposal, int]:
-    """Refit to pilot samples until the weights stop evening out; return the evaluations too."""
+    """Refit to pilot samples for as long as that is cheap beside the sampling that it saves.
+
+    Returns the proposal and the number of evaluations.
+    """
     size = len(proposal.peaks[0].location)
-    pairs = 2 ** int(np.log2(max(min(max(4 * size**2, 2048), budget // 8, 2**14), 64)))
-    stream = _Stream(size, rng)
-    best, best_efficiency, stalls, spent = proposal, 0.0, 0, 0
-    for _ in range(int(np.clip(budget // (2 * pairs), 1, _MAX_ROUNDS))):
+    most_pairs = max(min(budget // 12, _BATCH_NUMBERS // (2 * size), 2**14), _FIRST_PAIRS)
+    pairs = _power_of_two(min(max(64 * size, 1024), most_pairs))
+    spent, stalls, best = 0, 0, 0.0
+    for _ in range(_MAX_ROUNDS):
         sampler = proposal.defended()
-        points = sampler.transform(stream.take(pairs))
+        points = sampler.transform(_Stream(size, rng).take(pairs))
         values = log_density(points)
         log_weights = values - sampler.log_density(points)
         spent += len(points)
         efficiency = kish_size(special.softmax(log_weights)) / len(points)
-        stalls = 0 if efficiency > 1.1 * best_efficiency or efficiency < 0.05 else stalls + 1
-        if efficiency > best_efficiency:
-            best, best_efficiency = proposal, efficiency
-        if stalls == 2:
-            return best, spent
         proposal = _improve(proposal, points, values, log_weights, efficiency)
-        if efficiency > 0.85:
+        stalls = 0 if efficiency > 1.1 * best or efficiency < 0.2 else stalls + 1
+        best = max(best, efficiency)
+        needed = (1 / efficiency - 1) * (3 / tolerance) ** 2
+        pairs = _power_of_two(min(2 * pairs, most_pairs))
+        if efficiency > 0.85 or stalls == 2 or spent + 2 * pairs > min(budget, needed / 2):
             break
     return proposal, spent
 
@@ -103,11 +125,11 @@ def _improve(
         weights = special.softmax(power * log_weights)
         if kish_size(weights) > min(10 * size, len(points) / 10):
             break
-    supported = min(kish_size(weights) // (3 * (size + 1) * (size + 2)), _MAX_COMPONENTS)
+    supported = min(kish_size(weights) // (20 * size + size**2 / 2), _MAX_COMPONENTS)
     for _ in range(2):
         if efficiency < 0.8 and len(proposal.peaks) < supported:
-            proposal = proposal.split()
-        for _ in range(1 if len(proposal.peaks) == 1 else 5):
+            proposal = proposal.split(points, weights)
+        for _ in range(1 if len(proposal.peaks) == 1 else 1 + 30 // (size + 5)):
             proposal = proposal.refitted(points, weights)
     return proposal.with_best_tails(points, log_weights + values) if power == 1 else proposal
 
@@ -119,4 +141,4 @@ def _has_light_tail(weights: Array) -> bool:
     if not largest[0] > 0:
         return False
     index = np.log(largest[1:] / largest[0]).mean()
-    return bool(index < _MAX_TAIL_INDEX and kish_size(weights) > 200)
+    return bool(index < _MAX_TAIL_INDEX and kish_size(weights) > _MIN_KISH_SIZE)

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
-from exactbayes.models.numerics.smoothing import smooth
+from exactbayes.models.numerics.smoothing import Smoothed, pool, smooth
 from exactbayes.models.protocol import Array
 
 _CONFIDENCE = 0.99
 _PROBES = 3
+_SLIGHT_PART = 1e-4
 _AMPLE_POINTS = 20_000
 
 
@@ -30,6 +31,10 @@ class Integral:
         (m, d) and (m,); the weights sum to one.
     replicate
         (m,): which of several independently randomised rules each point belongs to.
+    part
+        (m,): which peak's share of the integrand each point stands for.
+    left_out
+        The share of the mass that is estimated to lie beyond the points.
     """
 
     log_integral: float
@@ -39,6 +44,8 @@ class Integral:
     points: Array
     weights: Array
     replicate: NDArray[np.integer]
+    part: NDArray[np.integer]
+    left_out: float = 0.0
 
     def marginal(
         self, function: Callable[[Array], Array] | Array, transform: Transform = IDENTITY
@@ -49,22 +56,25 @@ class Integral:
         accurate on a scale without bounds, which `transform` then turns into the user's.
         """
         values = function(self.points) if callable(function) else function
-        return smooth(values, self.weights, self.replicate).density.mapped(transform)
+        return self._smooth(values).density.mapped(transform)
 
     @cached_property
     def effective_draws(self) -> float:
         """The number of independent draws that would give marginals as accurate as these.
 
-        It is measured between the replicates, on a few coordinates and oblique directions.
+        It is measured between the replicates, on a few coordinates and other functions.
         """
         size = self.points.shape[1]
         axes = np.eye(size)[np.unique(np.linspace(0, size - 1, _PROBES).astype(int))]
         oblique = np.random.default_rng(0).standard_normal((_PROBES, size))
         oblique /= np.sqrt(self.weights @ self._centred**2)
-        probes = np.vstack([axes, oblique]) @ self.points.T
-        each = [smooth(values, self.weights, self.replicate).effective_draws for values in probes]
-        # The half allows for the spline's bias, which the choice of knots balances with its noise.
-        return min(each) / 2
+        probes = np.vstack([axes, oblique]) @ self._centred.T
+        # Mirrored points favour linear functions, so one probe is bent.
+        first, second = probes[-2:] / np.sqrt(probes[-2:] ** 2 @ self.weights)[:, None]
+        probes[-1] = first + np.hypot(second, 1)
+        variance = max(1 / self._smooth(values).effective_draws for values in probes)
+        # The mass that is left out tells most at the far quantiles, such as that at 1%.
+        return 1 / (variance + self.left_out**2 / 0.01)
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         """Return (size, d) independent draws, without evaluating the density again."""
@@ -98,6 +108,21 @@ class Integral:
         root = np.linalg.cholesky(self._centred.T * self.weights @ self._centred)
         whitened = np.linalg.solve(root, self._centred[kept].T).T
         return self.points[kept], _match_moments(whitened, weights / weights.sum())
+
+    def _smooth(self, values: Array) -> Smoothed:
+        """Smooth each peak's share alone, as one spline does badly across a gap between modes."""
+        masses = np.bincount(self.part, self.weights)
+        parts = np.flatnonzero(masses > _SLIGHT_PART)
+        if len(parts) == 1:
+            return smooth(values, self.weights, self.replicate)
+        part = np.where(np.isin(self.part, parts), self.part, masses.argmax())
+        pieces, shares = [], []
+        for chosen in part == parts[:, None]:
+            shares.append(self.weights[chosen].sum())
+            pieces.append(
+                smooth(values[chosen], self.weights[chosen] / shares[-1], self.replicate[chosen])
+            )
+        return pool(pieces, np.array(shares))
 
     @property
     def _centred(self) -> Array:
@@ -153,6 +178,6 @@ def _match_moments(points: Array, weights: Array) -> Array:
         if np.abs(gap).max() < 1e-10:
             return tilted
         step = excess @ np.linalg.lstsq(excess.T * tilted @ excess - np.outer(gap, gap), gap)[0]
-        tilted = tilted * np.exp(-step / max(1.0, -step.min() / 2))
+        tilted = tilted * np.exp(-step / max(1.0, np.abs(step).max() / 5))
         tilted /= tilted.sum()
     return weights

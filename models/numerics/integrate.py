@@ -16,11 +16,12 @@ from exactbayes.models.numerics.proposal import Proposal
 from exactbayes.models.protocol import Array
 
 # By dimension, about the fewest evaluations in which a lattice covers even a normal density.
-_LATTICE_COST = {1: 50, 2: 300, 3: 2000, 4: 10_000, 5: 50_000, 6: 250_000}
+_LATTICE_COST = {1: 50, 2: 300, 3: 2000, 4: 12_000, 5: 70_000, 6: 400_000}
 MAX_QUADRATURE_DIMENSIONS = max(_LATTICE_COST)
 _BATCH = 8192
 _NEGLIGIBLE_PEAK = 25.0  # nats of mass below the greatest
 _MAX_PEAKS = 16
+_WELL_ABOVE = 3.0  # nats
 
 
 def integrate(
@@ -48,55 +49,87 @@ def integrate(
     acceptable
         A larger error at that point raises ValueError.
     """
-    density = _Counted(log_density)
-    mixture, reference = _laplace_mixture(density, starts)
-    size = len(mixture.peaks[0].location)
-    results = []
-    # Where cliffs spoil a lattice of over three dimensions, sampling does better with the rest.
-    share = budget if size <= 3 else budget // 2
-    if share >= _LATTICE_COST.get(size, np.inf):
-        left = share - density.evaluations
-        results.append(lattice_quadrature(density, mixture, reference, tolerance, left, min_points))
-    if not results or not results[0].error <= (tolerance if size > 3 else acceptable):
-        left = budget - density.evaluations
-        results.append(importance_sample(density, mixture, tolerance, left, min_points))
-    best = min(results, key=lambda result: np.nan_to_num(result.error, nan=np.inf))
-    if not best.error <= max(acceptable, tolerance):
-        finite = np.isfinite(best.error)
-        reason = f"its error is still {best.error:.2g}" if finite else "a few points dominate it"
+    density = _Watched(log_density)
+    given: Any = starts
+    peaks = list(given) if isinstance(given[0], Peak) else find_peaks(density, given)
+    if not peaks:
+        raise ValueError("cannot integrate: no mode of the density was found from the starts")
+    result = None
+    while result is None:
+        try:
+            result = _integrate_around(density, peaks, tolerance, budget, acceptable, min_points)
+        except _HigherGround as higher:
+            density.ceiling = np.inf
+            found = find_peaks(density, higher.point, peaks)
+            if not found or len(peaks) > 2 * _MAX_PEAKS:
+                raise ValueError("cannot integrate: the density rises without a peak") from None
+            peaks += found
+    if not result.error <= max(acceptable, tolerance):
+        finite = np.isfinite(result.error)
+        reason = f"its error is still {result.error:.2g}" if finite else "a few points dominate it"
         raise ValueError(
-            f"cannot vouch for this {size}-dimensional integral: after {density.evaluations:,} "
-            f"evaluations {reason}, as the density is far from normal"
+            f"cannot vouch for this {len(peaks[0].location)}-dimensional integral: after "
+            f"{density.evaluations:,} evaluations {reason}, as the density is far from normal"
         )
-    return replace(best, evaluations=density.evaluations)
+    return replace(result, evaluations=density.evaluations)
 
 
-class _Counted:
+class _HigherGround(Exception):
+    """A point was met that is well above every known peak, so the work must start again."""
+
+    def __init__(self, point: Array) -> None:
+        self.point = point
+
+
+class _Watched:
     """A log density that counts its evaluations, takes bounded batches and never returns NaN."""
 
     def __init__(self, log_density: LogDensity) -> None:
         self._log_density = log_density
         self.evaluations = 0
+        self.ceiling = np.inf
 
     def __call__(self, points: Array) -> Array:
         self.evaluations += len(points)
         batches = (points[start : start + _BATCH] for start in range(0, len(points), _BATCH))
         with np.errstate(all="ignore"):
             values = np.concatenate([self._log_density(batch) for batch in batches])
-        if np.isposinf(values).any():
+        values = np.where(np.isnan(values), -np.inf, values)
+        if values.max() == np.inf:
             raise ValueError("cannot integrate: the density is infinite at some points")
-        return np.where(np.isnan(values), -np.inf, values)
+        if values.max() > self.ceiling:
+            raise _HigherGround(points[values.argmax()])
+        return values
 
 
-def _laplace_mixture(density: LogDensity, starts: Any) -> tuple[Proposal, float]:
+def _integrate_around(
+    density: _Watched,
+    peaks: list[Peak],
+    tolerance: float,
+    budget: int,
+    acceptable: float,
+    min_points: int,
+) -> Integral:
+    """Try a lattice where the budget could pay for one, and sample if that does not serve."""
+    heights = density(np.array([peak.location for peak in peaks]))
+    density.ceiling = heights.max() + _WELL_ABOVE
+    mixture, reference = _laplace_mixture(peaks, heights)
+    left = budget - density.evaluations
+    if left >= _LATTICE_COST.get(len(peaks[0].location), np.inf):
+        result = lattice_quadrature(density, mixture, reference, tolerance, left, min_points)
+        if result.error <= max(acceptable, tolerance):
+            return result
+    return importance_sample(density, mixture, tolerance, budget - density.evaluations, min_points)
+
+
+def _laplace_mixture(peaks: list[Peak], heights: Array) -> tuple[Proposal, float]:
     """Return the peaks that matter, weighted by Laplace's method, and its log integral."""
-    peaks = list(starts) if isinstance(starts[0], Peak) else find_peaks(density, starts)
-    log_masses = density(np.array([peak.location for peak in peaks]))
-    log_masses += [peak.log_volume() + len(peak.location) / 2 * np.log(2 * np.pi) for peak in peaks]
+    size = len(peaks[0].location)
+    log_masses = heights + [peak.log_volume() for peak in peaks] + size / 2 * np.log(2 * np.pi)
     order = np.argsort(-log_masses)[:_MAX_PEAKS]
     order = order[log_masses[order] > log_masses.max() - _NEGLIGIBLE_PEAK]
     if not order.size:
         raise ValueError("cannot integrate: the density is zero at every peak")
-    degrees = np.full(len(order), max(7.0, len(peaks[0].location)))
+    degrees = np.full(len(order), max(7.0, size))
     mixture = Proposal([peaks[k] for k in order], special.softmax(log_masses[order]), degrees)
     return mixture, float(special.logsumexp(log_masses))

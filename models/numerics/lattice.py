@@ -24,7 +24,8 @@ _CELL = 1.1  # in standard deviations at the peak
 _STRETCH = 4.0  # the sinh sets in at about this many standard deviations
 _BITS = 10  # per axis, in the integer that names a cell
 _MAX_CELL = 100  # e^27 standard deviations away
-_MAX_LEFT_OUT = 1e-4  # of the mass, whatever the tolerance: moments need the tails
+_WANTED_LEFT_OUT = 1e-4  # of the mass, whatever the tolerance: moments need the tails
+_MAX_LEFT_OUT = 3e-3
 _BATCH = 2**15
 _STORED_POINTS = 2**19
 
@@ -49,11 +50,12 @@ def lattice_quadrature(
         left_out = np.array([patch.beyond().sum() for patch in patches]) / total
         error = error_bound(estimates.sum(axis=0)) / total + left_out.sum()
         spent = sum(patch.evaluations for patch in patches)
-        allowed = min(tolerance / 4, _MAX_LEFT_OUT)
+        allowed = min(tolerance / 4, _WANTED_LEFT_OUT)
         if left_out.sum() > allowed:
-            growing = patches[left_out.argmax()]
-            if not growing.grow(allowed * total / (2 * len(patches)), budget - spent):
-                error = error if left_out.sum() < 10 * _MAX_LEFT_OUT else np.inf
+            covered = left_out.sum() < _MAX_LEFT_OUT
+            room = (budget if covered else budget / 2) - spent  # giving up early leaves the rest
+            if not patches[left_out.argmax()].grow(allowed * total / (2 * len(patches)), room):
+                error = error if covered else np.inf
                 break
         elif error <= tolerance and spent >= min_points:
             break
@@ -62,13 +64,19 @@ def lattice_quadrature(
             if spent + noisiest.evaluations > budget or not np.isfinite(error):
                 break
             noisiest.refine()
-    points, weights, replicate = map(
-        np.concatenate, zip(*(p.cloud() for p in patches), strict=True)
-    )
+    clouds = [patch.cloud() for patch in patches]
+    points, weights, replicate = map(np.concatenate, zip(*clouds, strict=True))
     log_integral = float(reference + np.log(total))
-    error += 4 * np.spacing(abs(log_integral))
     return Integral(
-        log_integral, float(error), "quadrature", spent, points, weights / weights.sum(), replicate
+        log_integral=log_integral,
+        error=float(error + 4 * np.spacing(abs(log_integral))),
+        method="quadrature",
+        evaluations=spent,
+        points=points,
+        weights=weights / weights.sum(),
+        replicate=replicate,
+        part=np.arange(len(patches), dtype=np.int8).repeat([len(cloud[0]) for cloud in clouds]),
+        left_out=float(left_out.sum()),
     )
 
 

@@ -4,7 +4,7 @@ Newton's method on finite differences, taken in coordinates that the last Hessia
 that no step size has units. Each stencil is one batch, where SciPy's optimisers ask point by point.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ _STENCIL = 0.2  # in local standard deviations
 _STEP_LENGTHS = np.array([4.0, 1.0, 0.4, 0.1, 0.02])
 _MAX_STEPS = 100
 _MAX_GROWTH = 4.0
+_FLAT = 1e-3  # nats
+_PATIENCE = 20
 
 
 class Peak(NamedTuple):
@@ -35,22 +37,23 @@ class Peak(NamedTuple):
         return float(np.linalg.slogdet(self.root)[1])
 
 
-def find_peaks(log_density: LogDensity, starts: ArrayLike) -> list[Peak]:
-    """Climb from each of the (k, d) `starts`, the highest first, and return the distinct peaks."""
+def find_peaks(
+    log_density: LogDensity, starts: ArrayLike, known: Sequence[Peak] = ()
+) -> list[Peak]:
+    """Climb from each of the (k, d) `starts`, the highest first; return the distinct new peaks."""
     points = np.atleast_2d(np.asarray(starts, float))
     heights = log_density(points)
     peaks: list[Peak] = []
     for index in np.argsort(-heights):
         if np.isfinite(heights[index]):
-            peaks += _climb(log_density, points[index], heights[index], peaks)
-    if not peaks:
-        raise ValueError("cannot integrate: no mode of the density was found from the starts")
+            peaks += _climb(log_density, points[index], heights[index], [*known, *peaks])
     return peaks
 
 
 def _climb(log_density: LogDensity, point: Array, height: float, known: list[Peak]) -> list[Peak]:
     """Return the peak above `point`, or nothing if it is a known one or cannot be reached."""
-    root, gain = np.eye(len(point)), np.inf
+    root, idle = np.eye(len(point)), 0
+    best, least_misfit = None, np.inf
     for _ in range(_MAX_STEPS):
         if any(_belongs(point, root, peak) for peak in known):
             return []
@@ -60,17 +63,27 @@ def _climb(log_density: LogDensity, point: Array, height: float, known: list[Pea
             continue
         values, axes = np.linalg.eigh(curvature)
         # Absolute values turn a saddle into an ascent. The limits keep one wild stencil harmless.
-        scales = np.clip(np.abs(values), _MAX_GROWTH**-2, _MAX_GROWTH**6) ** -0.5
-        root, step = root @ axes * scales, gradient @ axes * scales
-        trials = point + _STEP_LENGTHS[:, None] * (root @ step)
+        scales = np.clip(np.abs(values), _MAX_GROWTH**-2, _MAX_GROWTH**4) ** -0.5
+        step = root @ axes @ (gradient @ axes * scales**2)
+        if best is None and scales.min() < 1 / _MAX_GROWTH:
+            # The stencil was wider than the peak, and a step could leave it for another.
+            root = root @ axes * scales
+            continue
+        trials = point + _STEP_LENGTHS[:, None] * step
         heights = log_density(trials)
-        gain = heights.max() - height
-        if gain > 0:
+        rising, misfit = heights.max() > height + _FLAT, np.abs(np.log(scales)).max()
+        idle = 0 if rising else idle + 1
+        if heights.max() > height:
             point, height = trials[heights.argmax()], heights.max()
-        if gain < 1e-3 and np.abs(np.log(scales)).max() < 0.4:
+        if rising or misfit < least_misfit:
+            best, least_misfit = Peak(point, root @ axes * scales), np.inf if rising else misfit
+        # Beside a cliff the scales swing for ever: damp them, and settle for the best seen.
+        root = root @ axes * scales ** (1 if rising else 0.6)
+        if least_misfit < 0.4 or idle == _PATIENCE:
             break
-    is_new = gain < 1e-3 and not any(_belongs(point, root, peak) for peak in known)
-    return [Peak(point, root)] if is_new else []
+    if best is None or any(_belongs(*best, peak) for peak in known):
+        return []
+    return [best]
 
 
 def _belongs(point: Array, root: Array, peak: Peak) -> bool:

@@ -1,5 +1,6 @@
 """Mixtures of multivariate Student-t distributions, fitted to weighted points."""
 
+import itertools
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,7 +31,7 @@ class Proposal(NamedTuple):
 
     def log_density(self, points: Array) -> Array:
         """Return the log density at (m, d) points."""
-        return np.logaddexp.reduce(self.log_parts(points), axis=0)
+        return _log_sum(self.log_parts(points))
 
     def responsibilities(self, points: Array) -> Array:
         """Return each component's part of the density, (k, m)."""
@@ -70,33 +71,53 @@ class Proposal(NamedTuple):
         ]
         return type(self)(peaks, parts.sum(axis=1) / parts.sum(), self.degrees)
 
-    def with_best_tails(self, points: Array, weights: Array) -> Self:
-        """Choose the degrees of freedom, and widths to match, that make the weights most even."""
+    def with_best_tails(self, points: Array, log_terms: Array) -> Self:
+        """Choose the degrees of freedom, and widths to match, that make the weights most even.
+
+        `log_terms` is the log of each point's importance weight times its target density. Divided
+        by a proposal's density, the terms sum to the second moment of that proposal's weights.
+        """
         size = points.shape[1]
         squared = np.array([_squared_distance(peak, points) for peak in self.peaks])
         constants = np.log(self.shares) - [peak.log_volume() for peak in self.peaks]
-        # log of weight times target density, up to a constant, is supplied through `weights`.
-        best = (np.inf, self.degrees[0], 1.0)
-        for df in _DEGREES:
-            for widening in (1.0, 1 + 0.5 / size):
-                scale = widening * np.sqrt((1 - 2 / df) / (1 - 2 / self.degrees[0])) ** 0.5
-                parts = _log_student(squared / scale**2, df, size) - size * np.log(scale)
-                log_proposal = np.logaddexp.reduce(parts + constants[:, None], axis=0)
-                best = min(best, (np.logaddexp.reduce(weights - log_proposal), df, scale))
-        peaks = [Peak(peak.location, peak.root * best[2]) for peak in self.peaks]
-        return type(self)(peaks, self.shares, np.full(len(peaks), best[1]))
+        # A pilot cannot see the ends of a bent ridge, so a mixture always keeps heavy tails.
+        choices = [df for df in _DEGREES if len(self.peaks) == 1 or df <= max(7, 1.5 * size)]
+        trials = []
+        for df, widening in itertools.product(choices, (1.0, 1 + 0.5 / size)):
+            scale = widening * _typical_radius(self.degrees[0]) / _typical_radius(df)
+            parts = _log_student(squared / scale**2, df, size) - size * np.log(scale)
+            log_proposal = _log_sum(parts + constants[:, None])
+            trials.append((_log_sum(log_terms - log_proposal), df, scale))
+        _, df, scale = min(trials)
+        peaks = [Peak(peak.location, peak.root * scale) for peak in self.peaks]
+        return type(self)(peaks, self.shares, np.full(len(peaks), df))
 
-    def split(self) -> Self:
-        """Halve the largest component along its longest axis, so that the mixture can bend."""
+    def split(self, points: Array, weights: Array) -> Self:
+        """Halve the largest component across the way its points bend or fan out most."""
         k = int(self.shares.argmax())
-        location, root = self.peaks[k]
-        axes, lengths, _ = np.linalg.svd(root)
-        offset = 0.6 * lengths[0] * axes[:, 0]
-        lengths[0] *= 0.8
-        halves = [Peak(location + sign * offset, axes * lengths) for sign in (-1, 1)]
+        peak, part = self.peaks[k], self.responsibilities(points)[k] * weights
+        whitened = peak.whiten(points)
+        whitened -= part @ whitened / part.sum()
+        skew = (part * _squared_distance(peak, points)) @ whitened
+        values, axes = np.linalg.eigh(whitened.T * (part * (whitened @ skew)) @ whitened)
+        axis = axes[:, np.abs(values).argmax()]
+        offset = peak.root @ axis
+        root = peak.root - 0.2 * np.outer(offset, axis)
+        halves = [Peak(peak.location + shift * offset, root) for shift in (-0.6, 0.6)]
         shares = np.r_[np.delete(self.shares, k), [self.shares[k] / 2] * 2]
         peaks = self.peaks[:k] + self.peaks[k + 1 :] + halves
         return type(self)(peaks, shares, np.full(len(peaks), self.degrees[0]))
+
+
+def _log_sum(terms: Array) -> Array:
+    """Return SciPy's ``logsumexp`` over the first axis, at a fraction of its cost."""
+    top = np.maximum(terms.max(axis=0), -1e300)
+    return top + np.log(np.exp(terms - top).sum(axis=0))
+
+
+def _typical_radius(df: float) -> float:
+    """Return the geometric mean of the factor by which Student's t stretches a normal."""
+    return np.exp((np.log(df / 2) - special.digamma(df / 2)) / 2)
 
 
 def _squared_distance(peak: Peak, points: Array) -> Array:
