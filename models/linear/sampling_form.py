@@ -13,7 +13,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from exactbayes.models.linear.hierarchy import Hierarchy
-from exactbayes.models.linear.multimodal_form import build_multimodal_form
+from exactbayes.models.linear.collapsed_form import build_collapsed_form
 from exactbayes.models.linear.rotated_data import RotatedData, rotate
 from exactbayes.models.protocol import Array, Draws, SamplingForm
 
@@ -26,8 +26,8 @@ def build_form(X: Array, y: Array, prior: Hierarchy) -> SamplingForm:
         sigma = prior.noise
     else:
         peaks = data.noise_peaks(g)
-        if len(peaks.places) > 1 and not prior.conjugate:
-            return build_multimodal_form(data, peaks)
+        if not prior.conjugate and (len(peaks.places) > 1 or len(y) < 2 * X.shape[1]):
+            return build_collapsed_form(data, peaks)
         sigma = np.exp(peaks.places[0])
     with pm.Model() as model:
         _add_variables(data, sigma, g)

@@ -1,9 +1,11 @@
-"""The sampling form for a noise posterior with several modes, as when prior and data conflict.
+"""The sampling form of the noise alone, for the two cases that defeat a joint sampler.
 
-Neither NUTS nor tempering crosses the valley between "the prior is wrong" and "it is all noise".
-So the modes are laid on top of each other (Wang, Jones and Meng's warp-U): one coordinate t stands
-for log sigma = place[k] + width[k] t under every mode k at once. Weights that sum to one at each
-sigma share the density out among the modes; k is summed out, and drawn again afterwards.
+With few rows to spare, small values of sigma become probable only at the very end of tempering.
+And where prior and data conflict, neither NUTS nor tempering crosses the valley between "the prior
+is wrong" and "it is all noise". So the coefficients are integrated out, and the modes are laid on
+top of each other: one coordinate t stands for log sigma = place[k] + width[k] t under every mode k
+at once. Weights that sum to one at each sigma share the density out among the modes. The mode and
+the coefficients are drawn afterwards.
 """
 
 from functools import partial
@@ -19,13 +21,12 @@ from exactbayes.models.protocol import Array, Draws, SamplingForm
 from exactbayes.models.scale_priors import ScalePrior
 
 
-def build_multimodal_form(data: RotatedData, peaks: Peaks) -> SamplingForm:
-    """Return the form of ``t`` and ``z``. The prior of t is a mere reference, and divided out."""
+def build_collapsed_form(data: RotatedData, peaks: Peaks) -> SamplingForm:
+    """Return the form of ``t``, whose prior is a mere reference, and divided out."""
     below, above = (data.log_noise_density(peaks.places + side * peaks.widths) for side in (-1, 1))
     curvature = (2 * peaks.heights - below - above) / peaks.widths**2
     sds = np.maximum(curvature, 1) ** -0.5
     with pm.Model() as model:
-        pm.Normal("z", pm.Data("zeros", np.zeros_like(data.signal)))
         t = pm.StudentT("t", nu=4)
         places, widths = pm.Data("places", peaks.places), pm.Data("widths", sds)
         log_sigma = places + widths * t
@@ -59,5 +60,5 @@ def _restore(
     each -= special.logsumexp(-(distances**2) / 2, axis=-1)
     mode = np.argmax(each + rng.gumbel(size=each.shape), axis=1)
     sigma = np.exp(log_sigma[np.arange(len(mode)), mode])
-    g = np.ones_like(sigma)
-    return data.prior.name_draws(data.coefficients(draws["z"], sigma, g), sigma, g)
+    z, g = rng.standard_normal((len(sigma), len(data.signal))), np.ones_like(sigma)
+    return data.prior.name_draws(data.coefficients(z, sigma, g), sigma, g)
