@@ -221,7 +221,7 @@ def cut_by_potential(rng):
     return _cut_normal_evidence(y, 2, 1, np.inf)
 
 
-@case("likelihood zero on 99.8% of the prior")
+@case("likelihood zero on 99.98% of the prior")
 def mostly_zero(rng):
     y = rng.uniform(-0.5, 0.5, (5, 2)) + np.array([2.0, -1])
     centre = pm.Normal("centre", 0, 3, shape=2)

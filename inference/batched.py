@@ -33,6 +33,8 @@ class BatchedFunction:
 
     Attributes
     ----------
+    shapes
+        The shape of each output at one point.
     cost
         Rough work per point, in elementwise operations. It does not depend on the machine.
     """
@@ -46,6 +48,7 @@ class BatchedFunction:
             self._results = trace(tape, outputs, dict(zip(inputs, slots, strict=True)))
         self._inputs = [slot.index for slot in slots]
         self._steps = tape.steps_for(self._results)
+        self.shapes = [result.shape for result in self._results]
         self.cost = sum(step.cost for step in self._steps)
         chunk = _CHUNK_ELEMENTS // max((step.width for step in self._steps), default=1)
         self._chunk = chunk if chunk >= _SHORTEST_CHUNK else 1

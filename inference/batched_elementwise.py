@@ -36,6 +36,7 @@ _FUNCTIONS: dict[type, Callable[..., NDArray]] = {
     ps.Softplus: _softplus,
     ps.Log1mexp: _log1mexp,
     ps.Switch: _where,
+    ps.Clip: lambda x, low, high: np.maximum(np.minimum(x, high), low),
     ps.Identity: np.asarray,
     ps.TriGamma: partial(special.polygamma, 1),
 }

@@ -99,7 +99,9 @@ def _solve_one_matrix(a: NDArray, b: NDArray, lower: bool) -> NDArray:
     x = np.empty((n_matrices, *columns.shape[:2]))
     for point, matrix in enumerate(_points_first(matrices)):
         right = columns[..., point % columns.shape[-1]]
-        x[point] = linalg.blas.dtrsm(1.0, matrix, right, lower=lower)
+        flip = matrix.flags.c_contiguous  # BLAS would copy a matrix that is stored by rows
+        stored = matrix.T if flip else matrix
+        x[point] = linalg.blas.dtrsm(1.0, stored, right, lower=lower != flip, trans_a=flip)
     return np.moveaxis(_points_last(x).reshape(*rows_first.shape[:-1], -1), 0, -3)
 
 

@@ -19,6 +19,8 @@ from pytensor.graph.rewriting.basic import in2out
 from exactbayes.inference.batched import BatchedFunction
 from exactbayes.models.protocol import Array, Draws
 
+_MAX_STORED = 2**25  # numbers
+
 
 class BatchedModel:
     """Converts between points (m, dim) and a model's variables, and builds batched log densities.
@@ -44,7 +46,8 @@ class BatchedModel:
         self.discrete = [rv for rv in model.free_RVs if rv not in self.continuous]
         self.examples = dict(zip(model.free_RVs, self._central_values(), strict=True))
         self.shapes = [self.examples[rv].shape for rv in self.continuous]
-        self.dim = sum(map(math.prod, self.shapes))
+        self.centre = join(1, [self.examples[rv] for rv in self.continuous])[0]
+        self.dim = len(self.centre)
 
     def function(self, outputs: Sequence[Variable]) -> BatchedFunction:
         """Batch graphs of the value variables; it takes the continuous ones, then the discrete."""
@@ -70,9 +73,19 @@ class BatchedModel:
         )
 
     def variables(self, points: Array, discrete: Sequence[NDArray] = ()) -> dict[str, NDArray]:
-        """Return the free variables and the deterministics at `points`, each (m, *its shape)."""
-        wanted = self.model.free_RVs + self.model.deterministics
-        function = self.function(_lowered(self.in_values(wanted)))
+        """Return the free variables and the deterministics at `points`, each (m, *its shape).
+
+        A deterministic that would fill more than 256 MB, such as a mean for each of very many
+        rows, is left out.
+        """
+        named = self.model.free_RVs + self.model.deterministics
+        wanted = dict(zip(named, self.in_values(named), strict=True))
+        function = self.function(list(wanted.values()))
+        for variable, shape in zip(named, function.shapes, strict=True):
+            if variable not in self.examples and len(points) * math.prod(shape) > _MAX_STORED:
+                del wanted[variable]
+        if len(wanted) < len(named):
+            function = self.function(list(wanted.values()))
         values = function(len(points), *split(points, self.shapes), *discrete)
         return {variable.name: value for variable, value in zip(wanted, values, strict=True)}
 
@@ -101,7 +114,7 @@ class BatchedModel:
                 initval_strategies={},
                 return_transformed=True,
             )
-        values = BatchedFunction([], _lowered(graphs), [])(1, rng=np.random.default_rng(0))
+        values = BatchedFunction([], graphs, [])(1, rng=np.random.default_rng(0))
         return [np.nan_to_num(value[0, ...], posinf=0, neginf=0) for value in values]
 
 
@@ -117,10 +130,6 @@ def split(points: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
 def join(size: int, values: Sequence[Array]) -> Array:
     """Ravel arrays (size, *shape) into points (size, dim)."""
     return np.hstack([np.empty((size, 0)), *(value.reshape(size, -1) for value in values)])
-
-
-def _lowered(graphs: Sequence[Variable]) -> list[Variable]:
-    return list(graphs)
 
 
 def _stabilised(graphs: list[Variable]) -> list[Variable]:

@@ -16,7 +16,7 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from exactbayes.inference.batched import BatchedFunction
-from exactbayes.inference.batched_model import BatchedModel, join, split
+from exactbayes.inference.batched_model import BatchedModel, split
 from exactbayes.inference.marginal_likelihood.weights import choose, log_sum
 from exactbayes.models.protocol import Array
 
@@ -159,8 +159,7 @@ def _sites_are_separate(
 ) -> bool:
     """Redraw a random half of the positions: the terms of the other half must not change."""
     rng, size = np.random.default_rng(0), _PROBES
-    centre = join(1, [batched.examples[rv] for rv in batched.continuous])
-    continuous = split(centre + rng.standard_normal((size, batched.dim)), batched.shapes)
+    continuous = split(batched.centre + rng.standard_normal((size, batched.dim)), batched.shapes)
     before = [rng.choice(each, (size, *shape)) for each in ranges]
     kept = rng.random((size, *shape)) < 0.5
     after = [

@@ -32,6 +32,11 @@ class Layout(NamedTuple):
     ends: tuple[int, ...]
     n_leaders: int
 
+    def reversed(self) -> "Layout":
+        """Take the leaders in the other order: a ridge may be a function one way round only."""
+        leaders, rest = np.split(self.order, [self.n_leaders])
+        return self._replace(order=np.concatenate([leaders[::-1], rest]))
+
 
 def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
     """Put the small variables first, scales foremost, and give each larger one a block."""
@@ -193,11 +198,16 @@ def _whiten(weighted: Array, ridge: Array, n_given: int, size: float) -> tuple[A
     ratios[0] = 0
     clear = np.abs(ratios) * np.sqrt(size) > _CLEAR
     doubtful = np.where(clear, 0, ratios)
-    noise = np.count_nonzero(doubtful, axis=0) / size
-    dropped = doubtful * noise / np.maximum((doubtful**2).sum(axis=0), noise + 1e-300)
+    dropped = doubtful * np.minimum(*(_noise_share(doubtful, size, axis) for axis in (0, 1)))
     dropped[n_given:] += np.eye(dropped.shape[1])
     solution = _inverse(triangle) @ (dropped / np.linalg.norm(dropped, axis=0))
     return solution, clear.any(axis=1)
+
+
+def _noise_share(ratios: Array, size: float, axis: int) -> Array:
+    """Return how much of the coefficients' sum of squares is noise, by regression or by term."""
+    noise = (np.count_nonzero(ratios, axis=axis, keepdims=True) + 1) / size
+    return noise / np.maximum((ratios**2).sum(axis=axis, keepdims=True), noise)
 
 
 def _fit_log_scale(residuals: Array, terms: Array, weights: Array, size: float) -> Array | None:

@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from exactbayes.inference.marginal_likelihood.particles import Particles, Walker, concatenate
+from exactbayes.inference.marginal_likelihood.peaks import Peak
 from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_proposal
+from exactbayes.inference.marginal_likelihood.scouting import cover
 from exactbayes.inference.marginal_likelihood.weights import (
     effective_size,
     log_mean,
     log_sum,
     normalised,
     resample,
+    standard_error,
 )
 from exactbayes.models.protocol import Array
 
@@ -47,7 +50,7 @@ class Weighted(NamedTuple):
 
     @property
     def error(self) -> float:
-        return _standard_error(self.log_weights)
+        return standard_error(self.log_weights)
 
 
 def log_weights_of(particles: Particles, proposal: Proposal) -> Array:
@@ -57,52 +60,48 @@ def log_weights_of(particles: Particles, proposal: Proposal) -> Array:
     return np.where(particles.log_ratio > -np.inf, particles.log_density() - drawn, -np.inf)
 
 
-def importance_sample(walker: Walker, particles: Particles, goal: Goal) -> Weighted:
+def importance_sample(
+    walker: Walker, particles: Particles, peaks: list[Peak], goal: Goal
+) -> Weighted:
     """Draw until the goal is met, starting afresh from a better fit while that promises to pay."""
-    layout, size = walker.path.layout, len(particles.points)
-    proposal = fit_proposal(particles.points, np.ones(size), layout)
+    proposal = _fit(walker, particles, peaks)
     for refits_left in range(_MAX_REFITS, -1, -1):
+        size = len(particles.points)
         pool = _Pool(walker, proposal, max(goal.n_draws, 2 * size))
         pool.grow(min(2 * size, 4000))
-        while (missing := pool.missing(goal)) and walker.spent < walker.budget:
-            refit_cost = 8 * size + 2 * pool.size
-            if refits_left and refit_cost < min(missing, (walker.budget - walker.spent) / 2):
-                if pool.efficiency() < 0.5:
-                    break
-            pool.grow(
-                min(max(missing, pool.size // 8), 2 * pool.size, walker.budget - walker.spent)
-            )
+        while (missing := min(pool.missing(goal), walker.budget - walker.spent)) > 0:
+            if refits_left and pool.efficiency() < 0.5 and missing > 12 * size + 2 * pool.size:
+                break
+            pool.grow(min(max(missing, pool.size // 8), 2 * pool.size))
         else:
             break
-        proposal, particles = _refit(walker, pool, particles)
-        size = len(particles.points)
-    return Weighted(proposal, pool.log_weights, pool.resample(goal.n_draws), particles)
+        proposal, particles = _refit(walker, pool, particles, peaks)
+    return Weighted(pool.proposal, pool.log_weights, pool.resample(goal.n_draws), particles)
 
 
-def _refit(walker: Walker, pool: "_Pool", particles: Particles) -> tuple[Proposal, Particles]:
+def _fit(walker: Walker, particles: Particles, peaks: list[Peak]) -> Proposal:
+    proposal = fit_proposal(particles.points, np.ones(len(particles.points)), walker.path.layout)
+    typical_log_weight = np.median(log_weights_of(particles, proposal))
+    return cover(proposal, peaks, float(typical_log_weight), walker.rng)
+
+
+def _refit(
+    walker: Walker, pool: "_Pool", particles: Particles, peaks: list[Peak]
+) -> tuple[Proposal, Particles]:
     """Double the particles, with the pool's help where its weights are even enough, and mix."""
     size = len(particles.points)
     n_fresh = int(min(3 * size, pool.efficiency() * pool.size))
     joined = concatenate([particles, pool.resample(max(n_fresh, 1))])
-    even = np.ones(len(joined.points))
-    proposal = fit_proposal(joined.points, even, walker.path.layout)
-    doubled = joined.take(resample(even, 2 * size, walker.rng.random()))
-    particles = walker.mix(doubled, proposal, 1.0)
-    joined = concatenate([joined, particles])
-    return fit_proposal(joined.points, np.ones(len(joined.points)), walker.path.layout), particles
-
-
-def _standard_error(log_weights: Array) -> float:
-    """Return the standard error of the log of the mean weight."""
-    weights = normalised(log_weights)
-    return float(np.sqrt(np.nan_to_num(weights.var(ddof=1) * len(weights), nan=np.inf)))
+    doubled = joined.take(resample(np.ones(len(joined.points)), 2 * size, walker.rng.random()))
+    particles = walker.mix(doubled, _fit(walker, joined, peaks), 1.0)
+    return _fit(walker, concatenate([joined, particles]), peaks), particles
 
 
 class _Pool:
     """All the weights drawn from one proposal, and a weighted sample of bounded size."""
 
     def __init__(self, walker: Walker, proposal: Proposal, capacity: int) -> None:
-        self._walker, self._proposal, self._capacity = walker, proposal, 4 * capacity
+        self._walker, self.proposal, self._capacity = walker, proposal, 4 * capacity
         self._kept: list[Particles] = []
         self._kept_log_weights = self.log_weights = np.empty(0)
 
@@ -115,14 +114,14 @@ class _Pool:
 
     def missing(self, goal: Goal) -> int:
         """Project how many more draws the goal needs."""
-        variance = min(_standard_error(self.log_weights), 1.0) ** 2 * self.size
+        variance = min(standard_error(self.log_weights), 1.0) ** 2 * self.size
         modest = max(variance / goal.fallback_error**2, goal.patience)
         for_draws = 0.75 * goal.n_draws * (1 + variance)
         needed = max(min(variance / goal.error**2, modest), for_draws)
         return max(0, int(np.ceil(needed)) - self.size)
 
     def grow(self, size: int) -> None:
-        n_batches = -(-size * self._proposal.dim // _LARGEST_BATCH)
+        n_batches = -(-size * self.proposal.dim // _LARGEST_BATCH)
         added = [self._add(-(-size // n_batches)) for _ in range(n_batches)]
         self.log_weights = np.concatenate([self.log_weights, *added])
 
@@ -132,11 +131,11 @@ class _Pool:
 
     def _add(self, size: int) -> Array:
         rng = self._walker.rng
-        points = self._proposal.draw(size, rng)
+        points = self.proposal.draw(size, rng)
         if (from_prior := np.flatnonzero(rng.random(size) < _PRIOR_SHARE)).size:
             points[from_prior] = self._walker.path.draw_start(from_prior.size, rng)
         particles = self._walker.evaluate(points)
-        log_weights = log_weights_of(particles, self._proposal)
+        log_weights = log_weights_of(particles, self.proposal)
         self._kept.append(particles)
         self._kept_log_weights = np.concatenate([self._kept_log_weights, log_weights])
         if len(self._kept_log_weights) > 2 * self._capacity:

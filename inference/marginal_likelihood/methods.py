@@ -7,13 +7,21 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from exactbayes.inference.marginal_likelihood.priors import Potentials
-from exactbayes.inference.marginal_likelihood.record import Evidence
-from exactbayes.inference.marginal_likelihood.smc import N_DRAWS, Settings, integrate
-from exactbayes.inference.marginal_likelihood.target import FromPrior, FromProposal, Target
+from exactbayes.inference.marginal_likelihood.bridge import bridge_sample
+from exactbayes.inference.marginal_likelihood.effort import Effort
+from exactbayes.inference.marginal_likelihood.normalisation import path_and_prior_mass
+from exactbayes.inference.marginal_likelihood.particles import Path
+from exactbayes.inference.marginal_likelihood.priors import Potentials, check_proper
+from exactbayes.inference.marginal_likelihood.pymc_smc import run_pymc_smc
+from exactbayes.inference.marginal_likelihood.record import Estimate, Evidence
+from exactbayes.inference.marginal_likelihood.scouting import scout
+from exactbayes.inference.marginal_likelihood.smc import N_DRAWS, integrate
+from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.inference.trace import as_pymc, posterior_tree
 from exactbayes.models.checks import as_count, as_positive, check_known
-from exactbayes.models.protocol import Family, Model, Seed
+from exactbayes.models.protocol import Array, Draws, Family, Model, Seed
+
+_CHAINS = 4  # that the draws are laid out in
 
 
 def evidence(
@@ -28,35 +36,104 @@ def evidence(
     runs: int = 2,
     executor: Executor | None = None,
 ) -> Evidence:
-    """Estimate a model's log marginal likelihood, with its standard error."""
-    check_known("method", method, ("smc",))
-    settings = Settings(
+    """Estimate a model's log marginal likelihood, with an error that holds or a reason why not.
+
+    Parameters
+    ----------
+    model
+        One of this library's models, or any ``pm.Model`` with proper priors. Finite discrete
+        variables are summed out. A prior that does not integrate to one, such as one with the
+        ``ordered`` transform, is divided by its measured mass.
+    method
+        ``"smc"``: tempered SMC, then importance sampling. ``"bridge"``: bridge sampling from
+        `idata`. ``"laplace"``: the normal approximation at the highest peak. ``"pymc-smc"``:
+        ``pm.sample_smc``, for comparison. The last two are never called reliable.
+    idata
+        Posterior draws for ``method="bridge"``, as ``pm.sample`` returns them.
+    potentials
+        Whether the model's Potentials are ``"likelihood"`` or ``"prior"``: one word for all, or
+        a word for each name. Unless this is stated they count as likelihood, and the result is
+        not reliable, except where a single Potential is the only place for data.
+    precision
+        The standard error to reach. By default the aim is 0.004, or 0.012 for a costly model.
+    max_evaluations
+        The budget of likelihood evaluations, passed by at most a few sweeps of the particles.
+        The default is one to two minutes' work.
+    runs
+        The number of independent runs, which check each other.
+    executor
+        Does the runs, such as Dask's ``Client.get_executor()``. It does not change the result.
+
+    Raises
+    ------
+    ImproperPriorError
+        If a prior is flat, so that the evidence is not defined.
+    """
+    check_known("method", method, ("smc", "bridge", "laplace", "pymc-smc"))
+    if (idata is None) == (method == "bridge"):
+        raise ValueError("idata, the draws from pm.sample, goes with method='bridge' and no other")
+    effort = Effort(
         None if precision is None else as_positive("precision", precision),
         None if max_evaluations is None else as_count("max_evaluations", max_evaluations),
         as_count("runs", runs, minimum=2),
         executor,
     )
-    rng = np.random.default_rng(seed)
-    form = model.sampling_form() if isinstance(model, Family) else None
+    rng, ours = np.random.default_rng(seed), isinstance(model, Family)
+    form = model.sampling_form() if isinstance(model, Family) and method == "smc" else None
+    pymc_model = form.model if form else as_pymc(model)
+    check_proper(pymc_model)
+    if method == "pymc-smc" and pymc_model.free_RVs:
+        estimate, draws = run_pymc_smc(pymc_model, effort.runs, rng)
+        return _record(estimate, method, _tree(pymc_model, draws, effort.runs))
+    # BLAS threads would only contend with the runs' own, and would change the rounding.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        target = Target(form.model, "likelihood") if form else Target(as_pymc(model), potentials)
-        if not target.batched.dim:
-            points = np.empty((N_DRAWS, 0))
-            value, error, fault = target.log_joint(points[:1])[0], 0.0, None
-        elif target.sampler:
-            path = FromPrior(target.layout, target.densities, target.sampler)
-            value, error, fault, points, _ = integrate(path, settings, rng)
-        else:
-            start = FromProposal(target.layout, target.prior_alone(), target.rough_prior(rng))
-            mass = integrate(start, settings, rng)
-            path = FromProposal(target.layout, target.densities, mass.proposal)
-            value, error, fault, points, _ = integrate(path, settings, rng)
-            value, error = value - mass.log_value, np.hypot(error, mass.error)
-            fault = fault or mass.fault
+        target = Target(pymc_model, "likelihood" if ours else potentials, trusted=bool(form))
+        estimate, points = _estimate(target, method, idata, effort, rng)
+        if idata is not None:
+            return _record(estimate, method, idata)
         draws = target.variables(points, rng)
-    draws = form.restore(draws, rng) if form else draws
-    chains = {name: x.reshape(4, -1, *x.shape[1:]) for name, x in draws.items()}
-    reason = fault or target.caveat
-    return Evidence(
-        float(value), float(error), not reason, reason, method, posterior_tree(model, chains)
-    )
+    if form:
+        return _record(estimate, method, _tree(model, form.restore(draws, rng), _CHAINS))
+    return _record(estimate, method, _tree(pymc_model, draws, _CHAINS))
+
+
+def _estimate(
+    target: Target, method: str, idata: xr.DataTree | None, effort: Effort, rng: np.random.Generator
+) -> tuple[Estimate, Array]:
+    """Return the log evidence, and posterior points unless `idata` has them."""
+    points: Array = np.empty((N_DRAWS, 0))
+    if not target.batched.dim:
+        log_prior, log_joint = target.densities(points[:1])[0], target.log_joint(points[:1])
+        return Estimate((log_joint - log_prior).item(), 0.0, target.caveat), points
+    path, prior_mass = path_and_prior_mass(target, effort.for_half(), rng)
+    if prior_mass.error:
+        effort = effort.for_half()
+    if idata is not None:
+        joint = bridge_sample(target, path, idata, effort, rng)
+    elif method == "laplace":
+        joint, points = _laplace(path, effort, rng)
+    else:
+        joint, points, _ = integrate(path, effort, rng)
+    fault = prior_mass.fault or joint.fault or target.caveat
+    error = np.hypot(joint.error, prior_mass.error)
+    return Estimate(joint.log_value - prior_mass.log_value, error, fault), points
+
+
+def _laplace(path: Path, effort: Effort, rng: np.random.Generator) -> tuple[Estimate, Array]:
+    peaks = [peak for peak in scout(path, effort.scouting(path), rng, fewest=4) if peak.converged]
+    if not peaks:
+        raise ValueError("the posterior has no smooth peak for method='laplace': use method='smc'")
+    fault = "Laplace's method is an approximation, and its error is unknown"
+    return Estimate(peaks[0].log_mass, np.nan, fault), peaks[0].draw(N_DRAWS, rng)
+
+
+def _tree(model: Model | pm.Model, draws: Draws, n_chains: int) -> xr.DataTree:
+    chains = {
+        name: x.reshape(n_chains, len(x) // n_chains, *x.shape[1:]) for name, x in draws.items()
+    }
+    return posterior_tree(model, chains)
+
+
+def _record(estimate: Estimate, method: str, idata: xr.DataTree) -> Evidence:
+    log_value, error, fault = estimate
+    return Evidence(float(log_value), float(error), fault is None, fault, method, idata)

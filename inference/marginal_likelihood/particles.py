@@ -53,6 +53,17 @@ def concatenate(groups: list[Particles]) -> Particles:
     return Particles(*map(np.concatenate, zip(*groups, strict=True)))
 
 
+def evaluate(path: Path, points: Array) -> Particles:
+    """Attach the log densities; where either is undefined, the density is zero."""
+    log_start, log_ratio = path.log_densities(points)
+    inside = np.isfinite(log_start)
+    return Particles(
+        points,
+        np.where(inside, log_start, -np.inf),
+        np.where(inside & np.isfinite(log_ratio), log_ratio, -np.inf),
+    )
+
+
 class Walker:
     """Evaluates and moves particles for one run, and counts the evaluations against a budget."""
 
@@ -65,17 +76,10 @@ class Walker:
         self._step_size = 0.5
 
     def evaluate(self, points: Array) -> Particles:
-        """Attach the log densities; where either is undefined, the density is zero."""
         if self._stop is not None and self._stop.is_set():
             raise CancelledError
         self.spent += len(points)
-        log_start, log_ratio = self.path.log_densities(points)
-        inside = np.isfinite(log_start)
-        return Particles(
-            points,
-            np.where(inside, log_start, -np.inf),
-            np.where(inside & np.isfinite(log_ratio), log_ratio, -np.inf),
-        )
+        return evaluate(self.path, points)
 
     def mix(self, particles: Particles, proposal: Proposal, power: float) -> Particles:
         """Make Metropolis–Hastings moves until the particles have mostly forgotten their start."""
@@ -115,7 +119,7 @@ class _Chains:
         self.log_parts = proposal.log_parts(particles.points)
 
     def try_points(self, points: Array, symmetric: bool = False) -> NDArray[np.bool_]:
-        """Accept or reject points from a kernel that is symmetric, or reversible for the proposal."""
+        """Accept or reject moves that are symmetric, or else reversible for the proposal."""
         new, log_parts = self.walker.evaluate(points), self.proposal.log_parts(points)
         log_odds = new.log_density(self.power) - self.particles.log_density(self.power)
         if not symmetric:

@@ -66,24 +66,24 @@ def integrable_transforms(model: pm.Model) -> dict[Variable, Transform | None]:
     return changes
 
 
-def may_be_unnormalised(model: pm.Model) -> bool:
-    """Say whether a prior is hand-written, or cut down by a transform such as ``ordered``."""
-    for rv in model.free_RVs:
-        used, default = model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
-        # Two interval transforms can differ in their bounds.
-        same = type(used) is type(default) and (
-            getattr(used, "args_fn", None) is getattr(default, "args_fn", None)
-            or _code(used) is _code(default)
-        )
-        if used is not None and not same:
-            return True
-        if any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in _own_ops(rv, model)):
-            return True
-    return False
+def is_cut_by_transform(model: pm.Model) -> bool:
+    """Say whether a transform, such as ``ordered``, may keep a variable from part of its prior."""
+    return any(
+        _kind(used) != _kind(_default_transform(rv.owner.op, rv))
+        for rv in model.free_RVs
+        if (used := model.rvs_to_transforms[rv]) is not None
+    )
 
 
-def _code(transform: Transform) -> object:
-    return transform.args_fn.__code__
+def is_hand_written(model: pm.Model) -> bool:
+    """Say whether a prior comes from a ``CustomDist``, which may lack its constant."""
+    ops = (op for rv in model.free_RVs for op in _own_ops(rv, model))
+    return any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in ops)
+
+
+def _kind(transform: Transform | None) -> object:
+    """Interval transforms differ in the function that gives their bounds."""
+    return type(transform), getattr(getattr(transform, "args_fn", None), "__code__", None)
 
 
 def _own_ops(rv: Variable, model: pm.Model) -> list[object]:

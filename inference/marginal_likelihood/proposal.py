@@ -83,13 +83,21 @@ def fit_proposal(points: Array, weights: Array, layout: Layout, divide: bool = T
     single = Proposal([fit_flow(points, weights, layout)], np.ones(1))
     if not divide or len(clusters := find_clusters(points, weights)) == 1:
         return single
-    mixture = _fit_mixture(points, weights, layout, np.array(clusters)) or single
-    parts = mixture.log_parts(points)
-    # One step of EM mends the seams that cutting in two leaves.
-    mixture = _fit_mixture(points, weights, layout, np.exp(parts - log_sum(parts))) or single
-    gain = weights @ (mixture.log_density(points) - single.log_density(points))
-    n_added = (len(mixture.flows) - 1) * (single.dim + 2) * (single.dim + 4) / 2
-    return mixture if gain > n_added / effective_size(weights) else single
+    penalty = (single.dim + 2) * (single.dim + 4) / 2 / effective_size(weights)  # Akaike's
+
+    def score(proposal: Proposal) -> float:
+        return weights @ proposal.log_density(points) - penalty * len(proposal.flows)
+
+    candidates = [single]
+    if layout.n_leaders > 1:
+        candidates.append(Proposal([fit_flow(points, weights, layout.reversed())], np.ones(1)))
+    if mixture := _fit_mixture(points, weights, layout, np.array(clusters)):
+        parts = mixture.log_parts(points)
+        # One step of EM mends the seams that cutting in two leaves.
+        candidates.append(
+            _fit_mixture(points, weights, layout, np.exp(parts - log_sum(parts))) or mixture
+        )
+    return max(candidates, key=score)
 
 
 def _distinct(points: Array, weights: Array) -> tuple[Array, Array]:

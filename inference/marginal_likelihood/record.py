@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import xarray as xr
+
+
+class Estimate(NamedTuple):
+    """The log of an integral and its standard error; `fault` says why not to trust them."""
+
+    log_value: float
+    error: float
+    fault: str | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,9 +11,13 @@ import cloudpickle
 import numpy as np
 
 from exactbayes.inference.marginal_likelihood.diagnostics import LARGEST_ERROR, Run, find_fault
+from exactbayes.inference.marginal_likelihood.effort import Effort, work_per_point
 from exactbayes.inference.marginal_likelihood.importance import Goal, importance_sample
 from exactbayes.inference.marginal_likelihood.particles import Path, Walker
+from exactbayes.inference.marginal_likelihood.peaks import Peak
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
+from exactbayes.inference.marginal_likelihood.record import Estimate
+from exactbayes.inference.marginal_likelihood.scouting import scout
 from exactbayes.inference.marginal_likelihood.tempering import temper
 from exactbayes.inference.marginal_likelihood.weights import log_mean, normalised
 from exactbayes.inference.progress import progress
@@ -21,75 +25,65 @@ from exactbayes.models.protocol import Array
 
 N_DRAWS = 4000
 _AIM, _FALLBACK = 0.004, 0.012  # standard errors, where the caller names none
-# Work is counted in elementwise operations, some 1e9 a second, so a seed fixes the result.
-_BUDGET, _PATIENCE = 1e11, 5e8
+MAX_DIM = 500
 _THREADS_PAY = 2e7  # below this much work per sweep, threads only contend for the interpreter
 _MAX_ROUNDS = 3
 
 
-class Settings(NamedTuple):
-    """The caller's choices; see `evidence`."""
-
-    precision: float | None
-    max_evaluations: int | None
-    runs: int
-    executor: Executor | None
-
-
 class Integral(NamedTuple):
-    """The log integral of a path's final density; `fault` says why not to trust it."""
+    """The log integral of a path's final density, draws from it, and a density close to it."""
 
-    log_value: float
-    error: float
-    fault: str | None
-    points: Array  # (N_DRAWS, dim), from the normalised density
+    estimate: Estimate
+    points: Array  # (N_DRAWS, dim)
     proposal: Proposal
 
 
-def work_per_point(path: Path) -> float:
-    """Add to the density's cost that of drawing a point and of evaluating the proposal."""
-    dim = len(path.layout.order)
-    return path.cost + 300 + 60 * dim + dim**2 / 4
-
-
-def integrate(path: Path, settings: Settings, rng: np.random.Generator) -> Integral:
+def integrate(path: Path, effort: Effort, rng: np.random.Generator) -> Integral:
     """Run until the checks pass, with four times the particles each round, within the budget."""
-    dim, work = len(path.layout.order), work_per_point(path)
-    size = int(np.clip(3e7 / work, 200, 800) + 10 * dim + dim**2 / 3)
-    budget = settings.max_evaluations or int(max(_BUDGET / work, 100 * size * settings.runs))
-    widening = np.sqrt(settings.runs)
+    if (dim := len(path.layout.order)) > MAX_DIM:
+        raise ValueError(
+            f"model has {dim} continuous parameters, and SMC takes at most {MAX_DIM}: integrate "
+            "some out, or use method='bridge'"
+        )
+    size, budget, scouting = effort.particles(path), effort.budget(path), effort.scouting(path)
+    widening = 0.98 * np.sqrt(effort.runs)  # the margin is for the runs' unequal weights
     goal = Goal(
-        error=(settings.precision or _AIM) * widening * 0.98,
-        fallback_error=(settings.precision or _FALLBACK) * widening * 0.98,
-        patience=int(_PATIENCE / work / settings.runs),
-        n_draws=-(-N_DRAWS // settings.runs),
+        error=(effort.precision or _AIM) * widening,
+        fallback_error=(effort.precision or _FALLBACK) * widening,
+        patience=effort.patience(path) // effort.runs,
+        n_draws=-(-N_DRAWS // effort.runs),
     )
     earlier: list[Run] = []
+    peaks: list[Peak] = []
     for rounds_left in range(_MAX_ROUNDS - 1, -1, -1):
-        job = partial(_run, path, size, budget // settings.runs, goal)
-        runs = _execute(job, rng.spawn(settings.runs), settings.executor, size * work)
+        peaks += scout(path, scouting, rng)
+        budget -= int(scouting)
+        job = partial(_run, path, size, peaks, budget // effort.runs, goal)
+        runs = _execute(job, rng.spawn(effort.runs), effort.executor, size * work_per_point(path))
         fault = find_fault(runs, earlier)
         budget -= sum(run.n_evaluations for run in runs)
-        if not (fault and rounds_left) or budget < 5 * sum(run.n_tempering for run in runs):
+        next_round = 4 * scouting + 6 * sum(run.n_tempering for run in runs)
+        if not (fault and rounds_left) or budget < next_round:
             break
-        earlier, size = earlier + runs, 4 * size
-    return _pooled(runs, fault, settings.precision)
+        earlier, size, scouting = earlier + runs, 4 * size, 4 * scouting
+    points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]
+    return Integral(_pooled(runs, fault, effort.precision), points, runs[0].weighted.proposal)
 
 
-def _pooled(runs: list[Run], fault: str | None, precision: float | None) -> Integral:
+def _pooled(runs: list[Run], fault: str | None, precision: float | None) -> Estimate:
     estimates = np.array([run.weighted.log_evidence for run in runs])
     error = float(np.linalg.norm(normalised(estimates) * [run.weighted.error for run in runs]))
     if fault:  # runs that disagree show that the error is at least their spread
         error = float(np.fmax(error, estimates.std(ddof=1)))
     elif not error <= (wanted := precision or LARGEST_ERROR):
         fault = f"the budget ran out at a standard error above {wanted:g}: raise max_evaluations"
-    points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]
-    return Integral(log_mean(estimates), error, fault, points, runs[0].weighted.proposal)
+    return Estimate(log_mean(estimates), error, fault)
 
 
 def _run(
     path: Path,
     size: int,
+    peaks: list[Peak],
     budget: int,
     goal: Goal,
     rng: np.random.Generator,
@@ -100,7 +94,7 @@ def _run(
         walker = Walker(path, budget, rng, stop)
         tempered = temper(walker, size, report)
         n_tempering = walker.spent
-        weighted = importance_sample(walker, tempered.particles, goal)
+        weighted = importance_sample(walker, tempered.particles, peaks, goal)
     return Run(tempered, weighted, n_tempering, walker.spent)
 
 

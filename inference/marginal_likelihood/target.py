@@ -14,7 +14,7 @@ from exactbayes.inference.batched_sums import summed
 from exactbayes.inference.marginal_likelihood import priors
 from exactbayes.inference.marginal_likelihood.discrete import SummedOut
 from exactbayes.inference.marginal_likelihood.flow import Layout, plan_layout
-from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_proposal
+from exactbayes.inference.marginal_likelihood.proposal import Proposal
 from exactbayes.models.protocol import Array, Draws
 
 _TRIAL_DRAWS = 256
@@ -80,21 +80,27 @@ class Target:
     densities
         Maps points (m, dim) to the log prior and the log likelihood, discrete variables summed out.
     sampler
-        Draws from the prior; None where its draws or its normalisation cannot be relied on.
+        Draws points as PyMC draws from the prior; None where it cannot.
+    draws_follow_prior
+        False if a Potential or a transform reshapes the prior, which the draws ignore.
+    hand_written
+        True if part of the prior is a ``CustomDist`` that nobody has vouched for.
     caveat
         Why no estimate for this model can be called reliable, if that is so.
     """
 
-    def __init__(self, model: pm.Model, potentials: priors.Potentials) -> None:
-        priors.check_proper(model)
+    def __init__(
+        self, model: pm.Model, potentials: priors.Potentials, trusted: bool = False
+    ) -> None:
         prior_potentials, self.caveat = priors.split_potentials(model, potentials)
         self.batched = BatchedModel(model, priors.integrable_transforms(model))
         terms = self.batched.log_terms()
         self._prior_terms = [terms.pop(each) for each in model.free_RVs + prior_potentials]
         self.densities = self._densities(list(terms.values()))
-        self._forward, strays = self._prior_sampler()
-        doubtful = strays or prior_potentials or priors.may_be_unnormalised(model)
-        self.sampler = None if doubtful else self._forward
+        self.sampler, strays = self._prior_sampler()
+        reshaped = strays or prior_potentials or priors.is_cut_by_transform(model)
+        self.draws_follow_prior = trusted or not reshaped
+        self.hand_written = not trusted and priors.is_hand_written(model)
 
     @property
     def layout(self) -> Layout:
@@ -110,19 +116,6 @@ class Target:
     def prior_alone(self) -> Densities:
         """Return the densities of the model without its likelihood."""
         return self._densities([])
-
-    def rough_prior(self, rng: np.random.Generator) -> Proposal:
-        """Return a wide density over the prior's draws, or around its centre if it has none."""
-        centre = join(1, [self.batched.examples[rv] for rv in self.batched.continuous])[0]
-        size = 50 * self.batched.dim + _TRIAL_DRAWS
-        points = centre + (3 + np.abs(centre)) * rng.standard_normal((size, len(centre)))
-        if self._forward is not None:
-            for column, drawn in zip(
-                points.T, join(size, self._forward(size, rng=rng)).T, strict=True
-            ):
-                if len(np.unique(finite := drawn[np.isfinite(drawn)])) > 20:
-                    column[:] = rng.choice(finite, size) + finite.std() * rng.normal(0, 0.1, size)
-        return fit_proposal(points, np.ones(size), self.layout, divide=False)
 
     def variables(self, points: Array, rng: np.random.Generator) -> Draws:
         """Return the model's variables at `points`, drawing any discrete ones given them."""

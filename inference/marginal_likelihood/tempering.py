@@ -37,16 +37,20 @@ class Tempered(NamedTuple):
 def temper(walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
     """Run adaptive tempered SMC with `size` particles."""
     particles, log_evidence = _start(walker, size)
-    power, n_stages, divide = 0.0, 0, False
+    power, n_stages, layout = 0.0, 0, walker.path.layout
+    next_search, failed_searches = 1, 0  # for clusters, which is costly and mostly in vain
     while power < 1 and (walker.spent < walker.budget or not n_stages):
         step = _next_step(particles.log_ratio, 1 - power)
         power = 1.0 if step == 1 - power else power + step
         log_evidence += log_mean(step * particles.log_ratio)
         weights = normalised(step * particles.log_ratio)
-        proposal = fit_proposal(particles.points, weights, walker.path.layout, divide)
+        divide = n_stages >= next_search and (walker.acceptance < _GOOD_FIT or not failed_searches)
+        proposal = fit_proposal(particles.points, weights, layout, divide)
+        if divide:
+            failed_searches = 0 if len(proposal.flows) > 1 else failed_searches + 1
+            next_search, layout = n_stages + min(1 + failed_searches, 4), proposal.flows[0].layout
         survivors = particles.take(resample(weights, size, walker.rng.random()))
         particles = walker.mix(survivors, proposal, power)
-        divide = len(proposal.flows) > 1 or walker.acceptance < _GOOD_FIT
         n_stages += 1
         report(power**0.2)
     return Tempered(particles, power, log_evidence, n_stages)

@@ -28,6 +28,12 @@ def effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
+def standard_error(log_weights: Array) -> float:
+    """Return the standard error of the log of the mean of independent weights."""
+    variance = normalised(log_weights).var(ddof=1) * len(log_weights)
+    return float(np.sqrt(variance)) if variance >= 0 else np.inf
+
+
 def resample(weights: Array, size: int, offset: float) -> NDArray[np.intp]:
     """Choose `size` indices, in order, by systematic resampling; `offset` is uniform on (0, 1)."""
     cumulative = np.cumsum(weights)

@@ -1,0 +1,57 @@
+"""How much work a model gets.
+
+Work is counted in elementwise operations, some 1e9 a second, and never by the clock, so that a
+seed fixes the result on any machine.
+"""
+
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+import numpy as np
+
+from exactbayes.inference.marginal_likelihood.particles import Path
+
+_BUDGET = 1e11
+_PATIENCE = 5e8  # the work worth doing for more precision than a decision needs
+_SCOUTING = 3e7
+_SWEEP = 3e7
+
+
+def work_per_point(path: Path) -> float:
+    """Add to the density's cost that of drawing a point and of evaluating the proposal."""
+    dim = len(path.layout.order)
+    return path.cost + 300 + 60 * dim + dim**2 / 4
+
+
+class Effort(NamedTuple):
+    """The caller's choices (see `evidence`), and the numbers of evaluations that follow."""
+
+    precision: float | None
+    max_evaluations: int | None
+    runs: int
+    executor: Executor | None
+
+    def for_half(self) -> "Effort":
+        """Return the effort for each of two integrals whose errors and evaluations add up."""
+        precision, budget = self.precision, self.max_evaluations
+        return self._replace(
+            precision=precision and precision / np.sqrt(2),
+            max_evaluations=budget and -(-budget // 2),
+        )
+
+    def particles(self, path: Path) -> int:
+        """Enough for a run to fit a covariance matrix, and more where they come cheap."""
+        dim = len(path.layout.order)
+        for_shape = min(10 * dim + dim**2 / 3, 40 * dim)
+        return int(np.clip(_SWEEP / work_per_point(path), 200, 800) + for_shape)
+
+    def budget(self, path: Path) -> int:
+        fewest = 200 * self.particles(path) * self.runs
+        return self.max_evaluations or int(max(_BUDGET / work_per_point(path), fewest))
+
+    def patience(self, path: Path) -> int:
+        return int(_PATIENCE / work_per_point(path))
+
+    def scouting(self, path: Path) -> float:
+        cheap = _SCOUTING / (path.cost + 20 * len(path.layout.order))
+        return min(max(cheap, 10 * self.particles(path)), self.budget(path) / 10)

@@ -1,0 +1,105 @@
+"""Climb from many starting points at once to the peaks of a density.
+
+Tempering loses a narrow mode, because at a low power that mode holds almost none of the mass.
+Climbing finds it whenever one start lies in its basin, however narrow the mode is at the top.
+The method is Newton's, by finite differences along axes that adapt to the curvature, so that it
+needs neither gradients nor a unit.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from exactbayes.models.protocol import Array
+
+_MAX_STEPS = 25
+_STEP_LENGTHS = np.array([0, 0.01, 0.1, 0.4, 1, 2.5])
+_DIFFERENCE = 0.01  # in standard deviations
+_BATCH = 2**18  # numbers
+
+
+class Peak(NamedTuple):
+    """The normal approximation at a peak: its points are centre + z @ axes, z standard normal."""
+
+    centre: Array
+    axes: Array
+    log_height: float
+    converged: bool
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation to the log integral."""
+        log_volume = np.linalg.slogdet(self.axes)[1] + len(self.centre) / 2 * np.log(2 * np.pi)
+        return self.log_height + log_volume
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        return self.centre + rng.standard_normal((size, len(self.centre))) @ self.axes
+
+
+def evaluations_per_climb(dim: int) -> int:
+    """Return the usual number of density evaluations from one start."""
+    return 10 * (dim * (dim + 1) + len(_STEP_LENGTHS))
+
+
+def climb(log_density: Callable[[Array], Array], starts: Array, scale: Array) -> list[Peak]:
+    """Return where each of `starts` (m, dim) leads, largest mass first.
+
+    `scale` (dim,) is the spread of the starts, and `log_density` never returns NaN.
+    """
+    heights = log_density(starts)
+    points, heights = starts[heights > -np.inf], heights[heights > -np.inf]
+    axes = np.tile(np.diag(scale / 10), (len(points), 1, 1))
+    converged, active = np.zeros(len(points), bool), np.arange(len(points))
+    for _ in range(_MAX_STEPS):
+        if not active.size:
+            break
+        *state, converged[active] = _newton(
+            log_density, points[active], axes[active], heights[active]
+        )
+        points[active], axes[active], heights[active] = state
+        active = active[~converged[active]]
+    peaks = [Peak(*each) for each in zip(points, axes, heights, converged, strict=True)]
+    return sorted(peaks, key=lambda peak: -np.nan_to_num(peak.log_mass, nan=-np.inf))
+
+
+def _newton(
+    log_density: Callable[[Array], Array], points: Array, axes: Array, heights: Array
+) -> tuple[Array, Array, Array, np.ndarray]:
+    """Take one step from each point, and make its axes those of the local normal."""
+    gradient, hessian = _derivatives(log_density, points, axes, heights)
+    at_edge = ~np.isfinite(hessian).all(axis=(1, 2))
+    gradient[at_edge], hessian[at_edge] = 0, -100 * np.eye(points.shape[1])  # look closer
+    curvatures, directions = np.linalg.eigh(-hessian)
+    # Absolute values turn a saddle into a slope; the floor lets an axis grow only tenfold.
+    rotation = directions.mT / np.sqrt(np.maximum(np.abs(curvatures), 0.01))[..., None]
+    axes, slope = rotation @ axes, np.matvec(rotation, gradient)
+    trials = points[:, None] + _STEP_LENGTHS[:, None] * np.vecmat(slope, axes)[:, None]
+    tried = log_density(trials.reshape(-1, points.shape[1])).reshape(len(points), -1)
+    best = np.arange(len(points)), tried.argmax(axis=1)
+    settled = (np.abs(np.log(curvatures)) < 1).all(axis=1) & (np.vecdot(slope, slope) < 1e-4)
+    return trials[best], axes, tried[best], settled
+
+
+def _derivatives(
+    log_density: Callable[[Array], Array], points: Array, axes: Array, heights: Array
+) -> tuple[Array, Array]:
+    """Return gradients and Hessians with respect to the axes, from steps along pairs of them."""
+    size, dim = points.shape
+    first, second = np.triu_indices(dim)
+    # Far from the peak the log density is huge, and a small step would drown in its rounding.
+    step = np.maximum(_DIFFERENCE, np.sqrt(1e-11 * np.abs(heights)))[:, None]
+    values = np.empty((2, size, len(first)))
+    for pairs in np.array_split(
+        np.arange(len(first)), min(len(first), 1 + values.size * dim // _BATCH)
+    ):
+        offsets = step[..., None] * (axes[:, first[pairs]] + axes[:, second[pairs]])
+        around = np.array([points[:, None] + offsets, points[:, None] - offsets])
+        values[..., pairs] = log_density(around.reshape(-1, dim)).reshape(2, size, -1)
+    gradient = (values[0] - values[1])[:, first == second] / (4 * step)
+    along = np.empty((size, dim, dim))  # second derivatives along axis i + axis j
+    along[:, first, second] = along[:, second, first] = (
+        values.sum(0) - 2 * heights[:, None]
+    ) / step**2
+    own = along.diagonal(axis1=1, axis2=2) / 4
+    return gradient, (along - own[:, None] - own[..., None]) / 2
