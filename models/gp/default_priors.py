@@ -68,6 +68,21 @@ def typical_values(
     )
 
 
+def survey_ranges(layout: Layout, x: Array, residual: Array) -> Array:
+    """Return the logarithms, (n_settings, 2), of the values between which modes are looked for.
+
+    A mode can lie where the prior is thin, so lengths go down to the closest pair of inputs.
+    """
+    priors = default_priors(layout, x, residual)
+    ranges = np.array([(prior or LogNormal(0, 2)).ppf([0.02, 0.98]) for prior in priors])
+    ranges[-1, 1] = max(2 * ranges[-1, 0], np.sqrt(np.mean(residual**2)))
+    for kernel, columns, scales, _ in layout.factors:
+        if scales and not isinstance(kernel, kernels.Periodic):
+            for scale, group in zip(scales, scale_groups(columns, len(scales)), strict=True):
+                ranges[scale, 0] = _gaps(x[:, group[0]]).min(initial=ranges[scale, 0])
+    return np.log(ranges)
+
+
 def _median(setting: kernels.Setting) -> float:
     return float(setting.ppf(0.5)) if isinstance(setting, ScalePrior) else setting or 1.0
 
@@ -82,8 +97,16 @@ def _unit_size(layout: Layout, term: Term, carrier: int, typical: Array, x: Arra
 def spacing_and_span(x: Array, columns: Sequence[int], n_inputs: int = 1) -> tuple[float, float]:
     """Return the typical distance between neighbours in some inputs, and their whole range."""
     span = float(np.linalg.norm(np.ptp(x[:, columns], axis=0)))
-    distinct = max(len(np.unique(x[:, column])) for column in columns)
-    return span / min(distinct, len(x) ** (1 / n_inputs)), span
+    gaps = max((_gaps(x[:, column]) for column in columns), key=len)
+    even = span / min(len(gaps) + 1, len(x) ** (1 / n_inputs))
+    # Inputs that come in clusters resolve lengths far below the even spacing.
+    return min(even, 4 * np.quantile(gaps, 0.25)) if span and n_inputs == 1 else even, span
+
+
+def _gaps(column: Array) -> Array:
+    """Return the steps between distinct values; those that only rounding parts are one value."""
+    steps = np.diff(np.sort(column))
+    return steps[steps > 1e-10 * steps.sum()]
 
 
 def _length(x: Array, columns: Sequence[int], n_inputs: int) -> ScalePrior | None:

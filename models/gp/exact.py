@@ -12,14 +12,8 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.checks import as_array, as_count
 from exactbayes.models.exact import Exact
-from exactbayes.models.gp.dense import Dense
-from exactbayes.models.gp.solver import (
-    LINEAR_TIME_KERNELS,
-    SINGULAR,
-    Solver,
-    check_dense_rows,
-    tolerable_rounding,
-)
+from exactbayes.models.gp.routes import solver_for_paths
+from exactbayes.models.gp.solver import SINGULAR, Solver, check_dense_rows, tolerable_rounding
 from exactbayes.models.mixture import Mixture
 from exactbayes.models.predictive import Predictive
 from exactbayes.models.protocol import Array, Draws, Seed
@@ -94,13 +88,12 @@ class GaussianProcessExact(Exact):
     def paths(self, new: Any, count: int = 1, *, seed: Seed = None) -> Array:
         """Draw `count` independent posterior paths of the process, (count, m)."""
         x, rng = self.model.new_inputs(new), np.random.default_rng(seed)
-        if isinstance(self.solver, Dense):
-            check_dense_rows("new", len(x), f"Use a coarser grid, or {LINEAR_TIME_KERNELS}.")
+        solver = solver_for_paths(self.solver, len(x))
         nodes, weights = self._nodes
         chosen = rng.choice(len(nodes), as_count("count", count), p=weights)
         paths = np.empty((len(chosen), len(x)))
         for k, size in zip(*np.unique(chosen, return_counts=True), strict=True):
-            paths[chosen == k] = self.solver.paths(nodes[k], x, size, rng)
+            paths[chosen == k] = solver.paths(nodes[k], x, size, rng)
         return paths + self.model.mean_at(x)
 
     def loo(self) -> LeaveOneOut:

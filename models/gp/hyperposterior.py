@@ -34,13 +34,15 @@ class Density(Surface):
 class Hyperposterior(Density):
     """The log posterior density of the hyperparameters' logarithms."""
 
+    _surveyed_per_start = 40  # a mode that is missed would make the evidence silently wrong
+
     def log_priors(self, points: Array) -> Array:
         return super().log_priors(points) + points
 
     def integrate(self) -> Integral:
         """Integrate around every mode that a search finds; the error includes rounding."""
         size = len(self.free)
-        modes = self.modes(min(4 + 2 * size, 16), np.random.default_rng(0))
+        modes = self.modes(16, np.random.default_rng(0))
         starts = [mode.point for mode in self.with_swapped_terms(modes)]
         least = {1: 500, 2: 3000, 3: 10_000}.get(size, 30_000)
         budget = int(np.clip(_SECONDS / self.solver.cost, least, _MAX_EVALUATIONS))

@@ -51,7 +51,7 @@ class Inputs:
             for column in self.columns:
                 check_known("column of new", column, labels)
             return self._numbers("new", [new[labels[column]] for column in self.columns])
-        columns = _split("new", [new] if np.isscalar(new) or hasattr(new, "year") else new)
+        columns = _split("new", [new] if pd.api.types.is_scalar(new) else new)
         if len(columns) != len(self.columns):
             raise ValueError(
                 f"new must have a column for each of the inputs {list(self.columns)}, "

@@ -11,7 +11,6 @@ from exactbayes.models.gp.dense import Dense, normal_draws
 from exactbayes.models.gp.layout import Layout
 from exactbayes.models.gp.markov_paths import markov_paths
 from exactbayes.models.gp.solver import (
-    LINEAR_TIME_KERNELS,
     MAX_DENSE_ROWS,
     Solver,
     check_dense_rows,
@@ -27,6 +26,8 @@ if TYPE_CHECKING:
 MAX_INTEGRATED_ROWS = 3000
 # With fewer rows, the job on the dense route is over before numba has loaded the filter.
 _FILTER_REPAYS_FROM = {"evaluate": 1000, "optimize": 250, "integrate": 1}
+_LINEAR_TIME = "a sum of Matern, Brownian, Linear, Constant and WhiteNoise kernels in one input"
+_COARSER = f"Use a coarser grid, or {_LINEAR_TIME}."
 
 
 def choose_solver(
@@ -38,11 +39,23 @@ def choose_solver(
         from exactbayes.models.gp.state_space import StateSpace
 
         return StateSpace(model.layout, model.x, model.residual, model.noise_shape)
-    instead = f"Use fewer rows, or {LINEAR_TIME_KERNELS}, which takes O(n)."
+    instead = f"Use fewer rows, or {_LINEAR_TIME}, which takes O(n)."
     check_dense_rows("x", n, instead, MAX_DENSE_ROWS)
     if job == "integrate":
-        check_dense_rows("x", n, f"{instead} Or fix the priors by optimize().", MAX_INTEGRATED_ROWS)
+        check_dense_rows(
+            "x", n, f"{instead} Or let optimize() choose numbers.", MAX_INTEGRATED_ROWS
+        )
     return Dense(model.layout, model.x, model.residual, model.noise_shape)
+
+
+def solver_for_paths(solver: Solver, grid_rows: int) -> Solver:
+    """Return the solver to draw paths with, where the grid counts as much as the data."""
+    if is_markov(solver.layout, solver.x) and grid_rows >= _FILTER_REPAYS_FROM["evaluate"]:
+        from exactbayes.models.gp.state_space import StateSpace
+
+        return StateSpace(solver.layout, solver.x, solver.y, solver.noise_shape)
+    check_dense_rows("new", grid_rows, _COARSER)
+    return solver
 
 
 def check_sampled_rows(n: int) -> None:
@@ -59,7 +72,7 @@ def prior_draws(layout: Layout, x: Array, count: int, rng: np.random.Generator) 
     values = np.array(layout.settings)
     if is_markov(layout, x):
         return markov_paths(layout, values, x[:, 0], count, rng)
-    check_dense_rows("new", len(x), f"Use a coarser grid, or {LINEAR_TIME_KERNELS}.")
+    check_dense_rows("new", len(x), _COARSER)
     joint = covariance_matrix(layout, values, x)
     return normal_draws(joint, variances(layout, values, x), count, rng)
 

@@ -4,19 +4,18 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import optimize
 
 from exactbayes.models.gp import kernels
-from exactbayes.models.gp.default_priors import default_priors, spacing_and_span, typical_values
+from exactbayes.models.gp.default_priors import spacing_and_span, survey_ranges, typical_values
 from exactbayes.models.gp.kernels import Setting
 from exactbayes.models.gp.solver import SINGULAR, Solver, tolerable_rounding
 from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import LogNormal, ScalePrior
+from exactbayes.models.scale_priors import ScalePrior
 
-_SURVEYED_PER_START = 8
 _MAX_FREQUENCIES = 4000
 _PERIODS_TRIED = 6
 _MAX_SWAPS = 24
@@ -43,6 +42,7 @@ class Surface:
     solver: Solver
     settings: tuple[Setting, ...]
     free: list[int]
+    _surveyed_per_start: ClassVar[int] = 8
 
     def values(self, points: Array) -> Array:
         """Turn (..., n_free) points into (..., n_settings) hyperparameters."""
@@ -118,18 +118,19 @@ class Surface:
 
     def _surveyed(self, count: int, rng: np.random.Generator) -> Array:
         """Return the best of some random points in each of `count` bands of a length scale."""
-        size = count * _SURVEYED_PER_START
+        size, solver = count * self._surveyed_per_start, self.solver
+        ranges = survey_ranges(solver.layout, solver.x, solver.y)
         points = np.tile(self._centre, (size, 1))
         for axis, position in enumerate(self.free):
-            setting, default = self.settings[position], self._defaults[position]
+            setting, (low, high) = self.settings[position], ranges[position]
             levels = 0.01 + 0.98 * (rng.permutation(size) + 0.5) / size
             if axis not in self._period_spans or isinstance(setting, ScalePrior):
-                points[:, axis] = _log_quantiles(default, levels)
+                points[:, axis] = low + (high - low) * levels
             if isinstance(setting, ScalePrior):  # the data and the prior may disagree: try both
-                points[::2, axis] = _log_quantiles(setting, levels[::2])
+                points[::3, axis] = _log_quantiles(setting, levels[::3])
         scales = {scale for factor in self.solver.layout.factors for scale in factor.scales}
         banded = next((axis for axis, position in enumerate(self.free) if position in scales), 0)
-        bands = points[np.argsort(points[:, banded])].reshape(count, _SURVEYED_PER_START, -1)
+        bands = points[np.argsort(points[:, banded])].reshape(count, -1, len(self.free))
         best = self.heights(bands.reshape(size, -1)).reshape(count, -1).argmax(axis=1)
         return bands[np.arange(count), best]
 
@@ -163,12 +164,6 @@ class Surface:
                     order[first], order[second] = second, first
             if order != sorted(order):
                 yield order
-
-    @cached_property
-    def _defaults(self) -> list[ScalePrior]:
-        solver = self.solver
-        priors = default_priors(solver.layout, solver.x, solver.y)
-        return [prior or LogNormal(0, 2) for prior in priors]
 
     @cached_property
     def _centre(self) -> Array:

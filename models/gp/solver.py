@@ -11,7 +11,6 @@ from exactbayes.models.gp.layout import Layout
 from exactbayes.models.protocol import Array
 
 MAX_DENSE_ROWS = 15_000
-LINEAR_TIME_KERNELS = "a sum of Matern, Brownian, Linear, Constant and WhiteNoise in one input"
 SINGULAR = (
     "the covariance matrix is singular to working precision: there is too little noise for inputs "
     "that repeat or lie this close. Raise noise_sd, or use a shorter or rougher kernel"
