@@ -1,4 +1,9 @@
-"""Models of the position alone, with the pick summed out and the data reduced to a statistic."""
+"""Models of the position alone, with the pick summed out and the data reduced to a statistic.
+
+The position's own prior mixes a unit pseudo-prior with a slab that may be a billion times wider,
+which is a poor place for SMC to start. Here a Student t stands in for it, and the likelihood is
+the joint density over that Student t. The product, and so the evidence, is unchanged.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +21,8 @@ from exactbayes.models.protocol import Draws, SamplingForm
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.base import PointNullTest
+
+_START_DF = 4.0
 
 
 def sampling_form(test: PointNullTest) -> SamplingForm:
@@ -35,13 +42,13 @@ def _position_model(branches: Branches) -> pm.Model:
         statement = replace(branches.statement, **_as_data("{}_data", numbers))
         maps = Maps(**_as_data("branch_{}", branches.maps._asdict()))
         graph = replace(branches, statement=statement, maps=maps)
+        start = pm.StudentT.dist(nu=_START_DF)
 
         def log_likelihood(statistic: Tensor, position: Tensor) -> Tensor:
             given = replace(graph, statement=replace(statement, statistic=statistic))
-            log_prior, log_joint = given.log_densities(position)
-            return log_sum(log_joint) - log_sum(log_prior)
+            return log_sum(given.log_densities(position)[1]) - pm.logp(start, position)
 
-        position = pm.CustomDist("position", logp=graph.log_prior, random=branches.draw_prior)
+        position = pm.StudentT("position", nu=_START_DF)
         pm.CustomDist("statistic", position, logp=log_likelihood, observed=statement.statistic)
     return model
 
