@@ -7,7 +7,15 @@ from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.inference.convergence import MIN_ESS
-from exactbayes.inference.z_scores import Row, Shape, mean_row, probability_row, square_root
+from exactbayes.inference.z_scores import (
+    ROUNDING,
+    Row,
+    Shape,
+    mean_row,
+    number_row,
+    probability_row,
+    square_root,
+)
 from exactbayes.models.exact import Marginal
 from exactbayes.models.protocol import Array
 
@@ -41,6 +49,7 @@ class Reference:
         if np.isnan(self.quantiles).any():
             raise ValueError(f"the marginal of {name} has NaN quantiles: check its parameters")
         self.edges = np.unique(self.quantiles)
+        self.is_smooth = len(self.edges) == len(self.quantiles)
         below = np.maximum.accumulate(np.r_[0.0, np.clip(marginal.cdf(self.edges), 0, 1), 1.0])
         middles = np.clip((below[:-1] + below[1:]) / 2, 1e-12, 1 - 1e-12)
         self.bins = Shape(special.ndtri(middles), np.diff(below))
@@ -48,6 +57,12 @@ class Reference:
     def scores(self, values: NDArray) -> Array:
         """Return the centred normal score of each value."""
         return self.bins.points[np.searchsorted(self.edges, values)] - self.bins.mean
+
+    def unit_scores(self, values: NDArray) -> Array:
+        """Return scores of sd near 1, interpolated so that they resolve a correlation near 1."""
+        if self.is_smooth:
+            return np.interp(values, self.quantiles, _NORMAL_GRID)
+        return self.scores(values) / self.bins.sd
 
     def rows(self, values: NDArray) -> dict[str, Row]:
         """Compare (chain, draw) `values` with the marginal, by statistic."""
@@ -75,8 +90,7 @@ class Reference:
         squares = Shape((shape.points - mean) ** 2, shape.weights)
         # About the draws' own mean, a shift is blamed on the mean alone. For few draws, or for a
         # lumpy marginal whose variance moves with its mean, only the exact centre is valid.
-        smooth = len(self.edges) == len(self.quantiles) and values.size >= MIN_ESS
-        centre = values.mean() if smooth else mean
+        centre = values.mean() if self.is_smooth and values.size >= MIN_ESS else mean
         return [
             mean_row(values, mean, shape, self.effective_draws),
             square_root(mean_row((values - centre) ** 2, sd**2, squares, self.effective_draws)),
@@ -105,12 +119,12 @@ def dependence_rows(
     if len(names) < 2:
         return {}, 0
     sampled, exact = (
-        np.array([references[n].scores(source[n]) / references[n].bins.sd for n in names])
+        np.array([references[n].unit_scores(source[n]) for n in names])
         for source in (draws, exact_draws)
     )
     first, second = np.triu_indices(len(names), 1)
     correlation, found = (_correlations(scores)[first, second] for scores in (exact, sampled))
-    fisher = np.arctanh(np.clip([correlation, found], -0.9999, 0.9999))
+    fisher = np.arctanh(np.clip([correlation, found], ROUNDING - 1, 1 - ROUNDING))
     size = 1 / (1 / exact[0].size + 1 / references[names[0]].effective_draws)
     rows = {}
     for pair in np.argsort(-np.abs(fisher[1] - fisher[0]))[:_PAIRS_SCREENED]:
@@ -134,5 +148,6 @@ def _correlation_row(sampled: Array, exact: Array, correlation: float, size: flo
         correlation + a * b - correlation * (a**2 + b**2) / 2 for a, b in (sampled, exact)
     )
     # Pooled, the shape includes rare values that one of the two samples happened to miss.
-    pooled = Shape.of_sample(np.r_[found.ravel(), expected.ravel()].round(12))
-    return mean_row(found, correlation, pooled, size)
+    pooled = Shape.of_sample(np.r_[found.ravel(), expected.ravel()])
+    row = mean_row(found, correlation, pooled, size)
+    return row if row.error > ROUNDING else number_row(row.exact, row.estimate, row.error)

@@ -14,7 +14,8 @@ import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 from xarray.core import indexing
 
-from exactbayes.inference.progress import quiet_pymc
+from exactbayes.inference.batched import BatchedFunction
+from exactbayes.inference.batched_model import BatchedModel
 from exactbayes.inference.trace import as_pymc, pooled_draws
 from exactbayes.models.protocol import Array, Draws, Model
 
@@ -34,7 +35,7 @@ def add_predictive_groups(
     sizes = {dim: posterior.sizes[dim] for dim in ("chain", "draw")}
     if sizes["chain"] * sizes["draw"] * sum(data.size for data in observed.values()) > MAX_ENTRIES:
         return
-    source = _Source(model, idata.copy(), seed, pointwise_log_likelihood)
+    source = _Source(model, pooled_draws(idata), seed, pointwise_log_likelihood)
     pymc_model = as_pymc(model)
     groups: dict[str, dict] = {"log_likelihood": {}, "posterior_predictive": {}}
     for rv in pymc_model.observed_RVs:
@@ -61,32 +62,39 @@ class _Source:
     def __init__(
         self,
         model: Model | pm.Model,
-        idata: xr.DataTree,
+        draws: Draws,
         seed: int,
         pointwise: Callable[[Draws], Array] | None,
     ) -> None:
         # A pickle is a snapshot that a later pm.set_data cannot reach, and it lets results pickle.
         self.snapshot = cloudpickle.dumps((model, pointwise))
-        self.idata, self.seed = idata, seed
+        self.draws, self.seed = draws, seed
 
-    @quiet_pymc()
     def read(self, group: str, name: str) -> NDArray:
-        return np.asarray(getattr(self, group)[name])
+        return getattr(self, group)[name]
 
     @cached_property
-    def log_likelihood(self) -> Any:
+    def log_likelihood(self) -> Draws:
         model, pointwise = cloudpickle.loads(self.snapshot)
         model = as_pymc(model)
-        if pointwise is None:
-            options = {"extend_inferencedata": False, "progressbar": False}
-            return pm.compute_log_likelihood(self.idata, model=model, **options)
-        return {model.observed_RVs[0].name: pointwise(pooled_draws(self.idata))}
+        if pointwise is not None:
+            return {model.observed_RVs[0].name: pointwise(self.draws)}
+        batched = BatchedModel(model, dict.fromkeys(model.free_RVs))
+        terms = batched.log_terms()
+        function = batched.function([terms[rv] for rv in model.observed_RVs])
+        return self._evaluate(function, batched.continuous + batched.discrete, model)
 
     @cached_property
-    def posterior_predictive(self) -> Any:
+    def posterior_predictive(self) -> Draws:
         model = as_pymc(cloudpickle.loads(self.snapshot)[0])
-        options = {"return_inferencedata": False, "progressbar": False, "random_seed": self.seed}
-        return pm.sample_posterior_predictive(self.idata, model=model, **options)
+        examples = [self.draws[rv.name][0] for rv in model.free_RVs]
+        function = BatchedFunction(model.free_RVs, model.observed_RVs, examples)
+        return self._evaluate(function, model.free_RVs, model)
+
+    def _evaluate(self, function: BatchedFunction, inputs: list, model: pm.Model) -> Draws:
+        values = [self.draws[rv.name] for rv in inputs]
+        outputs = function(len(values[0]), *values, rng=np.random.default_rng(self.seed))
+        return {rv.name: x for rv, x in zip(model.observed_RVs, outputs, strict=True)}
 
 
 class _Deferred(xr.backends.BackendArray):

@@ -97,7 +97,9 @@ def _tilting_rate(shape: Shape, shift: float) -> float:
         return np.inf
     possible = shape.weights > 0
     points = np.sign(shift) * (shape.points[possible] - shape.mean) / shape.sd
-    weights, shift, top = shape.weights[possible], abs(shift), points.max()
+    weights = shape.weights[possible]
+    points -= weights @ points  # again: the first pass leaves the rounding of a large mean
+    shift, top = abs(shift), points.max()
     if shift < 1e-6:
         return shift**2 / 2
     if shift >= top * (1 - 1e-9):

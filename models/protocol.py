@@ -24,7 +24,7 @@ class SamplingForm(NamedTuple):
     Attributes
     ----------
     model
-        Its free variables are continuous and carry the prior; every ``Potential`` is likelihood.
+        Its free variables carry the prior; every ``Potential`` is likelihood.
         NUTS starts near zero on the unconstrained scale. Every number that depends on the data
         or the prior settings is a ``pm.Data``, so that new data reuse the compiled code.
     restore
@@ -33,11 +33,15 @@ class SamplingForm(NamedTuple):
     pointwise_log_likelihood
         For observations that are dependent given the parameters: turns restored draws into
         log p(y[i] | other y, parameters), (n_draws, n_obs), which leave-one-out needs.
+    continuous
+        Where `model` has discrete variables: a stand-in for SMC with the same evidence and the
+        same `restore`, whose variables are continuous and whose density may jump.
     """
 
     model: pm.Model
     restore: Callable[[Draws, np.random.Generator], Draws]
     pointwise_log_likelihood: Callable[[Draws], Array] | None = None
+    continuous: pm.Model | None = None
 
 
 @runtime_checkable

@@ -82,12 +82,20 @@ def test_a_planted_error_is_named(plant, statistic):
     assert result.reasons[0].startswith(f"a, {statistic}:")
 
 
-@pytest.mark.parametrize(("true", "sampled"), [(0.6, 0.0), (0.15, 0.0), (0.995, 0.98)])
+@pytest.mark.parametrize(
+    ("true", "sampled"), [(0.6, 0.0), (0.15, 0.0), (0.995, 0.98), (1 - 1e-7, 1 - 2e-7)]
+)
 def test_right_marginals_with_the_wrong_correlation_disagree(true, sampled):
     wrong = Copula(marginals=NORMALS.marginals, correlation=sampled)
     result = check(Copula(marginals=NORMALS.marginals, correlation=true), arrays(wrong))
     assert result.verdict == "disagrees"
     assert result.reasons[0].startswith("a and b, correlation")
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e-7, 1e-10, 1e-13, 0])
+def test_a_correlation_near_one_raises_no_alarm(gap):
+    exact = Copula(marginals=NORMALS.marginals, correlation=1 - gap)
+    assert {check(exact, arrays(exact, seed=seed)).verdict for seed in (1, 2, 3)} == {"agrees"}
 
 
 @pytest.mark.parametrize("marginal", [stats.cauchy(), stats.t(3), stats.t(6), stats.invgamma(1.5)])
