@@ -1,0 +1,170 @@
+"""The design matrix of a regression, and the way to build the same columns for new rows."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.models.checks import check_known
+from exactbayes.models.features import fit_features
+from exactbayes.models.protocol import Array
+
+
+class Encoder(Protocol):
+    """What a design has learnt about turning rows of data into rows of its matrix."""
+
+    def __call__(self, new: Any) -> Array: ...
+    def without(self, term: str) -> Encoder: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Design:
+    """A checked, read-only design matrix. Build one with `from_array` or `from_formula`.
+
+    Attributes
+    ----------
+    matrix
+        (n, p) finite numbers.
+    columns
+        The p column labels.
+    terms
+        Column indices by term. Every column, the intercept too, belongs to exactly one term.
+    n_dropped
+        How many rows were left out, on request, for missing or infinite values.
+    """
+
+    matrix: Array
+    columns: tuple[str, ...]
+    terms: Mapping[str, tuple[int, ...]]
+    _encoder: Encoder
+    _row_wise: bool = field(default=True, kw_only=True)
+    n_dropped: int = field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.matrix.flags.writeable = False
+        if len(set(self.columns)) < len(self.columns):
+            repeated = max(self.columns, key=self.columns.count)
+            raise ValueError(f"two columns of the design are both labelled {repeated!r}")
+
+    @classmethod
+    def from_array(cls, X: Any, features: Callable[[Any], Any] | None = None) -> Design:
+        """Use `X`, or ``features(X)``, as given: no intercept is added.
+
+        Parameters
+        ----------
+        X
+            (n,) or (n, k) numbers, a frame, or a `Design`, which is returned as it is.
+        features
+            Maps `X`, as a float array or a pandas frame, to an (n, p) array, a frame or a dict
+            of columns. It is applied to new rows too.
+        """
+        if isinstance(X, Design):
+            if features is not None:
+                raise ValueError("features cannot be applied to a finished Design")
+            return X
+        encoder, matrix, inputs = fit_features(X, features)
+        terms = {column: (index,) for index, column in enumerate(encoder.columns)}
+        row_wise = features is None or _is_row_wise(encoder, inputs, matrix)
+        return cls(matrix, encoder.columns, terms, encoder, _row_wise=row_wise)
+
+    @classmethod
+    def from_formula(
+        cls, formula: str, data: Any, missing: Literal["raise", "drop"] = "raise"
+    ) -> tuple[Design, pd.Series | pd.DataFrame]:
+        """Return the design of a formula's right side, and its left side.
+
+        The response is a Series with labels left uncoded, or a DataFrame for ``cbind(s, f)``.
+        Rows with missing or infinite values are an error unless `missing` is ``"drop"``.
+        """
+        from exactbayes.models.formula import fit_formula
+
+        encoder, matrix, response, inputs, n_dropped = fit_formula(formula, data, missing)
+        names = {term: encoder.names(term) for term in encoder.terms}
+        columns = tuple(itertools.chain(*names.values()))
+        terms = _number_columns({term: len(labels) for term, labels in names.items()})
+        row_wise = _is_row_wise(encoder, inputs, matrix)
+        design = cls(matrix, columns, terms, encoder, _row_wise=row_wise, n_dropped=n_dropped)
+        return design, response
+
+    @cached_property
+    def intercept(self) -> int | None:
+        """The index of the first column of ones, or None."""
+        candidates = np.flatnonzero(self.matrix[0] == 1)
+        return next((int(j) for j in candidates if (self.matrix[:, j] == 1).all()), None)
+
+    def transform(self, new: Any) -> Array:
+        """Return the (m, p) matrix of new rows, with the training levels, knots and centres."""
+        if not self._row_wise:
+            raise ValueError(
+                "cannot transform new rows: a function in the design makes each row depend on "
+                "the others (as ranking or standardising inside it does). Use scale(x) or "
+                "center(x) in a formula, or fix the function's constants beforehand"
+            )
+        return self._encoder(new)
+
+    def term(self, name: str) -> str:
+        """Return the key in `terms` of a term however it is spelt, as ``I(x^2)`` or ``b:a``."""
+        matches = [term for term in self.terms if _spelling(term) == _spelling(name)]
+        if name not in self.terms and len(matches) == 1:
+            return matches[0]
+        check_known("term", name, self.terms)
+        return name
+
+    def without(self, term: str) -> Design:
+        """Return the design of the same rows without a term's columns."""
+        term = self.term(term)
+        kept = [j for j in range(len(self.columns)) if j not in self.terms[term]]
+        return replace(
+            self,
+            matrix=self.matrix[:, kept],
+            columns=tuple(self.columns[j] for j in kept),
+            terms=_number_columns({t: len(js) for t, js in self.terms.items() if t != term}),
+            _encoder=self._encoder.without(term),
+        )
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(self.columns[:8]) + (", ..." if len(self.columns) > 8 else "")
+        return f"Design({len(self)} rows; {len(self.columns)} columns: {shown})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle  # the caller's feature map may be a lambda
+
+        return vars(self) | {"_encoder": cloudpickle.dumps(self._encoder)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _encoder=pickle.loads(state["_encoder"]))
+        self.matrix.flags.writeable = False
+
+
+def _number_columns(widths: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    indices = itertools.count()
+    return {term: tuple(itertools.islice(indices, width)) for term, width in widths.items()}
+
+
+def _spelling(term: str) -> list[str]:
+    return sorted(re.sub(r"[\s`]", "", str(term)).replace("^", "**").replace('"', "'").split(":"))
+
+
+def _is_row_wise(encoder: Encoder, inputs: Array | pd.DataFrame, matrix: Array) -> bool:
+    """Tell whether a few training rows, given alone, come out as they did among the others."""
+    n_rows = len(matrix)
+    rows = np.unique(np.linspace(0, n_rows - 1, min(5, max(n_rows - 1, 1)), dtype=int))[::-1]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            again = encoder(inputs.take(rows, axis=0))
+    except Exception:  # a function that needs all the rows may fail in any way on a few
+        return False
+    sizes = np.abs(matrix[:: max(n_rows // 100, 1)]).max(axis=0) + np.abs(matrix[rows])
+    return again.shape == sizes.shape and bool((np.abs(again - matrix[rows]) <= 1e-6 * sizes).all())

@@ -1,0 +1,216 @@
+"""Build a design matrix from a formula, and the same columns for new rows.
+
+formulaic expands the terms, chooses a full-rank coding and supplies splines and contrasts. The
+columns are checked, counted and multiplied out here, straight into one array.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula
+from numpy.typing import NDArray
+
+from exactbayes.models.checks import check_known
+from exactbayes.models.formula_expression import Expression, NotFinite, caller_scope
+from exactbayes.models.formula_factor import MAX_LEVELS, Factor, learn_factor, learn_value
+from exactbayes.models.formula_functions import Labels
+from exactbayes.models.formula_syntax import ParsedFormula, parse
+from exactbayes.models.frames import (
+    as_frame,
+    as_plain,
+    check_not_numbers,
+    has_names,
+    holds_labels,
+    is_absent,
+    name_positions,
+    pick,
+)
+from exactbayes.models.protocol import Array
+
+MAX_ENTRIES = 10**9
+
+# A block of columns is a product of factors, each with or without its first level ("reduced").
+type Block = tuple[tuple[str, bool], ...]
+type Response = pd.Series | pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaEncoder:
+    """A formula's right side, with the levels, knots and centres of the training rows."""
+
+    factors: Mapping[str, Factor]  # by expression
+    terms: Mapping[str, tuple[Block, ...]]  # by label
+    numeric: frozenset[str]  # the columns of the data that held numbers
+
+    def names(self, term: str) -> list[str]:
+        """Label the columns of a term. The first factor varies fastest, as in R."""
+        return [
+            ":".join(reversed(parts)) or term
+            for block in self.terms[term]
+            for parts in itertools.product(*(self.factors[f].names(r) for f, r in block[::-1]))
+        ]
+
+    def without(self, term: str) -> FormulaEncoder:
+        terms = {label: blocks for label, blocks in self.terms.items() if label != term}
+        needed = {source for blocks in terms.values() for block in blocks for source, _ in block}
+        factors = {source: each for source, each in self.factors.items() if source in needed}
+        return replace(self, factors=factors, terms=terms)
+
+    def __call__(self, new: Any) -> Array:
+        """Return the (m, p) design matrix of new rows."""
+        expressions = [factor.expression for factor in self.factors.values()]
+        columns = list(dict.fromkeys(c for e in expressions for c in e.columns.values()))
+        if len(columns) == 1 and not has_names(new) and np.shape(new)[1:] in ((), (1,)):
+            new = {columns[0]: np.ravel(new)}
+        frame = _plain_columns(as_frame("new", new), columns)
+        _absent_rows(frame, drop=False, advice="")
+        for column in self.numeric.intersection(columns):
+            frame[column] = _new_numbers(frame[column])
+        values = {}
+        for source, factor in self.factors.items():
+            try:
+                values[source] = factor.values(frame)
+            except NotFinite as fault:
+                raise _not_finite(factor.expression.label, np.flatnonzero(fault.rows)) from None
+        return self.multiply(values, np.arange(len(frame)))
+
+    def multiply(self, values: Mapping[str, NDArray], rows: NDArray[np.intp]) -> Array:
+        """Multiply the factors' values out into the (n, p) matrix."""
+        matrix = np.ones((len(rows), self._width(len(rows))), order="F")
+        targets = iter(matrix.T)
+        for term, blocks in self.terms.items():
+            for parts in itertools.chain(*(self._products(block, values) for block in blocks)):
+                target = next(targets)
+                with np.errstate(all="ignore"):
+                    for part in parts:
+                        target *= part
+                if len(parts) > 1 and not np.isfinite(target).all():
+                    raise _not_finite(term, rows[~np.isfinite(target)])
+        return matrix
+
+    def _products(self, block: Block, values: Mapping[str, NDArray]) -> Iterator[tuple[Array, ...]]:
+        yield from itertools.product(
+            *(self.factors[f].columns(values[f], reduced).T for f, reduced in block[::-1])
+        )
+
+    def _width(self, n_rows: int) -> int:
+        total = 0
+        for term, blocks in self.terms.items():
+            width = sum(math.prod(len(self.factors[f].names(r)) for f, r in b) for b in blocks)
+            if width > MAX_LEVELS:
+                raise ValueError(f"{term} needs {width} columns, and a term may have {MAX_LEVELS}")
+            total += width
+        if n_rows * total > MAX_ENTRIES:
+            raise ValueError(
+                f"the formula needs {n_rows} rows by {total} columns, "
+                f"and the limit is {MAX_ENTRIES:,} entries"
+            )
+        return total
+
+
+def fit_formula(
+    formula: str, data: Any, missing: str
+) -> tuple[FormulaEncoder, Array, Response, pd.DataFrame, int]:
+    """Return the encoder, the (n, p) matrix, the response, the rows kept and the number dropped."""
+    check_known("value of missing", missing, ("raise", "drop"))
+    data = as_frame("data", data)
+    parsed, scope = parse(formula, list(dict.fromkeys(data.columns))), caller_scope()
+    sources = dict.fromkeys(itertools.chain(parsed.response, *parsed.terms))
+    expressions = {source: Expression(source, parsed, scope) for source in sources}
+    whole = _plain_columns(data, parsed.used_columns())
+    drop, advice = missing == "drop", '; missing="drop" leaves such rows out'
+    rows = np.flatnonzero(~_absent_rows(whole, drop, advice))
+    while rows.size:
+        kept = slice(None) if rows.size == len(whole) else rows
+        frame = whole.iloc[kept].reset_index(drop=True)
+        factors, values, parts = {}, {}, []
+        try:
+            for source in parsed.response:
+                parts.append(_response(expressions[source], frame, rows))
+            for source in dict.fromkeys(itertools.chain(*parsed.terms)):
+                factors[source], values[source] = learn_factor(expressions[source], frame, rows)
+        except NotFinite as fault:
+            if not drop:
+                raise _not_finite(parsed.label(source), rows[fault.rows], advice) from None
+            rows = rows[~fault.rows]  # and start again, so that no dropped row shapes a transform
+            continue
+        numeric = frozenset(column for column in frame if not holds_labels(frame[column]))
+        encoder = FormulaEncoder(factors, _code_terms(parsed, factors), numeric)
+        response = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
+        response = response.set_axis(data.index[kept]).copy()
+        return encoder, encoder.multiply(values, rows), response, frame, len(whole) - rows.size
+    raise ValueError("no row is left once those with missing or infinite values are dropped")
+
+
+def _plain_columns(data: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    picked = pick(data, columns).reset_index(drop=True)
+    plain = {column: as_plain(picked[column]) for column in columns}
+    return pd.DataFrame(plain, index=picked.index, copy=False)
+
+
+def _absent_rows(frame: pd.DataFrame, drop: bool, advice: str) -> NDArray[np.bool_]:
+    absent = np.zeros(len(frame), dtype=bool)
+    for column in frame:
+        absent |= is_absent(frame[column])
+        if not drop and absent.any():
+            raise _not_finite(f"column {column!r}", np.flatnonzero(absent), advice)
+    return absent
+
+
+def _not_finite(what: str, rows: NDArray[np.intp], advice: str = "") -> ValueError:
+    return ValueError(f"{what} has missing or infinite values in {name_positions(rows)}{advice}")
+
+
+def _new_numbers(column: pd.Series) -> pd.Series:
+    try:
+        return column.astype(float) if holds_labels(column) else column
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"column {column.name!r} of new must hold numbers: {error}") from error
+
+
+def _response(expression: Expression, frame: pd.DataFrame, rows: NDArray[np.intp]) -> pd.Series:
+    value = learn_value(expression, frame, rows)
+    value = value.values if isinstance(value, Labels) else value
+    if np.shape(value) != (len(frame),):
+        raise ValueError(f"the response {expression.label} must give one value per row")
+    response = as_plain(pd.Series(getattr(value, "__wrapped__", value), name=expression.label))
+    if (absent := is_absent(response)).any():
+        raise NotFinite(absent)
+    if holds_labels(response) and response.nunique() > 2:
+        check_not_numbers(expression.label, response, rows)
+    return response
+
+
+def _code_terms(
+    parsed: ParsedFormula, factors: Mapping[str, Factor]
+) -> dict[str, tuple[Block, ...]]:
+    """Decide which factors lose a level in which term, so that no column repeats the others.
+
+    That depends only on which factors span the intercept, so formulaic decides it on two rows.
+    """
+    labels = [":".join(map(parsed.label, term)) or "Intercept" for term in parsed.terms]
+    if len(set(labels)) < len(labels):
+        repeated = max(labels, key=labels.count)
+        raise ValueError(f"two terms are both labelled {repeated!r}: rename the column")
+    names = {source: f"f{index}" for index, source in enumerate(factors)}
+    sources = {name: source for source, name in names.items()}
+    miniature = pd.DataFrame(
+        {names[s]: ["a", "b"] if f.spans_intercept else [0.0, 1.0] for s, f in factors.items()},
+        index=range(2),
+    )
+    terms = [":".join(names[source] for source in term) or "1" for term in parsed.terms]
+    structure = Formula(terms, _ordering="none").get_model_matrix(miniature).model_spec.structure
+    return {
+        label: tuple(
+            tuple((sources[each.factor.expr], each.reduced) for each in block.factors)
+            for block in term.scoped_terms
+        )
+        for label, term in zip(labels, structure, strict=True)
+    }
