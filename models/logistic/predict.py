@@ -11,7 +11,7 @@ from exactbayes.models.protocol import Array
 
 _SCORES, _SCORE_WEIGHTS = hermegauss(24)
 # Within these, the Cornish-Fisher series and the Gauss-Hermite rule are accurate.
-_MAX_SKEWNESS, _MAX_KURTOSIS, _MAX_SD = 0.4, 0.4, 2.0
+_MAX_SKEWNESS, _MAX_KURTOSIS, _MAX_SD = 0.2, 0.1, 2.0
 _BINS, _BINNED_SDS = 2000, 12.0
 _ROWS_PER_BLOCK = 8
 

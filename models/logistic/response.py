@@ -75,6 +75,8 @@ def _read_labels(y: Any, success: Any) -> Response:
             f"y must have two labels, but has {len(classes)}, such as {labels[:6]}. For counts of "
             "successes give trials=, or cbind(successes, failures) in a formula"
         )
+    if len(classes) == 1 and len(set(labels)) > 1 and classes[0] not in ("yes", "no"):
+        raise ValueError(f"the labels {labels} of y differ only in case: are they one or two?")
     if success is None:
         chosen = _default_success(classes, labels)
     else:

@@ -26,6 +26,7 @@ _BITS = 10  # per axis, in the integer that names a cell
 _MAX_CELL = 100  # e^27 standard deviations away
 _WANTED_LEFT_OUT = 1e-4  # of the mass, whatever the tolerance: moments need the tails
 _MAX_LEFT_OUT = 3e-3
+_SUDDEN = 1e-6
 _BATCH = 2**15
 _STORED_POINTS = 2**19
 
@@ -48,9 +49,10 @@ def lattice_quadrature(
         estimates = np.array([patch.estimates() for patch in patches])
         total = estimates.sum(axis=0).mean()
         left_out = np.array([patch.beyond().sum() for patch in patches]) / total
-        error = error_bound(estimates.sum(axis=0)) / total + left_out.sum()
+        noise = error_bound(estimates.sum(axis=0)) / total
+        error = noise + left_out.sum()
         spent = sum(patch.evaluations for patch in patches)
-        allowed = min(tolerance / 4, _WANTED_LEFT_OUT)
+        allowed = min(max(tolerance / 4, noise / 100), _WANTED_LEFT_OUT)
         if left_out.sum() > allowed:
             covered = left_out.sum() < _MAX_LEFT_OUT
             room = (budget if covered else budget / 2) - spent  # giving up early leaves the rest
@@ -129,8 +131,11 @@ class _Patch:
     def beyond(self) -> Array:
         """Return the mass past each cell of the margin, if it goes on falling as it did."""
         mass = self._sums.mean(axis=1) / len(self._offsets)
-        ratio = np.minimum(mass / np.maximum(mass[self._parents], 1e-300), 0.8)
-        return self._on_margin * mass * 2 * ratio / (1 - ratio)
+        inner = mass[self._parents]
+        ratio = np.minimum(mass / np.maximum(inner, 1e-300), 0.8)
+        # After so sudden a fall, a thin ridge may have passed between the cell's points.
+        hidden = np.where(ratio < _SUDDEN, inner, 0.0)
+        return self._on_margin * (mass * 2 * ratio / (1 - ratio) + hidden)
 
     def grow(self, allowed: float, budget: float) -> bool:
         """Surround the cells of the margin, but for the lightest that hide `allowed` in all."""

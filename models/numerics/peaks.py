@@ -15,7 +15,7 @@ from exactbayes.models.protocol import Array
 type LogDensity = Callable[[Array], Array]
 
 _STENCIL = 0.2  # in local standard deviations
-_STEP_LENGTHS = np.array([4.0, 1.0, 0.4, 0.1, 0.02])
+_STEP_LENGTHS = np.array([0.02, 0.1, 0.4, 1.0, 2.0, 4.0])
 _MAX_STEPS = 100
 _MAX_GROWTH = 4.0
 _FLAT = 1e-3  # nats
@@ -71,6 +71,8 @@ def _climb(log_density: LogDensity, point: Array, height: float, known: list[Pea
             continue
         trials = point + _STEP_LENGTHS[:, None] * step
         heights = log_density(trials)
+        # Whatever lies past a dip belongs to another peak.
+        heights[1:][np.logical_or.accumulate(heights[1:] < heights[:-1])] = -np.inf
         rising, misfit = heights.max() > height + _FLAT, np.abs(np.log(scales)).max()
         idle = 0 if rising else idle + 1
         if heights.max() > height:
