@@ -204,7 +204,7 @@ class JointNormal(Elliptical):
 
 
 class JointT(Elliptical):
-    """The Student-t distribution with `df` degrees of freedom and scale matrix ``root @ root.T``."""
+    """The Student t with `df` degrees of freedom and scale matrix ``root @ root.T``."""
 
     def __init__(self, columns: Columns, location: Array, root: Array, df: float) -> None:
         self.columns, self.location, self.df = columns, location, df

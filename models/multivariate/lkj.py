@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from exactbayes.models.exact import Exact, Marginal
+from exactbayes.models.fisher_scale import TANH
 from exactbayes.models.mixture import Mixture
 from exactbayes.models.multivariate import roots
 from exactbayes.models.multivariate.exact import check_draw_count, labelled_fields, named_draws
 from exactbayes.models.multivariate.lkj_density import LKJDensity, log_log_slope
 from exactbayes.models.multivariate.lkj_modes import find_modes
-from exactbayes.models.multivariate.marginals import TANH, fisher_z
+from exactbayes.models.multivariate.marginals import fisher_z
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.numerics.integral import Integral, kish_size
@@ -23,7 +24,6 @@ MAX_LKJ_COLUMNS = 20
 _QUADRATURE_TOLERANCE = 1e-6
 _SAMPLING_TOLERANCE = 0.008
 _MIN_POINTS = 2**16  # for the marginals, which need more than the evidence does
-_BUDGET = 1_500_000
 _SCALE_BINS, _LOCATION_BINS = 96, 24
 
 
@@ -121,12 +121,16 @@ def lkj_exact(moments: SampleMoments, prior: LKJPrior) -> LKJExact:
         )
     density, peaks = find_modes(moments, prior)
     tolerance = _QUADRATURE_TOLERANCE if k == 2 else _SAMPLING_TOLERANCE
-    integral = integrate(
-        density, peaks, tolerance=tolerance, budget=_BUDGET, min_points=_MIN_POINTS
-    )
+    try:
+        integral = integrate(density, peaks, tolerance=tolerance, min_points=_MIN_POINTS)
+    except ValueError as error:
+        raise ValueError(
+            f"{error}. The usual cause is a prior for the means or sds that is far from the data "
+            "or very narrow: widen it, or use LKJPrecisionPrior or NormalInverseWishart"
+        ) from error
     effective_draws = integral.effective_draws
     if integral.method != "quadrature":
-        # The integrator measures linear functions, which gain most from its mirrored points.
+        # The integrator's probes are simpler functions than ours, and gain more from its design.
         effective_draws = min(effective_draws, kish_size(integral.weights))
     posterior = _LKJPosterior(density, integral)
     return LKJExact(

@@ -45,8 +45,8 @@ class Chart:
     def __init__(self, scatter_root: Array, df: int, prior: LKJPrior) -> None:
         k = len(scatter_root)
         self._nu = 2 * prior.eta + k - 1
-        # Two columns are integrated by quadrature, where further dimensions cost more than they save.
-        self._auxiliary = k if k > 2 else 0
+        # Quadrature needs no λs, unless there is no scatter to keep the sds away from zero.
+        self._auxiliary = k if k > 2 or df == 0 else 0
         self.size = self._auxiliary + k * (k + 1) // 2
 
         lengths = np.linalg.norm(scatter_root, axis=1)

@@ -13,11 +13,13 @@ from exactbayes.models.multivariate.lkj_chart import Chart
 from exactbayes.models.multivariate.lkj_density import LKJDensity, log_log_slope
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import LKJPrior
+from exactbayes.models.multivariate.roots import unit_rows
 from exactbayes.models.numerics.peaks import Peak, find_peaks
 from exactbayes.models.protocol import Array
 
 _MAX_FORCED = 4  # columns whose 2³ sign patterns are all tried
 _NEGLIGIBLE = 15.0  # nats of mass below the greatest mode
+_STRETCHED = 3.0  # times the sample variance along some axis
 _INFLATIONS = np.logspace(0, 24, 481)
 
 
@@ -27,19 +29,15 @@ def find_modes(moments: SampleMoments, prior: LKJPrior) -> tuple[LKJDensity, lis
     climbs.sort(key=lambda climb: -_log_mass(*climb))
     found = [each.roots(peak.location[None])[0] for each, peak in climbs]
     density, best = climbs[0]
-    forced = _forced_columns(prior, found[0])
-    sample_root = moments.scatter_root / np.sqrt(moments.n)
-    mirrored = [np.c_[signs[:, None] * found[0], sample_root] for signs in _sign_patterns(forced)]
-    if not (others := found[1:] + mirrored):
+    forced = _forced_columns(moments, prior)
+    _require_few_modes(moments, forced, found[0])
+    if not (others := found[1:] + _stretched_starts(moments, prior, forced)):
         return density, [best]
     peaks = find_peaks(density, [best.location, *map(density.chart.locate, others)])
     masses = np.array([_log_mass(density, peak) for peak in peaks])
-    if forced.sum() > _MAX_FORCED and (masses > masses.max() - _NEGLIGIBLE).sum() > 1:
-        names = [moments.columns[i] for i in np.flatnonzero(forced)]
-        raise ValueError(
-            f"the priors of the sds of {names} lie far above the spread of the data, which gives "
-            "the posterior too many modes to integrate: check the priors' units, or widen them"
-        )
+    peaks = list(itertools.compress(peaks, masses > masses.max() - _NEGLIGIBLE))
+    for root in density.roots(np.array([peak.location for peak in peaks])):
+        _require_few_modes(moments, forced, root)
     return density, peaks
 
 
@@ -58,11 +56,7 @@ def _mean_residuals(moments: SampleMoments, prior: LKJPrior) -> list[Array]:
 
     Every mode of a t times a normal is the normal update for some inflation of the t's scale.
     """
-    n, k = moments.n, len(moments.columns)
-    root = moments.scatter_root
-    if n <= k:  # the scatter is singular, and the prior fills in the other directions
-        filler = np.linalg.norm(root, axis=1) if n > 1 else [each.ppf(0.5) for each in prior.sd]
-        root = np.c_[root, np.diag(filler)]
+    n, root = moments.n, _filled_scatter_root(moments, prior)
     axes, lengths, _ = np.linalg.svd(root / prior.mean_sd[:, None] / n)
     shift = axes.T @ ((moments.centre - prior.mean) / prior.mean_sd)
     ratios = _INFLATIONS[:, None] * lengths**2
@@ -76,25 +70,59 @@ def _mean_residuals(moments: SampleMoments, prior: LKJPrior) -> list[Array]:
     return list((ratios * met)[tops] @ axes.T * prior.mean_sd)
 
 
+def _filled_scatter_root(moments: SampleMoments, prior: LKJPrior) -> Array:
+    """Return a root of the scatter, with any directions that too few rows leave out filled in."""
+    root = moments.scatter_root
+    if moments.n > len(root):
+        return root
+    medians = [each.ppf(0.5) for each in prior.sd]
+    return np.c_[root, np.diag(np.linalg.norm(root, axis=1) if moments.n > 1 else medians)]
+
+
 def _distinct_levels(values: Array) -> tuple[Array, Array]:
     first = np.flatnonzero(np.r_[True, np.diff(values) != 0])
     return values[first], first
 
 
-def _forced_columns(prior: LKJPrior, root: Array) -> Array:
-    """Flag the columns whose prior, with the LKJ's own factor in the sd, still rises at `root`.
+def _forced_columns(moments: SampleMoments, prior: LKJPrior) -> Array:
+    """Flag the columns whose prior, times the LKJ's own power of the sd, rises at the sample sd.
 
     Without any, those terms are concave along geodesics, as the likelihood is, and add no mode.
     """
-    slopes = list(map(log_log_slope, prior.sd, np.linalg.norm(root, axis=1)))
-    return np.array(slopes) > 2 * prior.eta - 2 + len(root)
+    k = len(moments.columns)
+    if moments.n == 1:
+        return np.zeros(k, dtype=bool)
+    sample_sd = np.linalg.norm(moments.scatter_root, axis=1) / np.sqrt(moments.n - 1)
+    return np.array(list(map(log_log_slope, prior.sd, sample_sd))) > 2 * prior.eta - 2 + k
 
 
-def _sign_patterns(forced: Array) -> list[Array]:
-    """Return the (k,) ways to mirror forced columns: all if they are few, else one at a time."""
-    columns = np.flatnonzero(forced)
-    flips = [(column,) for column in columns]
-    if len(columns) <= _MAX_FORCED:
-        sizes = range(1, len(columns))
-        flips = [flip for size in sizes for flip in itertools.combinations(columns[1:], size)]
-    return [np.where(np.isin(np.arange(len(forced)), flip), -1.0, 1.0) for flip in flips]
+def _stretched_starts(moments: SampleMoments, prior: LKJPrior, forced: Array) -> list[Array]:
+    """Return roots of the sample covariance with a long axis through the forced columns added.
+
+    A few columns get every pattern of signs. Many get the pattern that the data favour.
+    """
+    count = int(forced.sum())
+    if count < 2:
+        return []
+    if count <= _MAX_FORCED:
+        patterns = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=count - 1)])
+    else:
+        patterns = np.sign(np.linalg.svd(unit_rows(moments.scatter_root[forced]))[0].T[:1])
+    medians = np.array([each.ppf(0.5) for each in prior.sd])
+    axes = np.zeros((len(patterns), len(forced)))
+    axes[:, forced] = patterns * medians[forced]
+    root = _filled_scatter_root(moments, prior) / np.sqrt(moments.n)
+    return [np.c_[root, axis] for axis in axes]
+
+
+def _require_few_modes(moments: SampleMoments, forced: Array, root: Array) -> None:
+    """Refuse a mode with a long axis through so many columns that its mirror images abound."""
+    if forced.sum() <= _MAX_FORCED:
+        return
+    least_filled = np.linalg.svdvals(np.linalg.solve(root, moments.scatter_root)).min() ** 2
+    if least_filled < moments.n / _STRETCHED:
+        names = list(itertools.compress(moments.columns, forced))
+        raise ValueError(
+            f"the priors of the sds of {names} lie far above the spread of the data, which gives "
+            "the posterior too many modes to integrate: check the priors' units, or widen them"
+        )

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
+from exactbayes.models.fisher_scale import TANH, hotelling_series, log_cosh
+from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.protocol import Array
 from exactbayes.models.scale_priors import InverseGamma
 
@@ -46,13 +47,6 @@ class InverseChi:
         return self.scale * np.sqrt(InverseGamma(self.df / 2, 0.5).ppf(q))
 
 
-def _tanh_slope(z: Array) -> Array:
-    return np.cosh(z) ** -2.0
-
-
-TANH = Transform(np.tanh, np.arctanh, _tanh_slope)
-
-
 def fisher_z(first: Array, second: Array) -> Array:
     """Return artanh of the cosine between unit vectors (..., k), accurate near ±1 too."""
     along, across = first + second, first - second
@@ -66,21 +60,7 @@ def wishart_correlation(centre: float, df: float) -> LineDensity:
     """
 
     def log_density(z: Array) -> Array:
-        log_cosh, log_cosh_offset = _log_cosh(z), _log_cosh(z - centre)
-        series = _hypergeometric(df + 0.5, (1 + np.tanh(centre) * np.tanh(z)) / 2)
-        return log_cosh / 2 - (df - 0.5) * log_cosh_offset + np.log(series)
+        series = hotelling_series(df + 0.5, (1 + np.tanh(centre) * np.tanh(z)) / 2)
+        return log_cosh(z) / 2 - (df - 0.5) * log_cosh(z - centre) + np.log(series)
 
     return integrate_line(log_density, centre, 1 / np.sqrt(df)).mapped(TANH)
-
-
-def _log_cosh(z: Array) -> Array:
-    return np.log1p(2 * np.sinh(z / 2) ** 2)
-
-
-def _hypergeometric(c: float, x: Array) -> Array:
-    """Return 2F1(½, ½; c; x) on [0, 1]."""
-    if c < 20:
-        return special.hyp2f1(0.5, 0.5, c, x)
-    # SciPy overflows near x = 1 for large c, where 40 terms of the series reach rounding error.
-    j = np.arange(40)
-    return np.polynomial.polynomial.polyval(x, np.cumprod([1, *(j + 0.5) ** 2 / (j + 1) / (j + c)]))

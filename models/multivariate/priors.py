@@ -30,7 +30,8 @@ class LKJPrior:
     eta
         1 is uniform over correlation matrices; larger values favour weak correlations.
     sd
-        A scale prior, or one for each column, all of one kind. HalfNormal(2.5 sample sds) by default.
+        A scale prior, or one for each column, all of one kind. By default HalfNormal, with 2.5
+        sample sds.
     mean, mean_sd
         The prior of each mean. By default the sample mean, and 2.5 sample sds.
     """
