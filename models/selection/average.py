@@ -16,7 +16,7 @@ from exactbayes.models.mixture import Mixture
 from exactbayes.models.predictive import Predictive
 from exactbayes.models.protocol import Array
 from exactbayes.models.selection.components import Components
-from exactbayes.models.selection.condense import condense
+from exactbayes.models.selection.condense import COARSE, FINE, condense
 from exactbayes.models.selection.enumeration import Averages, Enumeration
 from exactbayes.models.selection.marginals import Averaged, bernoulli
 from exactbayes.models.selection.slabs import KnownNoiseSlab
@@ -55,8 +55,8 @@ class ModelAverage:
         noise = self.components.records["variance"]
         latent, observed = [], []
         for loc, squared in self._project(rows):
-            latent.append(self._condensed(loc, squared))
-            observed.append(self._condensed(loc, squared + noise))
+            latent.append(self._condensed(loc, squared, COARSE))
+            observed.append(self._condensed(loc, squared + noise, COARSE))
         return Predictive(self._batch(latent), self._batch(observed))
 
     def predict(self, rows: Array, prob: float) -> pd.DataFrame:
@@ -85,13 +85,12 @@ class ModelAverage:
     @cached_property
     def _coefficients(self) -> list[Parts]:
         rows = np.eye(len(self._totals.mean))
-        return [self._condensed(*each) for each in self._project(rows)]
+        return [self._condensed(*each, FINE) for each in self._project(rows)]
 
     def _coefficient(self, column: int) -> Mixture:
         """Return one coefficient's mixture, with the exact probability on its atom."""
-        loc, scale, weights = (
-            part[self._coefficients[column][1] > 0] for part in self._coefficients[column]
-        )
+        parts = self._coefficients[column]
+        loc, scale, weights = (part[parts[1] > 0] for part in parts)
         in_term = self._enumeration.subsets.members[:, column]
         inclusion = self._totals.inclusion[in_term].prod()
         if len(loc) == 0:  # no kept subset has it: one component with its moments will do
@@ -106,12 +105,12 @@ class ModelAverage:
             loc, scale, weights = np.r_[0.0, loc], np.r_[0.0, scale], np.r_[1 - inclusion, weights]
         return Mixture(loc, scale, self._df, weights)
 
-    def _condensed(self, loc: Array, squared: Array) -> Parts:
+    def _condensed(self, loc: Array, squared: Array, cells: int) -> Parts:
         """Condense the components. Those with no spread, all at zero, become one leading atom."""
         weights, spread = self.components.weights, squared > 0
         if spread.all():
-            return condense(loc, np.sqrt(squared), weights)
-        loc, scale, kept = condense(loc[spread], np.sqrt(squared[spread]), weights[spread])
+            return condense(loc, np.sqrt(squared), weights, cells)
+        loc, scale, kept = condense(loc[spread], np.sqrt(squared[spread]), weights[spread], cells)
         return np.r_[0.0, loc], np.r_[0.0, scale], np.r_[weights[~spread].sum(), kept]
 
     def _batch(self, mixtures: list[Parts]) -> Mixture:

@@ -10,7 +10,7 @@ from scipy import special
 
 from exactbayes.models.numerics.line import EXP, LineDensity, integrate_line
 from exactbayes.models.protocol import Array
-from exactbayes.models.selection.condense import EFFECTIVE_DRAWS, KEPT_WHOLE
+from exactbayes.models.selection.condense import COARSE, EFFECTIVE_DRAWS, POINTS
 from exactbayes.models.selection.enumeration import SUBSET, Enumeration
 from exactbayes.models.selection.reservoir import Reservoir
 from exactbayes.models.selection.slabs import MixedSlab
@@ -72,7 +72,7 @@ class Components:
             if count > _SUBSETS_AT_ONCE:  # a bound, as the components take long to build
                 return 1 / (variance + 1 / CAPACITY)
             variance, count = variance + 1 / self._thinned[1], len(self.records)
-        if count > KEPT_WHOLE:
+        if count > POINTS * COARSE:
             variance += 1 / EFFECTIVE_DRAWS
         return 1 / variance if variance > 1e-20 else np.inf
 

@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from exactbayes.models.protocol import Array
 
-_CELLS = 128
+FINE, COARSE = 128, 32  # cells for a coefficient, and for each of perhaps many predictions
 _LOG_SCALE_STEP = 0.5  # height of a coarse cell; its width is the scale of its components
 _ALONG, _ACROSS = np.array([[-1.0, -1.0, 1.0, 1.0], [-1.0, 1.0, -1.0, 1.0]])[..., None]
 
 EFFECTIVE_DRAWS = 1e7  # independent draws that would err as much; measured in the benchmarks
-KEPT_WHOLE = 4 * _CELLS
+POINTS = 4  # that stand for one cell
 
 
-def condense(loc: Array, scale: Array, weights: Array) -> tuple[Array, Array, Array]:
+def condense(loc: Array, scale: Array, weights: Array, cells: int) -> tuple[Array, Array, Array]:
     """Return few components with nearly the same mixture; all arrays are (n,), `scale` positive."""
-    if len(loc) <= KEPT_WHOLE:
+    if len(loc) <= POINTS * cells:
         return loc, scale, weights
     heaviest = weights.argmax()
     height = np.log(scale / scale[heaviest]) / _LOG_SCALE_STEP
@@ -32,7 +32,7 @@ def condense(loc: Array, scale: Array, weights: Array) -> tuple[Array, Array, Ar
 
     # The error is a sum of weight / cuts³ and the cost a sum of cuts², hence the power 2/5.
     claims = np.bincount(coarse, weights) ** 0.4
-    cuts = np.ceil(np.sqrt(_CELLS * claims / claims.sum()))[coarse]
+    cuts = np.ceil(np.sqrt(cells * claims / claims.sum()))[coarse]
     inside = np.floor((height - row) * cuts) * cuts + np.floor((width - column) * cuts)
     offset, scale, weights = _four_points(
         _number(coarse * (cuts.max() + 1) ** 2 + inside), offset, scale, weights
@@ -60,5 +60,5 @@ def _four_points(
     return (
         (mean_loc + _ALONG * sd_loc).ravel(),
         (mean_scale + _ALONG * tilt + _ACROSS * across).ravel(),
-        np.tile(mass / 4, 4),
+        np.tile(mass / POINTS, POINTS),
     )

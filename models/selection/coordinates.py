@@ -32,7 +32,7 @@ class Coordinates:
 
     @classmethod
     def centred(cls, data: Reduction, intercept: int | None, centre: float) -> Self:
-        """Make the other columns orthogonal to the intercept, and take `centre` off the response."""
+        """Make the other columns orthogonal to the intercept, and take `centre` off y."""
         factor, target = data.factor.copy(), data.target.copy()
         whole = np.linalg.norm(factor, axis=0)
         basis, shift = np.eye(len(whole)), np.zeros(len(whole))
@@ -48,7 +48,7 @@ class Coordinates:
         tolerance = 0.0
         if data.rank < len(whole):
             # Midway, on a log scale, between rounding and the weakest direction that is real.
-            rounding = RANK_TOLERANCE * max((whole / lengths).max(), 1.0)
+            rounding = RANK_TOLERANCE * (whole / lengths).max(initial=1.0)
             tolerance = np.sqrt(rounding * np.linalg.svd(unit, compute_uv=False).min(initial=1.0))
         return cls(_triangle(unit, target, data.rss)[None], basis / lengths, shift, tolerance)
 

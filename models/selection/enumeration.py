@@ -175,7 +175,7 @@ def _read_prior(model: SpikeSlabRegression, data: Reduction) -> tuple[Coordinate
         root = np.linalg.cholesky(precision, upper=True)
         coordinates = Coordinates.with_prior_rows(data, prior.mean, root)
         return coordinates, slabs.InverseGammaSlab(n, prior.shape, prior.scale)
-    centre = prior.centre if isinstance(prior, UnitInformationPrior) else model.y.mean()
+    centre = prior.centre if isinstance(prior, UnitInformationPrior) else float(model.y.mean())
     coordinates = Coordinates.centred(data, intercept, centre)
     total = float(np.sum(coordinates.triangles[0, :, -1] ** 2))
     if isinstance(prior, UnitInformationPrior):

@@ -122,7 +122,7 @@ def _centred(
     slabbed = ~is_intercept | proper
     data = _triangle(data * np.r_[(slabbed & ~constant) / lengths, 1 / unit])
 
-    rounding = RANK_TOLERANCE * max((whole / lengths).max(), 1.0)
+    rounding = RANK_TOLERANCE * (whole / lengths).max(initial=1.0)
     singular = np.linalg.svd(data[:, :-1][:, slabbed], compute_uv=False)
     weakest = singular[singular > rounding].min(initial=1.0)
     tolerance = np.sqrt(rounding * weakest) if singular.min() <= rounding else 0.0

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cached_property
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from exactbayes.models.exact import Marginal

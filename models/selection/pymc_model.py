@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 def build_model(model: SpikeSlabRegression) -> pm.Model:
-    """Return the model of ``included``, ``beta``, ``sigma`` unless known, and the observed ``y``."""
+    """Return the model of ``included``, ``beta``, ``sigma`` unless known, and observed ``y``."""
     frame, subsets, n = frame_of(model), model.subsets, len(model.y)
     coords = {"term": subsets.terms, "coefficient": model.design.columns, "obs": range(n)}
     with pm.Model(coords=coords | {"direction": range(len(frame.shift))}) as pymc_model:

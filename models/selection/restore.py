@@ -20,7 +20,8 @@ def restore(
 ) -> Draws:
     """Return draws of the free variables and deterministics of ``model.to_pymc()``."""
     subsets = model.subsets
-    chosen = (draws["bits"] @ flips % 2).astype(int)
+    bits = draws["bits"] if "bits" in draws else draws["scores"] > 0
+    chosen = (bits @ flips[: bits.shape[1]] % 2).astype(int)
     included = chosen + (subsets.inclusion == 1)
     scales = {name: draws[name] for name in ("relative_sigma", "relative_g") if name in draws}
     restored: dict[str, Array] = {}
@@ -90,7 +91,7 @@ def _draw_scales(
             named["g"] = given["relative_g"] * n * prior.scale**2
         g = ones * np.float64(prior.g) if isinstance(prior, GPrior) else named["g"]
         squares = (np.sum(frame.data[:, -1] ** 2) + g * residual) / (1 + g)
-        df, shrink = n - 1 + frame.slabbed.min(), g / (1 + g)
+        df, shrink = n - 1 + float(frame.slabbed.min()), g / (1 + g)
     noise = np.sqrt(squares / rng.chisquare(df, size))
     return noise, shrink, named | {"sigma": noise * frame.unit, "sigma2": (noise * frame.unit) ** 2}
 

@@ -5,6 +5,8 @@ unlikely model with both or neither. So the free variable is a longer vector of 
 each free term, and one for each closely correlated pair. A term is in when an odd number of its
 bits are set, so flipping a pair's bit is a swap. Every subset arises from equally many settings,
 and a Potential turns that uniform prior into the stated one.
+
+SMC needs no swaps, but continuous variables: there each free term is in when its score is positive.
 """
 
 from __future__ import annotations
@@ -31,17 +33,25 @@ _CLOSE = 0.6  # the correlation from which two terms get a bit that swaps them
 
 def build_form(model: SpikeSlabRegression) -> SamplingForm:
     """Return the form; the noise sd stays free under the default slab, and g under JZS."""
-    frame, subsets = frame_of(model), model.subsets
-    flips, forced = _flips(model), 1.0 * (subsets.inclusion == 1)
+    frame, flips = frame_of(model), _flips(model)
     with pm.Model() as form:
         reach = pm.Data("flips", flips)
         bits = pm.Bernoulli("bits", 0.5, shape=reach.shape[0])
-        chosen = pt.mod(bits @ reach, 2)
-        always = pm.Data("always", subsets.columns_of(forced) * frame.slabbed)
-        mask = always + chosen @ pm.Data("members", 1.0 * subsets.members)
-        likelihood = _log_likelihood(model, frame, mask)
-        pm.Potential("collapsed", likelihood + _log_prior_ratio(subsets, chosen))
-    return SamplingForm(form, partial(restore, model, frame, flips))
+        _weigh_subset(model, frame, pt.mod(bits @ reach, 2))
+    with pm.Model() as continuous:
+        reach = pm.Data("flips", flips[flips.sum(axis=1) <= 1])
+        scores = pm.Normal("scores", shape=reach.shape[0])
+        _weigh_subset(model, frame, (scores > 0) @ reach)
+    return SamplingForm(form, partial(restore, model, frame, flips), continuous=continuous)
+
+
+def _weigh_subset(model: SpikeSlabRegression, frame: Frame, chosen: Any) -> None:
+    """Add the Potential of `chosen`, (n_terms,), which is one for each free term that is in."""
+    subsets = model.subsets
+    always = pm.Data("always", subsets.columns_of(subsets.inclusion == 1) * frame.slabbed)
+    mask = always + chosen @ pm.Data("members", 1.0 * subsets.members)
+    likelihood = _log_likelihood(model, frame, mask)
+    pm.Potential("collapsed", likelihood + _log_prior_ratio(subsets, chosen))
 
 
 def _flips(model: SpikeSlabRegression) -> Array:

@@ -49,7 +49,7 @@ class Slab(ABC):
         log_evidence, g, variance = self.conditionals(rank, residual, log_det)
         shrink, lost = 1 / (1 + 1 / g), 1 / (1 + g)
         if len(log_evidence) == 1:
-            parts = [log_evidence, shrink, 0.0, shrink * variance, variance, np.sqrt(variance)]
+            parts = [log_evidence, shrink, 0 * lost, shrink * variance, variance, np.sqrt(variance)]
             return [np.broadcast_to(part, log_evidence.shape)[0] for part in parts]
         peak = log_evidence.max(axis=0)
         weights = np.exp(log_evidence - peak)
@@ -147,7 +147,7 @@ class JZSSlab(MixedSlab):
         """Return a Student-t component for each node in log g."""
         mixing, powers = jzs_mixing(self.n, self.scale), (rank - self.flat_intercept + 1) / 2
         # Above its peak the integrand falls as g^-power, and below it as exp(-scale / g).
-        beyond = max(mixing.scale, self.n * self.total / residual.min())
+        beyond = np.maximum(mixing.scale, self.n * self.total / residual.min())
         lowest = np.log(mixing.scale / (3 * powers.max() + 2 * _DEPTH))
         highest = np.log(beyond) + 2 + _DEPTH / powers.min()
         step = _step(powers.max())
@@ -193,7 +193,8 @@ class UnitInformationSlab(MixedSlab):
         """Return (n_nodes, m) values of log(σ² / spread²), and their (m,) spacings."""
         lowest, highest = self._range(rank, residual / self.spread**2)
         widest = (highest - lowest).max() / _step(self.n / 2 + np.sqrt(self.total) / self.spread)
-        return np.linspace(lowest, highest, int(widest) + 2, retstep=True)
+        nodes = np.linspace(lowest, highest, int(widest) + 2)
+        return nodes, (highest - lowest) / (len(nodes) - 1)
 
     def _log_joint(self, log_ratio: Array, rank: Array, residual: Array) -> Array:
         """Return the log density of the data and of log(σ² / spread²)."""
@@ -204,7 +205,7 @@ class UnitInformationSlab(MixedSlab):
         return log_prior - (squares + log_det + self.n * np.log(2 * np.pi * unit)) / 2
 
     def _range(self, rank: Array, residual: Array) -> tuple[Array, Array]:
-        """Bracket the integrand by its concave part, allowing for the most that the rest can add."""
+        """Bracket the integrand by its concave part, allowing for all that the rest can add."""
         power = (self.n - rank - 1) / 2
         root = np.sqrt(power**2 + residual)
         mode = np.where(power > 0, residual / (root + np.abs(power)), root - power)
@@ -230,6 +231,6 @@ def _given_g(slab: ZellnerSlab | JZSSlab, g: Array, rank: Array, residual: Array
     return Conditionals(null + log_bf, g, (slab.total + g * residual) / ((1 + g) * slab.df))
 
 
-def _step(curvature: float) -> float:
+def _step(curvature: float | np.floating) -> float:
     """Return a step at which the rule errs by 1e-12 on a log-gamma peak of this curvature."""
     return 0.3 / np.sqrt(1 + curvature / 5)

@@ -11,6 +11,7 @@ from exactbayes.models.linear import LinearRegression
 from exactbayes.models.linear.settings import restrict_prior
 from exactbayes.models.mixture import Mixture
 from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.selection import SpikeSlabRegression
 from tests.data import example
 
 MTCARS = example("mtcars")
@@ -97,3 +98,37 @@ def assert_equals_one_by_one(model, rtol=1e-8):
         means = [fit.marginals["sigma"].mean() for fit in truth.fits]
         assert sigma.mean() == pytest.approx(truth.weights @ means, rel=rtol)
     return exact, truth
+
+
+class Blocks:
+    """Orthogonal blocks of correlated columns, with known noise: the posterior is their product."""
+
+    def __init__(self, n_blocks, width, seed=1):
+        rng, n, prior = np.random.default_rng(seed), 60, NormalPrior(0.1, 0.5, 1.0)
+        axes = np.linalg.qr(rng.normal(size=(n, n_blocks * width)))[0]
+        blocks = [
+            part @ (rng.normal(size=(width, width)) + 2 * rng.normal(size=(width, 1)))
+            for part in np.split(axes, n_blocks, axis=1)
+        ]
+        y = rng.normal(size=n)
+        self.model = SpikeSlabRegression(np.hstack(blocks), y, prior)
+        # A forced column of zeros changes nothing, but gives the empty subset a column to fit.
+        spare = np.zeros((n, 1))
+        self._parts = [
+            OneByOne(SpikeSlabRegression(np.c_[X, spare], y, prior, forced=f"x{width}"))
+            for X in blocks
+        ]
+        null = self._parts[0].log_evidences[0]
+        self.log_evidence = null + sum(part.log_evidence - null for part in self._parts)
+        self.inclusion = np.hstack([(part.weights @ part.included)[:-1] for part in self._parts])
+        self.coefficients = [part.coefficient(j) for part in self._parts for j in range(width)]
+
+    def latent_cdf(self, row, x):
+        """Invert the product of the blocks' characteristic functions (Gil-Pelaez)."""
+        t = np.arange(0.5, 4000) * 0.02
+        product = np.ones(len(t), complex)
+        for part, piece in zip(self._parts, np.split(row, len(self._parts)), strict=True):
+            each = part.predictive(np.r_[piece, 0][None])[0]
+            exponent = 1j * t[:, None] * each.loc - (t[:, None] * each.scale) ** 2 / 2
+            product *= np.exp(exponent) @ each.weights[0]
+        return 0.5 - (np.exp(-1j * np.outer(x, t)) * product).imag @ (0.02 / t) / np.pi

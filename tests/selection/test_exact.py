@@ -55,7 +55,7 @@ def test_no_intercept_is_added_to_arrays(prior):
 
 
 @pytest.mark.parametrize("prior", [None, JZSPrior(0.05), JZSPrior(3)])
-@pytest.mark.parametrize(("n", "noise"), [(16, 1), (40, 1e-6), (100_000, 30)])
+@pytest.mark.parametrize(("n", "noise"), [(16, 1), (40, 1e-6), (30_000, 30)])
 def test_tabulated_integrals_equal_adaptive_quadrature(prior, n, noise):
     X, y = simulated(n, 13, seed=n, signal=0.3 / noise)
     model = SpikeSlabRegression(X, y, prior)

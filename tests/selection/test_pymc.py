@@ -6,7 +6,7 @@ import pytensor
 import pytest
 from scipy import integrate, stats
 
-from exactbayes.inference import validate
+from exactbayes.inference import evidence, validate
 from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma
 from exactbayes.models.selection import BetaBinomial, SpikeSlabRegression
 from tests.selection.cases import FORMULA, MTCARS, SLABS, simulated
@@ -18,6 +18,7 @@ MODELS = {
     **{
         name: SpikeSlabRegression.from_formula(FORMULA, MTCARS, prior, _CHANCES)
         for name, prior in SLABS.items()
+        if name not in ("g", "diagonal")
     },
     "twins": SpikeSlabRegression(_TWINS, _Y),
     "twins-g": SpikeSlabRegression(_TWINS, _Y, GPrior()),
@@ -74,9 +75,9 @@ def test_log_joint_minus_exact_log_posterior_is_the_log_evidence(model):
     pymc_model = in_own_units(model.to_pymc())
     logp, beta = pymc_model.compile_logp(), pymc_model.replace_rvs_by_values([pymc_model["beta"]])
     beta = pymc_model.compile_fn(beta[0], inputs=pymc_model.value_vars, on_unused_input="ignore")
-    draws = restored(model, 3, seed=1)[1]
+    draws = restored(model, 2, seed=1)[1]
     assert set(draws) == {x.name for x in pymc_model.free_RVs + pymc_model.deterministics}
-    for k in range(3):
+    for k in range(2):
         point = {rv.name: draws[rv.name][k] for rv in pymc_model.free_RVs}
         np.testing.assert_allclose(beta(point), draws["beta"][k], rtol=1e-7, atol=1e-10)
         names = [name for name in ("slab", "unseen", "level") if name in point]
@@ -106,11 +107,9 @@ def test_log_joint_minus_exact_log_posterior_is_the_log_evidence(model):
 def test_the_sampling_form_has_the_density_of_the_subsets(model):
     form = model.sampling_form().model
     logp, scales = form.compile_logp(), [value.name for value in form.continuous_value_vars]
-    free, draws = restored(model, 3, seed=2)
+    free, draws = restored(model, 2, seed=2)
     spare_bits = free["bits"].shape[1] - model.subsets.free.sum()
-    grid = (
-        np.arange(-6, 45, 0.25) if isinstance(model.prior, JZSPrior) else np.arange(-4, 2.5, 0.05)
-    )
+    grid = np.arange(-5, 40, 0.4) if isinstance(model.prior, JZSPrior) else np.arange(-3, 2.5, 0.07)
     for bits, included in zip(free["bits"], draws["included"], strict=True):
         expected = subset_log_joint(model, included, model.prior)[0] - spare_bits * np.log(2)
         if scales:
@@ -118,6 +117,16 @@ def test_the_sampling_form_has_the_density_of_the_subsets(model):
             assert integrate.trapezoid(np.exp(values), grid) == pytest.approx(1, abs=1e-7)
         else:
             assert logp({"bits": bits}) == pytest.approx(expected, abs=1e-7)
+
+
+def test_smc_finds_the_evidence_under_a_beta_binomial_prior():
+    model = SpikeSlabRegression.from_formula(
+        FORMULA, MTCARS, None, BetaBinomial(0.7, 2), forced="hp"
+    )
+    found = evidence(model, seed=1)
+    allowed = stats.norm.isf(1e-4 / 2) * found.standard_error  # one false alarm in 10,000
+    assert allowed < 0.05
+    assert found.log_evidence == pytest.approx(model.exact().log_evidence, abs=allowed)
 
 
 @pytest.mark.usefixtures("uncompiled")

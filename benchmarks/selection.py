@@ -1,0 +1,66 @@
+"""All subsets of 18 predictors, beside R's BMS."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import Cost, Row, if_installed, run_r, timed
+from exactbayes.models.priors import GPrior
+from exactbayes.models.selection import SpikeSlabRegression
+
+
+def correlated(n, p, signal, seed=1, shared=0.8):
+    """Return correlated predictors after a column of ones, and a response of every third."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p)) + shared * rng.normal(size=(n, 1))
+    return np.c_[np.ones(n), X], signal * X[:, ::3].sum(axis=1) + rng.normal(size=n)
+
+
+def rows():
+    X, y = correlated(200, 18, signal=0.3)
+    truth = _inclusion_one_by_one(X, y)
+
+    def ours():
+        exact = SpikeSlabRegression(X, y, GPrior(len(y))).exact()
+        moments = [(each.mean(), each.std()) for each in exact.marginals.values()]
+        return exact.inclusion.to_numpy(), moments, exact.best_models(500)
+
+    def bms():
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "data.txt"
+            np.savetxt(path, np.c_[y, X[:, 1:]])
+            seconds, *inclusion = run_r("BMS", _BMS.format(path=path.as_posix(), g=len(y)))
+        return Cost(seconds, np.abs(inclusion - truth).max())
+
+    seconds, (inclusion, *_) = timed(ours, repeats=7)
+    yield Row(
+        "all subsets of 18 predictors: inclusion, averaged coefficients, 500 best models",
+        "R BMS",
+        Cost(seconds, np.abs(inclusion - truth).max()),
+        if_installed(bms),
+        50,
+    )
+
+
+_BMS = """
+data <- read.table("{path}")
+took <- system.time(fit <- bms(data, g = {g}, mprior = "uniform", mcmc = "enumerate",
+                               user.int = FALSE))
+cat(took[["elapsed"]], format(coef(fit, order.by.pip = FALSE)[, "PIP"], digits = 17))
+"""
+
+
+def _inclusion_one_by_one(X, y):
+    """Solve each subset's normal equations afresh: slow, but no code of ours and no updates."""
+    n, p = len(y), X.shape[1] - 1
+    correlation = np.corrcoef(np.c_[X[:, 1:], y], rowvar=False)
+    masks = np.arange(2**p)[:, None] >> np.arange(p) & 1
+    explained = []
+    for block in np.array_split(masks, 64):
+        gram = np.where(block[:, None] & block[..., None], correlation[:p, :p], np.eye(p))
+        cross = block * correlation[p, :p]
+        explained.append(np.vecdot(cross, np.linalg.solve(gram, cross[..., None])[..., 0]))
+    log_bf = -masks.sum(axis=1) * np.log1p(n) - (n - 1) * np.log1p(n * (1 - np.hstack(explained)))
+    weights = np.exp((log_bf - log_bf.max()) / 2)
+    return weights @ masks / weights.sum()
