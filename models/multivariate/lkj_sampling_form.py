@@ -20,6 +20,7 @@ from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.multivariate.pymc_model import stacked_scale_priors
 from exactbayes.models.multivariate.sampling_form import (
     covariance_summaries,
+    fixed,
     lower_root,
     split_scales,
     sufficient_statistics,
@@ -122,8 +123,8 @@ class _Graph:
             "mean_miss": np.sqrt(n) * (pilot.mean - prior.mean) / unit,
             "constant": -n * np.log(np.sqrt(2 * np.pi) * unit).sum() - (n - 1) * log_basis,
         }
-        self.data = {name: pm.Data(name, np.asarray(x, float)) for name, x in numbers.items()}
-        self.settings = {key: pm.Data(f"sd_{key}", x) for key, x in settings.items()}
+        self.data = {name: fixed(name, x) for name, x in numbers.items()}
+        self.settings = {key: fixed(f"sd_{key}", x) for key, x in settings.items()}
 
     def factor(self, z: Any) -> tuple[Any, Any, Any]:
         """Return B, the log of its diagonal, and the log sds of its other entries given that."""

@@ -6,14 +6,22 @@ correlations from the posterior.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from exactbayes.models.multivariate.priors import KnownCovariance, NormalInverseWishart
 from exactbayes.models.protocol import Array, Draws, SamplingForm
+
+
+def fixed(name: str, values: ArrayLike) -> Any:
+    """Add numbers to the open model as data of a fixed shape, which spares compiling checks."""
+    array = np.asarray(values, float)
+    return pm.Data(name, array, shape=array.shape)
 
 
 def sufficient_statistics(data: Array) -> tuple[Array, Array]:
@@ -63,10 +71,10 @@ def known_covariance_form(data: Array, prior: KnownCovariance) -> SamplingForm:
     constant = -(whiten(scatter_root) ** 2).sum() / 2 - n * k / 2 * np.log(2 * np.pi)
     constant -= n * np.log(np.diag(noise_root)).sum()
     with pm.Model() as model:
-        z_mean = pm.Data("z_mean", (prior_mean - pilot) / width)
-        z = pm.Normal("z", z_mean, pm.Data("z_sd", prior_sd / width), shape=k)
-        miss = pm.Data("pilot", np.sqrt(n) * pilot) + pm.Data("width", np.sqrt(n) * width) * z
-        pm.Potential("likelihood", pm.Data("constant", constant) - (miss**2).sum() / 2)
+        z_mean = fixed("z_mean", (prior_mean - pilot) / width)
+        z = pm.Normal("z", z_mean, fixed("z_sd", prior_sd / width), shape=k)
+        miss = fixed("pilot", np.sqrt(n) * pilot) + fixed("width", np.sqrt(n) * width) * z
+        pm.Potential("likelihood", fixed("constant", constant) - (miss**2).sum() / 2)
     basis = noise_root @ axes
     return SamplingForm(model, partial(_restore_mean, mean + basis @ pilot, basis * width))
 
@@ -98,19 +106,19 @@ def inverse_wishart_form(data: Array, prior: NormalInverseWishart) -> SamplingFo
     constant = -n * np.log(np.sqrt(2 * np.pi / total_df) * np.diag(scale_root) * stretch).sum()
 
     with pm.Model() as model:
-        shape = pm.Data("shape", (prior.df - k + 1 + np.arange(k)) / 2)
-        squares = pm.Gamma("squares", shape, pm.Data("rate", total_df / 2 / stretch**2), shape=k)
-        below = pm.Normal("below", 0.0, pm.Data("below_sd", stretch[columns]), shape=len(rows))
-        diagonal = pt.sqrt(pm.Data("total_df", total_df) * squares)
+        shape = fixed("shape", (prior.df - k + 1 + np.arange(k)) / 2)
+        squares = pm.Gamma("squares", shape, fixed("rate", total_df / 2 / stretch**2), shape=k)
+        below = pm.Normal("below", 0.0, fixed("below_sd", stretch[columns]), shape=len(rows))
+        diagonal = pt.sqrt(fixed("total_df", total_df) * squares)
         bartlett = pt.zeros((k, k))[rows, columns].set(below) + np.eye(k) * diagonal
         pm.Deterministic("bartlett", bartlett)
-        z_sd = pm.Data("z_sd", np.sqrt(weight / prior.mean_weight))
-        z = pm.Normal("z", z_sd * (bartlett @ pm.Data("prior_offset", prior_offset)), z_sd, shape=k)
-        miss = bartlett @ pm.Data("offset", data_offset) - pm.Data("share", np.sqrt(n / weight)) * z
-        spread = bartlett @ pm.Data("scatter_root", np.transpose(scatter))
-        log_det = pm.Data("n", float(n)) * pt.log(squares).sum()
+        z_sd = fixed("z_sd", np.sqrt(weight / prior.mean_weight))
+        z = pm.Normal("z", z_sd * (bartlett @ fixed("prior_offset", prior_offset)), z_sd, shape=k)
+        miss = bartlett @ fixed("offset", data_offset) - fixed("share", np.sqrt(n / weight)) * z
+        spread = bartlett @ fixed("scatter_root", np.transpose(scatter))
+        log_det = fixed("n", n) * pt.log(squares).sum()
         exponent = log_det - (spread**2).sum() - (miss**2).sum()
-        pm.Potential("likelihood", pm.Data("constant", constant) + exponent / 2)
+        pm.Potential("likelihood", fixed("constant", constant) + exponent / 2)
     restore = partial(_restore_wishart, centre, weight, scale_root, axes, stretch)
     return SamplingForm(model, restore)
 
