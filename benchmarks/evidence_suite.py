@@ -6,6 +6,7 @@ with SciPy by algebra or by quadrature in one or two dimensions. The data are fi
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -190,6 +191,19 @@ def heavy_tails(rng):
     y = np.array([0.0, 1, -2, 4, 10, -25])
     pm.Cauchy("y", pm.Cauchy("x", 0, 1, shape=6), 2, observed=y)
     return stats.cauchy.logpdf(y, 0, 3).sum()
+
+
+@case("horseshoe")
+def horseshoe(rng):
+    y = np.array([0, 0.3, -0.5, 5, 0.1, -4, 1, 0])
+    pm.Normal("y", pm.Normal("beta", 0, pm.HalfCauchy("scale", 1, shape=8)), 1, observed=y)
+
+    def log_joint(log_scale, value):
+        prior = stats.halfcauchy.logpdf(np.exp(log_scale)) + log_scale
+        return prior + stats.norm.logpdf(value, 0, np.hypot(1, np.exp(log_scale)))
+
+    grid = np.linspace(-20, 20, 400)
+    return sum(log_quadrature(partial(log_joint, value=value), grid) for value in y)
 
 
 @case("simplex")

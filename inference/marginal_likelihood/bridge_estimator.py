@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from exactbayes.inference.convergence import effective_size
-from exactbayes.inference.marginal_likelihood.flow import Layout
+from exactbayes.inference.marginal_likelihood.layout import Layout
 from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_proposal
 from exactbayes.models.protocol import Array
 

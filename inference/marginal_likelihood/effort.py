@@ -11,7 +11,7 @@ import numpy as np
 
 from exactbayes.inference.marginal_likelihood.particles import Path
 
-_BUDGET = 1e11
+_BUDGET = 3e10
 _PATIENCE = 5e8  # the work worth doing for more precision than a decision needs
 _SCOUTING = 3e7
 _SWEEP = 3e7

@@ -1,70 +1,44 @@
 """An invertible map, fitted to weighted points, that makes one mode nearly standard normal.
 
 The coordinates are taken in blocks. Given the earlier ones, a block is normal with a mean that
-is linear in them and curved in the first few (the *leaders*: scales and other scalars), and with
+is linear in them and curved in a few (its *leaders*, such as scales and other scalars), and with
 a log scale that depends on the leaders. That is exact for a conjugate regression, Neal's funnel
 and a parabolic ridge. Last, coordinates that are still skewed or heavy-tailed are straightened.
 All of it is least squares on standardised values, so no constant has units.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
+from exactbayes.inference.marginal_likelihood.layout import Block, Layout
 from exactbayes.inference.marginal_likelihood.tails import Tails, fit_tails
 from exactbayes.inference.marginal_likelihood.weights import effective_size
 from exactbayes.models.protocol import Array
 
-_MAX_LEADERS = 6
 _MAX_CROSSED = 4  # with more leaders than this, their products are too many to fit
 _CLEAR = 4.0  # a coefficient this many standard errors from zero is taken at face value
 _POINTS_PER_TERM = 8
 _REFITS = 4
 
 
-class Layout(NamedTuple):
-    """The order in which coordinates are modelled, and where each block of them ends."""
-
-    order: NDArray[np.intp]
-    ends: tuple[int, ...]
-    n_leaders: int
-
-    def reversed(self) -> "Layout":
-        """Take the leaders in the other order: a ridge may be a function one way round only."""
-        leaders, rest = np.split(self.order, [self.n_leaders])
-        return self._replace(order=np.concatenate([leaders[::-1], rest]))
-
-
-def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
-    """Put the small variables first, scales foremost, and give each larger one a block."""
-    coordinates = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
-    leaders: list[int] = []
-    rest = []
-    for k in sorted(range(len(sizes)), key=lambda k: (sizes[k] > 1, not constrained[k])):
-        if len(leaders) + sizes[k] <= _MAX_LEADERS:
-            leaders.extend(coordinates[k])
-        else:
-            rest.append(coordinates[k])
-    small = [index for each in rest if len(each) < 4 for index in each]
-    blocks = [*([index] for index in leaders), small, *(each for each in rest if len(each) >= 4)]
-    blocks = [block for block in blocks if len(block)]
-    ends = np.cumsum([len(block) for block in blocks])
-    return Layout(np.concatenate(blocks), tuple(ends.tolist()), len(leaders))
-
-
 class _Block(NamedTuple):
     """latent = (own @ whitening + earlier @ linear + curves @ curved + offset) / scale."""
 
     place: slice
+    leaders: list[int]
+    limits: Array  # (2, n_leaders): beyond them the nonlinear terms stay constant
     whitening: Array
     colouring: Array  # the inverse of whitening
     linear: Array
     curved: Array | None
     offset: Array
     log_scale: Array | None  # coefficients of _scale_terms
+
+    def leading(self, u: Array) -> Array:
+        return np.minimum(np.maximum(u[:, self.leaders], self.limits[0]), self.limits[1])
 
     def shift(self, u: Array, leaders: Array) -> Array:
         shift = u[:, : self.place.start] @ self.linear + self.offset
@@ -77,7 +51,6 @@ class Flow(NamedTuple):
     layout: Layout
     centre: Array
     spread: Array
-    limits: Array  # (2, n_leaders): beyond them the nonlinear terms stay constant
     blocks: list[_Block]
     tails: Tails | None
     log_determinant: float  # of the linear part
@@ -88,7 +61,7 @@ class Flow(NamedTuple):
         latent = np.empty_like(u)
         log_jacobian = np.full(len(u), self.log_determinant)
         for block in self.blocks:
-            leaders = self._leaders(u, block)
+            leaders = block.leading(u)
             residual = u[:, block.place] @ block.whitening + block.shift(u, leaders)
             if block.log_scale is not None:
                 log_scale = _scale_terms(leaders) @ block.log_scale
@@ -103,15 +76,11 @@ class Flow(NamedTuple):
         """Invert `to_latent`."""
         u = latent.copy() if self.tails is None else self.tails.bend(latent)
         for block in self.blocks:
-            leaders, residual = self._leaders(u, block), u[:, block.place]
+            leaders, residual = block.leading(u), u[:, block.place]
             if block.log_scale is not None:
                 residual = residual * np.exp(_scale_terms(leaders) @ block.log_scale)[:, None]
             u[:, block.place] = (residual - block.shift(u, leaders)) @ block.colouring
         return (u * self.spread + self.centre)[:, np.argsort(self.layout.order)]
-
-    def _leaders(self, u: Array, block: _Block) -> Array:
-        low, high = self.limits[:, : block.place.start]
-        return np.minimum(np.maximum(u[:, : len(low)], low), high)
 
 
 def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
@@ -123,12 +92,9 @@ def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
     resolution = np.spacing(np.abs(centre)) + np.finfo(float).tiny
     spread = np.maximum(np.sqrt(weights @ deviations**2), resolution)
     u = deviations / spread
-    leaders = u[:, : layout.n_leaders]
-    limits = 1.5 * np.array([leaders.min(axis=0), leaders.max(axis=0)])
-    places = map(slice, (0, *layout.ends[:-1]), layout.ends)
-    blocks = [_fit_block(u, leaders[:, : place.start], weights, place) for place in places]
+    blocks = [_fit_block(u, weights, block) for block in layout.blocks]
     log_diagonals = sum(np.log(np.abs(block.whitening.diagonal())).sum() for block in blocks)
-    flow = Flow(layout, centre, spread, limits, blocks, None, log_diagonals - np.log(spread).sum())
+    flow = Flow(layout, centre, spread, blocks, None, log_diagonals - np.log(spread).sum())
     return flow._replace(tails=fit_tails(flow.to_latent(points)[0], weights))
 
 
@@ -145,8 +111,9 @@ def _scale_terms(leaders: Array) -> Array:
     return np.hstack([np.ones((len(leaders), 1)), leaders, np.sqrt(1 + leaders * leaders)])
 
 
-def _fit_block(u: Array, leaders: Array, weights: Array, place: slice) -> _Block:
+def _fit_block(u: Array, weights: Array, block: Block) -> _Block:
     """Alternate between the mean, by weighted least squares, and the scale of what it leaves."""
+    place, leaders = block.place, u[:, list(block.leaders)]
     size, start = effective_size(weights), place.start
     curves = _curves(leaders)
     if size < _POINTS_PER_TERM * curves.shape[1] + 2 * place.stop:
@@ -170,8 +137,11 @@ def _fit_block(u: Array, leaders: Array, weights: Array, place: slice) -> _Block
         straight = np.r_[: 1 + start, n_given : design.shape[1]]
         solution, _ = _whiten(weighted[:, straight], ridge[straight], 1 + start, size)
     offset, linear, curved, whitening = np.split(solution, [1, 1 + start, -solution.shape[1]])
-    curved_part = curved if curved.size else None
-    return _Block(place, whitening, _inverse(whitening), linear, curved_part, offset, log_scale)
+    limits = 1.5 * np.array([leaders.min(axis=0), leaders.max(axis=0)])
+    mean = linear, curved if curved.size else None, offset
+    return _Block(
+        place, list(block.leaders), limits, whitening, _inverse(whitening), *mean, log_scale
+    )
 
 
 def _triangle(weighted: Array, ridge: Array) -> Array:

@@ -23,7 +23,7 @@ from exactbayes.inference.marginal_likelihood.weights import (
 from exactbayes.models.protocol import Array
 
 _PRIOR_SHARE = 0.02  # drawing this share from the prior bounds every weight
-_MAX_REFITS = 4
+_MAX_REFITS = 3
 _LARGEST_BATCH = 2**19  # numbers
 
 
@@ -93,7 +93,7 @@ def _refit(
     n_fresh = int(min(3 * size, pool.efficiency() * pool.size))
     joined = concatenate([particles, pool.resample(max(n_fresh, 1))])
     doubled = joined.take(resample(np.ones(len(joined.points)), 2 * size, walker.rng.random()))
-    particles = walker.mix(doubled, _fit(walker, joined, peaks), 1.0)
+    particles = walker.mix(doubled, _fit(walker, joined, peaks), 1.0, sweeps=3)
     return _fit(walker, concatenate([joined, particles]), peaks), particles
 
 

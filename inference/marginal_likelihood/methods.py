@@ -55,10 +55,10 @@ def evidence(
         a word for each name. Unless this is stated they count as likelihood, and the result is
         not reliable, except where a single Potential is the only place for data.
     precision
-        The standard error to reach. By default the aim is 0.004, or 0.012 for a costly model.
+        The standard error to reach. By default the aim is 0.004, or 0.015 for a costly model.
     max_evaluations
         The budget of likelihood evaluations, passed by at most a few sweeps of the particles.
-        The default is one to two minutes' work.
+        The default is about a minute's work.
     runs
         The number of independent runs, which check each other.
     executor
@@ -80,7 +80,7 @@ def evidence(
     )
     rng, ours = np.random.default_rng(seed), isinstance(model, Family)
     form = model.sampling_form() if isinstance(model, Family) and method == "smc" else None
-    pymc_model = form.model if form else as_pymc(model)
+    pymc_model = (form.continuous or form.model) if form else as_pymc(model)
     check_proper(pymc_model)
     if method == "pymc-smc" and pymc_model.free_RVs:
         estimate, draws = run_pymc_smc(pymc_model, effort.runs, rng)

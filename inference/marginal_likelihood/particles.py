@@ -7,13 +7,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.inference.marginal_likelihood.flow import Layout
+from exactbayes.inference.marginal_likelihood.layout import Layout
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
 from exactbayes.inference.marginal_likelihood.weights import log_sum
 from exactbayes.models.protocol import Array
 
 _MEMORY = 0.35  # moving stops once the particles keep about this correlation with their start
-_MAX_SWEEPS = 12
 _FRESH_ENOUGH = 0.3  # below this acceptance rate, independent proposals need local moves' help
 
 
@@ -81,11 +80,13 @@ class Walker:
         self.spent += len(points)
         return evaluate(self.path, points)
 
-    def mix(self, particles: Particles, proposal: Proposal, power: float) -> Particles:
+    def mix(
+        self, particles: Particles, proposal: Proposal, power: float, sweeps: int = 8
+    ) -> Particles:
         """Make Metropolis–Hastings moves until the particles have mostly forgotten their start."""
         chains = _Chains(self, particles, proposal, power)
         memory, size = np.ones(len(particles.points)), len(particles.points)
-        for _ in range(_MAX_SWEEPS):
+        for _ in range(sweeps):
             accepted = chains.try_points(proposal.draw(size, self.rng))
             memory[accepted], self.acceptance = 0, accepted.mean()
             if self.acceptance < _FRESH_ENOUGH:

@@ -14,6 +14,7 @@ import numpy as np
 from exactbayes.models.protocol import Array
 
 _MAX_STEPS = 25
+_MAX_PEAKS = 64
 _STEP_LENGTHS = np.array([0, 0.01, 0.1, 0.4, 1, 2.5])
 _DIFFERENCE = 0.01  # in standard deviations
 _BATCH = 2**18  # numbers
@@ -33,6 +34,11 @@ class Peak(NamedTuple):
         log_volume = np.linalg.slogdet(self.axes)[1] + len(self.centre) / 2 * np.log(2 * np.pi)
         return self.log_height + log_volume
 
+    def squared_distances(self, points: Array) -> Array:
+        """Return Mahalanobis distances (m,), squared."""
+        z = (points - self.centre) @ np.linalg.inv(self.axes)
+        return np.einsum("ij,ij->i", z, z)
+
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         return self.centre + rng.standard_normal((size, len(self.centre))) @ self.axes
 
@@ -43,7 +49,7 @@ def evaluations_per_climb(dim: int) -> int:
 
 
 def climb(log_density: Callable[[Array], Array], starts: Array, scale: Array) -> list[Peak]:
-    """Return where each of `starts` (m, dim) leads, largest mass first.
+    """Return the peaks that `starts` (m, dim) lead to, largest mass first.
 
     `scale` (dim,) is the spread of the starts, and `log_density` never returns NaN.
     """
@@ -59,8 +65,19 @@ def climb(log_density: Callable[[Array], Array], starts: Array, scale: Array) ->
         )
         points[active], axes[active], heights[active] = state
         active = active[~converged[active]]
-    peaks = [Peak(*each) for each in zip(points, axes, heights, converged, strict=True)]
-    return sorted(peaks, key=lambda peak: -np.nan_to_num(peak.log_mass, nan=-np.inf))
+    return distinct([Peak(*each) for each in zip(points, axes, heights, converged, strict=True)])
+
+
+def distinct(peaks: list[Peak]) -> list[Peak]:
+    """Keep one of each group of peaks that coincide, largest mass first."""
+    masses = np.array([peak.log_mass for peak in peaks])
+    centres = np.array([peak.centre for peak in peaks])
+    waiting, kept = np.isfinite(masses), []
+    while waiting.any() and len(kept) < _MAX_PEAKS:
+        best = np.where(waiting, masses, -np.inf).argmax()
+        kept.append(peaks[best])
+        waiting &= peaks[best].squared_distances(centres) > 1
+    return kept
 
 
 def _newton(
@@ -68,7 +85,7 @@ def _newton(
 ) -> tuple[Array, Array, Array, np.ndarray]:
     """Take one step from each point, and make its axes those of the local normal."""
     gradient, hessian = _derivatives(log_density, points, axes, heights)
-    at_edge = ~np.isfinite(hessian).all(axis=(1, 2))
+    at_edge = ~(np.abs(hessian) < 1e100).all(axis=(1, 2))
     gradient[at_edge], hessian[at_edge] = 0, -100 * np.eye(points.shape[1])  # look closer
     curvatures, directions = np.linalg.eigh(-hessian)
     # Absolute values turn a saddle into a slope; the floor lets an axis grow only tenfold.

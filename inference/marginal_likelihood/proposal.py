@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from exactbayes.inference.marginal_likelihood.clusters import fewest_points, find_clusters
-from exactbayes.inference.marginal_likelihood.flow import Flow, Layout, fit_flow
+from exactbayes.inference.marginal_likelihood.flow import Flow, fit_flow
+from exactbayes.inference.marginal_likelihood.layout import Layout, plain_layout, refine_layout
 from exactbayes.inference.marginal_likelihood.weights import choose, effective_size, log_sum
 from exactbayes.models.protocol import Array
 
+_MAX_BLOCKS = 40  # in all the flows of a mixture; beyond it they are kept straight, for speed
 _WIDTH_SHARES = np.array([0.86, 0.10, 0.03, 0.01])
 
 
@@ -77,27 +79,29 @@ def _log_by_width(latent: Array) -> Array:
     return constants - np.einsum("ij,ij->i", latent, latent) / (2 * widths**2)
 
 
-def fit_proposal(points: Array, weights: Array, layout: Layout, divide: bool = True) -> Proposal:
-    """Fit one flow or, if `divide` is set and it fits clearly better, one for each cluster."""
+def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = True) -> Proposal:
+    """Fit one flow; with `search`, also try other layouts and a flow for each cluster."""
     points, weights = _distinct(points, weights)
-    single = Proposal([fit_flow(points, weights, layout)], np.ones(1))
-    if not divide or len(clusters := find_clusters(points, weights)) == 1:
-        return single
-    penalty = (single.dim + 2) * (single.dim + 4) / 2 / effective_size(weights)  # Akaike's
+    flow = fit_flow(points, weights, layout)
+    best = Proposal([flow], np.ones(1))
+    if not search:
+        return best
+    layouts = [refine_layout(layout, points, flow.to_latent(points)[0], weights)]
+    mixtures = []
+    if len(clusters := find_clusters(points, weights)) > 1:
+        layouts += [layout.reversed()] if layout.n_scalars > 1 else []
+        if rough := _fit_mixture(points, weights, layout, np.array(clusters)):
+            parts = rough.log_parts(points)  # one step of EM mends the seams between the cuts
+            mixtures.append(
+                _fit_mixture(points, weights, layout, np.exp(parts - log_sum(parts))) or rough
+            )
+    others = [Proposal([fit_flow(points, weights, each)], np.ones(1)) for each in layouts if each]
+    penalty = (best.dim + 2) * (best.dim + 4) / 2 / effective_size(weights)  # Akaike's, per flow
 
     def score(proposal: Proposal) -> float:
         return weights @ proposal.log_density(points) - penalty * len(proposal.flows)
 
-    candidates = [single]
-    if layout.n_leaders > 1:
-        candidates.append(Proposal([fit_flow(points, weights, layout.reversed())], np.ones(1)))
-    if mixture := _fit_mixture(points, weights, layout, np.array(clusters)):
-        parts = mixture.log_parts(points)
-        # One step of EM mends the seams that cutting in two leaves.
-        candidates.append(
-            _fit_mixture(points, weights, layout, np.exp(parts - log_sum(parts))) or mixture
-        )
-    return max(candidates, key=score)
+    return max([best, *others, *mixtures], key=score) if others or mixtures else best
 
 
 def _distinct(points: Array, weights: Array) -> tuple[Array, Array]:
@@ -111,6 +115,8 @@ def _distinct(points: Array, weights: Array) -> tuple[Array, Array]:
 
 def _fit_mixture(points: Array, weights: Array, layout: Layout, shares: Array) -> Proposal | None:
     flows, masses = [], []
+    if len(shares) * len(layout.blocks) > _MAX_BLOCKS:
+        layout = plain_layout(points.shape[1])
     for share in shares:
         members = share > 0.01
         own = (weights * share)[members]

@@ -1,16 +1,24 @@
 """Search for modes apart from the particles, and make a proposal cover those that matter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exactbayes.inference.marginal_likelihood.flow import fit_flow
+from exactbayes.inference.marginal_likelihood.layout import plain_layout
 from exactbayes.inference.marginal_likelihood.particles import Path, evaluate
-from exactbayes.inference.marginal_likelihood.peaks import Peak, climb, evaluations_per_climb
+from exactbayes.inference.marginal_likelihood.peaks import (
+    Peak,
+    climb,
+    distinct,
+    evaluations_per_climb,
+)
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
 from exactbayes.models.protocol import Array
 
-_MAX_STARTS = 1000
+_MAX_STARTS = 150
+_LARGEST_BATCH = 2**20  # numbers
 _MAX_ADDED = 32
 _NEGLIGIBLE = 1e-3  # share of the evidence
 _THINLY_COVERED = 5  # the weight at a peak, over the mean weight
@@ -19,17 +27,41 @@ _THINLY_COVERED = 5  # the weight at a peak, over the mean weight
 def scout(
     path: Path, n_evaluations: float, rng: np.random.Generator, fewest: int = 0
 ) -> list[Peak]:
-    """Climb from as many draws from the prior as about `n_evaluations` pay for."""
+    """Climb from some prior draws, then from those of many more that lie in no known basin."""
     dim = len(path.layout.order)
-    size = max(fewest, min(_MAX_STARTS, int(n_evaluations / evaluations_per_climb(dim))))
-    if size < 2:
+    n_starts = max(fewest, min(_MAX_STARTS, int(n_evaluations / 4 / evaluations_per_climb(dim))))
+    if not n_starts:
         return []
-    drawn = evaluate(path, path.draw_start(max(size, 64), rng))
-    usable = drawn.points[drawn.log_ratio > -np.inf]
-    if len(usable) < 2:
+    drawn = evaluate(
+        path, path.draw_start(int(np.clip(n_evaluations / 6, 64, _LARGEST_BATCH / dim)), rng)
+    )
+    drawn = drawn.take(drawn.log_ratio > -np.inf)
+    if len(drawn.points) < 2:
         return []
-    scale = np.subtract(*np.quantile(usable, [0.75, 0.25], axis=0))
-    return climb(lambda points: evaluate(path, points).log_density(), usable[:size], scale)
+
+    def log_density(points: Array) -> Array:
+        return evaluate(path, points).log_density()
+
+    scale = np.subtract(*np.quantile(drawn.points[:1000], [0.75, 0.25], axis=0))
+    peaks = climb(log_density, drawn.points[:n_starts], scale)
+    if not (known := [peak for peak in peaks if peak.converged]):
+        return peaks
+    heights = drawn.log_density()
+    apart = np.flatnonzero(_across_a_valley(log_density, drawn.points, heights, known))
+    highest = apart[np.argsort(-heights[apart])[:n_starts]]
+    return (
+        distinct(peaks + climb(log_density, drawn.points[highest], scale)) if apart.size else peaks
+    )
+
+
+def _across_a_valley(
+    log_density: Callable[[Array], Array], points: Array, heights: Array, peaks: list[Peak]
+) -> NDArray[np.bool_]:
+    """Say whether the density falls on the way from each point to its nearest peak."""
+    nearest = np.argmin([peak.squared_distances(points) for peak in peaks], axis=0)
+    ways = np.array([peak.centre for peak in peaks])[nearest] - points
+    near, far = (log_density(points + fraction * ways) for fraction in (0.12, 0.45))
+    return (near < heights) | (far < near)
 
 
 def uncovered(proposal: Proposal, peaks: Sequence[Peak], log_evidence: float) -> list[Peak]:
@@ -51,7 +83,7 @@ def cover(
             break
         peak, *peaks = peaks
         points: Array = peak.draw(100 * proposal.dim + 200, rng)
-        flow = fit_flow(points, np.ones(len(points)), proposal.flows[0].layout)
+        flow = fit_flow(points, np.ones(len(points)), plain_layout(proposal.dim))
         if not peak.converged:  # its mass is a guess, so it must not crowd out the rest
             share = 0.03
         else:

@@ -13,7 +13,7 @@ from exactbayes.inference.batched_model import BatchedModel, join, split
 from exactbayes.inference.batched_sums import summed
 from exactbayes.inference.marginal_likelihood import priors
 from exactbayes.inference.marginal_likelihood.discrete import SummedOut
-from exactbayes.inference.marginal_likelihood.flow import Layout, plan_layout
+from exactbayes.inference.marginal_likelihood.layout import Layout, plan_layout
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
 from exactbayes.models.protocol import Array, Draws
 

@@ -44,11 +44,12 @@ def temper(walker: Walker, size: int, report: Callable[[float], None]) -> Temper
         power = 1.0 if step == 1 - power else power + step
         log_evidence += log_mean(step * particles.log_ratio)
         weights = normalised(step * particles.log_ratio)
-        divide = n_stages >= next_search and (walker.acceptance < _GOOD_FIT or not failed_searches)
-        proposal = fit_proposal(particles.points, weights, layout, divide)
-        if divide:
+        search = n_stages >= next_search and (walker.acceptance < _GOOD_FIT or not failed_searches)
+        proposal = fit_proposal(particles.points, weights, layout, search)
+        if search:
             failed_searches = 0 if len(proposal.flows) > 1 else failed_searches + 1
-            next_search, layout = n_stages + min(1 + failed_searches, 4), proposal.flows[0].layout
+            next_search = n_stages + min(1 + failed_searches, 4)
+            layout = proposal.flows[0].layout if failed_searches else layout  # may be reversed
         survivors = particles.take(resample(weights, size, walker.rng.random()))
         particles = walker.mix(survivors, proposal, power)
         n_stages += 1

@@ -1,0 +1,91 @@
+"""The order in which a flow models the coordinates, and which of them may bend which."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactbayes.inference.marginal_likelihood.weights import effective_size
+from exactbayes.models.protocol import Array
+
+_MAX_LEADERS = 6
+_SMALLEST_BLOCK = 4
+_CLEAR = 30.0  # χ² with three degrees of freedom, among thousands of pairs
+_MAX_NEW_LEADERS = 3
+
+
+class Block(NamedTuple):
+    """Positions in the order, and the earlier positions on which they may depend nonlinearly."""
+
+    place: slice
+    leaders: tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """The coordinates in the order modelled; the first `n_scalars` have a block each."""
+
+    order: NDArray[np.intp]
+    blocks: list[Block]
+    n_scalars: int
+
+    def reversed(self) -> "Layout":
+        """Take the scalars in the other order: a ridge may be a function one way round only."""
+        scalars, rest = np.split(self.order, [self.n_scalars])
+        return self._replace(order=np.concatenate([scalars[::-1], rest]))
+
+
+def plain_layout(dim: int) -> Layout:
+    """Take all the coordinates as one block, which makes the flow linear but for its tails."""
+    return Layout(np.arange(dim), [Block(slice(0, dim), ())], 0)
+
+
+def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
+    """Let the small variables lead, scales foremost, and give each larger one a block."""
+    coordinates = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    scalars: list[int] = []
+    rest = []
+    for k in sorted(range(len(sizes)), key=lambda k: (sizes[k] > 1, not constrained[k])):
+        if len(scalars) + sizes[k] <= _MAX_LEADERS:
+            scalars.extend(coordinates[k])
+        else:
+            rest.append(list(coordinates[k]))
+    small = [index for each in rest if len(each) < _SMALLEST_BLOCK for index in each]
+    large = [each for each in rest if len(each) >= _SMALLEST_BLOCK]
+    groups = [*([index] for index in scalars), *([small] if small else []), *large]
+    edges = itertools.pairwise(itertools.accumulate(map(len, groups), initial=0))
+    blocks = [Block(slice(a, b), tuple(range(min(a, len(scalars))))) for a, b in edges]
+    return Layout(np.concatenate(groups), blocks, len(scalars))
+
+
+def refine_layout(layout: Layout, points: Array, latent: Array, weights: Array) -> Layout | None:
+    """Give coordinates further leaders where `latent` still depends on earlier ones, if any do.
+
+    This finds what the model's variables do not show: a local scale for each coefficient, or a
+    ridge between two entries of one vector.
+    """
+    ordered = _standardised(points[:, layout.order], weights).clip(-3, 3)
+    value, size = (_standardised(x, weights).T * weights for x in (ordered, np.abs(ordered)))
+    own, own_size = (_standardised(x, weights) for x in (latent, np.log(latent**2 + 0.1)))
+    scores = (value @ own_size) ** 2 + (size @ own_size) ** 2 + (size @ own) ** 2
+    scores = np.triu(np.nan_to_num(scores), 1) * effective_size(weights)
+
+    def leaders_of(position: int, block: Block) -> tuple[int, ...]:
+        strongest = np.argsort(-scores[:, position])[:_MAX_NEW_LEADERS]
+        new = [int(k) for k in strongest if scores[k, position] > _CLEAR and k not in block.leaders]
+        return (*block.leaders, *new)[: _MAX_LEADERS + _MAX_NEW_LEADERS]
+
+    blocks: list[Block] = []
+    for block in layout.blocks:
+        for position in range(block.place.start, block.place.stop):
+            leaders = leaders_of(position, block)
+            joins = position > block.place.start and blocks[-1].leaders == leaders
+            start = blocks.pop().place.start if joins else position
+            blocks.append(Block(slice(start, position + 1), leaders))
+    return None if blocks == layout.blocks else layout._replace(blocks=blocks)
+
+
+def _standardised(values: Array, weights: Array) -> Array:
+    centred = values - weights @ values
+    return centred / np.sqrt(weights @ centred**2)
