@@ -1,0 +1,75 @@
+"""The object that ``--json`` prints."""
+
+from __future__ import annotations
+
+import math
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.cli.options import Analysis
+
+if TYPE_CHECKING:
+    from exactbayes.inference import Validation
+
+
+def document(
+    args: Namespace, analysis: Analysis, summary: pd.DataFrame, validation: Validation | None
+) -> dict[str, Any]:
+    """Return the whole result as JSON values."""
+    exact, table = analysis.exact, analysis.table
+    return plain(
+        {
+            "command": args.command,
+            "verdict": validation and validation.verdict,
+            "model": analysis.model.describe().splitlines(),
+            "data": table
+            and {"rows": table.n_used, "dropped": table.n_dropped, "notes": table.notes},
+            "exact": {
+                "log_evidence": exact.log_evidence,
+                "method": exact.method,
+                "error": exact.error,
+                "arbitrary_constant": exact.arbitrary_constant,
+                "prob": args.prob,
+                "summary": summary,
+                **analysis.results,
+            },
+            "validation": validation and _validation(validation),
+        }
+    )
+
+
+def _validation(validation: Validation) -> dict[str, Any]:
+    evidence = validation.evidence
+    fields = "log_evidence", "standard_error", "reliable"
+    return {
+        "seed": validation.seed,
+        "threshold": validation.threshold,
+        "reasons": validation.reasons,
+        "notes": validation.notes,
+        "evidence": evidence and {field: getattr(evidence, field) for field in fields},
+        "table": validation.table.reset_index(),
+    }
+
+
+def plain(value: Any) -> Any:
+    """Convert to JSON values. JSON has no infinity and no NaN, so both become null.
+
+    A frame with labelled rows becomes an object by label, and any other a list of rows.
+    """
+    if isinstance(value, pd.DataFrame):
+        if value.index.inferred_type in ("string", "empty"):
+            return plain(value.to_dict("index"))
+        return plain(value.reset_index(drop=value.index.name is None).to_dict("records"))
+    if isinstance(value, Mapping | pd.Series):
+        return {str(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(entry) for entry in value]
+    if isinstance(value, np.generic | np.ndarray):
+        return plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)

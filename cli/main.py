@@ -1,0 +1,113 @@
+"""The entry point: choose a command, run it, and turn every outcome into an exit status.
+
+Each module named ``command_<name>`` is a command. Its docstring is its help, `add_arguments`
+declares its options, and `analyse` returns an `Analysis`. A command imports NumPy and pandas only
+once it runs, so that ``--help`` is instant.
+"""
+
+import argparse
+import contextlib
+import importlib
+import json
+import os
+import pkgutil
+import re
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from exactbayes import cli
+from exactbayes.cli.options import add_common_options, printable
+
+VERDICT_STATUS = {None: 0, "agrees": 0, "disagrees": 1, "inconclusive": 3}
+BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+
+_EXIT_HELP = (
+    "Exit status: 0 the samplers agree with the exact result (or were skipped), 1 they disagree, "
+    "2 bad input, 3 inconclusive, 70 a fault in exactbayes, 130 interrupted."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, epilog=_EXIT_HELP, **settings)
+        # argparse would take -1e-3 and -inf for options.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf$)")
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"exactbayes {version('exactbayes')}")
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of all the commands."""
+    parser = _Parser(
+        prog="exactbayes",
+        description="Fit a Bayesian model exactly, and hold NUTS and SMC against the answer.",
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(cli.__path__):
+        if module.name.startswith("command_"):
+            command = importlib.import_module(f"{cli.__name__}.{module.name}")
+            about = command.__doc__ or ""
+            subparser = commands.add_parser(
+                module.name.removeprefix("command_"),
+                help=about.partition("\n")[0],
+                description=about,
+                formatter_class=_KeepDescription,
+            )
+            command.add_arguments(subparser)
+            add_common_options(subparser)
+            subparser.set_defaults(analyse=command.analyse)
+    return parser
+
+
+class _KeepDescription(argparse.HelpFormatter):
+    """Keep the lines of a description that holds examples; wrap all other text."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text.strip() if "\n" in text else super()._fill_text(text, width, indent)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        status = _run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        return PIPE_CLOSED
+    return status
+
+
+def _run(arguments: list[str]) -> int:
+    output = sys.stdout
+    try:
+        args = build_parser().parse_args(arguments or ["--help"])
+        from exactbayes.cli.run import run
+
+        with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is no result
+            return VERDICT_STATUS[run(args, output)]
+    except (SystemExit, BrokenPipeError):
+        raise
+    except KeyboardInterrupt:
+        status, message = INTERRUPTED, "interrupted"
+    except (ValueError, OSError) as error:
+        status, message = BAD_INPUT, str(error)
+    except BaseException as error:  # a panic in the sampler's Rust code is no Exception
+        print(*map(printable, traceback.format_exc().splitlines()), sep="\n", file=sys.stderr)
+        status, message = CRASHED, f"unexpected {type(error).__name__}: {error}"
+    print(f"exactbayes: error: {printable(message)}", file=sys.stderr)
+    if "--json" in arguments:
+        print(json.dumps({"verdict": None, "error": message, "status": status}))
+    return status

@@ -1,0 +1,98 @@
+"""The options that several commands share, and the record that a command returns."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from exactbayes.cli.table import Table
+    from exactbayes.models import Exact, Family
+
+
+class Analysis(NamedTuple):
+    """What a command found.
+
+    Attributes
+    ----------
+    table
+        The data, or None where the command was given summary statistics.
+    results
+        The family's own results by JSON key: numbers, text, dicts of those, Series or frames.
+    figures
+        Given the module of plots, draws the family's figures for the report, by caption.
+    """
+
+    model: Family
+    exact: Exact
+    table: Table | None
+    results: Mapping[str, Any]
+    figures: Callable[[Any], Mapping[str, Figure]]
+
+
+def add_file(parser: argparse.ArgumentParser, **settings: Any) -> None:
+    """Declare the data file."""
+    about = "a CSV, TSV, Excel or Parquet file; - reads CSV from standard input"
+    parser.add_argument("file", metavar="FILE", help=about, **settings)
+
+
+def add_new_rows(parser: argparse.ArgumentParser) -> None:
+    """Declare the two ways to ask for predictions."""
+    group = parser.add_argument_group("predictions").add_mutually_exclusive_group()
+    group.add_argument("--predict", metavar="FILE", help="predict at the rows of this file")
+    group.add_argument(
+        "--at",
+        action="append",
+        metavar="COLUMN=VALUE,...",
+        help="predict at this row; repeat for more rows",
+    )
+
+
+def add_common_options(parser: argparse.ArgumentParser) -> None:
+    """Declare the options for reading, validation and output, which every command has."""
+    add = parser.add_argument_group("reading the file").add_argument
+    add("--drop-missing", action="store_true", help="leave out rows with missing values")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
+    add("--separator", metavar="CHAR", help="between fields (default: , ; | or tab, as found)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help=". or , where 1,234 could be either")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, where dates are ambiguous")
+    add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16 (default: UTF-8)")
+    add("--header-row", type=at_least(1), metavar="N", help="the row with the column names")
+    add("--skip-footer", type=at_least(0), metavar="N", help="leave out the last N rows")
+
+    add = parser.add_argument_group("validation").add_argument
+    add("--exact-only", action="store_true", help="skip the samplers")
+    add("--seed", type=at_least(0), help="makes a run repeatable (default: drawn, and printed)")
+    add("--draws", type=at_least(1), metavar="N", help="in each of four chains (default: 1000)")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--prob", type=probability, default=0.95, help="the mass of intervals (default: 0.95)")
+    add("--json", action="store_true", help="print one JSON object, also for an error")
+    add("--save", metavar="OUT.nc", help="store the result as netCDF")
+    add("--report", metavar="OUT.html", help="write a self-contained page with tables and plots")
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    """Return an argument type for whole numbers from `minimum` up."""
+
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"{text!r} is no whole number of at least {minimum}")
+        return int(text)
+
+    return whole_number
+
+
+def probability(text: str) -> float:
+    """Read a number strictly between 0 and 1."""
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} does not lie strictly between 0 and 1")
+    return float(text)
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, with which a label could drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))

@@ -1,0 +1,62 @@
+"""What every command does with its model: validate it, print the result, write the files."""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import TextIO
+
+from exactbayes import inference
+from exactbayes.cli import json_output
+from exactbayes.cli.options import Analysis
+
+
+def run(args: Namespace, output: TextIO) -> str | None:
+    """Carry out a parsed command, and return the verdict, or None if the samplers were skipped."""
+    _check_outputs(args)
+    analysis: Analysis = args.analyse(args)
+    summary = analysis.exact.summary(args.prob)
+    if not args.json:
+        from exactbayes.cli import text_output
+
+        show = text_output.printer(output)
+        show(text_output.exact_result(analysis, summary, args.prob))  # ahead of the long wait
+    validation = None if args.exact_only else _validate(analysis, args)
+    if validation and not args.json:
+        show(text_output.validation(validation))
+    result = validation or analysis.exact
+    if args.save:
+        inference.save(result, args.save)
+    if args.report:
+        from exactbayes.inference import plots
+
+        inference.write_report(analysis.model, result, args.report, analysis.figures(plots))
+    if args.json:
+        document = json_output.document(args, analysis, summary, validation)
+        print(json.dumps(document, indent=2, allow_nan=False), file=output)
+    return validation.verdict if validation else None
+
+
+def _validate(analysis: Analysis, args: Namespace) -> "inference.Validation":
+    try:
+        return inference.validate(analysis.model, analysis.exact, draws=args.draws, seed=args.seed)
+    except ValueError as error:
+        raise ValueError(f"cannot validate: {error}; --exact-only skips the samplers") from error
+
+
+def _check_outputs(args: Namespace) -> None:
+    """Refuse, before the long work, a path that cannot be written or that holds an input."""
+    inputs = {"the data file": args.file, "the file of new rows": getattr(args, "predict", None)}
+    taken = {role: Path(path).expanduser().resolve() for role, path in inputs.items() if path}
+    for option, name in {"--save": args.save, "--report": args.report}.items():
+        if name is None:
+            continue
+        path = Path(name).expanduser().resolve()
+        if path.is_dir() or not path.parent.is_dir():
+            raise ValueError(f"{option} {name}: it must name a file in a folder that exists")
+        if not os.access(path.parent, os.W_OK):
+            raise ValueError(f"{option} {name}: the folder is not writable")
+        for role, other in taken.items():
+            if path == other or (path.exists() and other.exists() and path.samefile(other)):
+                raise ValueError(f"{option} {name} would overwrite {role}")
+        taken[f"the file of {option}"] = path
