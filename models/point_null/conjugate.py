@@ -99,6 +99,10 @@ class BetaIntegrals(Integrals):
         after = self._log_density_at_null(self.a + self.successes, self.b + self.failures)
         return LogValue(self._log_density_at_null(self.a, self.b) - after)
 
+    def rounding(self) -> float:
+        slope = self.successes * (1 - self.null) - self.failures * self.null
+        return 4 * np.spacing(abs(slope))
+
     def _log_density_at_null(self, a: float, b: float) -> float:
         """Return the normalised log density of logit(p) under Beta(a, b)."""
         mode = np.log(a / b)

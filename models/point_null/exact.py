@@ -163,7 +163,7 @@ def _log_evidence(posterior: Posterior, fit: LogValue, support: Region) -> LogVa
     if fit.value > _HUGE_FIT:
         integrals = integrals.relative_to(float(Parameter(((1.0, posterior),), {}).ppf(0.5)))
         fit = _fit(Posterior(integrals, posterior.regions), support)
-    rounding = 4 * np.spacing(abs(fit.value))
+    rounding = integrals.rounding() + 4 * np.spacing(abs(fit.value))
     return LogValue(integrals.log_likelihood_at_null() + fit.value, fit.error + rounding)
 
 

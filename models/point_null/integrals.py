@@ -38,6 +38,10 @@ class Integrals(ABC):
         """Return the log Bayes factor of the whole slab against the point, if a shortcut exists."""
         return None
 
+    def rounding(self) -> float:
+        """Return the error of log L that comes from rounding the parameter where L is steep."""
+        return 0.0
+
     def relative_to(self, value: float) -> "Integrals":
         """Return integrals with L(value) in place of L(null), if that can save digits."""
         return self

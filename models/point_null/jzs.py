@@ -46,7 +46,9 @@ def t_test_log_bf10(
     scale
         Scale of the Cauchy slab on the standardised effect.
     """
-    t, (df, size) = as_statistic(t), sample_sizes(n, n_other)
+    t, (df, size) = as_array("t", t), sample_sizes(n, n_other)
+    if (np.abs(t) > LARGEST).any():
+        raise ValueError(f"t must not exceed {LARGEST:g} in size")
     scale = as_array(f"scale ({IMPROPER})", scale)
     if not ((scale >= 1 / LARGEST) & (scale <= LARGEST)).all():
         raise ValueError(f"scale must be positive, between {1 / LARGEST:g} and {LARGEST:g}")
@@ -63,14 +65,6 @@ def t_test_log_bf10(
         rows = slice(start, start + _CHUNK)
         result[rows] = log_bf10(*(column[rows] for column in columns))
     return result.reshape(shape)
-
-
-def as_statistic(t: ArrayLike) -> Array:
-    """Return finite t statistics within the supported range."""
-    t = as_array("t", t)
-    if (np.abs(t) > LARGEST).any():
-        raise ValueError(f"t must not exceed {LARGEST:g} in size")
-    return t
 
 
 def sample_sizes(n: ArrayLike, n_other: ArrayLike | None) -> tuple[Array, Array]:

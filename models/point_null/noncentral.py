@@ -90,6 +90,10 @@ class TIntegrals(Integrals):
         t, df, signal = np.array([self.t, self.df, self.size * self.slab.scale**2])
         return LogValue(float(jzs.log_bf10(t, df, signal)), jzs.ERROR, "quadrature")
 
+    def rounding(self) -> float:
+        slope = abs(self.t) * np.sqrt(self.size * (self.df + 1) / (self.df + self.t**2))
+        return 4 * np.spacing(slope * abs(self.slab.location))
+
     def log_likelihood_ratio(self, delta: Array) -> Array:
         """Return log p(t | delta) - log p(t | 0), of the shape of `delta`."""
         k = self.df + 1

@@ -25,7 +25,7 @@ from exactbayes.models.point_null.arrays import (
 from exactbayes.models.protocol import Array
 
 _LEGENDRE_NODES, _LEGENDRE_WEIGHTS = special.roots_sh_legendre(56)
-_REACH = 10.0  # standard deviations on each side of a peak
+_REACH = 8.5  # standard deviations on each side of a peak
 _NORMAL_DF = 1e16  # a Student t with this many is a normal, to rounding
 _STEPS = np.arange(28)
 
@@ -144,7 +144,7 @@ class Effect(Statement):
         balance = xp.sqrt((df + 1) / (df + t**2))
         pull = xp.arcsinh(held_fixed(shift) * t * balance / (2 * (df + 1)))
         reach = _REACH / 3 / xp.sqrt((df + 1) * (1 + xp.exp(2 * pull)))
-        span = reach + xp.minimum(reach, 1)
+        span = reach + 1 - xp.maximum(1 - 3 * reach, 0) ** (1 / 3)
         log_root = xp.log1p(reach - span * _LEGENDRE_NODES)
         log_s = xp.log(balance) + pull + 3 * log_root
         terms = (df + 1) * log_s - df * xp.expm1(2 * log_s) / 2

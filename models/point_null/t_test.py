@@ -16,7 +16,7 @@ from exactbayes.models.checks import (
     check_same_rows,
 )
 from exactbayes.models.point_null.base import NoVariationError, PointNullTest
-from exactbayes.models.point_null.jzs import DEFAULT_SCALE, as_statistic, sample_sizes
+from exactbayes.models.point_null.jzs import DEFAULT_SCALE, sample_sizes
 from exactbayes.models.point_null.noncentral import StudentSlab, TIntegrals
 from exactbayes.models.point_null.slabs import LARGEST, as_slab_scale
 from exactbayes.models.protocol import Array
@@ -64,6 +64,7 @@ class TTest(PointNullTest):
     slab_location: float = 0.0
     slab_df: float = 1.0
     statistic: TStatistic = field(init=False)
+    _sizes: tuple[float, float] = field(init=False)  # degrees of freedom, effective sample size
 
     def __post_init__(self) -> None:
         self._set(
@@ -76,8 +77,10 @@ class TTest(PointNullTest):
         if self.slab_df != np.inf and as_number("slab_df", self.slab_df) < 1:
             raise ValueError(f"slab_df must be at least 1, not {self.slab_df}")
         statistic = self.y if isinstance(self.y, TStatistic) else self._check_samples()
-        as_statistic(statistic.t)
-        self._set(statistic=statistic, slab_df=float(self.slab_df))
+        if not abs(statistic.t) <= LARGEST:
+            raise ValueError(f"t must not exceed {LARGEST:g} in size")
+        sizes = tuple(map(float, sample_sizes(statistic.n, statistic.n_other)))
+        self._set(statistic=statistic, slab_df=float(self.slab_df), _sizes=sizes)
         super().__post_init__()
 
     @classmethod
@@ -96,10 +99,8 @@ class TTest(PointNullTest):
     ) -> Self:
         """Test a reported t: of `n` observations or pairs, or the pooled t of two samples."""
         n_other = None if n_other is None else as_count("n_other", n_other)
-        statistic = TStatistic(as_number("t", t), as_count("n", n), n_other)
-        sample_sizes(statistic.n, statistic.n_other)
         return cls(
-            statistic,
+            TStatistic(as_number("t", t), as_count("n", n), n_other),
             scale=scale,
             slab_location=slab_location,
             slab_df=slab_df,
@@ -136,11 +137,6 @@ class TTest(PointNullTest):
     @property
     def _null_value(self) -> float:
         return 0.0
-
-    @property
-    def _sizes(self) -> tuple[float, float]:
-        df, size = sample_sizes(self.statistic.n, self.statistic.n_other)
-        return float(df), float(size)
 
     @property
     def _n_ordered(self) -> int | None:
