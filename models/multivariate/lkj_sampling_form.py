@@ -6,6 +6,10 @@ B. The basis holds the principal axes of the standardised data, least variance f
 near the identity and the entries that the data cannot see are free of those that they can. The one
 free variable holds B's standardised entries, with the prior that the LKJ model induces on them. The
 mean is integrated out, and drawn when the draws are restored.
+
+With few rows each sd is uncertain, and scales many entries of B at once. So the variable starts
+with k auxiliary log precisions t, where ν exp(t) sd² is χ²(ν) with ν = 2η + k - 1. They take over
+that scaling in the columns of B that the data leave to the prior, and change no other marginal.
 """
 
 from dataclasses import dataclass
@@ -37,7 +41,8 @@ class _Pilot:
     mean: Array
     unit: Array
     scatter_root: Array
-    basis: Array
+    axes: Array
+    axis_sd: Array
     data_precision: Array  # (k,), of the entries in each column of B when its diagonal is 1
     prior_precision: Array  # (k,), of the entries in each row
 
@@ -56,8 +61,22 @@ class _Pilot:
         excess = n - 1 - df
         total = abs(excess) + np.sqrt(excess**2 + 4 * df * scatter)
         variance = 2 * scatter / total if excess > 0 else total / (2 * df)
-        basis, scaled = axes * np.sqrt(variance), scatter_root / unit[:, None]
-        return cls(prior, n, mean, unit, scaled, basis, scatter / variance, df * variance)
+        precisions = scatter / variance, df * variance
+        scaled = scatter_root / unit[:, None]
+        return cls(prior, n, mean, unit, scaled, axes, np.sqrt(variance), *precisions)
+
+    @property
+    def df(self) -> float:
+        return 2 * self.prior.eta + len(self.unit) - 1
+
+    @property
+    def basis(self) -> Array:
+        return self.axes * self.axis_sd
+
+    @property
+    def prior_share(self) -> Array:
+        """How far the prior rather than the data holds each column of B, from 0 to 1."""
+        return self.prior_precision / (self.prior_precision + self.data_precision)
 
     @property
     def width(self) -> Array:
@@ -69,15 +88,20 @@ class _Pilot:
         batch = () if size is None else tuple(size)
         m, k = int(np.prod(batch)), len(self.unit)
         rows = np.tril(rng.standard_normal((m, k, k)))
-        df = 2 * self.prior.eta + k - 1 - np.arange(k)
-        rows[:, range(k), range(k)] = np.sqrt(rng.chisquare(df, (m, k)))
+        rows[:, range(k), range(k)] = np.sqrt(rng.chisquare(self.df - np.arange(k), (m, k)))
         sd = np.column_stack([each.ppf(rng.random(m)) for each in self.prior.sd]) / self.unit
         roots = rows * (sd / np.linalg.norm(rows, axis=2))[..., None]
         lower = lower_root(np.linalg.solve(self.basis, roots))
+        t = np.log(rng.chisquare(self.df, (m, k)) / self.df / sd**2)
+        scaling = lower_root(self.axes.T * np.exp(-t / 2)[:, None, :])
+        change = (scaling - np.eye(k)) * np.outer(1 / self.axis_sd, self.axis_sd)
+        for j, share in enumerate(self.prior_share):
+            column = lower[:, j:, j : j + 1]
+            column[:] = np.linalg.solve(np.eye(k - j) + share * change[:, j:, j:], column)
         diagonal, (i, j) = np.diagonal(lower, axis1=1, axis2=2), np.tril_indices(k, -1)
         precision = self.data_precision[j] / (diagonal[:, i] * diagonal[:, j]) ** 2
         below = lower[:, i, j] * np.sqrt(precision + self.prior_precision[i])
-        return np.hstack([np.log(diagonal) / self.width, below]).reshape(*batch, -1)
+        return np.hstack([t, np.log(diagonal) / self.width, below]).reshape(*batch, -1)
 
     def restore(self, draws: Draws, rng: np.random.Generator) -> Draws:
         """Return the variables of ``to_pymc()``, drawing mu given each covariance."""
@@ -111,12 +135,17 @@ class _Graph:
             "data_precision": pilot.data_precision[self.columns],
             "prior_precision": pilot.prior_precision[self.rows],
             "basis": pilot.basis,
+            "axes": pilot.axes,
+            "to_basis": np.outer(1 / pilot.axis_sd, pilot.axis_sd),
+            "prior_share": pilot.prior_share,
+            "prior_share_below": np.tril(np.ones((k, k)), -1) * pilot.prior_share,
+            "half_df": pilot.df / 2,
             # |cov|^(η - 1), and the Jacobian from the covariance to the log diagonal of B.
             "diagonal_power": 2 * prior.eta - 1 + k - np.arange(k),
-            "sd_power": 2 * prior.eta - 2 + k,
             "prior_constant": _log_lkj_constant(prior.eta, k)
             + (2 * prior.eta - 1 + k) * log_basis
-            + np.log(pilot.width).sum(),
+            + np.log(pilot.width).sum()
+            + k * (pilot.df / 2 * np.log(pilot.df / 2) - special.gammaln(pilot.df / 2)),
             "scatter_root": np.linalg.solve(pilot.basis, pilot.scatter_root),
             "df": n - 1,
             "mean_prior_cov": np.diag(n * (prior.mean_sd / unit) ** 2),
@@ -127,26 +156,33 @@ class _Graph:
         self.settings = {key: fixed(f"sd_{key}", x) for key, x in settings.items()}
 
     def factor(self, z: Any) -> tuple[Any, Any, Any]:
-        """Return B, the log of its diagonal, and the log sds of its other entries given that."""
-        log_diagonal = self.data["width"] * z[: self.k]
+        """Return B, the log of its diagonal, and the log Jacobian of its other entries."""
+        k, data = self.k, self.data
+        log_diagonal = data["width"] * z[k : 2 * k]
         pairs = log_diagonal[self.rows] + log_diagonal[self.columns]
-        precision = self.data["data_precision"] * pt.exp(-2 * pairs) + self.data["prior_precision"]
-        below = pt.zeros((self.k, self.k))[self.rows, self.columns].set(
-            z[self.k :] / pt.sqrt(precision)
-        )
-        return below + np.eye(self.k) * pt.exp(log_diagonal), log_diagonal, -pt.log(precision) / 2
+        precision = data["data_precision"] * pt.exp(-2 * pairs) + data["prior_precision"]
+        lower = pt.zeros((k, k))[self.rows, self.columns].set(z[2 * k :] / pt.sqrt(precision))
+        lower += np.eye(k) * pt.exp(log_diagonal)
+        scaling = pt.linalg.cholesky((data["axes"].T * pt.exp(-z[:k])) @ data["axes"]) - np.eye(k)
+        lower += (scaling * data["to_basis"]) @ lower * data["prior_share"]
+        growth = pt.diagonal(scaling)
+        log_jacobian = pt.log1p(growth[:, None] * data["prior_share_below"]).sum()
+        log_diagonal += pt.log1p(growth * data["prior_share"])
+        return lower, log_diagonal, log_jacobian - pt.log(precision).sum() / 2
 
     def root(self, z: Any) -> Any:
         """Return a root of the covariance."""
         return self.data["basis"] @ self.factor(z)[0]
 
     def log_prior(self, z: Any, _: Any) -> Any:
-        _, log_diagonal, log_widths = self.factor(z)
+        _, log_diagonal, log_jacobian = self.factor(z)
         sd = pt.sqrt((self.root(z) ** 2).sum(axis=1))
         log_sd_prior = pm.logp(self.distribution.dist(**self.settings), sd, warn_rvs=False)
-        by_column = log_sd_prior - self.data["sd_power"] * pt.log(sd)
+        # The LKJ's sd^(1 - ν) and the auxiliaries' sd^ν leave one power of the sd.
+        t = z[: self.k]
+        by_column = log_sd_prior + pt.log(sd) + self.data["half_df"] * (t - pt.exp(t) * sd**2)
         by_column += self.data["diagonal_power"] * log_diagonal
-        return by_column.sum() + log_widths.sum() + self.data["prior_constant"]
+        return by_column.sum() + log_jacobian + self.data["prior_constant"]
 
     def log_likelihood(self, z: Any) -> Any:
         """Return the log density of the scatter and of the sample mean, with mu integrated out."""
@@ -165,7 +201,7 @@ def lkj_form(data: Array, prior: LKJPrior) -> SamplingForm:
         graph = _Graph(pilot)
         z = pm.CustomDist(
             "z",
-            np.zeros(k * (k + 1) // 2),  # only tells PyMC the variable's length
+            np.zeros(k * (k + 3) // 2),  # only tells PyMC the variable's length
             logp=graph.log_prior,
             random=pilot.draw_prior,
             signature="(d)->(d)",

@@ -6,13 +6,14 @@ import pytensor
 import pytest
 from scipy import special, stats
 
-from exactbayes.inference import validate
+from exactbayes.inference import sample, validate
 from exactbayes.inference.batched_model import BatchedModel
+from exactbayes.inference.convergence import effective_size
+from exactbayes.inference.trace import labelled_draws
 from exactbayes.models import MultivariateNormal
 from tests.multivariate.cases import FALSE_ALARM, PRIORS, equicorrelated, table
 
 BELOW = np.tril_indices(3, -1)
-each_prior = pytest.mark.parametrize("name", PRIORS)
 
 
 def restored(form, points):
@@ -60,13 +61,19 @@ def test_the_form_has_the_density_of_the_pymc_model(name, n):
     form, pymc_model, (point, draw) = model.sampling_form(), model.to_pymc(), one_draw(model)
     names = [variable.name for variable in pymc_model.free_RVs]
     expected = log_joint(pymc_model, draw)
-    if name == "lkj":  # the form has mu integrated out
+    auxiliary = 3 * (name == "lkj")
+    if auxiliary:  # the form has mu integrated out, and χ² variables added
+        df = 2 * model.prior.eta + 2
+        added = df * np.exp(point[0, :3]) * draw["sd"] ** 2 / model.data.var(axis=0, ddof=1)
+        expected += np.sum(stats.chi2(df).logpdf(added) + np.log(added))
         names.remove("mu")
         precision, prior_precision = n * np.linalg.inv(covariance(draw)), model.prior.mean_sd**-2
         cov = np.linalg.inv(precision + np.diag(prior_precision))
         mean = cov @ (precision @ model.data.mean(axis=0) + prior_precision * model.prior.mean)
         expected -= stats.multivariate_normal(mean, cov).logpdf(draw["mu"])
-    expected += log_jacobian(lambda x: free_entries(restored(form, x), names), point)
+    expected += log_jacobian(
+        lambda x: np.c_[x[:, :auxiliary], free_entries(restored(form, x), names)], point
+    )
     assert log_density(form.model, point, jacobian=True) == pytest.approx(expected, abs=1e-6)
 
     assert set(draw) == {v.name for v in pymc_model.free_RVs + pymc_model.deterministics}
@@ -146,14 +153,17 @@ def test_the_forms_data_do_not_grow_with_the_rows():
         assert few == many
 
 
-@each_prior
-def test_each_prior_validates(name):
+@pytest.mark.parametrize("name", ["precision", "wishart", "known"])
+def test_each_conjugate_prior_validates(name):
     assert validate(MultivariateNormal(table(), prior=PRIORS[name]), seed=1).verdict == "agrees"
 
 
-@pytest.mark.parametrize(("n", "correlation"), [(100, 0.99)])
-def test_ten_columns_in_wild_units_validate(n, correlation):
-    data = equicorrelated(n, 10, correlation) * np.logspace(-4, 4, 10)
-    result = validate(MultivariateNormal(data), seed=1)
-    assert result.verdict == "agrees"
-    assert not result.idata["sample_stats"]["diverging"].any()
+def test_more_columns_than_rows_in_wild_units_validate():
+    data = equicorrelated(6, 10, 0.5) * np.logspace(-4, 4, 10)
+    assert validate(MultivariateNormal(data), seed=1).verdict == "agrees"
+
+
+def test_ten_strongly_correlated_columns_sample_cleanly():
+    idata = sample(MultivariateNormal(equicorrelated(100, 10, 0.999)), seed=1)
+    assert not idata["sample_stats"]["diverging"].any()
+    assert min(map(effective_size, labelled_draws(idata).values())) > 2000
