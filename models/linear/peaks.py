@@ -31,7 +31,13 @@ def integrate_peaks(log_density: Callable[[Array], Array], landmarks: Array) -> 
     """Integrate over the line a density whose peaks lie among or near the `landmarks`."""
     places, widths, heights = find_peaks(log_density, landmarks)
     matters = heights >= heights[0] - _NEGLIGIBLE
-    return integrate_line(log_density, places[matters], widths[matters])
+    line = integrate_line(log_density, places[matters], widths[matters], -LOG_RANGE, LOG_RANGE)
+    if line.pdf([-LOG_RANGE, LOG_RANGE]).max() > 1e-12:
+        raise ValueError(
+            "the posterior of a scale reaches past the range of floats: its prior is too vague "
+            "for data that say so little about it"
+        )
+    return line
 
 
 def find_peaks(log_density: Callable[[Array], Array], landmarks: Array, fall: float = 0.5) -> Peaks:

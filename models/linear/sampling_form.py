@@ -12,10 +12,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.linear.hierarchy import Hierarchy
 from exactbayes.models.linear.collapsed_form import build_collapsed_form
+from exactbayes.models.linear.hierarchy import Hierarchy
 from exactbayes.models.linear.rotated_data import RotatedData, rotate
 from exactbayes.models.protocol import Array, Draws, SamplingForm
+
+_SMC_COORDINATES = 20  # the cost of SMC climbs steeply with dimension, so it is spared the others
 
 
 def build_form(X: Array, y: Array, prior: Hierarchy) -> SamplingForm:
@@ -29,12 +31,20 @@ def build_form(X: Array, y: Array, prior: Hierarchy) -> SamplingForm:
         if not prior.conjugate and (len(peaks.places) > 1 or len(y) < 2 * X.shape[1]):
             return build_collapsed_form(data, peaks)
         sigma = np.exp(peaks.places[0])
+    p = len(data.signal)
+    for_smc = _build_model(data, sigma, g, _SMC_COORDINATES) if p > _SMC_COORDINATES else None
+    restore = partial(_restore, data, sigma, g)
+    return SamplingForm(_build_model(data, sigma, g, p), restore, continuous=for_smc)
+
+
+def _build_model(data: RotatedData, pilot_sigma: float, pilot_g: float, size: int) -> pm.Model:
     with pm.Model() as model:
-        _add_variables(data, sigma, g)
-    return SamplingForm(model, partial(_restore, data, sigma, g))
+        _add_variables(data, pilot_sigma, pilot_g, size)
+    return model
 
 
-def _add_variables(data: RotatedData, pilot_sigma: float, pilot_g: float) -> None:
+def _add_variables(data: RotatedData, pilot_sigma: float, pilot_g: float, size: int) -> None:
+    """Add the scales and the first `size` coordinates; any others are integrated out."""
     prior = data.prior
     log_noise = _log_relative_noise(prior, pilot_sigma)
     shrunk = slice(int(prior.flat is not None), None)
@@ -47,9 +57,12 @@ def _add_variables(data: RotatedData, pilot_sigma: float, pilot_g: float) -> Non
 
     # In units of its prior sd a coordinate is (z + gain * signal / width) / width.
     width = pt.sqrt(1 + gain**2)
+    squares = pm.Data("rss", data.rss / pilot_sigma**2) * pt.exp(-2 * log_noise)
+    if size < len(data.signal):
+        squares += pt.sum((signal / width)[size:] ** 2 + 2 * pt.log(width[size:]))
+        signal, gain, width = signal[:size], gain[:size], width[:size]
     z = pm.Normal("z", -gain / width * signal, width)
-    squares = pt.sum(((signal / width - gain * z) / width) ** 2)
-    squares += pm.Data("rss", data.rss / pilot_sigma**2) * pt.exp(-2 * log_noise)
+    squares += pt.sum(((signal / width - gain * z) / width) ** 2)
     n_rows, constant = data.n, -data.n * np.log(np.sqrt(2 * np.pi) * pilot_sigma)
     if prior.flat is not None:
         squares += pm.Flat("z_intercept") ** 2
@@ -79,4 +92,5 @@ def _restore(
         sigma *= np.exp(draws["log_variance"] / 2)
     if "z_intercept" in draws:
         z = np.column_stack([draws["z_intercept"], z])
+    z = np.hstack([z, rng.standard_normal((len(z), len(data.signal) - z.shape[1]))])
     return data.prior.name_draws(data.coefficients(z, sigma, g), sigma, g)

@@ -190,8 +190,10 @@ class Scales:
         """Return log scales beyond which the likelihood only falls."""
         spectrum = self.spectrum
         total = spectrum.rss + spectrum.signal @ spectrum.signal
-        penalties = np.r_[spectrum.rss / spectrum.n, total] / (total if self.prior.conjugate else 1)
-        penalties = np.r_[penalties, spectrum.strength**2]
+        squares = np.r_[spectrum.rss / max(spectrum.n, 1), total]
+        penalties = np.r_[
+            squares / total if self.prior.conjugate else squares, spectrum.strength**2
+        ]
         return np.log(penalties[penalties > 0]) / self._power
 
     def _piles_up_at_zero(self) -> bool:

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from exactbayes.models import (
+    Gamma,
     GPrior,
     HalfNormal,
     InverseGamma,
@@ -186,6 +187,17 @@ def test_more_columns_than_rows():
     )
     with pytest.raises(ValueError, match="4 rows cannot determine 6"):
         LinearRegression(X, y).least_squares()
+
+
+def test_a_vague_noise_prior_with_no_rows_to_spare():
+    X, y = small_data(3)
+    exact = LinearRegression(X, y, NormalPrior(0, 2, Gamma(0.3, 1))).exact()
+    sigmas = stats.gamma.ppf((np.arange(4000) + 0.5) / 4000, 0.3)
+    variances, axes = np.linalg.eigh(4 * X @ X.T)
+    densities = stats.norm.pdf(y @ axes, 0, np.sqrt(variances + sigmas[:, None] ** 2)).prod(axis=1)
+    assert exact.log_evidence == pytest.approx(np.log(densities.mean()), abs=1e-4)
+    with pytest.raises(ValueError, match="too vague"):
+        LinearRegression(X, y, NormalPrior(0, 2, Gamma(1e-3, 1))).exact()
 
 
 def test_containers_agree_and_are_copied():

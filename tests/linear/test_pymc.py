@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from exactbayes import inference
-from exactbayes.models import GPrior, LinearRegression, NormalPrior
+from exactbayes.models import GPrior, LinearRegression, NormalInverseGamma, NormalPrior
 from tests.linear.cases import PRIORS, conflict, small_data, small_model
 
 
@@ -59,8 +59,9 @@ def test_log_joint_minus_log_posterior_is_the_log_evidence(model):
         assert found == pytest.approx(exact.log_evidence, abs=1e-7)
 
 
-@every_model
-def test_the_sampling_form_has_the_same_density(model):
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "more columns than rows"])
+def test_the_sampling_form_has_the_same_density(name):
+    model = MODELS[name]
     form, plain, rng = model.sampling_form(), model.to_pymc(), np.random.default_rng(0)
     shapes = {rv.name: rv.shape.eval(mode="FAST_COMPILE") for rv in form.model.free_RVs}
     point = {name: rng.uniform(0.5, 1.5, shape) for name, shape in shapes.items()}
@@ -81,18 +82,16 @@ def test_the_sampling_form_has_the_same_density(model):
     assert log_joint(form.model)(point) == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_form_for_two_modes_has_the_same_evidence_and_modes():
-    model = conflict()
+@pytest.mark.parametrize("model", [conflict(), MODELS["more columns than rows"]])
+def test_the_form_of_the_noise_alone_has_the_same_evidence_and_posterior(model):
     form, exact, rng = model.sampling_form(), model.exact(), np.random.default_rng(0)
-    joint, t = log_joint(form.model), np.arange(-10, 25, 0.1)
-    values = np.array([joint({"t": each, "z": [0.0]}) for each in t]) - stats.norm.logpdf(0)
-    assert special.logsumexp(values, b=0.1) == pytest.approx(exact.log_evidence, abs=1e-7)
-    draws = {"t": rng.choice(t, 20_000, p=special.softmax(values)), "z": np.zeros((20_000, 1))}
-    small = int((form.restore(draws, rng)["sigma"] < 1).sum())
-    expected = exact.marginals["sigma"].cdf(1)
-    assert 0.1 < expected < 0.9
-    assert stats.binomtest(small, 20_000, expected).pvalue > 1e-4
-    assert stats.binomtest(small, 20_000, expected + 0.04).pvalue < 1e-4
+    joint, t = log_joint(form.model), np.arange(-30, 25, 0.25)
+    values = np.array([joint({"t": each}) for each in t])
+    assert special.logsumexp(values, b=0.25) == pytest.approx(exact.log_evidence, abs=1e-7)
+    draws = {"t": rng.choice(t, 20_000, p=special.softmax(values))}
+    beta, marginal = form.restore(draws, rng)["beta"][:, 0], exact.marginals["beta[x0]"]
+    assert stats.kstest(beta, marginal.cdf).pvalue > 1e-4
+    assert stats.kstest(beta + 0.1 * marginal.std(), marginal.cdf).pvalue < 1e-4
 
 
 @pytest.mark.parametrize("name", PRIORS)
@@ -110,6 +109,23 @@ def test_map_maximises_the_log_joint(name):
     assert_allclose(exact.map(), beta, atol=1e-4)
     sigma = found.get("sigma", np.sqrt(found.get("sigma2", 1.7**2)))
     assert exact.plug_in_predictive([[0, 0, 0]]).observed.std()[0] == pytest.approx(sigma, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "prior", [NormalPrior(0.2, 0.7, 1.3), None, NormalInverseGamma(0, 2, 3, 4)]
+)
+def test_the_form_for_smc_integrates_the_other_coordinates_out(prior):
+    data = np.random.default_rng(0).normal(size=(60, 24))
+    form, rng = (
+        LinearRegression(data[:, 1:], data[:, 0], prior).sampling_form(),
+        np.random.default_rng(1),
+    )
+    z = rng.normal(size=23)
+    whole = log_joint(form.model)({"z": z, "noise": 1.2})
+    part = log_joint(form.continuous)({"z": z[:20], "noise": 1.2})
+    assert whole - part == pytest.approx(stats.norm.logpdf(z[20:]).sum())
+    beta = form.restore({"z": np.zeros((9, 20)), "noise": np.ones(9)}, rng)["beta"]
+    assert np.linalg.matrix_rank(beta - beta[0], tol=1e-9) == 3
 
 
 def test_the_form_holds_nothing_the_size_of_the_data():
