@@ -23,6 +23,7 @@ from exactbayes.models.protocol import Array, Draws
 MAX_COEFFICIENTS = 250
 _MIN_POINTS = 30_000  # for the quantiles of predictions, and for draws
 _WORK_NANOSECONDS = 2e10  # by a fixed estimate of the cost, so that results do not vary by machine
+_FIRST_BUDGET = 600_000
 _CHECKED_POINTS = 32
 
 
@@ -114,13 +115,26 @@ def _integrate(
 ) -> Integral:
     size = mode.rows.matrix.shape[1]
     overhead = 50.0 * size + 3.0 * size**2
-    return integrate(
-        lambda points: likelihood(points) + mode.log_prior(points),
-        [Peak(np.zeros(size), np.eye(size))],
-        tolerance=tolerance,
-        budget=max(int(_WORK_NANOSECONDS / (likelihood.nanoseconds + overhead)), _MIN_POINTS),
-        min_points=min_points,
-    )
+    budget = max(int(_WORK_NANOSECONDS / (likelihood.nanoseconds + overhead)), _MIN_POINTS)
+
+    def attempt(root: Array, budget: int, **options: float) -> Integral:
+        return integrate(
+            lambda points: likelihood(points) + mode.log_prior(points),
+            [Peak(np.zeros(size), root)],
+            tolerance=tolerance,
+            budget=budget,
+            min_points=min_points,
+            **options,
+        )
+
+    if not 3 < size <= MAX_QUADRATURE_DIMENSIONS or budget < 2 * _FIRST_BUDGET:
+        return attempt(np.eye(size), budget)
+    first = attempt(np.eye(size), _FIRST_BUDGET, acceptable=np.inf)
+    if first.error <= tolerance:
+        return first
+    # Near separation the posterior is far wider than the curvature at its mode suggests, and in
+    # this many dimensions a lattice on that scale would spend the budget on covering it.
+    return attempt(np.linalg.cholesky(np.cov(first.points.T, aweights=first.weights)), budget)
 
 
 def _marginal(integral: Integral, mean: float, row: Array) -> LineDensity:

@@ -6,35 +6,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from benchmarks.integration_accuracy import banana, cliffs, mildly_skewed, normal, skewed, two_modes
 from exactbayes.models.numerics.integral import LazyMarginals
 from exactbayes.models.numerics.integrate import integrate
 from exactbayes.models.numerics.line import EXP
 
 LEVELS = np.linspace(0.01, 0.99, 50)
-
-
-def normal(x, mean=0.0, sd=1.0):
-    return (-(((x - mean) / sd) ** 2) / 2 - np.log(sd * np.sqrt(2 * np.pi))).sum(axis=1)
-
-
-def log_gamma(x, shape=2.0):
-    return (shape * x - np.exp(x) - special.gammaln(shape)).sum(axis=1)
-
-
-def mildly_skewed(x):
-    return log_gamma(x, 10.0)
-
-
-def banana(x):
-    return normal(np.delete(x, 1, axis=1)) + normal(x[:, 1:2], x[:, :1] ** 2 / 2, 0.3)
-
-
-def cliffs(x):
-    return normal(x) + (special.log_expit(30 * x) + np.log(2)).sum(axis=1)
-
-
-def two_modes(x):
-    return np.logaddexp(np.log(0.7) + normal(x, 0, 0.1), np.log(0.3) + normal(x, 4, 1))
 
 
 def two_modes_cdf(x):
@@ -53,14 +30,14 @@ def draws_worth(marginal, cdf):
 @pytest.mark.parametrize(
     ("density", "starts", "tolerance", "method"),
     [
-        (log_gamma, [5.0], 1e-9, "quadrature"),
-        (log_gamma, np.zeros(3), 1e-6, "quadrature"),
+        (skewed, [5.0], 1e-9, "quadrature"),
+        (skewed, np.zeros(3), 1e-6, "quadrature"),
         (banana, np.ones(3), 1e-4, "quadrature"),
         (cliffs, np.ones(2), 1e-6, "quadrature"),
         (two_modes, both_starts(3), 1e-6, "quadrature"),
-        (log_gamma, np.zeros(5), 1e-3, "quadrature"),
+        (skewed, np.zeros(5), 1e-3, "quadrature"),
         (two_modes, both_starts(8), 1e-2, "importance sampling"),
-        (lambda x: log_gamma(x, 30.0), np.full(55, 3.0), 1e-2, "importance sampling"),
+        (mildly_skewed, np.full(55, 3.0), 1e-2, "importance sampling"),
     ],
 )
 def test_the_tolerance_is_met_and_the_error_covers_the_truth(density, starts, tolerance, method):
@@ -69,7 +46,7 @@ def test_the_tolerance_is_met_and_the_error_covers_the_truth(density, starts, to
     assert abs(result.log_integral) <= result.error <= tolerance
 
 
-@pytest.mark.parametrize(("density", "size"), [(cliffs, 2), (log_gamma, 3), (mildly_skewed, 7)])
+@pytest.mark.parametrize(("density", "size"), [(cliffs, 2), (skewed, 3), (mildly_skewed, 7)])
 def test_the_error_holds_at_its_stated_rate_in_any_units(density, size):
     rng, runs, misses, errors = np.random.default_rng(size), 20, [], []
     for _ in range(runs):
@@ -108,11 +85,11 @@ def test_costly_points_are_neither_repeated_nor_overspent():
     assert result.evaluations == len(points) <= 20_000
     assert len(np.unique(points, axis=0)) > len(points) - 20
     assert abs(result.log_integral) <= result.error
-    assert integrate(log_gamma, np.zeros(3), tolerance=1e-3).evaluations < 6000
+    assert integrate(skewed, np.zeros(3), tolerance=1e-3).evaluations < 6000
 
 
 def test_a_small_budget_falls_back_on_sampling():
-    result = integrate(log_gamma, np.zeros(4), tolerance=1e-3, budget=8000)
+    result = integrate(skewed, np.zeros(4), tolerance=1e-3, budget=8000)
     assert result.method == "importance sampling"
     assert abs(result.log_integral) <= result.error
 
@@ -123,7 +100,7 @@ def test_a_small_budget_falls_back_on_sampling():
         (lambda x: -np.log1p(x[:, 0] ** 2) / 4, [1.0], "does not decay"),
         (lambda x: np.full(len(x), np.nan), [1.0, 1.0], "no mode"),
         (lambda x: np.where(x[:, 0] > 2, np.inf, normal(x)), [0.0], "infinite"),
-        (lambda x: log_gamma(x, 0.2), np.zeros(40), "cannot vouch"),
+        (lambda x: skewed(x, 0.2), np.zeros(40), "cannot vouch"),
     ],
 )
 def test_it_refuses_what_it_cannot_vouch_for(density, starts, message):
@@ -134,8 +111,8 @@ def test_it_refuses_what_it_cannot_vouch_for(density, starts, message):
 @pytest.mark.parametrize(
     ("density", "starts", "cdf"),
     [
-        (log_gamma, [0.0], stats.loggamma(2).cdf),
-        (log_gamma, np.zeros(3), stats.loggamma(2).cdf),
+        (skewed, [0.0], stats.loggamma(2).cdf),
+        (skewed, np.zeros(3), stats.loggamma(2).cdf),
         (two_modes, both_starts(3), two_modes_cdf),
         (two_modes, both_starts(8), two_modes_cdf),
     ],
@@ -156,7 +133,7 @@ def test_marginals_are_as_accurate_as_stated(density, starts, cdf):
     ],
 )
 def test_skewed_and_bounded_functions_have_smooth_marginals(function, truth):
-    marginal = integrate(log_gamma, np.zeros(3), min_points=30_000).marginal(function)
+    marginal = integrate(skewed, np.zeros(3), min_points=30_000).marginal(function)
     x = truth.ppf(LEVELS)
     np.testing.assert_allclose(marginal.cdf(x), LEVELS, atol=1e-3)
     np.testing.assert_allclose(marginal.pdf(x), truth.pdf(x), rtol=0.03)
@@ -164,7 +141,7 @@ def test_skewed_and_bounded_functions_have_smooth_marginals(function, truth):
 
 
 def test_a_transform_gives_the_marginal_on_the_users_scale():
-    marginal = integrate(log_gamma, np.zeros(2), tolerance=1e-6).marginal(lambda x: x[:, 1], EXP)
+    marginal = integrate(skewed, np.zeros(2), tolerance=1e-6).marginal(lambda x: x[:, 1], EXP)
     np.testing.assert_allclose(marginal.ppf(LEVELS), stats.gamma(2).ppf(LEVELS), rtol=1e-3)
 
 
@@ -177,7 +154,7 @@ def test_draws_from_few_points_are_continuous_and_keep_the_dependence():
 
 
 def test_a_thinned_rule_keeps_the_mean_and_the_covariance():
-    points, weights = integrate(log_gamma, np.zeros(3), tolerance=1e-6).rule(200)
+    points, weights = integrate(skewed, np.zeros(3), tolerance=1e-6).rule(200)
     assert len(points) <= 200
     np.testing.assert_allclose(weights @ points, special.digamma(2), atol=1e-5)
     covariance = np.cov(points.T, aweights=weights, ddof=0)
@@ -186,7 +163,7 @@ def test_a_thinned_rule_keeps_the_mean_and_the_covariance():
 
 @pytest.mark.parametrize("size", [2, 7])
 def test_results_repeat_exactly_and_pickle(size):
-    first, second = (integrate(log_gamma, np.zeros(size), tolerance=0.02) for _ in range(2))
+    first, second = (integrate(skewed, np.zeros(size), tolerance=0.02) for _ in range(2))
     assert pickle.loads(pickle.dumps(first)).log_integral == second.log_integral
 
 
