@@ -64,7 +64,7 @@ class Coordinates:
     @cached_property
     def well_conditioned(self) -> bool:
         """Whether a covariance matrix, which squares the condition number, keeps six digits."""
-        return np.linalg.svd(self.triangles[0, :-1, :-1], compute_uv=False).min() > 1e-5
+        return bool(np.linalg.svdvals(self.triangles[0, :-1, :-1]).min() > 1e-5)
 
 
 def _triangle(factor: Array, target: Array, rss: float) -> Array:

@@ -11,7 +11,7 @@ Both passes take a constant time per subset. The last axis of every array counts
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -125,15 +125,14 @@ def _descend(nodes: Nodes, term: int, walk: Walk) -> Totals:
     return _merge(excluded, _substitute(included, rows))
 
 
-def _halves[T: (Nodes, Totals)](batch: T) -> tuple[T, T]:
+def _halves(batch: Any) -> list[Any]:
+    """Split `Nodes` or `Totals` in two."""
     middle = batch[0].shape[-1] // 2
-    return (
-        batch._make(part[..., :middle] for part in batch),
-        batch._make(part[..., middle:] for part in batch),
-    )
+    return [batch._make(x[..., half] for x in batch) for half in np.s_[:middle, middle:]]
 
 
-def _join[T: (Nodes, Totals)](first: T, second: T) -> T:
+def _join(first: Any, second: Any) -> Any:
+    """Join two batches of `Nodes` or of `Totals`."""
     return first._make(np.concatenate(pair, axis=-1) for pair in zip(first, second, strict=True))
 
 

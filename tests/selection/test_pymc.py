@@ -142,7 +142,7 @@ def test_the_prior_predictive_is_a_spike_and_a_slab():
 
 
 def test_validate_agrees_on_correlated_predictors_and_catches_another_prior():
-    X = MTCARS.drop(columns="mpg").assign(Intercept=1)
+    X = MTCARS.drop(columns=["mpg", "model"]).assign(Intercept=1)
     result = validate(SpikeSlabRegression(X, MTCARS["mpg"], GPrior(), BetaBinomial()), seed=1)
     assert result.verdict == "agrees", result
     other = SpikeSlabRegression(X, MTCARS["mpg"], GPrior(), BetaBinomial(2, 2))
