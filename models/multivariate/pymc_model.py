@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.transforms import CholeskyCorrTransform
 
 from exactbayes.models.multivariate.exact import MATRIX, VECTOR
 from exactbayes.models.multivariate.labelled import Columns
@@ -44,11 +45,21 @@ def stacked_scale_priors(priors: Sequence[ScalePrior]) -> tuple[Any, dict[str, A
     return getattr(pm, type(priors[0]).__name__), vectors
 
 
+class _CholeskyCorr(CholeskyCorrTransform):
+    """PyMC's own transform. The underscore in its name breaks ``pm.compute_log_likelihood``."""
+
+    name = "cholesky-corr"
+
+
+def _lkj_factor(name: str, k: int, eta: float) -> Any:
+    return pm.LKJCorr(name, n=k, eta=eta, dims=MATRIX, default_transform=_CholeskyCorr(n=k))
+
+
 def _lkj(prior: LKJPrior) -> tuple[Any, Any]:
     mu = pm.Normal("mu", prior.mean, prior.mean_sd, dims=VECTOR)
     distribution, settings = stacked_scale_priors(prior.sd)
     sd = distribution("sd", **settings, dims=VECTOR)
-    chol = pm.LKJCorr("chol_corr", n=len(prior.mean), eta=prior.eta, dims=MATRIX)
+    chol = _lkj_factor("chol_corr", len(prior.mean), prior.eta)
     corr = chol @ chol.T
     _record_correlations(corr, pt.linalg.inv(corr))
     return mu, corr * pt.outer(sd, sd)
@@ -57,7 +68,7 @@ def _lkj(prior: LKJPrior) -> tuple[Any, Any]:
 def _inverse_wishart(prior: NormalInverseWishart) -> tuple[Any, Any]:
     """Build Wishart(df, I) from its correlation and its diagonal, and give it the prior's scale."""
     k = len(prior.mean)
-    chol = pm.LKJCorr("wishart_chol_corr", n=k, eta=(prior.df - k + 1) / 2, dims=MATRIX)
+    chol = _lkj_factor("wishart_chol_corr", k, (prior.df - k + 1) / 2)
     diagonal = pm.ChiSquared("wishart_diagonal", prior.df, dims=VECTOR)
     wishart_root = pt.sqrt(diagonal)[:, None] * chol
     scale_root = np.linalg.cholesky(prior.scale)

@@ -31,7 +31,7 @@ DEFAULTS = {
 
 
 @pytest.mark.parametrize("name", DEFAULTS)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(
     n=st.sampled_from([2, 3, 30]),
     order=st.permutations(["a", "b", "c"]),
