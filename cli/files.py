@@ -72,14 +72,30 @@ def _excel(content: bytes, args: Namespace, wanted: Collection[str]) -> Cells:
             check_known("sheet", args.sheet, book.sheet_names)
         chosen = book.sheet_names if args.sheet is None else [args.sheet]
         sheets = book.parse(chosen, header=None, dtype=object, keep_default_na=False, na_values="")
-    filled = {name: grid for name, grid in sheets.items() if len(grid)}
-    if len(filled) > 1:
-        raise ValueError(f"choose one of its sheets with --sheet: {list(filled)}")
-    grid = next(iter(filled.values()), pd.DataFrame())
-    head = grid.head(max(_HEAD_ROWS, args.header_row or 0)).fillna("").map(str).to_numpy().tolist()
+    heads = {
+        name: grid.head(_HEAD_ROWS + (args.header_row or 0)).fillna("").map(str).to_numpy().tolist()
+        for name, grid in sheets.items()
+    }
+    sheet = _find_sheet(heads, wanted)
+    grid, head = sheets[sheet], heads[sheet]
     header = _find_header(head, args.header_row, wanted)
     body = grid.iloc[header + 1 :].set_axis([tidy_name(name) for name in head[header]], axis=1)
     return Cells(body.set_axis(body.index + 1), rows_above=sum(map(_is_filled, head[:header])))
+
+
+def _find_sheet(heads: dict[str, list[list[str]]], wanted: Collection[str]) -> str:
+    """Return the one sheet that could hold the data, beside empty ones and pages of notes."""
+    folded = {name.casefold() for name in wanted}
+
+    def could_hold_data(head: list[list[str]]) -> bool:
+        cells = {tidy_name(cell).casefold() for row in head for cell in row} - {""}
+        return bool(cells & folded) if folded else any(map(_NUMBER_OR_DATE.fullmatch, cells))
+
+    filled = [name for name, head in heads.items() if head] or list(heads)[:1]
+    candidates = [name for name in filled if could_hold_data(heads[name])] or filled
+    if len(candidates) > 1:
+        raise ValueError(f"choose one of its sheets with --sheet: {candidates}")
+    return candidates[0]
 
 
 def _delimited(content: bytes, args: Namespace, wanted: Collection[str]) -> Cells:

@@ -73,7 +73,8 @@ def predictions(exact: Any, new: pd.DataFrame | None, prob: float) -> dict[str, 
 
     with naming_file_rows(new):
         predicted = exact.predict(new, prob).reset_index(drop=True)
-    return {"predictions": new.reset_index(drop=True).join(predicted, lsuffix=" (input)")}
+    shown = new.rename(columns={name: f"{name} (input)" for name in predicted.columns})
+    return {"predictions": shown.reset_index(drop=True).join(predicted)}
 
 
 def term_tests(model: Any, args: Namespace) -> dict[str, pd.DataFrame]:

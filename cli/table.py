@@ -42,6 +42,8 @@ class Table:
         self.cells = _spelt_as(self.cells.loc[:, self.cells.columns != ""], wanted)
         if self.cells.empty:
             raise ValueError(f"{name} has no rows of data below its header")
+        if blank := self.cells.index[-1] - self.cells.index[0] + 1 - len(self.cells):
+            self.notes.append(f"blank rows skipped among the data: {blank}")
 
     @classmethod
     def open(cls, args: Namespace, wanted: Collection[str]) -> Self:

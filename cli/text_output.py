@@ -41,7 +41,7 @@ def exact_result(analysis: Analysis, summary: pd.DataFrame, prob: float) -> Grou
         parts += _section("Data", f"{table.name}: {table.n_used} rows{dropped}", *table.notes)
     parts += _section("Model", *analysis.model.describe().split("\n"))
     tables = [summary] if len(summary) else []
-    heading = f"Exact posterior, with {100 * prob:g}% intervals"
+    heading = f"Exact posterior, with {100 * prob:g}% intervals" if tables else "Exact evidence"
     parts += _section(heading, *tables, analysis.exact.describe_evidence())
     numbers = {k: v for k, v in analysis.results.items() if isinstance(v, float | str)}
     parts += _section("Result", numbers) if numbers else []
