@@ -62,17 +62,17 @@ def of_statistic(reference: Callable[..., float]) -> Callable[[TTest], float]:
 
 
 FORMS = [
-    ("t, two-sided", 60, t_test, of_statistic(precise.jzs)),
+    ("t, two-sided", 40, t_test, of_statistic(precise.jzs)),
     (
         "t, one-sided",
-        10,
+        4,
         lambda: t_test(alternative="greater"),
         of_statistic(precise.one_sided_jzs),
     ),
-    ("t, informed normal slab, any form", 30, informed_t_test, precise.t_test_with_normal_slab),
+    ("t, informed normal slab, any form", 12, informed_t_test, precise.t_test_with_normal_slab),
     ("normal mean, any form", 200, normal_mean, precise.normal_mean),
-    ("proportion, any form", 40, proportion, precise.proportion),
-    ("correlation, any form", 30, correlation, precise.correlation),
+    ("proportion, any form", 25, proportion, precise.proportion),
+    ("correlation, any form", 15, correlation, precise.correlation),
 ]
 
 

@@ -124,12 +124,12 @@ def _lay_out(
     slabs = [integrate_line(statement.log_slab, 0.0, 1.0, *each) for each in ends]
     log_factor = log_probability - special.logsumexp([slab.log_integral for slab in slabs])
     return [
-        (region, slab, log_factor + slab.log_integral, _fit_map(statement, *each, log_factor))
+        (region, slab, log_factor + slab.log_integral, _fit_map(statement, log_factor, *each))
         for region, slab, each in zip(regions, slabs, ends, strict=True)
     ]
 
 
-def _fit_map(statement: Statement, start: float, end: float, log_factor: float) -> Maps:
+def _fit_map(statement: Statement, log_factor: float, start: float, end: float) -> Maps:
     low, high = _pilot_interval(statement, start, end)
     centre, width = (low + high) / 2, (high - low) / (2 * _PILOT_SDS)
     lower, upper = np.clip((np.array([start, end]) - centre) / width, -_FAR, _FAR)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,7 +121,7 @@ class CorrelationTest(PointNullTest):
 
     def _check_pairs(self) -> FisherZ:
         check_same_rows(x=self.x, y=self.y)
-        x, y = as_vector("x", self.x), as_vector("y", self.y)
+        x, y = as_vector("x", self.x), as_vector("y", cast(Array, self.y))
         self._set(x=x, y=y)
         if x.size < 3:
             raise NoVariationError(f"x and y need at least 3 pairs, not {x.size}")

@@ -78,7 +78,7 @@ class TIntegrals(Integrals):
         width = min(standard_error / float(slope(peak)), self.slab.width)
         line = integrate_line(
             lambda u: self.slab.log_density(u) + self.log_likelihood_ratio(to_delta(u)),
-            [peak, 0.0],
+            [float(peak), 0.0],
             [width, self.slab.width],
             *self.slab.limits(region),
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -149,7 +149,7 @@ class TTest(PointNullTest):
             if self.other is None:
                 raise ValueError("paired=True needs the second sample, other")
             check_same_rows(y=self.y, other=self.other)
-        y = as_vector("y", self.y)
+        y = as_vector("y", cast(Array, self.y))
         other = None if self.other is None else as_vector("other", self.other)
         self._set(y=y, other=other)
         return _t_statistic(y, other, self.paired, self.null)
