@@ -24,6 +24,7 @@ class Case(NamedTuple):
     options: dict[str, str]
 
 
+DATA_SEED = 20
 SUITE: dict[str, Callable[[], Case]] = {}
 
 
@@ -33,7 +34,7 @@ def case(name, **options):
     def register(state):
         def build():
             with pm.Model() as model:
-                truth = state(np.random.default_rng(20))
+                truth = state(np.random.default_rng(DATA_SEED))
             return Case(model, float(truth), options)
 
         SUITE[name] = build

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable, rewrite_graph
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
 
 from exactbayes.inference.batched_rules import trace
 from exactbayes.inference.batched_tape import Randomness, Slot, Tape
@@ -42,6 +44,7 @@ class BatchedFunction:
     def __init__(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], examples: Sequence[NDArray]
     ) -> None:
+        inputs, outputs = _without_named_dims(inputs, outputs)
         tape = Tape()
         slots = [tape.new_slot(np.asarray(example)[..., None]) for example in examples]
         with np.errstate(all="ignore"):
@@ -81,3 +84,14 @@ class BatchedFunction:
             for index in finished:
                 del held[index]
         return held
+
+
+def _without_named_dims(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> tuple[Sequence[Variable], Sequence[Variable]]:
+    """Lower the labelled tensors of ``pymc.dims`` to plain ones."""
+    if not any(hasattr(variable.type, "dims") for variable in ancestors(outputs, inputs)):
+        return inputs, outputs
+    roots = [variable.type() for variable in inputs]
+    copies = clone_replace(list(outputs), dict(zip(inputs, roots, strict=True)))
+    return roots, rewrite_graph(copies, include=("lower_xtensor",))

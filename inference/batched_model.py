@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
@@ -61,7 +62,8 @@ class BatchedModel:
         terms = transformed_conditional_logp(
             rvs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
         )
-        graphs = _stabilised([*terms, *self.in_values(potentials)])
+        graphs = [*terms, *self.in_values(potentials)]
+        graphs = _stabilised([pt.as_tensor(each, allow_xtensor_conversion=True) for each in graphs])
         return dict(zip([*rvs, *potentials], graphs, strict=True))
 
     def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from exactbayes.inference.marginal_likelihood.importance import Weighted, log_weights_of
+from exactbayes.inference.marginal_likelihood.importance import WILD_TAIL, Weighted, log_weights_of
 from exactbayes.inference.marginal_likelihood.particles import Particles
 from exactbayes.inference.marginal_likelihood.tempering import Tempered
+from exactbayes.inference.marginal_likelihood.weights import tail_index
 
 LARGEST_ERROR = 0.025  # beyond this, too few weights count for their variance to be known
 _FALSE_ALARM = 1e-3
@@ -30,7 +31,16 @@ def find_fault(runs: list[Run], earlier: list[Run]) -> str | None:
         return (
             "the budget ran out before the particles reached the posterior: raise max_evaluations"
         )
-    return _disagreement(runs) or _unreached_mass(runs, earlier) or _lost_mass(runs)
+    return _disagreement(runs) or _unreached_mass(runs, earlier) or _wild(runs) or _lost_mass(runs)
+
+
+def _wild(runs: list[Run]) -> str | None:
+    if (shape := np.mean([tail_index(run.weighted.log_weights) for run in runs])) < WILD_TAIL:
+        return None
+    return (
+        f"the importance weights have a heavy tail (Pareto shape {shape:.2f}), so part of the "
+        "posterior, such as the neck of a funnel, is out of reach: reparameterise the model"
+    )
 
 
 def _disagreement(runs: list[Run]) -> str | None:

@@ -24,6 +24,20 @@ _POINTS_PER_TERM = 8
 _REFITS = 4
 
 
+class _LogScale(NamedTuple):
+    """A fitted log scale, kept above the error with which the mean is known.
+
+    Without that floor the neck of a funnel becomes a thin tube in slightly the wrong place. No
+    draw then ever lands in the true neck, and nothing shows that its mass is missing.
+    """
+
+    coefficients: Array
+    floor: float
+
+    def at(self, leaders: Array) -> Array:
+        return np.logaddexp(2 * _scale_terms(leaders) @ self.coefficients, 2 * self.floor) / 2
+
+
 class _Block(NamedTuple):
     """latent = (own @ whitening + earlier @ linear + curves @ curved + offset) / scale."""
 
@@ -35,7 +49,7 @@ class _Block(NamedTuple):
     linear: Array
     curved: Array | None
     offset: Array
-    log_scale: Array | None  # coefficients of _scale_terms
+    log_scale: _LogScale | None
 
     def leading(self, u: Array) -> Array:
         return np.minimum(np.maximum(u[:, self.leaders], self.limits[0]), self.limits[1])
@@ -64,7 +78,7 @@ class Flow(NamedTuple):
             leaders = block.leading(u)
             residual = u[:, block.place] @ block.whitening + block.shift(u, leaders)
             if block.log_scale is not None:
-                log_scale = _scale_terms(leaders) @ block.log_scale
+                log_scale = block.log_scale.at(leaders)
                 residual *= np.exp(-log_scale)[:, None]
                 log_jacobian -= residual.shape[1] * log_scale
             latent[:, block.place] = residual
@@ -78,7 +92,7 @@ class Flow(NamedTuple):
         for block in self.blocks:
             leaders, residual = block.leading(u), u[:, block.place]
             if block.log_scale is not None:
-                residual = residual * np.exp(_scale_terms(leaders) @ block.log_scale)[:, None]
+                residual = residual * np.exp(block.log_scale.at(leaders))[:, None]
             u[:, block.place] = (residual - block.shift(u, leaders)) @ block.colouring
         return (u * self.spread + self.centre)[:, np.argsort(self.layout.order)]
 
@@ -128,10 +142,14 @@ def _fit_block(u: Array, weights: Array, block: Block) -> _Block:
     log_scale, fitted = None, np.zeros(len(u))
     for _ in range(_REFITS if curves.size else 0):
         terms = _scale_terms(leaders)
-        coefficients = _fit_log_scale(design @ solution, terms, weights, size)
-        if coefficients is None or np.std(terms @ coefficients - fitted) < 0.05:
+        if (coefficients := _fit_log_scale(design @ solution, terms, weights, size)) is None:
             break
-        log_scale, fitted = coefficients, terms @ coefficients
+        information = size * weights @ np.exp(-2 * terms @ coefficients)
+        margin = 1 + 4 / solution.shape[1]  # too wide costs little in one dimension, much in many
+        candidate = _LogScale(coefficients, np.log(margin * np.sqrt(n_given / information)))
+        if np.std(candidate.at(leaders) - fitted) < 0.05:
+            break
+        log_scale, fitted = candidate, candidate.at(leaders)
         solution, clear = _whiten(weighted * np.exp(-fitted)[:, None], ridge, n_given, size)
     if curves.size and not clear[1 + start : n_given].any() and log_scale is None:
         straight = np.r_[: 1 + start, n_given : design.shape[1]]

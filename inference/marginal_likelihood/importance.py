@@ -19,9 +19,11 @@ from exactbayes.inference.marginal_likelihood.weights import (
     normalised,
     resample,
     standard_error,
+    tail_index,
 )
 from exactbayes.models.protocol import Array
 
+WILD_TAIL = 0.7  # the Pareto shape beyond which more draws hardly help (Vehtari and others)
 _PRIOR_SHARE = 0.02  # drawing this share from the prior bounds every weight
 _MAX_REFITS = 3
 _LARGEST_BATCH = 2**19  # numbers
@@ -70,10 +72,16 @@ def importance_sample(
         pool = _Pool(walker, proposal, max(goal.n_draws, 2 * size))
         pool.grow(min(2 * size, 4000))
         while (missing := min(pool.missing(goal), walker.budget - walker.spent)) > 0:
-            if refits_left and pool.efficiency() < 0.5 and missing > 12 * size + 2 * pool.size:
+            if refits_left and pool.efficiency() < 0.5 and missing > 12 * size + pool.size / 2:
+                break
+            if (
+                not refits_left
+                and pool.size > 4 * size
+                and tail_index(pool.log_weights) > 1.2 * WILD_TAIL
+            ):
                 break
             pool.grow(min(max(missing, pool.size // 8), 2 * pool.size))
-        else:
+        if missing <= 0 or not refits_left:
             break
         proposal, particles = _refit(walker, pool, particles, peaks)
     return Weighted(pool.proposal, pool.log_weights, pool.resample(goal.n_draws), particles)

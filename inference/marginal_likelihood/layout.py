@@ -60,7 +60,7 @@ def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
 
 
 def refine_layout(layout: Layout, points: Array, latent: Array, weights: Array) -> Layout | None:
-    """Give coordinates further leaders where `latent` still depends on earlier ones, if any do.
+    """Give its own block to each coordinate whose `latent` value still depends on earlier ones.
 
     This finds what the model's variables do not show: a local scale for each coefficient, or a
     ridge between two entries of one vector.
@@ -71,18 +71,18 @@ def refine_layout(layout: Layout, points: Array, latent: Array, weights: Array) 
     scores = (value @ own_size) ** 2 + (size @ own_size) ** 2 + (size @ own) ** 2
     scores = np.triu(np.nan_to_num(scores), 1) * effective_size(weights)
 
-    def leaders_of(position: int, block: Block) -> tuple[int, ...]:
-        strongest = np.argsort(-scores[:, position])[:_MAX_NEW_LEADERS]
-        new = [int(k) for k in strongest if scores[k, position] > _CLEAR and k not in block.leaders]
-        return (*block.leaders, *new)[: _MAX_LEADERS + _MAX_NEW_LEADERS]
-
     blocks: list[Block] = []
     for block in layout.blocks:
+        alone = True
         for position in range(block.place.start, block.place.stop):
-            leaders = leaders_of(position, block)
-            joins = position > block.place.start and blocks[-1].leaders == leaders
-            start = blocks.pop().place.start if joins else position
-            blocks.append(Block(slice(start, position + 1), leaders))
+            strongest = np.argsort(-scores[:, position])[:_MAX_NEW_LEADERS]
+            found = strongest[scores[strongest, position] > _CLEAR].tolist()
+            start = position if alone or found else blocks.pop().place.start
+            leaders = tuple(dict.fromkeys([*block.leaders, *found]))
+            blocks.append(
+                Block(slice(start, position + 1), leaders[: _MAX_LEADERS + _MAX_NEW_LEADERS])
+            )
+            alone = bool(found)
     return None if blocks == layout.blocks else layout._replace(blocks=blocks)
 
 

@@ -1,5 +1,6 @@
 """A mixture of flows that can be drawn from and evaluated, fitted to weighted points."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,18 @@ from exactbayes.inference.marginal_likelihood.weights import choose, effective_s
 from exactbayes.models.protocol import Array
 
 _MAX_BLOCKS = 40  # in all the flows of a mixture; beyond it they are kept straight, for speed
-_WIDTH_SHARES = np.array([0.86, 0.10, 0.03, 0.01])
 
 
-def _widths(dim: int) -> Array:
-    """Return the sds of the latent normals, whose wider ones guard against too light a tail.
+@cache
+def _latent_normals(dim: int) -> tuple[Array, Array]:
+    """Return the shares (n,) and sds (n, dim) of the centred normals in the latent space.
 
-    They are spaced in units of the spread of the log radius, so that they overlap in any dimension.
+    Most of the mass is standard. The rest guards against tails that were fitted too light: some
+    is wider in all directions, by steps that overlap in any dimension, and some in just one.
     """
-    return np.minimum(np.exp(np.array([0, 1.5, 4, 10]) / np.sqrt(2 * dim)), [1, 1.6, 3, 8])
+    all_round = np.minimum(np.exp(np.array([0, 2, 6]) / np.sqrt(2 * dim)), [1, 1.8, 6])
+    sds = np.vstack([np.outer(all_round, np.ones(dim)), 1 + 2.5 * np.eye(dim)])
+    return np.append([0.83, 0.08, 0.01], np.full(dim, 0.08 / dim)), sds
 
 
 class Proposal(NamedTuple):
@@ -34,8 +38,8 @@ class Proposal(NamedTuple):
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         """Return independent points (size, dim)."""
-        widths = rng.choice(_widths(self.dim), size, p=_WIDTH_SHARES)
-        latent = widths[:, None] * rng.standard_normal((size, self.dim))
+        shares, sds = _latent_normals(self.dim)
+        latent = sds[rng.choice(len(sds), size, p=shares)] * rng.standard_normal((size, self.dim))
         return self._to_points(latent, rng.choice(len(self.flows), size, p=self.shares))
 
     def log_density(self, points: Array) -> Array:
@@ -59,8 +63,8 @@ class Proposal(NamedTuple):
         latent = np.empty_like(points)
         for k, flow in enumerate(self.flows):
             latent[labels == k] = flow.to_latent(points[labels == k])[0]
-        widths = _widths(self.dim)[choose(_log_by_width(latent), rng)]
-        noise = (size * widths)[:, None] * rng.standard_normal(points.shape)
+        sds = _latent_normals(self.dim)[1][choose(_log_by_width(latent), rng)]
+        noise = size * sds * rng.standard_normal(points.shape)
         return self._to_points(np.sqrt(1 - size**2) * latent + noise, labels)
 
     def _to_points(self, latent: Array, labels: np.ndarray) -> Array:
@@ -73,10 +77,9 @@ class Proposal(NamedTuple):
 
 
 def _log_by_width(latent: Array) -> Array:
-    dim = latent.shape[1]
-    widths = _widths(dim)[:, None]
-    constants = np.log(_WIDTH_SHARES)[:, None] - dim * np.log(np.sqrt(2 * np.pi) * widths)
-    return constants - np.einsum("ij,ij->i", latent, latent) / (2 * widths**2)
+    shares, sds = _latent_normals(latent.shape[1])
+    constants = np.log(shares) - np.log(np.sqrt(2 * np.pi) * sds).sum(axis=1)
+    return constants[:, None] - (0.5 / sds**2) @ (latent * latent).T
 
 
 def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = True) -> Proposal:

@@ -34,6 +34,13 @@ def standard_error(log_weights: Array) -> float:
     return float(np.sqrt(variance)) if variance >= 0 else np.inf
 
 
+def tail_index(log_weights: Array) -> float:
+    """Return Hill's estimate of the Pareto shape of the largest weights; at 1 they have no mean."""
+    n_largest = min(len(log_weights) - 1, int(3 * np.sqrt(len(log_weights))))
+    threshold, *largest = np.partition(log_weights, -n_largest - 1)[-n_largest - 1 :]
+    return float(np.mean(largest) - threshold)
+
+
 def resample(weights: Array, size: int, offset: float) -> NDArray[np.intp]:
     """Choose `size` indices, in order, by systematic resampling; `offset` is uniform on (0, 1)."""
     cumulative = np.cumsum(weights)

@@ -1,0 +1,141 @@
+"""Other programs' estimates of the evidence, each timed after its compilation and under a cap."""
+
+import logging
+import signal
+import time
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.replace import graph_replace
+from scipy import special
+
+from benchmarks.harness import Cost
+from exactbayes.inference import evidence
+
+logging.getLogger("pymc").setLevel(logging.ERROR)
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, which a peer might catch and carry on."""
+
+
+def capped(job: Callable[[], float], truth: float, seconds: float) -> Cost:
+    """Time a job that returns a log evidence; one that is stopped at the cap has no error."""
+
+    def stop(*_):
+        raise _OutOfTime
+
+    previous = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 1)  # repeats, in case a callback swallows it
+    start = time.perf_counter()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            estimate = job()
+        return Cost(time.perf_counter() - start, abs(estimate - truth))
+    except _OutOfTime:
+        return Cost(seconds)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def pymc_smc(model: pm.Model, truth: float, cap: float) -> Cost:
+    """``pm.sample_smc`` at its defaults, two chains on two cores, with a warm compile cache."""
+    with warnings.catch_warnings(action="ignore"):
+        # With no threshold on the effective sample size this compiles everything in one stage.
+        pm.sample_smc(
+            50, model=model, chains=1, cores=1, threshold=0, progressbar=False, random_seed=0
+        )
+    return capped(lambda: evidence(model, "pymc-smc", seed=1).log_evidence, truth, cap)
+
+
+def dynesty(log_likelihood: Callable, dim: int, truth: float, cap: float) -> Cost:
+    """Static nested sampling at its defaults, of a log likelihood on the prior's unit cube."""
+    from dynesty import NestedSampler
+
+    def run():
+        sampler = NestedSampler(log_likelihood, np.copy, dim, rstate=np.random.default_rng(1))
+        sampler.run_nested(print_progress=False)
+        return sampler.results.logz[-1]
+
+    log_likelihood(np.full(dim, 0.5))
+    return capped(run, truth, cap)
+
+
+def on_unit_cube(model: pm.Model) -> tuple[Callable, int]:
+    """Compile a model's log likelihood as a function of its priors' quantiles.
+
+    Raises NotImplementedError where PyMC has no quantile function, as for a simplex or a matrix.
+    """
+    cube, values, dim = pt.dvector("cube"), {}, 0
+    for rv in model.free_RVs:
+        shape = tuple(rv.shape.eval(mode="FAST_COMPILE"))
+        levels = cube[dim : (dim := dim + int(np.prod(shape)))].reshape(shape)
+        value = graph_replace(pm.icdf(rv, levels, warn_rvs=False), values, strict=False)
+        values[rv] = rv.type.filter_variable(value.astype(rv.dtype))
+    terms = [pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False) for rv in model.observed_RVs]
+    total = sum(term.sum() for term in terms + model.potentials)
+    function = pm.compile([cube], graph_replace(total, values), trust_input=True)
+    return lambda point: float(function(point)), dim
+
+
+def regression_on_unit_cube(X, y) -> tuple[Callable, int]:
+    """The suite's conjugate regression, written by hand in NumPy as a dynesty user would."""
+
+    def log_likelihood(cube):
+        s2 = 2 / special.gammainccinv(2, cube[0])
+        residuals = y - X @ (10 * np.sqrt(s2) * special.ndtri(cube[1:]))
+        return -(len(y) * np.log(2 * np.pi * s2) + residuals @ residuals / s2) / 2
+
+    return log_likelihood, X.shape[1] + 1
+
+
+def blackjax_regression(X, y, truth: float, cap: float, n_particles: int = 1000) -> Cost:
+    """Adaptive tempered SMC with HMC moves, whose dense metric is refitted at every stage."""
+    import blackjax
+    import jax
+    import jax.numpy as jnp
+    from blackjax.smc import extend_params, resampling, tempered
+
+    jax.config.update("jax_enable_x64", True)
+    n, p = X.shape
+
+    def log_prior(x):  # log s2, then the coefficients; constants do not matter here
+        return -(2 + p / 2) * x[0] - (2 + x[1:] @ x[1:] / 200) * jnp.exp(-x[0])
+
+    def log_likelihood(x):
+        residuals = y - X @ x[1:]
+        return -(n * (np.log(2 * np.pi) + x[0]) + residuals @ residuals * jnp.exp(-x[0])) / 2
+
+    @jax.jit
+    def step(key, state):
+        moves = {
+            "step_size": 0.7 * (p + 1) ** -0.25,
+            "inverse_mass_matrix": jnp.cov(state.particles.T),
+            "num_integration_steps": 5,
+        }
+        kernel = blackjax.hmc.build_kernel(), blackjax.hmc.init, extend_params(moves)
+        smc = blackjax.adaptive_tempered_smc(
+            log_prior, log_likelihood, *kernel, resampling.systematic, 0.5, num_mcmc_steps=3
+        )
+        return smc.step(key, state)
+
+    rng = np.random.default_rng(1)
+    s2 = 2 / rng.gamma(2, size=(n_particles, 1))
+    draws = np.hstack([np.log(s2), 10 * np.sqrt(s2) * rng.normal(size=(n_particles, p))])
+    start = tempered.init(jnp.asarray(draws))
+
+    def run():
+        state, key, log_evidence = start, jax.random.key(1), 0.0
+        while state.tempering_param < 1:
+            key, stage_key = jax.random.split(key)
+            state, info = step(stage_key, state)
+            log_evidence += float(info.log_likelihood_increment)
+        return log_evidence
+
+    key, _ = jax.random.split(jax.random.key(0))
+    jax.block_until_ready(step(key, step(key, start)[0]))  # the two steps compile separately
+    return capped(run, truth, cap)

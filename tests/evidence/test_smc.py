@@ -1,0 +1,128 @@
+"""SMC on models with known evidence: the number, its error bar, its draws and its checks."""
+
+import pickle
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+from benchmarks.evidence_suite import SUITE
+from exactbayes.inference import evidence, validate
+from exactbayes.inference.marginal_likelihood import diagnostics, smc
+from exactbayes.inference.marginal_likelihood.importance import Goal
+from exactbayes.inference.marginal_likelihood.layout import plan_layout
+from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
+from exactbayes.inference.marginal_likelihood.target import FromPrior, Target
+from exactbayes.models import Exact
+
+SLOW = ("100 parameters", "50 ", "30 coefficients", "horseshoe", "Gaussian process")
+QUICK = [name for name in SUITE if not any(part in name for part in SLOW)]
+Z_MAX = stats.norm.isf(1e-3 / 2 / len(QUICK))  # one false alarm in 1000 over all the models
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_the_error_bar_covers_the_truth(name):
+    model, truth, options = SUITE[name]()
+    result = evidence(model, seed=1, **options)
+    assert result.reliable, result.reason
+    assert abs(result.log_evidence - truth) < Z_MAX * result.standard_error < 0.05
+
+
+def test_the_standard_error_is_neither_too_small_nor_too_large():
+    model, truth, _ = SUITE["initval"]()
+    results = [evidence(model, seed=seed) for seed in range(30)]
+    scatter = sum(((each.log_evidence - truth) / each.standard_error) ** 2 for each in results)
+    assert stats.chi2.ppf(5e-4, 30) < scatter < stats.chi2.isf(5e-4, 30)
+
+
+def test_the_draws_pass_validation_and_a_wrong_claim_does_not():
+    model = SUITE["simplex"]().model
+    result, alpha = evidence(model, seed=1), 0.5 + np.array([40, 0, 3, 0, 12, 1, 0, 7])
+
+    def verdict(alpha):
+        marginals = {f"p[{k}]": stats.beta(a, alpha.sum() - a) for k, a in enumerate(alpha)}
+        return validate(model, Exact(marginals=marginals), result.idata, seed=1).verdict
+
+    assert (verdict(alpha), verdict(alpha + 0.5)) == ("agrees", "disagrees")
+
+
+def test_a_precision_is_met_or_reported_as_missed():
+    model, truth, _ = SUITE["logistic regression"]()
+    met = evidence(model, seed=1, precision=0.001)
+    assert met.reliable
+    assert abs(met.log_evidence - truth) / Z_MAX < met.standard_error <= 0.001
+    missed = evidence(model, seed=1, precision=1e-5, max_evaluations=50_000)
+    assert not missed.reliable
+    assert "max_evaluations" in missed.reason
+
+
+def test_a_budget_too_small_for_tempering_is_reported():
+    result = evidence(SUITE["priors as wide as 1e7"]().model, seed=1, max_evaluations=3000)
+    assert "before the particles reached the posterior" in result.reason
+    assert "NOT reliable" in repr(result)
+
+
+def test_a_seed_gives_one_result_whatever_does_the_runs():
+    distributed = pytest.importorskip("distributed")
+    model = SUITE["LKJ covariance"]().model
+    alone = evidence(model, seed=5, runs=3)
+    with ThreadPoolExecutor(3) as threads:
+        assert evidence(model, seed=5, runs=3, executor=threads).log_evidence == alone.log_evidence
+    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        remote = evidence(model, seed=5, runs=3, executor=client.get_executor())
+    assert remote.log_evidence == alone.log_evidence
+    assert evidence(model, seed=6, runs=3).log_evidence != alone.log_evidence
+
+
+def test_the_result_pickles_with_its_draws_and_deterministics():
+    with pm.Model(coords={"side": ["left", "right"]}) as model:
+        mu = pm.Normal("mu", dims="side")
+        pm.Normal("y", pm.Deterministic("total", mu.sum()), observed=1.0)
+    result = pickle.loads(pickle.dumps(evidence(model, seed=1)))
+    posterior = result.idata["posterior"]
+    assert posterior["mu"].dims == ("chain", "draw", "side")
+    np.testing.assert_allclose(posterior["total"], posterior["mu"].sum("side"))
+
+
+def run_on(mean, stop=None):
+    """One run on a model whose evidence is the same for `mean` and `-mean`."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, 5), 0.01, observed=mean)
+    target = Target(model, None)
+    path = FromPrior(target.layout, target.densities, target.sampler)
+    goal = Goal(0.01, 0.01, 0, 1000)
+    return smc._run(path, 300, [], 10**5, goal, np.random.default_rng(int(abs(mean))), stop)
+
+
+def test_runs_that_found_different_mass_are_caught():
+    right, left, far = run_on(3.0), run_on(-3.0), run_on(4.0)
+    assert diagnostics.find_fault([right, right], []) is None
+    assert "differ by" in diagnostics.find_fault([right, far], [])
+    assert "does not reach" in diagnostics.find_fault([right, left], [])
+    inflated = right._replace(tempered=right.tempered._replace(log_evidence=5.0))
+    assert "tempering finds" in diagnostics.find_fault([inflated, inflated], [])
+
+
+def test_a_run_stops_when_told_to():
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(CancelledError):
+        run_on(3.0, stop)
+
+
+def test_a_fitted_proposal_is_the_density_of_its_own_draws():
+    rng = np.random.default_rng(1)
+    scale = np.log(rng.gamma(2, size=(4000, 1)))
+    points = np.hstack([scale, scale**2 + np.exp(scale) * rng.standard_t(5, size=(4000, 2))])
+    points[:1000] += 30
+    proposal = fit_proposal(points, np.ones(4000), plan_layout([1, 2], [True, False]))
+    assert len(proposal.flows) > 1
+    drawn = proposal.draw(200_000, rng)
+    moved = proposal.step(drawn, proposal.log_parts(drawn), 0.7, rng)
+    for sample in drawn, moved:  # the weights of a box of volume one average to one
+        weights = (np.abs(sample - 0.5) < 0.5).all(axis=1) / np.exp(proposal.log_density(sample))
+        assert abs(weights.mean() - 1) < 4 * stats.sem(weights) < 0.1
