@@ -76,7 +76,7 @@ class Chart:
         """
         k, z = len(self.basis), np.ascontiguousarray(points.T)
         z_lambda, z_diagonal, z_rows = np.split(z, [self._auxiliary, self._auxiliary + k])
-        log_lambda, log_volume = np.zeros_like(z_diagonal), np.zeros(len(points))
+        log_lambda, log_volume = np.zeros_like(z_diagonal), np.zeros_like(z_diagonal[0])
         if self._auxiliary:
             log_lambda, log_volume = _warp(z_lambda, self._lambda_width, self._lambda_skew)
         prior_root, typical = self._given(log_lambda)
@@ -146,7 +146,7 @@ class Chart:
         return lower, log_volume
 
 
-def _log_sd_cumulants(prior: ScalePrior, length: float, df: int) -> tuple[float, float, float]:
+def _log_sd_cumulants(prior: ScalePrior, length: float, df: int) -> tuple[Array, ...]:
     """Return the first three cumulants of a log sd, given its own column alone."""
 
     def log_density(u: Array) -> Array:

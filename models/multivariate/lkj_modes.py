@@ -13,7 +13,7 @@ from exactbayes.models.multivariate.lkj_chart import Chart
 from exactbayes.models.multivariate.lkj_density import LKJDensity, log_log_slope
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import LKJPrior
-from exactbayes.models.multivariate.roots import unit_rows
+from exactbayes.models.multivariate.roots import Mask, unit_rows
 from exactbayes.models.numerics.peaks import Peak, find_peaks
 from exactbayes.models.protocol import Array
 
@@ -64,7 +64,8 @@ def _mean_residuals(moments: SampleMoments, prior: LKJPrior) -> list[Array]:
     squared_distance = (_INFLATIONS[:, None] * ratios * met**2).sum(axis=1)
     profile = -n * np.log1p(squared_distance / n) - (met**2).sum(axis=1)
     # Rounding ripples on a flat stretch are not modes.
-    levels, first = _distinct_levels(np.round(profile, 2))
+    first = np.flatnonzero(np.diff(np.round(profile, 2), prepend=np.inf))
+    levels = profile[first]
     padded = np.r_[-np.inf, levels, -np.inf]
     tops = first[(levels > padded[:-2]) & (levels > padded[2:])]
     return list((ratios * met)[tops] @ axes.T * prior.mean_sd)
@@ -79,12 +80,7 @@ def _filled_scatter_root(moments: SampleMoments, prior: LKJPrior) -> Array:
     return np.c_[root, np.diag(np.linalg.norm(root, axis=1) if moments.n > 1 else medians)]
 
 
-def _distinct_levels(values: Array) -> tuple[Array, Array]:
-    first = np.flatnonzero(np.r_[True, np.diff(values) != 0])
-    return values[first], first
-
-
-def _forced_columns(moments: SampleMoments, prior: LKJPrior) -> Array:
+def _forced_columns(moments: SampleMoments, prior: LKJPrior) -> Mask:
     """Flag the columns whose prior, times the LKJ's own power of the sd, rises at the sample sd.
 
     Without any, those terms are concave along geodesics, as the likelihood is, and add no mode.
@@ -96,7 +92,7 @@ def _forced_columns(moments: SampleMoments, prior: LKJPrior) -> Array:
     return np.array(list(map(log_log_slope, prior.sd, sample_sd))) > 2 * prior.eta - 2 + k
 
 
-def _stretched_starts(moments: SampleMoments, prior: LKJPrior, forced: Array) -> list[Array]:
+def _stretched_starts(moments: SampleMoments, prior: LKJPrior, forced: Mask) -> list[Array]:
     """Return roots of the sample covariance with a long axis through the forced columns added.
 
     A few columns get every pattern of signs. Many get the pattern that the data favour.
@@ -115,7 +111,7 @@ def _stretched_starts(moments: SampleMoments, prior: LKJPrior, forced: Array) ->
     return [np.c_[root, axis] for axis in axes]
 
 
-def _require_few_modes(moments: SampleMoments, forced: Array, root: Array) -> None:
+def _require_few_modes(moments: SampleMoments, forced: Mask, root: Array) -> None:
     """Refuse a mode with a long axis through so many columns that its mirror images abound."""
     if forced.sum() <= _MAX_FORCED:
         return

@@ -95,9 +95,9 @@ class _Pilot:
         t = np.log(rng.chisquare(self.df, (m, k)) / self.df / sd**2)
         scaling = lower_root(self.axes.T * np.exp(-t / 2)[:, None, :])
         change = (scaling - np.eye(k)) * np.outer(1 / self.axis_sd, self.axis_sd)
-        for j, share in enumerate(self.prior_share):
-            column = lower[:, j:, j : j + 1]
-            column[:] = np.linalg.solve(np.eye(k - j) + share * change[:, j:, j:], column)
+        for c, share in enumerate(self.prior_share):
+            column = lower[:, c:, c : c + 1]
+            column[:] = np.linalg.solve(np.eye(k - c) + share * change[:, c:, c:], column)
         diagonal, (i, j) = np.diagonal(lower, axis1=1, axis2=2), np.tril_indices(k, -1)
         precision = self.data_precision[j] / (diagonal[:, i] * diagonal[:, j]) ** 2
         below = lower[:, i, j] * np.sqrt(precision + self.prior_precision[i])

@@ -75,7 +75,7 @@ class SampleMoments:
         constant = len(mean) / 2 * np.log(2 * np.pi) + roots.half_log_det(root)
         return float(-self.n * constant - squares / 2)
 
-    def _names(self, selected: Array) -> list[str]:
+    def _names(self, selected: roots.Mask) -> list[str]:
         return [self.columns[i] for i in np.flatnonzero(selected)]
 
     def __repr__(self) -> str:

@@ -5,8 +5,11 @@ column's units, so nothing here suffers when the columns' scales differ.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exactbayes.models.protocol import Array
+
+type Mask = NDArray[np.bool_]
 
 
 def triangular_root(*roots: Array) -> Array:
@@ -23,7 +26,7 @@ def half_log_det(lower: Array) -> float:
     return float(np.log(np.diag(lower)).sum())
 
 
-def rank_and_dependent_rows(root: Array, size: Array, terms: int) -> tuple[int, Array]:
+def rank_and_dependent_rows(root: Array, size: Array, terms: int) -> tuple[int, Mask]:
     """Return the numerical rank, and a (k,) mask of the rows that take part in a dependence.
 
     Row i is taken to carry the rounding error of a sum of `terms` numbers, relative to `size[i]`.
