@@ -35,7 +35,7 @@ def integrated(posterior: Hyperposterior, integral: Integral) -> tuple[Array, Ar
     """
     size = int(np.clip(_SECONDS / posterior.solver.cost, 200, 5000))
     log_density, miss, variance, fitted, spread = _reweighted(posterior, *integral.rule(size))
-    for row in np.flatnonzero(spread > _MAX_SPREAD) if len(miss) > 1 else ():
+    for row in np.flatnonzero(spread > _MAX_SPREAD).tolist() if len(miss) > 1 else ():
         others = replace(posterior, solver=posterior.solver.without(row))
         rest = others.integrate()
         log_density[row] = integral.log_integral - rest.log_integral

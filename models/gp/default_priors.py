@@ -100,7 +100,7 @@ def spacing_and_span(x: Array, columns: Sequence[int], n_inputs: int = 1) -> tup
     gaps = max((_gaps(x[:, column]) for column in columns), key=len)
     even = span / min(len(gaps) + 1, len(x) ** (1 / n_inputs))
     # Inputs that come in clusters resolve lengths far below the even spacing.
-    return min(even, 4 * np.quantile(gaps, 0.25)) if span and n_inputs == 1 else even, span
+    return min(even, 4 * float(np.quantile(gaps, 0.25))) if span and n_inputs == 1 else even, span
 
 
 def _gaps(column: Array) -> Array:

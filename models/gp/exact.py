@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.checks import as_array, as_count
 from exactbayes.models.exact import Exact
-from exactbayes.models.gp.routes import solver_for_paths
-from exactbayes.models.gp.solver import SINGULAR, Solver, check_dense_rows, tolerable_rounding
+from exactbayes.models.gp.routes import solver_for_covariance, solver_for_paths
+from exactbayes.models.gp.solver import SINGULAR, Solver, tolerable_rounding
 from exactbayes.models.mixture import Mixture
 from exactbayes.models.predictive import Predictive
 from exactbayes.models.protocol import Array, Draws, Seed
@@ -77,12 +77,12 @@ class GaussianProcessExact(Exact):
     def covariance(self, new: Any) -> Array:
         """Return the posterior covariance of the process between the rows, (m, m)."""
         x, (nodes, weights) = self.model.new_inputs(new), self._nodes
-        check_dense_rows("new", len(x), "predict() gives the variances alone.")
+        solver = solver_for_covariance(self.solver, len(x))
         means = np.array([self.solver.moments(values, x)[0] for values in nodes])
         means -= weights @ means
         total = means.T * weights @ means
         for values, weight in zip(nodes, weights, strict=True):
-            total += weight * self.solver.covariance(values, x)
+            total += weight * solver.covariance(values, x)
         return total
 
     def paths(self, new: Any, count: int = 1, *, seed: Seed = None) -> Array:
@@ -161,7 +161,7 @@ class IntegratedExact(GaussianProcessExact):
 
         density = Density(self.solver, self.posterior.settings, self.posterior.free)
         start = self.integral.points[self.integral.weights.argmax()]
-        modes = [density.climb(start), *density.modes(6, np.random.default_rng(0))]
+        modes = [*density.climb(start), *density.modes(6, np.random.default_rng(0))]
         best = max(modes, key=lambda mode: mode.height)
         return pd.Series(np.exp(best.point), index=list(self.model.free))
 

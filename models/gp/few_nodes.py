@@ -14,6 +14,7 @@ from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.protocol import Array
 
 _CANDIDATES = 3000
+_UNMATCHED = 1000
 _MOMENTS = 170
 _MAX_DEGREE = 14
 _CHUNK = 10_000
@@ -42,5 +43,8 @@ def few_nodes(integral: Integral) -> tuple[Array, Array]:
     left, spectrum, basis = np.linalg.svd(monomials(candidates) * np.sqrt(shares), False)
     kept = spectrum > 1e-10 * spectrum[0]
     target = (moments @ left)[kept] / spectrum[kept]
-    fitted = optimize.nnls(basis[kept], target, maxiter=100 * len(shares))[0] * np.sqrt(shares)
+    fitted, mismatch = optimize.nnls(basis[kept], target, maxiter=100 * len(shares))
+    if mismatch > 1e-6:  # as with separate modes, between which polynomials swing wildly
+        return integral.rule(_UNMATCHED)
+    fitted *= np.sqrt(shares)
     return candidates[fitted > 0], fitted[fitted > 0] / fitted.sum()

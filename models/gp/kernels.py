@@ -27,7 +27,6 @@ from exactbayes.models.scale_priors import ScalePrior
 type Setting = float | ScalePrior | None
 type Length = Setting | timedelta
 type Columns = str | int | tuple[str | int, ...] | None
-type Origin = float | date | None
 
 HYPERPARAMETERS = ("amplitude", "length_scale", "period", "alpha")
 
@@ -162,7 +161,7 @@ class Anchored(Basic):
     With the amplitude left out too, the origin is chosen from the data like the amplitude's prior.
     """
 
-    origin: Origin = None
+    origin: Any = None  # a number or a date
     _: KW_ONLY
     columns: Columns = None
 

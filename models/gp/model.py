@@ -74,7 +74,7 @@ class GaussianProcess:
         mean: Mean | None = None,
     ) -> None:
         (inputs, numbers), response = Inputs.read(x), as_vector("y", y)
-        check_same_rows(x=x, y=y, **({"noise_sd": noise_sd} if np.ndim(noise_sd) else {}))
+        check_same_rows(x=x, y=y, **({"noise_sd": noise_sd} if _is_per_row(noise_sd) else {}))
         if not callable(mean):
             mean = _average(response) if mean is None else as_number("mean", mean)
         layout = Layout.of(kernels.Matern() if kernel is None else kernel, inputs, numbers)
@@ -99,9 +99,9 @@ class GaussianProcess:
     @property
     def settings(self) -> tuple[Setting, ...]:
         """The kernel's settings, then the noise sd: its root mean square if it varies by row."""
-        noise = self.noise_sd
-        per_row = isinstance(noise, np.ndarray)
-        return *self.layout.settings, float(np.sqrt(np.mean(noise**2))) if per_row else noise
+        if isinstance(self.noise_sd, np.ndarray):
+            return *self.layout.settings, float(np.sqrt(np.mean(self.noise_sd**2)))
+        return *self.layout.settings, self.noise_sd
 
     @property
     def free(self) -> dict[str, int]:
@@ -245,10 +245,14 @@ def _average(y: Array) -> float:
     return float(y[0] if y[0] == y[-1] and np.ptp(y) == 0 else y.mean())
 
 
+def _is_per_row(noise_sd: Any) -> bool:
+    return np.ndim(noise_sd) > 0
+
+
 def _checked_noise(noise_sd: Any) -> float | Array | ScalePrior | None:
     if noise_sd is None or isinstance(noise_sd, ScalePrior):
         return noise_sd
     noise = as_vector("noise_sd", noise_sd)
     if (noise < 0).any():
         raise ValueError(f"noise_sd must not be negative, but is {noise.min()}")
-    return noise if np.ndim(noise_sd) and noise.any() else float(noise[0])
+    return noise if _is_per_row(noise_sd) and noise.any() else float(noise[0])

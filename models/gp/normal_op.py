@@ -20,6 +20,8 @@ from pytensor.tensor.rewriting.basic import register_specialize
 
 from exactbayes.models.protocol import Array
 
+_CACHE_VERSION = 1  # PyTensor keeps compiled code: raise this when the functions below change
+
 
 class NormalLogDensity(Op):
     """The log density at `y`, (n,), of a zero-mean normal with covariance ``entries[index]``.
@@ -65,33 +67,59 @@ def share_the_cholesky_factor(graph: Any, node: Apply) -> list[Any] | None:
 
 
 @register_funcify_default_op_cache_key(NormalLogDensity)
-def _compile(op: NormalLogDensity, **_: Any) -> Callable:
-    return _with_gradient if op.with_gradient else _value
+def _compile(op: NormalLogDensity, **_: Any) -> tuple[Callable, int]:
+    return _with_gradient if op.with_gradient else _value, _CACHE_VERSION
 
 
-def _lapack_routine(name: str) -> Any:
-    """Link to SciPy's LAPACK by name: code that holds an address could not be cached."""
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+def _routine(library: str, name: str, n_arguments: int) -> Any:
+    """Link to SciPy's BLAS or LAPACK by name: code that holds an address could not be cached."""
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     binding.add_symbol(f"exactbayes_{name}", address)
-    return types.ExternalFunction(f"exactbayes_{name}", types.void(*[types.uintp] * 5))
+    return types.ExternalFunction(f"exactbayes_{name}", types.void(*[types.intp] * n_arguments))
 
 
-_POTRF, _POTRI = _lapack_routine("dpotrf"), _lapack_routine("dpotri")
+# Fortran takes everything by address, and sees our upper triangle as its lower one.
+_POTRF, _LAUUM = _routine("lapack", "dpotrf", 5), _routine("lapack", "dlauum", 5)
+_TRTRI, _TRMM = _routine("lapack", "dtrtri", 6), _routine("blas", "dtrmm", 11)
+_LETTERS, _SIGNS = np.frombuffer(b"LRN", np.uint8).copy(), np.array([1.0, -1.0])
+_BLOCK = 32
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 
 @_compiled
-def _in_place(matrix: Array, invert: bool) -> bool:
-    """Factor, or invert from the factor, in the upper triangle: Fortran's lower. True if done."""
-    numbers = np.empty(3, np.int32)
-    numbers[0], numbers[1], numbers[2] = 0x4C4C4C4C, len(matrix), 0  # "L" in every byte, n, status
-    at = numbers.ctypes.data
-    size, status = at + np.uintp(4), at + np.uintp(8)
-    if invert:
-        _POTRI(at, size, matrix.ctypes.data, size, status)
-    else:
-        _POTRF(at, size, matrix.ctypes.data, size, status)
-    return numbers[2] == 0
+def _at(array: NDArray, position: int) -> int:
+    return np.intp(array.ctypes.data) + position * array.itemsize
+
+
+@_compiled
+def _cholesky(matrix: Array) -> bool:
+    """Factor the upper triangle in place, and say whether that succeeded."""
+    counts = np.array([len(matrix), 0], np.int32)
+    _POTRF(_at(_LETTERS, 0), _at(counts, 0), _at(matrix, 0), _at(counts, 0), _at(counts, 1))
+    return counts[1] == 0
+
+
+@_compiled
+def _invert(matrix: Array) -> bool:
+    """Turn the factor into the inverse, in place.
+
+    This is LAPACK's dpotri, in smaller blocks than OpenBLAS takes: its own spend most of their
+    time outside matrix products at a few hundred rows.
+    """
+    n, counts = len(matrix), np.array([len(matrix), 0, 0, 0], np.int32)
+    size, width, height, status = _at(counts, 0), _at(counts, 1), _at(counts, 2), _at(counts, 3)
+    lower = left = _at(_LETTERS, 0)
+    right, plain, plus, minus = _at(_LETTERS, 1), _at(_LETTERS, 2), _at(_SIGNS, 0), _at(_SIGNS, 1)
+    for stop in range(n, 0, -_BLOCK):
+        start = max(stop - _BLOCK, 0)
+        counts[1], counts[2] = stop - start, n - stop
+        block, done = _at(matrix, start * (n + 1)), _at(matrix, stop * (n + 1))
+        beside = _at(matrix, start * n + stop)
+        _TRTRI(lower, plain, width, block, size, status)
+        _TRMM(left, lower, plain, plain, height, width, minus, done, size, beside, size)
+        _TRMM(right, lower, plain, plain, height, width, plus, block, size, beside, size)
+    _LAUUM(lower, size, _at(matrix, 0), size, status)
+    return counts[3] == 0  # reading the counts also keeps them alive until here
 
 
 @_compiled
@@ -103,7 +131,7 @@ def _factor(entries: Array, index: NDArray, y: Array) -> tuple[float, Array, Arr
         row, places = upper[i, i:], index[i, i:]
         for j in range(n - i):
             row[j] = entries[places[j]]
-    if not _in_place(upper, False):
+    if not _cholesky(upper):
         return -np.inf, upper, whitened
     total = -n * np.log(2 * np.pi) / 2
     for i in range(n):
@@ -127,7 +155,7 @@ def _with_gradient(entries: Array, index: NDArray, y: Array) -> tuple[Array, Arr
     if total > -np.inf:
         for i in range(len(y) - 1, -1, -1):
             solved[i] = (solved[i] - matrix[i, i + 1 :] @ solved[i + 1 :]) / matrix[i, i]
-        _in_place(matrix, True)
+        _invert(matrix)
         for i in range(len(y)):
             row, places, rest = matrix[i, i:], index[i, i:], solved[i:]
             gradient[places[0]] += (rest[0] ** 2 - row[0]) / 2

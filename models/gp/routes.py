@@ -58,6 +58,14 @@ def solver_for_paths(solver: Solver, grid_rows: int) -> Solver:
     return solver
 
 
+def solver_for_covariance(solver: Solver, grid_rows: int) -> Solver:
+    """Return the solver for a joint covariance; the filter makes a pass for every new row."""
+    check_dense_rows("new", grid_rows, "predict() gives the variances alone.")
+    if len(solver.y) < _FILTER_REPAYS_FROM["optimize"]:
+        return Dense(solver.layout, solver.x, solver.y, solver.noise_shape)
+    return solver
+
+
 def check_sampled_rows(n: int) -> None:
     """Refuse a PyMC model, always dense, that no sampler would finish."""
     instead = "That is the limit for PyMC and the samplers: use exact() or optimize() alone."

@@ -6,6 +6,7 @@ only about n. Each free hyperparameter is sampled as a multiple of a value that 
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,7 +72,7 @@ def _restore(
 
 def _left_out(model: GaussianProcess, draws: Draws) -> Array:
     """Return log p(y[i] | other y, hyperparameters), (n_draws, n)."""
-    named = model.hyperparameters.items()
-    values = np.column_stack(np.broadcast_arrays(*(draws.get(name, x) for name, x in named)))
+    columns: list[Any] = [draws.get(name, x) for name, x in model.hyperparameters.items()]
+    values = np.column_stack(np.broadcast_arrays(*columns))
     solver = choose_solver(model, "integrate")
     return np.array([solver.leave_one_out(each)[0] for each in values])

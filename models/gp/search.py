@@ -1,7 +1,7 @@
 """Find the hyperparameters' modes: a survey for starting points, then climbs along the gradient."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -69,7 +69,7 @@ class Surface:
             starts += [*self._surveyed(restarts, rng), *self._likely_periods()]
         modes: list[Mode] = []
         for start in starts:
-            _add_if_new(modes, self.climb(start))
+            modes += self.climb(start, modes)
         if not modes:
             raise ValueError(SINGULAR)
         return sorted(modes, key=lambda mode: -mode.height)
@@ -80,11 +80,11 @@ class Surface:
         rivals = (mode for mode in found if mode.height > modes[0].height - _RIVAL)  # grows with it
         starts = (mode.point[order] for mode in rivals for order in self._swaps())
         for start in itertools.islice(starts, _MAX_SWAPS):
-            _add_if_new(found, self.climb(start))
+            found += self.climb(start, found)
         return found
 
-    def climb(self, start: Array) -> Mode:
-        """Return the highest point that L-BFGS reaches; its height is -inf if there is none."""
+    def climb(self, start: Array, known: Sequence[Mode] = ()) -> list[Mode]:
+        """Return the mode that L-BFGS reaches, or nothing if it fails or nears a `known` one."""
         units, best = self._units(start), Mode(-np.inf, start)
 
         def descent(step: Array) -> tuple[float, Array]:
@@ -97,10 +97,27 @@ class Surface:
             best = Mode(height, point) if height > best.height else best
             return -height, -gradient * units
 
-        options = {"ftol": 1e-11, "gtol": 1e-5, "maxcor": 30, "maxfun": 1000}
+        def is_known() -> bool:
+            return any(
+                np.abs((mode.point - best.point) / units).max() < 0.25
+                and -0.01 < mode.height - best.height < 3
+                for mode in known
+            )
+
+        def stop_if_known(_: Array) -> None:
+            if is_known():
+                raise StopIteration
+
         with np.errstate(all="ignore"):
-            optimize.minimize(descent, 0 * start, jac=True, method="L-BFGS-B", options=options)
-        return best
+            optimize.minimize(
+                descent,
+                np.zeros(len(start)),
+                jac=True,
+                method="L-BFGS-B",
+                callback=stop_if_known,
+                options={"ftol": 1e-11, "gtol": 1e-5, "maxcor": 30, "maxfun": 1000},
+            )
+        return [] if best.height == -np.inf or is_known() else [best]
 
     def _slope(self, point: Array) -> tuple[float, Array]:
         log_likelihood, rounding, gradient = self.solver.gradient(self.values(point))
@@ -183,12 +200,3 @@ class Surface:
 
 def _log_quantiles(prior: ScalePrior, levels: Array) -> Array:
     return np.log(prior.ppf(levels).clip(1e-100, 1e100))
-
-
-def _add_if_new(modes: list[Mode], mode: Mode) -> None:
-    def is_same(known: Mode) -> bool:
-        near = np.abs(known.point - mode.point).max() < 0.05
-        return near and abs(known.height - mode.height) < 0.01
-
-    if mode.height > -np.inf and not any(map(is_same, modes)):
-        modes.append(mode)

@@ -14,7 +14,7 @@ from exactbayes.models.gp.solver import Solver
 from exactbayes.models.protocol import Array
 
 _NO_RECORD = np.empty((0, 0, 0))
-_MATERN_G = {0.5: [1], 1.5: [1, 1], 2.5: [1, 1, 2 / 3]}  # derivatives of its polynomial at 0
+_MATERN_G = np.array([1, 1, 2 / 3])  # the derivatives at 0 of its polynomial, up to its order
 
 
 class _Series(NamedTuple):
@@ -143,7 +143,7 @@ def _fill_block(block: Array, term: Term, values: Array) -> None:
     if isinstance(kernel, kernels.Matern):
         block[..., kalman.RATE] = np.sqrt(2 * kernel.nu) / values[:, term.factors[0].scales]
         block[:, :-1, kalman.LINK_1] = block[:, :-2, kalman.LINK_2] = 1
-        block[..., kalman.G] = size * _MATERN_G[kernel.nu]
+        block[..., kalman.G] = size * _MATERN_G[: block.shape[1]]
     elif isinstance(kernel, kernels.Anchored):
         block[..., kalman.ORIGIN], block[..., kalman.G_SLOPE] = kernel.origin, size
     else:

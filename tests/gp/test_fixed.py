@@ -44,7 +44,8 @@ def test_evidence_and_predictions_match_a_plain_inverse(name, route, noise_sd):
     table = exact.predict(new)
     assert exact.log_evidence == pytest.approx(log_evidence, abs=1e-9)
     np.testing.assert_allclose(table["mean"], mean, atol=1e-9)
-    np.testing.assert_allclose(exact.covariance(new), covariance, atol=1e-9)
+    for joint in exact.covariance(new), exact.solver.covariance(np.array(model.settings), new):
+        np.testing.assert_allclose(joint, covariance, atol=1e-9)
     np.testing.assert_allclose(table.sd_latent**2, np.diag(covariance), atol=1e-9)
     np.testing.assert_allclose(table.sd_observed**2 - table.sd_latent**2, np.mean(noise_sd**2))
 

@@ -73,7 +73,7 @@ def test_the_sides_agree_far_from_the_origin_with_a_mean_function_and_noise_by_r
 
 
 def test_the_closed_form_gradient_matches_finite_differences():
-    form = with_priors(fixed_model("a length for each")).sampling_form().model
+    form = with_priors(fixed_model("a length for each", n=70)).sampling_form().model
     point = {value.name: 0.1 for value in form.value_vars}
     gradient = form.compile_fn(form.dlogp(), inputs=form.value_vars, mode=UNCOMPILED)(point)
     logp = form.compile_fn(form.logp(), inputs=form.value_vars, mode=UNCOMPILED)

@@ -1,0 +1,83 @@
+"""Hold the Gaussian process's quadrature against a plain grid, on awkward data.
+
+The grid has 8 million points over the three log hyperparameters of the default model, and gets its
+likelihoods from one eigendecomposition for each length scale.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from benchmarks.harness import markdown, publish
+from exactbayes.models import GaussianProcess, kernels
+
+POINTS = 200
+
+
+def data_sets() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(0, 10, 40), rng.normal(size=40)
+    clustered = np.r_[x[:20] / 1000, x[20:]]
+    yield "a smooth curve", x, np.sin(x) + 0.2 * noise
+    yield "noise alone", x, noise
+    yield "no noise", x, np.sin(x)
+    yield "a step", x, (x > 5) + 0.02 * noise
+    yield "a slow and a fast wave", x, np.sin(0.6 * x) + 0.6 * np.sin(5 * x) + 0.2 * noise
+    yield "half the inputs in a cluster", clustered, np.sin(1000 * clustered) + 0.05 * noise
+    yield "five rows", x[:5], np.sin(x[:5]) + 0.1 * noise[:5]
+
+
+def on_grid(model: GaussianProcess) -> tuple[float, float, float]:
+    """Return the log evidence, and the mean and sd of the process just beyond the inputs."""
+    size, new = np.log(model.y.std()), [[10.2]]
+    logs = [
+        np.linspace(*ends, POINTS)
+        for ends in [(size - 17, size + 3), (-11, 9), (size - 10, size + 4)]
+    ]
+    amplitude, noise = np.exp(2 * logs[0])[:, None, None], np.exp(2 * logs[2])[:, None]
+    layers = []
+    for length in np.exp(logs[1]):
+        kernel = kernels.Matern(1, length)
+        spectrum, axes = np.linalg.eigh(kernel(model.x))
+        precision = 1 / (amplitude * spectrum.clip(0) + noise)
+        y, cross = model.residual @ axes, kernel(new, model.x)[0] @ axes
+        log_likelihood = (np.log(precision / (2 * np.pi)).sum(-1) - precision @ y**2) / 2
+        mean = amplitude[..., 0] * (precision @ (cross * y))
+        variance = amplitude[..., 0] * (1 - amplitude[..., 0] * (precision @ cross**2))
+        layers.append([log_likelihood, mean, variance])
+    log_joint, mean, variance = np.stack(layers, axis=2)
+    for u, prior in zip(np.ix_(*logs), model.settings, strict=True):
+        log_joint += prior.logpdf(np.exp(u)) + u + np.log(np.ptp(u) / (POINTS - 1))
+    weights = special.softmax(log_joint)
+    centre = np.vdot(weights, mean)
+    sd = np.sqrt(np.vdot(weights, variance + (mean - centre) ** 2))
+    return special.logsumexp(log_joint), model.mean + centre, sd
+
+
+def main() -> None:
+    rows = []
+    for name, x, y in data_sets():
+        model = GaussianProcess(x, y)
+        exact, (log_evidence, mean, sd) = model.exact(), on_grid(model)
+        ours = exact.predict(10.2).iloc[0]
+        misses = (
+            exact.log_evidence - log_evidence,
+            (ours["mean"] - mean) / sd,
+            ours.sd_latent / sd - 1,
+        )
+        rows.append([name, *(f"{abs(each):.0e}" for each in (exact.error, *misses))])
+    header = [
+        "data",
+        "stated error",
+        "log evidence",
+        "predicted mean, in sds",
+        "predicted sd, relative",
+    ]
+    table = markdown(header, rows)
+    print(table)
+    publish("gaussian-process.md", "accuracy", table, "python -m benchmarks.gp_accuracy")
+
+
+if __name__ == "__main__":
+    main()
