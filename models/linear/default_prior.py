@@ -35,7 +35,7 @@ class UnitInformationPrior:
                 f"y {'has one row' if y.size == 1 else 'is constant'}, so there is no spread to "
                 "scale a default prior to: give prior=, with its noise stated"
             )
-        centre = y.mean() if has_intercept else 0.0
+        centre = float(y.mean()) if has_intercept else 0.0
         return cls(centre, np.sqrt(np.mean((y - centre) ** 2)))
 
 

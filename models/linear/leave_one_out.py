@@ -104,7 +104,7 @@ def _refit(X: Array, y: Array, scales: Scales, rows: NDArray[np.intp]) -> Array:
         predictive = Mixture(loc[0], scale[0], without.df, weights)
         log_density = scales.log_evidence - without.log_evidence
         results.append([log_density, predictive.mean(), predictive.std()])
-    return np.transpose(results)
+    return np.array(results).T
 
 
 def _log_t(residual: Array, squared_scale: Array, df: float) -> Array:

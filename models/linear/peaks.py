@@ -61,5 +61,5 @@ def _climb(
         values = log_density(place + width * _ZOOM)
         place += width * _ZOOM[values.argmax()]
         if np.ptp(values) < fall or width < 1e-13:
-            return place, width, values.max()
+            return place, width, float(values.max())
         width *= _ZOOM[1] - _ZOOM[0]

@@ -52,7 +52,7 @@ class RotatedData:
             return 1.0
         slopes = self.signal[int(self.prior.flat is not None) :]
         spare = self.n - len(self.signal)
-        explained = slopes @ slopes * spare / self.rss if spare and self.rss else 0.0
+        explained = float(slopes @ slopes) * spare / self.rss if spare and self.rss else 0.0
         return (2 * self.prior.mixing.scale + explained) / (slopes.size + 1)
 
     def noise_peaks(self, g: float) -> Peaks:

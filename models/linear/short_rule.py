@@ -60,7 +60,8 @@ def _gauss_rules(points: Array, weights: Array) -> Iterator[tuple[Array, Array]]
     centre = points @ weights
     offsets = points - centre
     polynomials = np.sqrt(weights)[None]
-    diagonal, beside = [], []
+    diagonal: list[float] = []
+    beside: list[float] = []
     for size in range(1, min(_SIZES[-1], len(points) // 2) + 1):
         following = offsets * polynomials[-1]
         diagonal.append(following @ polynomials[-1])
@@ -69,5 +70,5 @@ def _gauss_rules(points: Array, weights: Array) -> Iterator[tuple[Array, Array]]
             yield np.clip(nodes + centre, points.min(), points.max()), vectors[0] ** 2
         for _ in range(2):  # a second pass restores the orthogonality that rounding loses
             following -= (polynomials @ following) @ polynomials
-        beside.append(np.linalg.norm(following))
+        beside.append(float(np.linalg.norm(following)))
         polynomials = np.vstack([polynomials, following / beside[-1]])
