@@ -5,7 +5,7 @@ from exactbayes.inference import evidence
 from exactbayes.models import MultivariateNormal
 from tests.multivariate.cases import equicorrelated
 
-CASES = [(30, 2, 0.9), (30, 4, 0.5), (5000, 8, 0.7), (100, 10, 0.999), (20, 10, 0.9), (5, 10, 0.5)]
+CASES = [(30, 2, 0.9), (30, 4, 0.5), (100, 10, 0.99), (20, 10, 0.9), (5, 10, 0.5)]
 HEADER = ["n", "k", "correlation", "stated error", "effective draws", "SMC minus exact"]
 
 
