@@ -145,7 +145,7 @@ def test_validate_agrees_on_correlated_predictors_and_catches_another_prior():
     X = MTCARS.drop(columns=["mpg", "model"]).assign(Intercept=1)
     result = validate(SpikeSlabRegression(X, MTCARS["mpg"], GPrior(), BetaBinomial()), seed=1)
     assert result.verdict == "agrees", result
-    other = SpikeSlabRegression(X, MTCARS["mpg"], GPrior(), BetaBinomial(2, 2))
+    other = SpikeSlabRegression(X, MTCARS["mpg"], GPrior(), prior_inclusion=0.5)
     assert validate(other, idata=result.idata, seed=1).verdict == "disagrees"
 
 
