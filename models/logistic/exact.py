@@ -23,7 +23,6 @@ from exactbayes.models.protocol import Array, Draws
 MAX_COEFFICIENTS = 250
 _MIN_POINTS = 30_000  # for the quantiles of predictions, and for draws
 _WORK_NANOSECONDS = 2e10  # by a fixed estimate of the cost, so that results do not vary by machine
-_FIRST_BUDGET = 600_000
 _CHECKED_POINTS = 32
 
 
@@ -117,7 +116,7 @@ def _integrate(
     overhead = 50.0 * size + 3.0 * size**2
     budget = max(int(_WORK_NANOSECONDS / (likelihood.nanoseconds + overhead)), _MIN_POINTS)
 
-    def attempt(root: Array, budget: int, **options: float) -> Integral:
+    def attempt(root: Array, **options: float) -> Integral:
         return integrate(
             lambda points: likelihood(points) + mode.log_prior(points),
             [Peak(np.zeros(size), root)],
@@ -127,14 +126,15 @@ def _integrate(
             **options,
         )
 
-    if not 3 < size <= MAX_QUADRATURE_DIMENSIONS or budget < 2 * _FIRST_BUDGET:
-        return attempt(np.eye(size), budget)
-    first = attempt(np.eye(size), _FIRST_BUDGET, acceptable=np.inf)
+    if not 3 < size <= MAX_QUADRATURE_DIMENSIONS:
+        return attempt(np.eye(size))
+    first = attempt(np.eye(size), acceptable=np.inf)
     if first.error <= tolerance:
         return first
-    # Near separation the posterior is far wider than the curvature at its mode suggests, and in
-    # this many dimensions a lattice on that scale would spend the budget on covering it.
-    return attempt(np.linalg.cholesky(np.cov(first.points.T, aweights=first.weights)), budget)
+    # A skewed posterior can be far wider than the curvature at its mode suggests, and in this many
+    # dimensions a lattice on that scale may spend the whole budget on covering it.
+    second = attempt(np.linalg.cholesky(np.cov(first.points.T, aweights=first.weights)))
+    return min(first, second, key=lambda integral: integral.error)
 
 
 def _marginal(integral: Integral, mean: float, row: Array) -> LineDensity:

@@ -90,7 +90,8 @@ def _step_length(rows: Rows, here: Ascent, step: Array, move: Array, precision: 
 
     def height(length: float) -> float:
         point = here.point + length * step
-        return rows.log_likelihood(here.log_odds + length * move) - precision * point @ point / 2
+        penalty = precision * float(point @ point) / 2
+        return rows.log_likelihood(here.log_odds + length * move) - penalty
 
     length, reach = 1.0, np.abs(move).max()
     level = height(0.0) if reach > 1 else 0.0

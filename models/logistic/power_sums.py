@@ -44,7 +44,7 @@ class PowerSums:
     def _monomials(self, vectors: Array) -> Iterator[tuple[slice, list[Array]]]:
         for start in range(0, len(vectors), _CHUNK):
             block = np.ascontiguousarray(vectors[start : start + _CHUNK].T)
-            monomials = [np.ones((1, block.shape[1]))]
+            monomials: list[Array] = [np.ones((1, block.shape[1]))]
             for degree in range(1, self._degree + 1):
                 parents, factors, _ = _recipe(len(block), degree)
                 monomials.append(monomials[-1][parents] * block[factors])

@@ -54,7 +54,9 @@ def _pilot(
     def loss(x: Array) -> tuple[float, Array]:
         log_odds, scores = offset + design @ x, basis @ x
         value = trials @ np.logaddexp(0, log_odds) - successes @ log_odds + scores @ scores / 2
-        return value, (trials * special.expit(log_odds) - successes) @ design + scores @ basis
+        return float(value), (
+            trials * special.expit(log_odds) - successes
+        ) @ design + scores @ basis
 
     start = -(trials / 4 * offset) @ design  # undoes the prior mean as far as the prior lets it
     x = optimize.minimize(loss, start, jac=True, method="BFGS", options={"gtol": 1e-4}).x

@@ -32,7 +32,9 @@ def importance_sample(
     size = len(start.peaks[0].location)
     streams = [_Stream(size, rng) for _ in range(_REPLICATES)]
     log_sums, heaviest = np.full(_REPLICATES, -np.inf), -np.inf
-    points, log_weights, count, pairs = [], [], 0, _FIRST_PAIRS
+    points: list[Array] = []
+    log_weights: list[Array] = []
+    count, pairs = 0, _FIRST_PAIRS
     while True:
         batch = np.array([proposal.transform(stream.take(pairs)) for stream in streams])
         ratios = np.array([log_density(each) - proposal.log_density(each) for each in batch])

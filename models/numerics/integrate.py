@@ -112,14 +112,17 @@ def _integrate_around(
 ) -> Integral:
     """Try a lattice where the budget could pay for one, and sample if that does not serve."""
     heights = density(np.array([peak.location for peak in peaks]))
-    density.ceiling = heights.max() + _WELL_ABOVE
+    density.ceiling = float(heights.max()) + _WELL_ABOVE
     mixture, reference = _laplace_mixture(peaks, heights)
     left = budget - density.evaluations
+    results = []
     if left >= _LATTICE_COST.get(len(peaks[0].location), np.inf):
-        result = lattice_quadrature(density, mixture, reference, tolerance, left, min_points)
-        if result.error <= max(acceptable, tolerance):
-            return result
-    return importance_sample(density, mixture, tolerance, budget - density.evaluations, min_points)
+        results.append(lattice_quadrature(density, mixture, reference, tolerance, left, min_points))
+        if results[0].error <= max(acceptable, tolerance) and np.isfinite(results[0].error):
+            return results[0]
+    left = budget - density.evaluations
+    sampled = importance_sample(density, mixture, tolerance, left, min_points)
+    return min([sampled, *results], key=lambda result: result.error)
 
 
 def _laplace_mixture(peaks: list[Peak], heights: Array) -> tuple[Proposal, float]:

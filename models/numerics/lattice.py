@@ -43,8 +43,10 @@ def lattice_quadrature(
 
     `reference` is a rough log integral. The error is infinite if the budget cannot cover the mass.
     """
-    rng = np.random.default_rng(0)
-    patches = [_Patch(log_density, partition, k, reference, rng) for k in range(len(partition[0]))]
+    rng, size = np.random.default_rng(0), len(partition.peaks[0].location)
+    patches = [
+        _Patch(log_density, partition, k, reference, rng) for k in range(len(partition.peaks))
+    ]
     while True:
         estimates = np.array([patch.estimates() for patch in patches])
         total = estimates.sum(axis=0).mean()
@@ -54,8 +56,9 @@ def lattice_quadrature(
         spent = sum(patch.evaluations for patch in patches)
         allowed = min(max(tolerance / 4, noise / 100), _WANTED_LEFT_OUT)
         if left_out.sum() > allowed:
-            covered = left_out.sum() < _MAX_LEFT_OUT
-            room = (budget if covered else budget / 2) - spent  # giving up early leaves the rest
+            covered = left_out.sum() < (_MAX_LEFT_OUT if size > 3 else 10 * _MAX_LEFT_OUT)
+            # Above three dimensions, giving up early leaves the rest to a sampler that does better.
+            room = (budget if covered or size <= 3 else budget / 2) - spent
             if not patches[left_out.argmax()].grow(allowed * total / (2 * len(patches)), room):
                 error = error if covered else np.inf
                 break

@@ -76,7 +76,7 @@ def _climb(log_density: LogDensity, point: Array, height: float, known: list[Pea
         rising, misfit = heights.max() > height + _FLAT, np.abs(np.log(scales)).max()
         idle = 0 if rising else idle + 1
         if heights.max() > height:
-            point, height = trials[heights.argmax()], heights.max()
+            point, height = trials[heights.argmax()], float(heights.max())
         if rising or misfit < least_misfit:
             best, least_misfit = Peak(point, root @ axes * scales), np.inf if rising else misfit
         # Beside a cliff the scales swing for ever: damp them, and settle for the best seen.

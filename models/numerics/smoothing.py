@@ -88,7 +88,7 @@ def _effective_draws(fit: _Fit, other: _Fit) -> float:
     spread = np.maximum(below * (1 - below), 0.005)
     noise = fit.mass @ (fit.variance / spread)
     bias = fit.mass @ (((below - other.mass.cumsum()) ** 2 - other.variance) / spread)
-    return float(1 / (noise + max(bias, 0)))
+    return float(1 / (noise + max(float(bias), 0)))
 
 
 def _knots_and_edges(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -106,14 +106,15 @@ def _knots_and_edges(values: Array, weights: Array) -> tuple[Array, Array]:
         raise ValueError("cannot smooth this marginal: it is nearly constant")
     scale = (high - low) / 2
     ruler = special.ndtri(below) + np.arcsinh((ordered - median) / scale)
-    ends = np.interp([2 * _FAR_TAIL, 1 - 2 * _FAR_TAIL], below, ruler)
-    ranks = np.searchsorted(ruler, np.linspace(*ends, _KNOTS + 2)[1:-1])
+    first, last = np.interp([2 * _FAR_TAIL, 1 - 2 * _FAR_TAIL], below, ruler)
+    places = np.searchsorted(ruler, np.linspace(first, last, _KNOTS + 2)[1:-1])
     # A spline would spike on the points of an interval that held only a few.
-    ranks = np.round(ranks / _POINTS_PER_KNOT).astype(np.intp) * _POINTS_PER_KNOT
+    ranks: NDArray[np.intp] = np.round(places / _POINTS_PER_KNOT).astype(np.intp) * _POINTS_PER_KNOT
     knots = np.unique(ordered[ranks[(ranks > 0) & (ranks < len(ordered) - _POINTS_PER_KNOT)]])
     extremes = np.array([values.min(), values.max()])
     knots = knots[(extremes[0] < knots) & (knots < extremes[1])]
-    even = np.linspace(*np.arcsinh((extremes - median) / scale), _EVEN_PANELS + 1)[1:-1]
+    first, last = np.arcsinh((extremes - median) / scale)
+    even = np.linspace(first, last, _EVEN_PANELS + 1)[1:-1]
     return knots, np.unique(np.r_[extremes, knots, median + scale * np.sinh(even)])
 
 
@@ -165,7 +166,7 @@ def _maximise(basis: Array, widths: Array, observed: Array, theta: Array) -> tup
     def evaluate(theta: Array) -> tuple[Array, float]:
         with np.errstate(over="ignore"):
             mass = widths * np.exp(basis @ theta)
-            return mass, moments @ theta - mass.sum()
+            return mass, float(moments @ theta - mass.sum())
 
     exponents = basis @ theta
     theta = theta - exponents.max() - np.log(widths @ np.exp(exponents - exponents.max()))

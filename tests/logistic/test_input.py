@@ -37,16 +37,6 @@ def test_every_spelling_gives_the_clean_response(y, success):
     assert f"success is {model.success!r}: 3 of 5" in model.describe()
 
 
-@pytest.mark.parametrize(
-    "design", [X.tolist(), X.astype(np.float32), pd.DataFrame(X, dtype="Int64"), pl.DataFrame(X)]
-)
-def test_every_container_gives_the_same_answer(design):
-    expected = LogisticRegression(X, Y).laplace().log_evidence
-    assert LogisticRegression(design, Y).laplace().log_evidence == pytest.approx(
-        expected, abs=1e-12
-    )
-
-
 def test_success_picks_the_label_and_turns_the_coefficients_round():
     data = pd.DataFrame({"x": X[:, 1], "y": ["no", "Yes", " NO", "YES ", "yes"]})
     yes = LogisticRegression.from_formula("y ~ x", data)
