@@ -34,8 +34,8 @@ class SamplingForm(NamedTuple):
         For observations that are dependent given the parameters: turns restored draws into
         log p(y[i] | other y, parameters), (n_draws, n_obs), which leave-one-out needs.
     continuous
-        Where `model` has discrete variables: a stand-in for SMC with the same evidence and the
-        same `restore`, whose variables are continuous and whose density may jump.
+        A model with the same evidence and the same `restore` that suits SMC better: continuous
+        where `model` is discrete (its density may jump), or with fewer variables.
     """
 
     model: pm.Model

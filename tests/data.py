@@ -27,7 +27,7 @@ def reference_cases(*kinds):
 
 
 def reference_data(case):
-    return pd.read_csv(REFERENCE / case["data"], float_precision="round_trip")
+    return pd.read_csv(REFERENCE / case["data"])
 
 
 def assert_matches(case, got):

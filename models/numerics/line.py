@@ -18,8 +18,8 @@ from exactbayes.models.numerics.roots import invert_cdf
 from exactbayes.models.protocol import Array
 
 _ORDER = 20
-_NODES, _WEIGHTS = legendre.leggauss(_ORDER)
-_TO_COEFFICIENTS = np.linalg.inv(legendre.legvander(_NODES, _ORDER - 1))
+NODES, WEIGHTS = legendre.leggauss(_ORDER)
+_TO_COEFFICIENTS = np.linalg.inv(legendre.legvander(NODES, _ORDER - 1))
 _NEGLIGIBLE = 100.0  # nats below the peak; deep enough for the moments of a heavy tail
 _TOLERANCE = 1e-11
 _MAX_PANELS = 2000
@@ -55,7 +55,7 @@ class LineDensity:
     def rule(self, negligible: float = 1e-18) -> tuple[Array, Array]:
         """Return points on the line and weights, each (n_nodes,), for taking expectations."""
         kept = self._weights > negligible
-        return _nodes(self.edges[:-1], self.edges[1:])[kept], self._weights[kept]
+        return panel_nodes(self.edges[:-1], self.edges[1:])[kept], self._weights[kept]
 
     def mean(self) -> float:
         """Return the mean; infinite where the tail is too heavy."""
@@ -101,7 +101,7 @@ class LineDensity:
 
     @cached_property
     def _weights(self) -> Array:
-        return self.density * _WEIGHTS * self._half_widths[:, None]
+        return self.density * WEIGHTS * self._half_widths[:, None]
 
     @cached_property
     def _mass_below(self) -> Array:
@@ -167,7 +167,7 @@ def integrate_line(
         if not np.isfinite(peak):
             break
         density, half = np.exp(values - peak), np.diff(edges) / 2
-        total = density @ _WEIGHTS @ half
+        total = density @ WEIGHTS @ half
         errors = np.abs(density @ _TO_COEFFICIENTS[-2:].T).sum(axis=1) * half / total
         rounding = 50 * np.spacing(abs(peak))
         split = (errors > max(_TOLERANCE, rounding)) | _hides_peak(values)
@@ -178,13 +178,14 @@ def integrate_line(
     raise ValueError("quadrature did not converge: the density is too irregular or not finite")
 
 
-def _nodes(left: Array, right: Array) -> Array:
-    return left[:, None] + (right - left)[:, None] * (_NODES + 1) / 2
+def panel_nodes(left: Array, right: Array) -> Array:
+    """Return the nodes, (n_panels, _ORDER), of the panels with these ends."""
+    return left[:, None] + (right - left)[:, None] * (NODES + 1) / 2
 
 
 def _at_nodes(log_density: Callable[[Array], Array], left: Array, right: Array) -> Array:
     with np.errstate(over="ignore", divide="ignore"):
-        return log_density(_nodes(left, right).ravel()).reshape(-1, _ORDER)
+        return log_density(panel_nodes(left, right).ravel()).reshape(-1, _ORDER)
 
 
 def _initial_edges(

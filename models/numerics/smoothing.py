@@ -13,7 +13,7 @@ from numpy.polynomial import legendre
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.numerics.line import _NODES, _WEIGHTS, LineDensity, _nodes
+from exactbayes.models.numerics.line import NODES, WEIGHTS, LineDensity, panel_nodes
 from exactbayes.models.protocol import Array
 
 _KNOTS = 63
@@ -24,7 +24,7 @@ _FLOOR = 1e-13  # mass lent to every panel, so that an empty one has a finite lo
 _CAUTION = 2.0  # times Takeuchi's penalty, which is itself noisy with few replicates
 _QUANTILE_POINTS = 20_000
 _MAX_STEPS = 80
-_TO_NODES = legendre.legvander(_NODES, 3) * (np.arange(4) + 0.5) * _WEIGHTS[:, None]
+_TO_NODES = legendre.legvander(NODES, 3) * (np.arange(4) + 0.5) * WEIGHTS[:, None]
 
 
 class Smoothed(NamedTuple):
@@ -59,14 +59,14 @@ def smooth(values: Array, weights: Array, replicate: NDArray[np.integer]) -> Smo
     if not neighbours:
         raise ValueError("cannot smooth this marginal: its values are too irregular")
     best = accepted[-1]
-    density = LineDensity(edges, best.mass.reshape(-1, len(_NODES)) / _node_widths(edges), 0.0, 0.0)
+    density = LineDensity(edges, best.mass.reshape(-1, len(NODES)) / _node_widths(edges), 0.0, 0.0)
     return Smoothed(density, max(_effective_draws(best, other) for other in neighbours))
 
 
 def pool(pieces: list[Smoothed], shares: Array) -> Smoothed:
     """Return the mixture of some smoothed densities."""
     edges = np.unique(np.concatenate([piece.density.edges for piece in pieces]))
-    nodes = _nodes(edges[:-1], edges[1:])
+    nodes = panel_nodes(edges[:-1], edges[1:])
     density = np.tensordot(shares, [piece.density.pdf(nodes) for piece in pieces], 1)
     variance = shares @ [1 / piece.effective_draws for piece in pieces]
     return Smoothed(LineDensity(edges, density, 0.0, 0.0), float(1 / variance))
@@ -119,7 +119,7 @@ def _knots_and_edges(values: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _node_widths(edges: Array) -> Array:
-    return np.diff(edges)[:, None] / 2 * _WEIGHTS
+    return np.diff(edges)[:, None] / 2 * WEIGHTS
 
 
 def _move_to_nodes(
@@ -140,12 +140,12 @@ def _fit(masses: Array, edges: Array, inner_knots: Array) -> _Fit | None:
     from scipy.interpolate import BSpline
 
     knots = np.r_[[edges[0]] * 4, inner_knots, [edges[-1]] * 4]
-    basis = BSpline(knots, np.eye(len(knots) - 4), 3)(_nodes(edges[:-1], edges[1:]).ravel())
-    observed = masses.sum(axis=0) + _FLOOR * np.tile(_WEIGHTS, len(edges) - 1)
+    basis = BSpline(knots, np.eye(len(knots) - 4), 3)(panel_nodes(edges[:-1], edges[1:]).ravel())
+    observed = masses.sum(axis=0) + _FLOOR * np.tile(WEIGHTS, len(edges) - 1)
     # The histogram is the start. It is least to be trusted where it is lowest.
     panel_mass = np.maximum(observed.reshape(len(edges) - 1, -1).sum(axis=1), _FLOOR)
-    heights = np.log(panel_mass / np.diff(edges)).repeat(len(_NODES))
-    emphasis = panel_mass.repeat(len(_NODES)) ** 0.1
+    heights = np.log(panel_mass / np.diff(edges)).repeat(len(NODES))
+    emphasis = panel_mass.repeat(len(NODES)) ** 0.1
     start = np.linalg.lstsq(basis * emphasis[:, None], heights * emphasis)[0]
     try:
         mass, log_likelihood = _maximise(basis, _node_widths(edges).ravel(), observed, start)
