@@ -152,8 +152,8 @@ def _of_file(kind: str, args: Namespace, options: dict[str, Any]) -> tuple[Any, 
         table, outcomes = samples.outcomes(args)
         return models.ProportionTest.from_outcomes(outcomes, **options), table
     if kind == "correlation":
-        table, pair = samples.two_columns(args)
-        return models.CorrelationTest(*pair, **options), table
+        table, (x, y) = samples.two_columns(args)
+        return models.CorrelationTest(x, y, **options), table
     table, groups = samples.one_or_two(args)
     if kind == "t":
         return models.TTest(*groups, paired=bool(args.paired or args.pair_by), **options), table

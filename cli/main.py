@@ -90,10 +90,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = build_parser()
+    args, rest = parser.parse_known_args(arguments)
+    if hasattr(args, "columns") and not any(word.startswith("-") for word in rest):
+        args.columns = [*args.columns, *rest]  # argparse loses those that follow an option
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return args
+
+
 def _run(arguments: list[str]) -> int:
     output = sys.stdout
     try:
-        args = build_parser().parse_args(arguments or ["--help"])
+        args = _parse(arguments or ["--help"])
         from exactbayes.cli.run import run
 
         with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is no result

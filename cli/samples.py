@@ -39,6 +39,8 @@ def one_or_two(args: Namespace) -> tuple[Table, list[Array]]:
         return table, _by_group(table, names[0], group, args)
     if args.pair_by:
         raise ValueError('--pair-by goes with "response ~ group"; two columns take --paired')
+    if args.paired and len(names) == 1:
+        raise ValueError("--paired needs two columns")
     frame = table.read(names)
     if frame.shape[1] < len(names):
         raise ValueError("the two columns must differ")

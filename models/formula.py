@@ -199,6 +199,10 @@ def _code_terms(
     if len(set(labels)) < len(labels):
         repeated = max(labels, key=labels.count)
         raise ValueError(f"two terms are both labelled {repeated!r}: rename the column")
+    if not any(factor.spans_intercept for factor in factors.values()):
+        # There is nothing to decide, and formulaic's search is quadratic in the number of terms.
+        blocks = (tuple((source, False) for source in term) for term in parsed.terms)
+        return {label: (block,) for label, block in zip(labels, blocks, strict=True)}
     names = {source: f"f{index}" for index, source in enumerate(factors)}
     sources = {name: source for source, name in names.items()}
     miniature = pd.DataFrame(

@@ -50,7 +50,7 @@ class Expression:
         names = [node for node in nodes if isinstance(node, ast.Name)]
         local = {node.arg for node in nodes if isinstance(node, ast.arg)}
         local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-        found = {}
+        found: dict[str, Any] = {}
         for name in sorted({node.id for node in names} - local - set(self.columns)):
             if name in called:
                 found[name] = _find_function(name, scope)

@@ -84,7 +84,9 @@ def learn_factor(
         return Numbers(expression, suffixes, adds_to_one), numbers
     labels = _as_labels(value.values)
     levels = _levels(expression.label, labels, value.levels)
-    factor = Categories(expression, levels, _as_contrasts(value.contrasts))
+    factor = Categories(
+        expression, levels, _as_contrasts(expression.label, value.contrasts, levels)
+    )
     return factor, factor.codes(labels)
 
 
@@ -142,8 +144,15 @@ def _tidy(label: Any) -> Any:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
-def _as_contrasts(coding: Any) -> Contrasts:
+def _as_contrasts(name: str, coding: Any, levels: list[Any]) -> Contrasts:
     coding = coding() if isinstance(coding, type) else coding
     if coding is None:
         return TreatmentContrasts()
-    return coding if isinstance(coding, Contrasts) else CustomContrasts(coding)
+    if isinstance(coding, Contrasts):
+        return coding
+    if not isinstance(coding, Mapping) and (np.ndim(coding) != 2 or len(coding) != len(levels)):
+        raise ValueError(
+            f"{name}: the coding must be like contr.sum or Treatment({levels[0]!r}), "
+            f"or a matrix with a row for each of the {len(levels)} levels"
+        )
+    return CustomContrasts(coding)

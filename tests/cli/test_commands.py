@@ -51,7 +51,7 @@ SAME_AS = {
         SLEEP.extra, noise_sd=2, slab_sd=1
     ),
     "test mtcars.csv am --success 0 --null 0.3": lambda: models.ProportionTest(19, 32, null=0.3),
-    "test cars.csv dist speed --eta 2": lambda: models.CorrelationTest(CARS.dist, CARS.speed, 2),
+    "test cars.csv --eta 2 dist speed": lambda: models.CorrelationTest(CARS.dist, CARS.speed, 2),
     "test --t 60 --n 5000": lambda: models.TTest.from_statistic(60, 5000),
     "test --r -0.3 --n 40": lambda: models.CorrelationTest.from_statistic(-0.3, 40),
 }
