@@ -144,7 +144,8 @@ class Effect(Statement):
         balance = xp.sqrt((df + 1) / (df + t**2))
         pull = xp.arcsinh(held_fixed(shift) * t * balance / (2 * (df + 1)))
         reach = _REACH / 3 / xp.sqrt((df + 1) * (1 + xp.exp(2 * pull)))
-        span = reach + 1 - xp.maximum(1 - 3 * reach, 0) ** (1 / 3)
+        # The range stops just short of S = 0, where the cube root has no gradient.
+        span = reach + 1 - xp.maximum(1 - 3 * reach, 1e-30) ** (1 / 3)
         log_root = xp.log1p(reach - span * _LEGENDRE_NODES)
         log_s = xp.log(balance) + pull + 3 * log_root
         terms = (df + 1) * log_s - df * xp.expm1(2 * log_s) / 2

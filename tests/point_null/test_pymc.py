@@ -2,7 +2,9 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from pymc.pytensorf import rewrite_pregrad
 from scipy import integrate, special, stats
 
 from exactbayes.inference import validate
@@ -144,3 +146,14 @@ def test_the_samplers_agree(test):
     result = validate(test, seed=1)
     assert result.verdict == "agrees", result
     assert not result.idata.sample_stats.diverging.any()
+
+
+@each_test
+def test_the_gradient_that_nuts_uses_is_the_slope_of_the_density(test):
+    model, step = test.sampling_form().model, 1e-5
+    # The samplers rewrite the graph before they differentiate it.
+    log_density = rewrite_pregrad(model.logp())
+    gradient = pt.grad(log_density, model.value_vars[0])
+    batched = BatchedModel(model).function([log_density, gradient])
+    values, slopes = batched(3, 0.4 + step * np.array([-1, 0, 1]))
+    assert slopes[1] == pytest.approx((values[2] - values[0]) / (2 * step), abs=1e-6)
