@@ -178,6 +178,10 @@ def _draw(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     padding = [tuple(range(1, 1 + len(batch) - len(each))) for each in batches]
 
     def draw(randomness: Randomness, *arrays: NDArray) -> NDArray:
+        if randomness.rng is None:
+            raise ValueError(
+                "the model's density is itself random, as with a Simulator or Minibatch"
+            )
         points_first = (np.moveaxis(x, -1, 0) for x in arrays)
         aligned = map(np.expand_dims, points_first, padding)
         draws = op.rng_fn(randomness.rng, *aligned, (randomness.size, *batch))

@@ -18,6 +18,10 @@ from exactbayes.models.protocol import Array
 _LARGEST_ERROR = 0.05
 _DRAWS_PER_GIVEN = 4  # draws from the proposal are independent and cheap
 _MISSED_SHARE = 0.02
+_FOREIGN = (
+    "the draws belong to other data or were changed after sampling (Bambi's fit shifts the "
+    "intercept): use pm.sample on this very model, or method='smc'"
+)
 
 
 def bridge_sample(
@@ -41,7 +45,7 @@ def bridge_sample(
         )
     missed = uncovered(bridge.proposal, scout(path, effort.scouting(path), rng), log_value)
     if any(peak.converged and peak.log_mass > log_value + np.log(_MISSED_SHARE) for peak in missed):
-        return Estimate(log_value, error, "the chains missed a mode: use method='smc'")
+        return Estimate(log_value, error, f"the chains missed a mode, or {_FOREIGN}")
     return Estimate(log_value, error, _mismatch(bridge, log_value, error))
 
 
@@ -50,10 +54,7 @@ def _mismatch(bridge: Bridge, log_value: float, error: float) -> str | None:
     gap = abs(log_mean(bridge.drawn) - log_value)
     if np.isfinite(bridge.given).all() and gap < 4 * np.hypot(error, standard_error(bridge.drawn)):
         return None
-    return (
-        f"bridge and importance sampling differ by {gap:.2g}: the draws may come from other data, "
-        "another model or an approximation"
-    )
+    return f"bridge and importance sampling differ by {gap:.2g}: perhaps {_FOREIGN}"
 
 
 def _points(target: Target, idata: xr.DataTree, names: list[str]) -> Array:

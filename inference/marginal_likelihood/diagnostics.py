@@ -31,10 +31,16 @@ def find_fault(runs: list[Run], earlier: list[Run]) -> str | None:
         return (
             "the budget ran out before the particles reached the posterior: raise max_evaluations"
         )
-    return _disagreement(runs) or _unreached_mass(runs, earlier) or _wild(runs) or _lost_mass(runs)
+    return (
+        wild_weights(runs)
+        or _disagreement(runs)
+        or _unreached_mass(runs, earlier)
+        or _lost_mass(runs)
+    )
 
 
-def _wild(runs: list[Run]) -> str | None:
+def wild_weights(runs: list[Run]) -> str | None:
+    """Report weights with a heavy tail, which refitting has failed to cure."""
     if (shape := np.mean([tail_index(run.weighted.log_weights) for run in runs])) < WILD_TAIL:
         return None
     return (

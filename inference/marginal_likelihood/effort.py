@@ -20,7 +20,7 @@ _SWEEP = 3e7
 def work_per_point(path: Path) -> float:
     """Add to the density's cost that of drawing a point and of evaluating the proposal."""
     dim = len(path.layout.order)
-    return path.cost + 300 + 60 * dim + dim**2 / 4
+    return path.cost + 700 + 200 * dim + dim**2 / 2
 
 
 class Effort(NamedTuple):

@@ -71,7 +71,7 @@ class Flow(NamedTuple):
 
     def to_latent(self, points: Array) -> tuple[Array, Array]:
         """Return the latent values and the log determinant of the map's Jacobian."""
-        u = (points[:, self.layout.order] - self.centre) / self.spread
+        u = (self.layout.arrange(points) - self.centre) / self.spread
         latent = np.empty_like(u)
         log_jacobian = np.full(len(u), self.log_determinant)
         for block in self.blocks:
@@ -94,13 +94,13 @@ class Flow(NamedTuple):
             if block.log_scale is not None:
                 residual = residual * np.exp(block.log_scale.at(leaders))[:, None]
             u[:, block.place] = (residual - block.shift(u, leaders)) @ block.colouring
-        return (u * self.spread + self.centre)[:, np.argsort(self.layout.order)]
+        return self.layout.restore(u * self.spread + self.centre)
 
 
 def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
     """Fit to distinct points (m, dim) with positive weights (m,)."""
     weights = weights / weights.sum()
-    ordered = points[:, layout.order]
+    ordered = layout.arrange(points)
     centre = weights @ ordered
     deviations = ordered - centre
     resolution = np.spacing(np.abs(centre)) + np.finfo(float).tiny
@@ -108,6 +108,7 @@ def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
     u = deviations / spread
     blocks = [_fit_block(u, weights, block) for block in layout.blocks]
     log_diagonals = sum(np.log(np.abs(block.whitening.diagonal())).sum() for block in blocks)
+    log_diagonals += 0 if layout.turn is None else np.linalg.slogdet(layout.turn).logabsdet
     flow = Flow(layout, centre, spread, blocks, None, log_diagonals - np.log(spread).sum())
     return flow._replace(tails=fit_tails(flow.to_latent(points)[0], weights))
 

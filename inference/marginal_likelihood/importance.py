@@ -70,21 +70,22 @@ def importance_sample(
     for refits_left in range(_MAX_REFITS, -1, -1):
         size = len(particles.points)
         pool = _Pool(walker, proposal, max(goal.n_draws, 2 * size))
-        pool.grow(min(2 * size, 4000))
-        while (missing := min(pool.missing(goal), walker.budget - walker.spent)) > 0:
-            if refits_left and pool.efficiency() < 0.5 and missing > 12 * size + pool.size / 2:
-                break
-            if (
-                not refits_left
-                and pool.size > 4 * size
-                and tail_index(pool.log_weights) > 1.2 * WILD_TAIL
-            ):
-                break
-            pool.grow(min(max(missing, pool.size // 8), 2 * pool.size))
-        if missing <= 0 or not refits_left:
+        if _fill(pool, walker, goal, size, can_refit=refits_left > 0) or not refits_left:
             break
         proposal, particles = _refit(walker, pool, particles, peaks)
     return Weighted(pool.proposal, pool.log_weights, pool.resample(goal.n_draws), particles)
+
+
+def _fill(pool: "_Pool", walker: Walker, goal: Goal, size: int, can_refit: bool) -> bool:
+    """Draw until the goal is met or the budget is spent; False if that is not worth waiting for."""
+    pool.grow(min(2 * size, 4000))
+    while (missing := min(pool.missing(goal), walker.budget - walker.spent)) > 0:
+        if can_refit and pool.efficiency() < 0.5 and missing > 12 * size + pool.size / 2:
+            return False
+        if pool.size > 8 * size and tail_index(pool.log_weights) > WILD_TAIL:
+            return False
+        pool.grow(min(max(missing, pool.size // 8), 2 * pool.size))
+    return True
 
 
 def _fit(walker: Walker, particles: Particles, peaks: list[Peak]) -> Proposal:

@@ -14,6 +14,7 @@ _MAX_LEADERS = 6
 _SMALLEST_BLOCK = 4
 _CLEAR = 30.0  # χ² with three degrees of freedom, among thousands of pairs
 _MAX_NEW_LEADERS = 3
+_MAX_SPLIT = 64  # coordinates of one block that may all be fitted singly
 
 
 class Block(NamedTuple):
@@ -24,11 +25,25 @@ class Block(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The coordinates in the order modelled; the first `n_scalars` have a block each."""
+    """The coordinates in the order modelled; the first `n_scalars` have a block each.
+
+    `turn`, (dim, dim), takes the ordered coordinates to other axes first.
+    """
 
     order: NDArray[np.intp]
     blocks: list[Block]
     n_scalars: int
+    turn: Array | None = None
+
+    def arrange(self, points: Array) -> Array:
+        """Return the coordinates that are modelled, (m, dim)."""
+        ordered = points[:, self.order]
+        return ordered if self.turn is None else ordered @ self.turn
+
+    def restore(self, arranged: Array) -> Array:
+        """Invert `arrange`."""
+        ordered = arranged if self.turn is None else arranged @ np.linalg.inv(self.turn)
+        return ordered[:, np.argsort(self.order)]
 
     def reversed(self) -> "Layout":
         """Take the scalars in the other order: a ridge may be a function one way round only."""
@@ -47,7 +62,7 @@ def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
     scalars: list[int] = []
     rest = []
     for k in sorted(range(len(sizes)), key=lambda k: (sizes[k] > 1, not constrained[k])):
-        if len(scalars) + sizes[k] <= _MAX_LEADERS:
+        if sizes[k] < _SMALLEST_BLOCK and len(scalars) + sizes[k] <= _MAX_LEADERS:
             scalars.extend(coordinates[k])
         else:
             rest.append(list(coordinates[k]))
@@ -65,7 +80,7 @@ def refine_layout(layout: Layout, points: Array, latent: Array, weights: Array) 
     This finds what the model's variables do not show: a local scale for each coefficient, or a
     ridge between two entries of one vector.
     """
-    ordered = _standardised(points[:, layout.order], weights).clip(-3, 3)
+    ordered = _standardised(layout.arrange(points), weights).clip(-3, 3)
     value, size = (_standardised(x, weights).T * weights for x in (ordered, np.abs(ordered)))
     own, own_size = (_standardised(x, weights) for x in (latent, np.log(latent**2 + 0.1)))
     scores = (value @ own_size) ** 2 + (size @ own_size) ** 2 + (size @ own) ** 2
@@ -84,6 +99,39 @@ def refine_layout(layout: Layout, points: Array, latent: Array, weights: Array) 
             )
             alone = bool(found)
     return None if blocks == layout.blocks else layout._replace(blocks=blocks)
+
+
+def turn_layout(layout: Layout, points: Array, weights: Array) -> Layout | None:
+    """Give a block new axes, each on its own, if only some directions narrow with a scalar.
+
+    That is the shape of a regression with more coefficients than rows: as the noise shrinks, so
+    do the directions that the data fix, while the others keep their prior width.
+    """
+    size, ordered = effective_size(weights), points[:, layout.order]
+    scalars = _standardised(ordered[:, : layout.n_scalars], weights).clip(-3, 3)
+    given = np.column_stack([np.ones(len(points)), scalars])
+    for number, (place, leaders) in enumerate(layout.blocks):
+        width = place.stop - place.start
+        if layout.turn is not None or not leaders or not 1 < width <= min(_MAX_SPLIT, size / 8):
+            continue
+        own, root = ordered[:, place], np.sqrt(weights)[:, None]
+        residuals = own - given @ np.linalg.lstsq(given * root, own * root)[0]
+        whitening = np.linalg.pinv(np.linalg.qr(residuals * root, mode="r"))
+        directions = residuals @ whitening
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        trends = np.array([(directions.T * weights * each) @ directions for each in scalars.T])
+        # Without a trend these have Wigner's spectrum, whose edge is at 2 / sqrt(size · width).
+        values, vectors = np.linalg.eigh(np.nan_to_num(trends))
+        strongest = np.ptp(values, axis=1).argmax()
+        if np.ptp(values[strongest]) * np.sqrt(size * width) > 6:
+            turn = np.eye(len(layout.order))
+            turn[place, place] = whitening @ vectors[strongest]
+            singly = [Block(slice(k, k + 1), leaders) for k in range(place.start, place.stop)]
+            blocks = [*layout.blocks[:number], *singly, *layout.blocks[number + 1 :]]
+            return (
+                layout._replace(blocks=blocks, turn=turn) if np.linalg.slogdet(turn).sign else None
+            )
+    return None
 
 
 def _standardised(values: Array, weights: Array) -> Array:

@@ -21,6 +21,7 @@ from exactbayes.inference.trace import as_pymc, posterior_tree
 from exactbayes.models.checks import as_count, as_positive, check_known
 from exactbayes.models.protocol import Array, Draws, Family, Model, Seed
 
+MAX_DIM = 500
 _CHAINS = 4  # that the draws are laid out in
 
 
@@ -105,6 +106,11 @@ def _estimate(
     if not target.batched.dim:
         log_prior, log_joint = target.densities(points[:1])[0], target.log_joint(points[:1])
         return Estimate((log_joint - log_prior).item(), 0.0, target.caveat), points
+    if target.batched.dim > MAX_DIM and idata is None:
+        raise ValueError(
+            f"model has {target.batched.dim} continuous parameters, and method={method!r} takes at "
+            f"most {MAX_DIM}: integrate some out, or use method='bridge'"
+        )
     path, prior_mass = path_and_prior_mass(target, effort.for_half(), rng)
     if prior_mass.error:
         effort = effort.for_half()

@@ -7,10 +7,16 @@ import numpy as np
 
 from exactbayes.inference.marginal_likelihood.clusters import fewest_points, find_clusters
 from exactbayes.inference.marginal_likelihood.flow import Flow, fit_flow
-from exactbayes.inference.marginal_likelihood.layout import Layout, plain_layout, refine_layout
+from exactbayes.inference.marginal_likelihood.layout import (
+    Layout,
+    plain_layout,
+    refine_layout,
+    turn_layout,
+)
 from exactbayes.inference.marginal_likelihood.weights import choose, effective_size, log_sum
 from exactbayes.models.protocol import Array
 
+_MIXTURE_HANDICAP = 0.1  # nats a point; one flow reaches further beyond the points than a patchwork
 _MAX_BLOCKS = 40  # in all the flows of a mixture; beyond it they are kept straight, for speed
 
 
@@ -90,6 +96,7 @@ def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = T
     if not search:
         return best
     layouts = [refine_layout(layout, points, flow.to_latent(points)[0], weights)]
+    layouts.append(turn_layout(layout, points, weights))
     mixtures = []
     if len(clusters := find_clusters(points, weights)) > 1:
         layouts += [layout.reversed()] if layout.n_scalars > 1 else []
@@ -102,7 +109,8 @@ def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = T
     penalty = (best.dim + 2) * (best.dim + 4) / 2 / effective_size(weights)  # Akaike's, per flow
 
     def score(proposal: Proposal) -> float:
-        return weights @ proposal.log_density(points) - penalty * len(proposal.flows)
+        handicap = _MIXTURE_HANDICAP * (len(proposal.flows) > 1)
+        return weights @ proposal.log_density(points) - penalty * len(proposal.flows) - handicap
 
     return max([best, *others, *mixtures], key=score) if others or mixtures else best
 

@@ -10,7 +10,12 @@ from typing import NamedTuple
 import cloudpickle
 import numpy as np
 
-from exactbayes.inference.marginal_likelihood.diagnostics import LARGEST_ERROR, Run, find_fault
+from exactbayes.inference.marginal_likelihood.diagnostics import (
+    LARGEST_ERROR,
+    Run,
+    find_fault,
+    wild_weights,
+)
 from exactbayes.inference.marginal_likelihood.effort import Effort, work_per_point
 from exactbayes.inference.marginal_likelihood.importance import Goal, importance_sample
 from exactbayes.inference.marginal_likelihood.particles import Path, Walker
@@ -25,7 +30,6 @@ from exactbayes.models.protocol import Array
 
 N_DRAWS = 4000
 _AIM, _FALLBACK = 0.004, 0.015  # standard errors, where the caller names none
-MAX_DIM = 500
 _THREADS_PAY = 2e7  # below this much work per sweep, threads only contend for the interpreter
 _MAX_ROUNDS = 3
 
@@ -40,11 +44,6 @@ class Integral(NamedTuple):
 
 def integrate(path: Path, effort: Effort, rng: np.random.Generator) -> Integral:
     """Run until the checks pass, with four times the particles each round, within the budget."""
-    if (dim := len(path.layout.order)) > MAX_DIM:
-        raise ValueError(
-            f"model has {dim} continuous parameters, and SMC takes at most {MAX_DIM}: integrate "
-            "some out, or use method='bridge'"
-        )
     size, budget, scouting = effort.particles(path), effort.budget(path), effort.scouting(path)
     widening = 0.98 * np.sqrt(effort.runs)  # the margin is for the runs' unequal weights
     goal = Goal(
@@ -63,7 +62,7 @@ def integrate(path: Path, effort: Effort, rng: np.random.Generator) -> Integral:
         fault = find_fault(runs, earlier)
         budget -= sum(run.n_evaluations for run in runs)
         next_round = 4 * scouting + 6 * sum(run.n_tempering for run in runs)
-        if not (fault and rounds_left) or budget < next_round:
+        if not (fault and rounds_left) or budget < next_round or wild_weights(runs):
             break
         earlier, size, scouting = earlier + runs, 4 * size, 4 * scouting
     points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]

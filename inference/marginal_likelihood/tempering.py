@@ -21,7 +21,7 @@ from exactbayes.inference.marginal_likelihood.weights import (
 from exactbayes.models.protocol import Array
 
 _KEPT = 0.5  # the share of the effective sample size that a step in the power leaves
-_GOOD_FIT = 0.65  # an acceptance rate above which one flow is enough
+_GOOD_FIT = 0.6  # an acceptance rate above which one flow is enough
 _LARGEST_BATCH = 2**21  # numbers
 
 

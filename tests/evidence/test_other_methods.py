@@ -61,7 +61,10 @@ def test_bridge_refuses_draws_that_do_not_fit_the_model(posterior, message):
 def test_a_bambi_model_gives_one_evidence_by_smc_and_by_bridge():
     bambi = pytest.importorskip("bambi")
     model = bambi.Model("dist ~ speed", example("cars"))
-    idata = model.fit(chains=4, cores=1, random_seed=1, progressbar=False)
+    model.build()
+    idata = pm.sample(
+        model=model.backend.model, chains=4, cores=1, random_seed=1, progressbar=False
+    )
     smc = evidence(model.backend.model, seed=1)
     bridge = evidence(model.backend.model, "bridge", idata=idata, seed=1)
     assert (smc.reason, bridge.reason) == (None, None)
