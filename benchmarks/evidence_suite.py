@@ -114,6 +114,21 @@ def _centred_groups(y, noise_sd, tau_prior, tau):
     return log_quadrature(log_joint, *(np.linspace(*ends, 150) for ends in ranges))
 
 
+@case("more coefficients than rows")
+def wide_regression(rng):
+    X = rng.normal(size=(6, 12))
+    y = 3 * X[:, 0] + rng.normal(size=6)
+    pm.Normal("y", X @ pm.Normal("beta", 0, 0.5, shape=12), pm.HalfNormal("sigma", 3), observed=y)
+    variances, axes = np.linalg.eigh(X @ X.T / 4)
+
+    def log_joint(log_sigma):
+        sd = np.sqrt(variances + np.exp(2 * log_sigma[:, None]))
+        prior = stats.halfnorm.logpdf(np.exp(log_sigma), 0, 3) + log_sigma
+        return prior + stats.norm.logpdf(y @ axes, 0, sd).sum(axis=1)
+
+    return log_quadrature(log_joint, np.linspace(-20, 4, 500))
+
+
 @case("50 skewed rates")
 def poisson_rates(rng):
     y = rng.poisson(rng.gamma(1.0, 2.0, 50))

@@ -67,8 +67,9 @@ class BatchedFunction:
                 chunk = [np.ascontiguousarray(np.moveaxis(x[rows], 0, -1)) for x in values]
                 held = self._run(chunk, Randomness(rng, rows.stop - start))
                 for output, result in zip(outputs, self._results, strict=True):
-                    varies = isinstance(result, Slot)
-                    output[rows] = np.moveaxis(held[result.index], -1, 0) if varies else result
+                    if isinstance(result, Slot):
+                        result = np.moveaxis(held[result.index], -1, 0)
+                    output[rows] = result
         return outputs
 
     def constants(self) -> list[NDArray] | None:

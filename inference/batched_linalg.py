@@ -95,10 +95,11 @@ def _solve_one_matrix(a: NDArray, b: NDArray, lower: bool) -> NDArray:
     rows_first = np.moveaxis(b, -3, 0)
     n, matrices = len(rows_first), a.reshape(a.shape[-3:])
     n_matrices = matrices.shape[-1]
-    columns = rows_first.reshape(n, -1, 1 if n_matrices == 1 else b.shape[-1])
+    width = 1 if n_matrices == 1 else b.shape[-1]  # one matrix serves all points at once
+    columns = rows_first.reshape(n, -1, width)
     x = np.empty((n_matrices, *columns.shape[:2]))
     for point, matrix in enumerate(_points_first(matrices)):
-        right = columns[..., point % columns.shape[-1]]
+        right = columns[..., point % width]
         flip = matrix.flags.c_contiguous  # BLAS would copy a matrix that is stored by rows
         stored = matrix.T if flip else matrix
         x[point] = linalg.blas.dtrsm(1.0, stored, right, lower=lower != flip, trans_a=flip)

@@ -195,7 +195,7 @@ def _check(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     result, *conditions = values
     if not all(each.all() for each in conditions if not isinstance(each, Slot)):
         raise node.op.exc_type(node.op.msg)
-    varying = [each for each in conditions if isinstance(each, Slot)]
+    varying: list[Value] = [each for each in conditions if isinstance(each, Slot)]
     if not varying or result.dtype.kind != "f":
         return [result]
     holds = reduce(partial(tape.call, np.logical_and), varying)

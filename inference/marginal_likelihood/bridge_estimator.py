@@ -64,7 +64,7 @@ def _solve(given: Array, drawn: Array) -> Bridged:
 
     def balance(log_value: float) -> float:
         from_given, from_drawn = terms(log_value)
-        return drawn.size * from_drawn.mean() - n_given * from_given.mean()
+        return float(from_drawn.sum() - n_given * from_given.mean())
 
     low, high = np.maximum(finite.min(), finite.max() - 1e6) - 50, finite.max() + 50
     if not balance(low) > 0 > balance(high):  # the two sets of draws do not overlap at all

@@ -31,7 +31,8 @@ def fewest_points(dim: int) -> float:
 def find_clusters(points: Array, weights: Array) -> list[Array]:
     """Return, for each cluster, the share (m,) of every point that belongs to it."""
     points = points - weights @ points / weights.sum()
-    waiting, done = [np.ones(len(points))], []
+    waiting: list[Array] = [np.ones(len(points))]
+    done: list[Array] = []
     while waiting:
         share = waiting.pop(0)
         members = np.flatnonzero(share > 0.02)

@@ -167,5 +167,5 @@ def _sites_are_separate(
     ]
     first, second = (np.array(function(size, *continuous, *z)[:2]) for z in (before, after))
     kept = kept.reshape(size, -1)
-    informative = np.isfinite(first.sum(axis=0)).any(axis=0).all()
+    informative = bool(np.isfinite(first.sum(axis=0)).any(axis=0).all())
     return informative and np.allclose(first[:, kept], second[:, kept], 1e-13, 0, equal_nan=True)

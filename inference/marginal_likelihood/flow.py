@@ -140,7 +140,8 @@ def _fit_block(u: Array, weights: Array, block: Block) -> _Block:
     ridge[1 + start : n_given] = 1e-4
     weighted = design * np.sqrt(weights)[:, None]
     solution, clear = _whiten(weighted, ridge, n_given, size)
-    log_scale, fitted = None, np.zeros(len(u))
+    log_scale = None
+    fitted: Array = np.zeros(len(u))
     for _ in range(_REFITS if curves.size else 0):
         terms = _scale_terms(leaders)
         if (coefficients := _fit_log_scale(design @ solution, terms, weights, size)) is None:

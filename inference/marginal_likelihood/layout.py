@@ -60,7 +60,7 @@ def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
     """Let the small variables lead, scales foremost, and give each larger one a block."""
     coordinates = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     scalars: list[int] = []
-    rest = []
+    rest: list[list[int]] = []
     for k in sorted(range(len(sizes)), key=lambda k: (sizes[k] > 1, not constrained[k])):
         if sizes[k] < _SMALLEST_BLOCK and len(scalars) + sizes[k] <= _MAX_LEADERS:
             scalars.extend(coordinates[k])
@@ -68,7 +68,7 @@ def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
             rest.append(list(coordinates[k]))
     small = [index for each in rest if len(each) < _SMALLEST_BLOCK for index in each]
     large = [each for each in rest if len(each) >= _SMALLEST_BLOCK]
-    groups = [*([index] for index in scalars), *([small] if small else []), *large]
+    groups = [[index] for index in scalars] + ([small] if small else []) + large
     edges = itertools.pairwise(itertools.accumulate(map(len, groups), initial=0))
     blocks = [Block(slice(a, b), tuple(range(min(a, len(scalars))))) for a, b in edges]
     return Layout(np.concatenate(groups), blocks, len(scalars))

@@ -72,7 +72,8 @@ def distinct(peaks: list[Peak]) -> list[Peak]:
     """Keep one of each group of peaks that coincide, largest mass first."""
     masses = np.array([peak.log_mass for peak in peaks])
     centres = np.array([peak.centre for peak in peaks])
-    waiting, kept = np.isfinite(masses), []
+    waiting = np.isfinite(masses)
+    kept: list[Peak] = []
     while waiting.any() and len(kept) < _MAX_PEAKS:
         best = np.where(waiting, masses, -np.inf).argmax()
         kept.append(peaks[best])

@@ -110,7 +110,8 @@ def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = T
 
     def score(proposal: Proposal) -> float:
         handicap = _MIXTURE_HANDICAP * (len(proposal.flows) > 1)
-        return weights @ proposal.log_density(points) - penalty * len(proposal.flows) - handicap
+        fit = float(weights @ proposal.log_density(points))
+        return fit - penalty * len(proposal.flows) - handicap
 
     return max([best, *others, *mixtures], key=score) if others or mixtures else best
 

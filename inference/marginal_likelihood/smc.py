@@ -30,7 +30,7 @@ from exactbayes.models.protocol import Array
 
 N_DRAWS = 4000
 _AIM, _FALLBACK = 0.004, 0.015  # standard errors, where the caller names none
-_THREADS_PAY = 2e7  # below this much work per sweep, threads only contend for the interpreter
+_THREADS_PAY = 8e6  # below this much work per sweep, threads only contend for the interpreter
 _MAX_ROUNDS = 3
 
 

@@ -42,15 +42,18 @@ class FromPrior(NamedTuple):
     """The path from the prior, drawn exactly, to the posterior."""
 
     layout: Layout
-    log_densities: Densities
+    densities: Densities
     sampler: BatchedFunction
 
     @property
     def cost(self) -> float:
-        return self.log_densities.cost
+        return self.densities.cost
 
     def draw_start(self, size: int, rng: np.random.Generator) -> Array:
         return join(size, self.sampler(size, rng=rng))
+
+    def log_densities(self, points: Array) -> tuple[Array, Array]:
+        return self.densities(points)
 
 
 class FromProposal(NamedTuple):

@@ -18,7 +18,7 @@ from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
 from exactbayes.inference.marginal_likelihood.target import FromPrior, Target
 from exactbayes.models import Exact
 
-SLOW = ("100 parameters", "50 ", "30 coefficients", "horseshoe", "Gaussian process")
+SLOW = ("100 parameters", "50 ", "30 coefficients", "horseshoe", "Gaussian process", "more coef")
 QUICK = [name for name in SUITE if not any(part in name for part in SLOW)]
 Z_MAX = stats.norm.isf(1e-3 / 2 / len(QUICK))  # one false alarm in 1000 over all the models
 
@@ -29,6 +29,12 @@ def test_the_error_bar_covers_the_truth(name):
     result = evidence(model, seed=1, **options)
     assert result.reliable, result.reason
     assert abs(result.log_evidence - truth) < Z_MAX * result.standard_error < 0.05
+
+
+def test_a_neck_that_the_proposal_cannot_follow_is_never_confidently_wrong():
+    model, truth, _ = SUITE["more coefficients than rows"]()
+    result = evidence(model, seed=1, max_evaluations=300_000)
+    assert not result.reliable or abs(result.log_evidence - truth) < 5 * result.standard_error
 
 
 def test_the_standard_error_is_neither_too_small_nor_too_large():
