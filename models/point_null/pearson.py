@@ -13,12 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from exactbayes.models.fisher_scale import TANH, hotelling_series, log_cosh
 from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
 from exactbayes.models.point_null.integrals import Integrals, LineSlab, integrate_slab
 from exactbayes.models.point_null.slabs import Region
 from exactbayes.models.protocol import Array
-
-_TERMS = np.arange(40)
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,14 @@ class LKJSlab(LineSlab):
 
     @property
     def transform(self) -> Transform:
-        return Transform(np.tanh, np.arctanh, _tanh_slope)
+        return TANH
 
     @property
     def width(self) -> float:
         return 1 / np.sqrt(1 + 2 * self.eta)
 
     def log_density(self, u: Array) -> Array:
-        return -2 * self.eta * _log_cosh(u)
+        return -2 * self.eta * log_cosh(u)
 
 
 @dataclass(frozen=True)
@@ -70,26 +69,6 @@ class CorrelationIntegrals(Integrals):
         return replace(line, log_integral=log_integral, transform=self.slab.transform)
 
     def _log_kernel(self, u: Array) -> Array:
-        series = _hypergeometric(self.n - 0.5, (1 + np.tanh(u) * np.tanh(self.z)) / 2)
-        log_slow = 2.5 * _log_cosh(np.array(self.z)) - _log_cosh(u) / 2 + np.log(series)
-        return log_slow - (self.n - 1.5) * _log_cosh(u - self.z)
-
-
-def _hypergeometric(c: float, x: Array) -> Array:
-    """Return ₂F₁(½, ½; c; x) for x in [0, 1]."""
-    if c < 25:
-        return special.hyp2f1(0.5, 0.5, c, x)
-    # SciPy overflows near x = 1 for large c, where the plain series needs few terms.
-    ratios = (_TERMS + 0.5) ** 2 / ((_TERMS + c) * (_TERMS + 1))
-    return 1 + np.cumprod(np.multiply.outer(x, ratios), axis=-1).sum(axis=-1)
-
-
-def _log_cosh(x: Array) -> Array:
-    """Return log cosh(x), to full relative precision near zero and without overflow."""
-    size = np.abs(x)
-    moderate = np.minimum(size, 30)
-    return np.log1p(2 * np.sinh(moderate / 2) ** 2) + (size - moderate)
-
-
-def _tanh_slope(u: Array) -> Array:
-    return np.exp(-2 * _log_cosh(u))
+        series = hotelling_series(self.n - 0.5, (1 + np.tanh(u) * np.tanh(self.z)) / 2)
+        log_slow = 2.5 * log_cosh(np.array(self.z)) - log_cosh(u) / 2 + np.log(series)
+        return log_slow - (self.n - 1.5) * log_cosh(u - self.z)

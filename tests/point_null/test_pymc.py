@@ -148,12 +148,12 @@ def test_the_samplers_agree(test):
     assert not result.idata.sample_stats.diverging.any()
 
 
-@each_test
+@pytest.mark.parametrize("test", [TTest.from_statistic(5.5, 30, scale=1e4), TESTS[4]])
 def test_the_gradient_that_nuts_uses_is_the_slope_of_the_density(test):
-    model, step = test.sampling_form().model, 1e-5
+    model, step = test.to_pymc(), 1e-5
     # The samplers rewrite the graph before they differentiate it.
     log_density = rewrite_pregrad(model.logp())
     gradient = pt.grad(log_density, model.value_vars[0])
     batched = BatchedModel(model).function([log_density, gradient])
-    values, slopes = batched(3, 0.4 + step * np.array([-1, 0, 1]))
+    values, slopes = batched(3, 0.4 + step * np.array([-1, 0, 1]), np.full(3, 2.0))
     assert slopes[1] == pytest.approx((values[2] - values[0]) / (2 * step), abs=1e-6)
