@@ -87,7 +87,7 @@ _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contrac
 
 
 @_compiled
-def _at(array: NDArray, position: int) -> int:
+def _at(array: NDArray, position: int) -> np.intp:
     return np.intp(array.ctypes.data) + position * array.itemsize
 
 
