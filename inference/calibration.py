@@ -178,9 +178,12 @@ def _exact_rows(name: str, fits: list[_Fit]) -> dict[str, Row]:
     sds = np.array([scores["score sd"] for scores in trusted])
     # Sums of variances stay unbiased where sums of standard deviations would not.
     variances = np.c_[sds[:, :2] ** 2, 2 * sds[:, 0] * sds[:, 2]]
-    rows = {
-        statistic: number_row(*each[:, :2].mean(axis=0), np.hypot.reduce(each[:, 2]) / len(each))
-        for statistic, each in {"score mean": means, "score variance": variances}.items()
-    }
+    rows = {"score mean": _pooled(means), "score variance": _pooled(variances)}
     every = (row for scores in trusted for row in scores.values())
     return rows | {"worst fit": max(every, key=lambda row: abs(row.z))}
+
+
+def _pooled(fits: NDArray) -> Row:
+    """Average independent fits, (n_fits, 3 or more): exact value, estimate, error."""
+    exact, estimate, error = fits[:, :3].T
+    return number_row(exact.mean(), estimate.mean(), np.hypot.reduce(error) / len(fits))

@@ -32,8 +32,8 @@ def thin_to_independent(values: NDArray) -> NDArray:
 
 def count_divergences(idata: xr.DataTree) -> int:
     """Count the divergent transitions that a sampler recorded, if it records them."""
-    stats = idata.children.get("sample_stats", {})
-    return int(stats["diverging"].sum()) if "diverging" in stats else 0
+    stats = idata.children.get("sample_stats")
+    return int(stats["diverging"].sum()) if stats is not None and "diverging" in stats else 0
 
 
 def convergence_problems(quantities: Mapping[str, NDArray], divergences: int) -> list[str]:

@@ -49,7 +49,7 @@ def check_density(
     visits = _visit(model, as_count("points", points, _MIN_POINTS), rng)
     joint = np.array([value for value, _ in visits])
     with np.errstate(all="ignore"):
-        claimed = np.array([np.sum(log_posterior(point)) for _, point in visits], dtype=float)
+        claimed = np.array([np.asarray(log_posterior(point), float).sum() for _, point in visits])
     anchor = np.argmax(joint)
     constant = joint[anchor] - claimed[anchor]
     expected = np.nan_to_num(joint - constant, nan=-np.inf)

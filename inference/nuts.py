@@ -83,7 +83,7 @@ def draw_posterior(
     given = target_accept is not None
     targets = [as_probability("target_accept", target_accept)] if given else _TARGETS_TO_TRY
     rng, is_family = np.random.default_rng(seed), isinstance(model, Family)
-    form = model.sampling_form() if is_family else SamplingForm(as_pymc(model), _unchanged)
+    form = _form_of(model)
     if not form.model.free_RVs:
         raise ValueError("the model has no free parameter to sample")
     for target in targets:
@@ -101,6 +101,12 @@ def draw_posterior(
     idata["sample_stats"] = stats.drop_vars([n for n, x in stats.items() if x.dtype == object])
     add_predictive_groups(idata, model, settings.seed + 1, form.pointwise_log_likelihood)
     return idata
+
+
+def _form_of(model: Model | pm.Model) -> SamplingForm:
+    if isinstance(model, Family):
+        return model.sampling_form()
+    return SamplingForm(as_pymc(model), _unchanged)
 
 
 def _unchanged(draws: Draws, rng: np.random.Generator) -> Draws:
@@ -137,7 +143,8 @@ def _run_nutpie(
             sampler.cancel()
             raise
         except RuntimeError as error:
-            raise ValueError(f"NUTS cannot run on this model: {str(error).strip()}") from error
+            cause = " ".join(str(error).partition("Stack backtrace")[0].split())
+            raise ValueError(f"NUTS cannot run on this model: {cause}") from error
     points = trace["posterior"][POINT].values.reshape(-1, batched.dim)
     return batched.variables(points), trace["sample_stats"].to_dataset()
 

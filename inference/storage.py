@@ -10,7 +10,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import fields
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -120,7 +120,7 @@ def _decode(entry: Any, tree: xr.DataTree) -> Any:
         case {"tree": ""}:
             return tree.drop_nodes(_HOME)
         case {"tree": path}:
-            return tree[path].copy(inherit=False)
+            return cast(xr.DataTree, tree[path]).copy(inherit=False)
         case {"series": table, "name": name}:
             return _decode_table(table, tree).iloc[:, 0].rename(_decode(name, tree))
         case {"table": table}:
@@ -136,7 +136,7 @@ def _decode_table(entry: dict[str, Any], tree: xr.DataTree) -> pd.DataFrame:
     labels, names, columns, others = (
         _decode(entry[key], tree) for key in ("index", "index_names", "columns", "others")
     )
-    numbers = iter(tree[entry["path"]]["numbers"].values.T)
+    numbers = iter(np.asarray(tree[entry["path"]]["numbers"]).T)
     table = pd.DataFrame(
         {name: others[name] if name in others else next(numbers) for name in columns}
     )

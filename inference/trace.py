@@ -50,11 +50,11 @@ def labelled_draws(idata: xr.DataTree, names: list[str] | None = None) -> dict[s
     """Split a posterior into scalar quantities, each (chain, draw), under their ArviZ labels."""
     if "posterior" not in getattr(idata, "children", ()):
         raise ValueError("idata must be a DataTree with a posterior group, as pm.sample returns")
-    quantities = {}
+    quantities: dict[str, NDArray] = {}
     posterior = idata["posterior"].to_dataset()
     for name, variable in (posterior[names] if names else posterior).items():
         ordered = variable.transpose("chain", "draw", ...)
-        entry_labels = labels(str(name), *(ordered[dim].values for dim in ordered.dims[2:]))
+        entry_labels = labels(str(name), *(list(ordered[dim].values) for dim in ordered.dims[2:]))
         entries = ordered.values.reshape(*ordered.shape[:2], -1)
         quantities.update(zip(entry_labels, np.moveaxis(entries, -1, 0), strict=True))
     return quantities

@@ -1,3 +1,4 @@
+from .design import Design as Design
 from .exact import Exact as Exact
 from .gp import GaussianProcess as GaussianProcess
 from .gp import kernels as kernels

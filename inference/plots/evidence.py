@@ -62,9 +62,11 @@ def plot_bayes_factor(table: pd.DataFrame) -> Figure:
 
 def plot_probabilities(result: Comparison | pd.Series) -> Figure:
     """Plot the probabilities of compared models, or a Series such as ``exact().inclusion``."""
-    compared = isinstance(result, Comparison)
-    values = (result.table["probability"] if compared else result).head(_MAX_BARS)
-    errors = 1.96 * result.table["probability_error"].head(_MAX_BARS) if compared else None
+    if isinstance(result, Comparison):
+        shown = result.table.head(_MAX_BARS)
+        values, errors = shown["probability"], 1.96 * shown["probability_error"]
+    else:
+        values, errors = result.head(_MAX_BARS), None
     figure, axes = panel(height=1.0 + 0.3 * len(values))
     rows = np.arange(len(values))
     bars = axes.barh(rows, values.fillna(0), xerr=errors, color=SAMPLED)

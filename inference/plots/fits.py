@@ -1,5 +1,6 @@
 """What a fitted model says about the data."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def plot_correlations(correlations: pd.DataFrame) -> Figure:
     names = [plain(name) for name in correlations.columns]
     side = 1.8 + 0.7 * len(names)
     figure, axes = panel(side, side)
-    for row, column in zip(*np.tril_indices(len(names), -1), strict=True):
+    for column, row in itertools.combinations(range(len(names)), 2):
         value = correlations.iloc[row, column]
         width, height = 0.85 * np.sqrt([1 + value, 1 - value])
         colour = SAMPLED if value >= 0 else FLAGGED
