@@ -1,14 +1,17 @@
 """Other programs' estimates of the evidence, each timed after its compilation and under a cap."""
 
+import io
 import logging
 import signal
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.smc.kernels import IMH
 from pytensor.graph.replace import graph_replace
 from scipy import special
 
@@ -22,6 +25,24 @@ class _OutOfTime(BaseException):
     """Not an Exception, which a peer might catch and carry on."""
 
 
+class _CompileOnly(IMH):
+    """Goes through ``pm.sample_smc`` in one idle stage, to fill the compile cache."""
+
+    def update_beta_and_weights(self):
+        self.beta = 1.0
+
+    def resample(self):
+        pass
+
+    tune = mutate = resample
+
+    def sample_stats(self):
+        return {"log_marginal_likelihood": 0.0, "beta": 1.0, "accept_rate": 0.0}
+
+    def sample_settings(self):
+        return {}
+
+
 def capped(job: Callable[[], float], truth: float, seconds: float) -> Cost:
     """Time a job that returns a log evidence; one that is stopped at the cap has no error."""
 
@@ -32,7 +53,12 @@ def capped(job: Callable[[], float], truth: float, seconds: float) -> Cost:
     signal.setitimer(signal.ITIMER_REAL, seconds, 1)  # repeats, in case a callback swallows it
     start = time.perf_counter()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        muted = io.StringIO()  # dynesty prints a traceback when it is stopped
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(muted),
+            redirect_stderr(muted),
+        ):
             estimate = job()
         return Cost(time.perf_counter() - start, abs(estimate - truth))
     except _OutOfTime:
@@ -45,10 +71,8 @@ def capped(job: Callable[[], float], truth: float, seconds: float) -> Cost:
 def pymc_smc(model: pm.Model, truth: float, cap: float) -> Cost:
     """``pm.sample_smc`` at its defaults, two chains on two cores, with a warm compile cache."""
     with warnings.catch_warnings(action="ignore"):
-        # With no threshold on the effective sample size this compiles everything in one stage.
-        pm.sample_smc(
-            50, model=model, chains=1, cores=1, threshold=0, progressbar=False, random_seed=0
-        )
+        quiet = {"progressbar": False, "compute_convergence_checks": False}
+        pm.sample_smc(10, _CompileOnly, model=model, chains=1, cores=1, random_seed=0, **quiet)
     return capped(lambda: evidence(model, "pymc-smc", seed=1).log_evidence, truth, cap)
 
 

@@ -94,7 +94,7 @@ def _solve_one_matrix(a: NDArray, b: NDArray, lower: bool) -> NDArray:
     """Solve with one large triangular matrix a point, taking b's leading axes as more columns."""
     rows_first = np.moveaxis(b, -3, 0)
     n, matrices = len(rows_first), a.reshape(a.shape[-3:])
-    n_matrices = matrices.shape[-1]
+    n_matrices = a.shape[-1]
     width = 1 if n_matrices == 1 else b.shape[-1]  # one matrix serves all points at once
     columns = rows_first.reshape(n, -1, width)
     x = np.empty((n_matrices, *columns.shape[:2]))

@@ -59,7 +59,7 @@ def evidence(
         The standard error to reach. By default the aim is 0.004, or 0.015 for a costly model.
     max_evaluations
         The budget of likelihood evaluations, passed by at most a few sweeps of the particles.
-        The default is about a minute's work.
+        The default is scaled to the model's cost.
     runs
         The number of independent runs, which check each other.
     executor
