@@ -1,6 +1,7 @@
 """What the figures share: their layout, their colours and safe labels."""
 
 import math
+import textwrap
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
@@ -23,7 +24,9 @@ def panels(titles: list[str]) -> tuple[Figure, list[Axes]]:
     rows = math.ceil(len(titles) / columns)
     figure = plt.figure(figsize=(3.1 * columns + 0.8, 2.3 * rows + 0.5), layout="constrained")
     for position, title in enumerate(titles):
-        axes = figure.add_subplot(rows, columns, position + 1, title=plain(title))
+        axes = figure.add_subplot(
+            rows, columns, position + 1, title=textwrap.fill(plain(title), 28)
+        )
         axes.spines[["top", "right"]].set_visible(False)
     return figure, figure.axes
 
