@@ -6,6 +6,8 @@ times one run a model beside ``pm.sample_smc`` and dynesty instead.
 
 import argparse
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -19,15 +21,21 @@ SEEDS = range(1000, 1008)
 PYMC_CAP, DYNESTY_CAP = 20, 10  # seconds
 
 
+def one_run(name: str, seed: int) -> tuple[float, float, bool]:
+    case = SUITE[name]()
+    result = evidence(case.model, seed=(seed, *name.encode()), **case.options)
+    return result.log_evidence - case.truth, result.standard_error, result.reliable
+
+
 def accuracy() -> str:
     rows, every = [], []
-    for name, build in SUITE.items():
-        case = build()
-        results = (evidence(case.model, seed=(seed, len(rows)), **case.options) for seed in SEEDS)
-        runs = [(r.log_evidence - case.truth, r.standard_error, r.reliable) for r in results]
-        rows.append([name, *summary(runs)])
-        every += runs
-        print(rows[-1], flush=True)
+    with ProcessPoolExecutor() as processes:
+        pending = {name: processes.map(partial(one_run, name), SEEDS) for name in SUITE}
+        for name, results in pending.items():
+            runs = list(results)
+            rows.append([name, *summary(runs)])
+            every += runs
+            print(*rows[-1], sep=" | ", flush=True)
     header = ["model", "runs", "RMS error", "worst error", "mean standard error"]
     header += ["95% intervals that cover", "flagged", "reliable but wrong"]
     return markdown(header, [*rows, ["**all**", *summary(every)]])

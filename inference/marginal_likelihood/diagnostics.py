@@ -84,7 +84,7 @@ def _unreached_mass(runs: list[Run], earlier: list[Run]) -> str | None:
 
 def _share_outweighing(particles: Particles, weighted: Weighted) -> float:
     thinned = particles.take(slice(None, None, -(-len(particles.points) // _WITNESSES)))
-    log_weights = log_weights_of(thinned, weighted.proposal)
+    log_weights = log_weights_of(thinned, weighted.proposal, weighted.prior_share)
     return float(np.mean(log_weights > weighted.log_weights.max() + np.log(1.5)))
 
 

@@ -12,6 +12,7 @@ from exactbayes.inference.marginal_likelihood.particles import Particles, Walker
 from exactbayes.inference.marginal_likelihood.peaks import Peak
 from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_proposal
 from exactbayes.inference.marginal_likelihood.scouting import cover
+from exactbayes.inference.marginal_likelihood.tempering import Tempered
 from exactbayes.inference.marginal_likelihood.weights import (
     effective_size,
     log_mean,
@@ -24,7 +25,7 @@ from exactbayes.inference.marginal_likelihood.weights import (
 from exactbayes.models.protocol import Array
 
 WILD_TAIL = 0.7  # the Pareto shape beyond which more draws hardly help (Vehtari and others)
-_PRIOR_SHARE = 0.02  # drawing this share from the prior bounds every weight
+_PRIOR_SHARES = 0.02, 0.4  # the least and most drawn from the prior, which bounds every weight
 _MAX_REFITS = 3
 _LARGEST_BATCH = 2**19  # numbers
 
@@ -42,6 +43,7 @@ class Weighted(NamedTuple):
     """The outcome of importance sampling, with draws from the posterior."""
 
     proposal: Proposal
+    prior_share: float
     log_weights: Array
     draws: Particles  # copies of a draw are neighbours, so that ArviZ sees the dependence
     witnesses: Particles  # posterior particles that came by Markov moves, not by these weights
@@ -55,25 +57,31 @@ class Weighted(NamedTuple):
         return standard_error(self.log_weights)
 
 
-def log_weights_of(particles: Particles, proposal: Proposal) -> Array:
+def log_weights_of(particles: Particles, proposal: Proposal, prior_share: float) -> Array:
     """Return the log ratio of the posterior, unnormalised, to the density of the draws."""
-    fitted = np.log1p(-_PRIOR_SHARE) + proposal.log_density(particles.points)
-    drawn = np.logaddexp(fitted, np.log(_PRIOR_SHARE) + particles.log_start)
+    fitted = np.log1p(-prior_share) + proposal.log_density(particles.points)
+    drawn = np.logaddexp(fitted, np.log(prior_share) + particles.log_start)
     return np.where(particles.log_ratio > -np.inf, particles.log_density() - drawn, -np.inf)
 
 
 def importance_sample(
-    walker: Walker, particles: Particles, peaks: list[Peak], goal: Goal
+    walker: Walker, tempered: Tempered, peaks: list[Peak], goal: Goal
 ) -> Weighted:
     """Draw until the goal is met, starting afresh from a better fit while that promises to pay."""
+    particles = tempered.particles
     proposal = _fit(walker, particles, peaks)
+    # Where the data say little the prior is itself a fair proposal, and it knows a funnel's neck.
+    prior_efficiency = np.exp(tempered.log_evidence - log_mean(particles.log_ratio))
+    prior_share = float(np.clip(np.sqrt(prior_efficiency) / 2, *_PRIOR_SHARES))
     for refits_left in range(_MAX_REFITS, -1, -1):
         size = len(particles.points)
-        pool = _Pool(walker, proposal, max(goal.n_draws, 2 * size))
+        pool = _Pool(walker, proposal, prior_share, max(goal.n_draws, 2 * size))
         if _fill(pool, walker, goal, size, can_refit=refits_left > 0) or not refits_left:
             break
         proposal, particles = _refit(walker, pool, particles, peaks)
-    return Weighted(pool.proposal, pool.log_weights, pool.resample(goal.n_draws), particles)
+    return Weighted(
+        pool.proposal, prior_share, pool.log_weights, pool.resample(goal.n_draws), particles
+    )
 
 
 def _fill(pool: "_Pool", walker: Walker, goal: Goal, size: int, can_refit: bool) -> bool:
@@ -90,7 +98,7 @@ def _fill(pool: "_Pool", walker: Walker, goal: Goal, size: int, can_refit: bool)
 
 def _fit(walker: Walker, particles: Particles, peaks: list[Peak]) -> Proposal:
     proposal = fit_proposal(particles.points, np.ones(len(particles.points)), walker.path.layout)
-    typical_log_weight = np.median(log_weights_of(particles, proposal))
+    typical_log_weight = np.median(log_weights_of(particles, proposal, _PRIOR_SHARES[0]))
     return cover(proposal, peaks, float(typical_log_weight), walker.rng)
 
 
@@ -109,7 +117,10 @@ def _refit(
 class _Pool:
     """All the weights drawn from one proposal, and a weighted sample of bounded size."""
 
-    def __init__(self, walker: Walker, proposal: Proposal, capacity: int) -> None:
+    def __init__(
+        self, walker: Walker, proposal: Proposal, prior_share: float, capacity: int
+    ) -> None:
+        self.prior_share = prior_share
         self._walker, self.proposal, self._capacity = walker, proposal, 4 * capacity
         self._kept: list[Particles] = []
         self._kept_log_weights = self.log_weights = np.empty(0)
@@ -141,10 +152,10 @@ class _Pool:
     def _add(self, size: int) -> Array:
         rng = self._walker.rng
         points = self.proposal.draw(size, rng)
-        if (from_prior := np.flatnonzero(rng.random(size) < _PRIOR_SHARE)).size:
+        if (from_prior := np.flatnonzero(rng.random(size) < self.prior_share)).size:
             points[from_prior] = self._walker.path.draw_start(from_prior.size, rng)
         particles = self._walker.evaluate(points)
-        log_weights = log_weights_of(particles, self.proposal)
+        log_weights = log_weights_of(particles, self.proposal, self.prior_share)
         self._kept.append(particles)
         self._kept_log_weights = np.concatenate([self._kept_log_weights, log_weights])
         if len(self._kept_log_weights) > 2 * self._capacity:

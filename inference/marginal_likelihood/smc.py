@@ -93,7 +93,7 @@ def _run(
         walker = Walker(path, budget, rng, stop)
         tempered = temper(walker, size, report)
         n_tempering = walker.spent
-        weighted = importance_sample(walker, tempered.particles, peaks, goal)
+        weighted = importance_sample(walker, tempered, peaks, goal)
     return Run(tempered, weighted, n_tempering, walker.spent)
 
 
