@@ -25,6 +25,7 @@ _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it may be a decimal mar
 _HEAD_ROWS = 200
 _HEADER_WITHIN = 30
 _NUMBER_OR_DATE = re.compile(r"[\d\s.,:/()+−-]*(?:\d[eE][+-]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"[+−-]?[\d.]+,\d+")
 _FENCE = re.compile(r"\s*```\w*\s*")
 
 
@@ -168,6 +169,9 @@ def _body(
 
 def _separator(lines: list[str]) -> str:
     """Choose the separator that splits the most rows into the same number of fields."""
+    with_comma = [line.strip() for line in lines if "," in line]
+    if 0 < len(with_comma) < len(lines) and all(map(_DECIMAL_COMMA.fullmatch, with_comma)):
+        return ";"  # no header has a comma, so this is one column with decimal commas
 
     def rows_alike(separator: str) -> int:
         widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if any(row))

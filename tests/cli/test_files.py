@@ -114,3 +114,11 @@ def test_doubtful_files_are_refused_with_the_cause(linear, content, message):
     status, result = linear(content)
     assert status == 2
     assert message in result["error"]
+
+
+def test_one_column_with_decimal_commas(run, tmp_path):
+    (tmp_path / "comma.csv").write_text("v\n0,9\n1,4\n2\n-0,7\n")
+    (tmp_path / "point.csv").write_text("v\n0.9\n1.4\n2\n-0.7\n")
+    status, result = run(f"test {tmp_path / 'comma.csv'} v")
+    assert status == 0, result
+    assert result["exact"] == run(f"test {tmp_path / 'point.csv'} v")[1]["exact"]
