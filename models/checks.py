@@ -1,7 +1,7 @@
 """Turn a caller's input into checked, private, read-only arrays."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -73,7 +73,7 @@ def as_table(name: str, values: Any) -> tuple[Array, tuple[str, ...]]:
 
 def check_same_rows(**inputs: Any) -> None:
     """Refuse inputs whose rows cannot be paired by position."""
-    lengths = {name: len(v) if hasattr(v, "__len__") else 1 for name, v in inputs.items()}
+    lengths = {name: _count_rows(values) for name, values in inputs.items()}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"the numbers of rows differ: {counts}")
@@ -84,6 +84,12 @@ def check_same_rows(**inputs: Any) -> None:
                 f"{' and '.join(inputs)} have the same row labels in different orders: align them "
                 "with .loc, or pass arrays to pair the rows by position"
             )
+
+
+def _count_rows(values: Any) -> int:
+    if isinstance(values, Mapping):
+        return max(map(_count_rows, values.values()), default=0)
+    return len(values) if hasattr(values, "__len__") and getattr(values, "ndim", 1) else 1
 
 
 def as_number(name: str, value: Any) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.checks import as_array, as_table
-from exactbayes.models.frames import as_frame, as_plain, has_names, pick
+from exactbayes.models.frames import as_frame, as_plain, has_names, pick, unpack_row
 from exactbayes.models.protocol import Array
 
 type FeatureMap = Callable[[Any], Any]
@@ -32,8 +32,7 @@ class FeatureEncoder:
 
     def __call__(self, new: Any) -> Array:
         """Return the (m, p) design matrix of new rows."""
-        if isinstance(new, pd.Series) and set(self.inputs) <= set(new.index):
-            new = new.to_dict()  # one row of a frame
+        new = unpack_row(new, self.inputs)
         if self.features is None:
             return as_table("new", self._arrange(new, self.columns))[0]
         matrix, names = _apply(self.features, self._arrange(new, self.inputs))

@@ -31,6 +31,7 @@ from exactbayes.models.frames import (
     is_absent,
     name_positions,
     pick,
+    unpack_row,
 )
 from exactbayes.models.protocol import Array
 
@@ -67,6 +68,7 @@ class FormulaEncoder:
         """Return the (m, p) design matrix of new rows."""
         expressions = [factor.expression for factor in self.factors.values()]
         columns = list(dict.fromkeys(c for e in expressions for c in e.columns.values()))
+        new = unpack_row(new, columns)
         if len(columns) == 1 and not has_names(new) and np.shape(new)[1:] in ((), (1,)):
             new = {columns[0]: np.ravel(new)}
         frame = _plain_columns(as_frame("new", new), columns)

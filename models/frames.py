@@ -38,6 +38,19 @@ def as_frame(name: str, data: Any) -> pd.DataFrame:
     return frame
 
 
+def unpack_row(new: Any, names: Iterable[str]) -> Any:
+    """Turn one row of a frame, a Series labelled by these names, into a dict; keep all else."""
+    if not isinstance(new, pd.Series) or new.index.dtype.kind != "O":
+        return new
+    return new.to_dict() if set(names) <= set(new.index) else new
+
+
+def indexed_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:
+    """Give a table of predictions the row labels of `new`, by which pandas will align the two."""
+    is_labelled = isinstance(new, pd.Series | pd.DataFrame) and len(new) == len(table)
+    return table.set_axis(new.index) if is_labelled else table
+
+
 def _frame_of_columns(data: Mapping) -> pd.DataFrame:
     columns = {str(key): values for key, values in data.items() if np.ndim(values)}
     check_same_rows(**columns)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.checks import as_array, as_count
 from exactbayes.models.exact import Exact
+from exactbayes.models.frames import indexed_like
 from exactbayes.models.gp.routes import solver_for_covariance, solver_for_paths
 from exactbayes.models.gp.solver import SINGULAR, Solver, tolerable_rounding
 from exactbayes.models.mixture import Mixture
@@ -72,7 +73,7 @@ class GaussianProcessExact(Exact):
         self, new: Any, prob: float = 0.95, *, noise_sd: ArrayLike | None = None
     ) -> pd.DataFrame:
         """Tabulate `predictive`: ``mean``, ``sd_latent``, ``sd_observed`` and both intervals."""
-        return self.predictive(new, noise_sd=noise_sd).table(prob)
+        return indexed_like(new, self.predictive(new, noise_sd=noise_sd).table(prob))
 
     def covariance(self, new: Any) -> Array:
         """Return the posterior covariance of the process between the rows, (m, m)."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.checks import as_array, as_table, check_known
+from exactbayes.models.frames import as_frame, has_names, unpack_row
 from exactbayes.models.protocol import Array
 
 DAY = pd.Timedelta(days=1)
@@ -34,6 +35,7 @@ class Inputs:
     @classmethod
     def read(cls, x: Any) -> tuple[Self, Array]:
         """Return the description of the training inputs, and their numbers, (n, n_inputs)."""
+        x = _as_table_or_array("x", x)
         labels = getattr(x, "columns", [x.name] if getattr(x, "name", None) else [])
         if len(set(labels)) < len(labels):
             as_table("x", x)  # refuses the repeated names
@@ -46,12 +48,15 @@ class Inputs:
 
     def transform(self, new: Any) -> Array:
         """Return new inputs as numbers, (m, n_inputs), on the scale of the training inputs."""
+        new = _as_table_or_array("new", unpack_row(new, self.columns))
         if self.named and hasattr(new, "columns"):
             labels = {str(label): label for label in new.columns}
             for column in self.columns:
                 check_known("column of new", column, labels)
             return self._numbers("new", [new[labels[column]] for column in self.columns])
         columns = _split("new", [new] if pd.api.types.is_scalar(new) else new)
+        if len(self.columns) > 1 and np.shape(new) == (len(self.columns),):
+            columns = [[value] for value in new]  # one row
         if len(columns) != len(self.columns):
             raise ValueError(
                 f"new must have a column for each of the inputs {list(self.columns)}, "
@@ -85,6 +90,12 @@ class Inputs:
         table = numbers[0][:, None] if len(numbers) == 1 else np.column_stack(numbers)
         table.flags.writeable = False
         return table
+
+
+def _as_table_or_array(name: str, values: Any) -> Any:
+    """Turn a dict of columns or a list of dicts into a frame, and keep anything else."""
+    is_loose = has_names(values) and not hasattr(values, "columns")
+    return as_frame(name, values) if is_loose else values
 
 
 def _split(name: str, table: Any) -> list[Any]:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from exactbayes.models.design import Design
 from exactbayes.models.exact import Exact, Marginal, labels
+from exactbayes.models.frames import indexed_like
 from exactbayes.models.linear.noise_sd import RootInverseGamma
 from exactbayes.models.linear.scales import Rule, Scales
 from exactbayes.models.linear.short_rule import short_rules
@@ -101,7 +102,7 @@ class LinearExact(Exact):
         rows = self.design.transform(new)
         blocks = np.array_split(rows, len(rows) * len(self._rule.weights) // _BLOCK_SIZE + 1)
         tables = [_predictive(self._scales, self._rule, block).table(prob) for block in blocks]
-        return pd.concat(tables, ignore_index=True)
+        return indexed_like(new, pd.concat(tables, ignore_index=True))
 
     def loo(self) -> LeaveOneOut:
         """Return each observation's predictive given the others, under this very prior."""

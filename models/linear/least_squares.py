@@ -11,7 +11,8 @@ from scipy import linalg, special
 
 from exactbayes.models.checks import as_array, as_probability, as_vector, check_same_rows
 from exactbayes.models.design import Design
-from exactbayes.models.linear.reduction import Reduction
+from exactbayes.models.frames import indexed_like
+from exactbayes.models.linear.reduction import RANK_TOLERANCE, Reduction
 from exactbayes.models.protocol import Array
 
 
@@ -146,7 +147,8 @@ class LeastSquares:
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate ``coef``, ``se``, ``t``, ``p_value`` and the interval ``lower``, ``upper``."""
         table = pd.concat([self.coef, self.se], axis=1)
-        table["t"] = table.coef / table.se
+        distances = table.coef.abs() / np.linalg.norm(self._inverse_factor, axis=1)
+        table["t"] = (table.coef / table.se).mask(distances < self._rounding)
         table["p_value"] = 2 * special.stdtr(self.df_resid, -table.t.abs())
         margin = self._t_quantile(prob) * table.se
         return table.assign(lower=table.coef - margin, upper=table.coef + margin)
@@ -164,7 +166,7 @@ class LeastSquares:
         for name in errors:
             columns[f"{name}_lower"] = mean - quantile * columns[f"se_{name}"]
             columns[f"{name}_upper"] = mean + quantile * columns[f"se_{name}"]
-        return pd.DataFrame(columns)
+        return indexed_like(new, pd.DataFrame(columns))
 
     def __repr__(self) -> str:
         quartiles = np.quantile(self.residuals, np.linspace(0, 1, 5))
@@ -185,6 +187,12 @@ class LeastSquares:
         return self._reduction.solve(np.eye(self._reduction.rank))
 
     @property
+    def _rounding(self) -> float:
+        """In an exact fit, a change of y below this is rounding, and its test is 0/0; else 0."""
+        lengths = np.linalg.norm(self._reduction.factor, axis=0)
+        return 0.0 if self.rss else float(RANK_TOLERANCE * self.coef.abs().to_numpy() @ lengths)
+
+    @property
     def _explained(self) -> Array:
         """The fit along orthonormal directions other than the intercept's."""
         return self._reduction.target[self.design.intercept is not None :]
@@ -201,6 +209,8 @@ class LeastSquares:
     def _f_test(self, whitened: Array) -> WaldTest:
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = whitened @ whitened / whitened.size / self.sigma**2
+        if np.linalg.norm(whitened) < self._rounding:
+            statistic = np.nan
         p_value = special.fdtrc(whitened.size, self.df_resid, statistic)
         return WaldTest(float(statistic), whitened.size, self.df_resid, float(p_value))
 

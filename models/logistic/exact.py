@@ -10,6 +10,7 @@ import pandas as pd
 from exactbayes.models.checks import as_probability
 from exactbayes.models.design import Design
 from exactbayes.models.exact import Exact, labels
+from exactbayes.models.frames import indexed_like
 from exactbayes.models.logistic.laplace import Mode
 from exactbayes.models.logistic.likelihood import LogLikelihood
 from exactbayes.models.logistic.predict import probability_table
@@ -57,9 +58,8 @@ class LogisticExact(Exact):
         """
         tail = (1 - as_probability("prob", prob)) / 2
         rows = self.design.transform(new)
-        return probability_table(
-            self.integral, rows @ self.frame.mean, rows @ self.frame.root, tail
-        )
+        mean, root = rows @ self.frame.mean, rows @ self.frame.root
+        return indexed_like(new, probability_table(self.integral, mean, root, tail))
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         return {"beta": self.frame.mean + self.integral.draw(size, rng) @ self.frame.root.T}

@@ -10,6 +10,7 @@ from scipy import special
 
 from exactbayes.models.checks import as_probability
 from exactbayes.models.design import Design
+from exactbayes.models.frames import indexed_like
 from exactbayes.models.logistic.columns import columns_along, span
 from exactbayes.models.logistic.newton import Ascent, Rows, maximise
 from exactbayes.models.logistic.response import Response
@@ -133,7 +134,7 @@ class LogisticMLE:
             "latent_lower": special.expit(log_odds - quantile * se),
             "latent_upper": special.expit(log_odds + quantile * se),
         }
-        return pd.DataFrame(columns)
+        return indexed_like(new, pd.DataFrame(columns))
 
     def __repr__(self) -> str:
         return (

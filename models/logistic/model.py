@@ -67,7 +67,7 @@ class LogisticRegression:
     ) -> None:
         design = Design.from_array(X, features)
         response = read_response(y, trials, success)
-        check_same_rows(X=design if isinstance(X, Mapping) else X, y=y)
+        check_same_rows(X=X, y=y)
         vars(self).update(design=design, response=response, prior=resolve(prior, design))
 
     @classmethod

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from exactbayes.models.checks import as_table
 from exactbayes.models.exact import Exact
+from exactbayes.models.frames import as_frame, has_names
 from exactbayes.models.multivariate import labelled
 from exactbayes.models.multivariate.conjugate import known_covariance_exact, wishart_exact
 from exactbayes.models.multivariate.mle import NormalFit
@@ -54,8 +55,8 @@ class MultivariateNormal:
     moments: SampleMoments
     prior: MultivariatePrior
 
-    def __init__(self, data: Any, *, prior: MultivariatePrior | None = None) -> None:
-        array, columns = as_table("data", data)
+    def __init__(self, data: Any, prior: MultivariatePrior | None = None) -> None:
+        array, columns = as_table("data", as_frame("data", data) if has_names(data) else data)
         if not 2 <= len(columns) <= MAX_COLUMNS:
             raise ValueError(f"data must have 2 to {MAX_COLUMNS} columns, not {len(columns)}")
         prior = LKJPrior() if prior is None else prior

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from exactbayes.models.checks import as_count
 from exactbayes.models.design import Design
 from exactbayes.models.exact import Exact
+from exactbayes.models.frames import indexed_like
 from exactbayes.models.predictive import Predictive
 from exactbayes.models.priors import ZELLNER_CONSTANT, GPrior, JZSPrior
 from exactbayes.models.protocol import Draws
@@ -101,7 +102,7 @@ class SelectionExact(Exact):
 
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate model-averaged predictions, with intervals of mass `prob`."""
-        return self._average.predict(self.design.transform(new), prob)
+        return indexed_like(new, self._average.predict(self.design.transform(new), prob))
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw ``included``, ``beta`` and, unless it is known, ``sigma``."""
