@@ -62,6 +62,10 @@ class Exact:
     def __post_init__(self) -> None:
         if self.log_evidence is not None:
             object.__setattr__(self, "log_evidence", as_number("log_evidence", self.log_evidence))
+        if self.marginals is None:
+            object.__setattr__(self, "marginals", {})
+        if type(self) is Exact:  # a user's claim; a family's own marginals may be built lazily
+            _check_marginals(self.marginals)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate each marginal's mean, sd, median and equal-tailed interval of mass `prob`."""
@@ -102,6 +106,21 @@ class Exact:
     def __repr__(self) -> str:
         table = f"{self.summary().to_string()}\n" if self.marginals else ""
         return table + self.describe_evidence()
+
+
+def _check_marginals(marginals: Any) -> None:
+    if not isinstance(marginals, Mapping):
+        raise ValueError(
+            f"marginals must be a dict of distributions by label, not a {type(marginals).__name__}"
+        )
+    for label, marginal in marginals.items():
+        advice = f"marginals[{label!r}] must be one frozen distribution, as scipy.stats.beta(8, 4)"
+        if absent := [n for n in ("mean", "std", "cdf", "ppf") if not hasattr(marginal, n)]:
+            raise ValueError(f"{advice} is, but has no {', '.join(absent)}")
+        if hasattr(marginal, "freeze"):
+            raise ValueError(f"{advice} is, but has not been given its parameters")
+        if np.size(marginal.ppf(np.array([0.5]))) != 1:
+            raise ValueError(f"{advice} is: label each entry of a vector, as in '{label}[0]'")
 
 
 def labels(name: str, *coords: Sequence[Any]) -> list[str]:

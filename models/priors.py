@@ -133,6 +133,8 @@ def _per_column(name: str, values: PerColumn) -> Array | dict[str, float]:
     if labelled or isinstance(values, Mapping):
         return {str(key): as_number(f"{name}[{key!r}]", value) for key, value in values.items()}
     array = as_array(name, values)
+    if array.shape[1:] == (1,):
+        return array[:, 0]
     if array.ndim > 1:
         raise ValueError(f"{name} must be a number or a vector, not of shape {array.shape}")
     return array

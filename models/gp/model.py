@@ -154,6 +154,8 @@ class GaussianProcess:
         moving = [k for k in range(len(self.settings) - known_noise) if k not in kept]
         if not moving:
             return self
+        if not (kept or known_noise or self.residual.any()):
+            raise ValueError("y does not vary about the mean, so the likelihood has no maximum")
         surface = Surface(choose_solver(self, "optimize"), self.settings, moving)
         modes = surface.modes(as_count("restarts", restarts, 0), np.random.default_rng(seed))
         return self._with_settings(surface.values(modes[0].point).tolist())

@@ -145,6 +145,8 @@ class TTest(PointNullTest):
         return self.statistic.n + (self.statistic.n_other or 0)
 
     def _check_samples(self) -> TStatistic:
+        if not isinstance(self.paired, int | np.bool_):  # any text would count as true
+            raise ValueError(f"paired must be True or False, not {self.paired!r}")
         if self.paired:
             if self.other is None:
                 raise ValueError("paired=True needs the second sample, other")
