@@ -159,8 +159,8 @@ def run_filter(
         surprise = y[row] - _dot(states, h, mean)
         for i in range(size):
             mean[i] += cross[i] * (surprise * precision)
-            for j in range(size):
-                explained[i, j] += cross[i] * cross[j] * precision
+            for j in range(size):  # a product of two variances could leave the range of floats
+                explained[i, j] += cross[i] * (cross[j] * precision)
         square = surprise * surprise * precision
         squares += square
         cancellation += (1 + square) * (1 + _dot(states, h, g) * precision)

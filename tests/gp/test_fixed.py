@@ -159,3 +159,17 @@ def test_a_long_series_takes_the_linear_time_route():
     assert exact.log_evidence == pytest.approx(stats.norm(0, 0.3).logpdf(steps).sum(), abs=1e-5)
     assert exact.predict([1000.5]).sd_latent[0] == pytest.approx(0.15)  # a Brownian bridge
     assert np.median(exact.loo().sd) == pytest.approx(0.3 / np.sqrt(2))
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_the_filter_holds_in_any_units(unit):
+    t = np.arange(1200.0)
+
+    def fit(c):
+        kernel = kernels.Matern(c, 3, 2.5)
+        return GaussianProcess(t, c * np.sin(t), kernel=kernel, noise_sd=0.1 * c).exact()
+
+    plain, scaled = fit(1.0), fit(unit)
+    assert isinstance(scaled.solver, StateSpace)
+    assert scaled.log_evidence + len(t) * np.log(unit) == pytest.approx(plain.log_evidence)
+    np.testing.assert_allclose(scaled.predict([3.5]) / unit, plain.predict([3.5]))
