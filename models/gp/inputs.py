@@ -113,6 +113,9 @@ def _split(name: str, table: Any) -> list[Any]:
 
 def _as_dates(column: Any) -> pd.DatetimeIndex | None:
     values = column if isinstance(column, pd.Series | pd.Index) else np.asarray(column)
-    if pd.api.types.infer_dtype(values) not in ("date", "datetime", "datetime64"):
+    content = pd.api.types.infer_dtype(values)
+    if content == "period":
+        values = pd.PeriodIndex(values).to_timestamp()
+    elif content not in ("date", "datetime", "datetime64"):
         return None
     return pd.DatetimeIndex(pd.to_datetime(values, utc=True))

@@ -50,3 +50,9 @@ def test_a_gp_takes_one_flat_row():
 def test_a_dict_of_columns_is_a_table(build):
     expected = build(DATA[["x", "z"]]).exact().log_evidence
     assert build({"x": x, "z": z}).exact().log_evidence == pytest.approx(expected)
+
+
+def test_a_gp_reads_periods_as_their_first_days():
+    months = pd.period_range("2020-01", periods=len(DATA), freq="M")
+    fits = [m.GaussianProcess(t, DATA.y, **GP).exact() for t in (months, months.to_timestamp())]
+    pd.testing.assert_frame_equal(fits[0].predict(months[3]), fits[1].predict(months[3].start_time))
