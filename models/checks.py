@@ -89,7 +89,7 @@ def check_same_rows(**inputs: Any) -> None:
 def _count_rows(values: Any) -> int:
     if isinstance(values, Mapping):
         return max(map(_count_rows, values.values()), default=0)
-    return len(values) if hasattr(values, "__len__") and getattr(values, "ndim", 1) else 1
+    return len(values) if hasattr(values, "__len__") and getattr(values, "ndim", 1) != 0 else 1
 
 
 def as_number(name: str, value: Any) -> float:

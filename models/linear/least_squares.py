@@ -208,11 +208,11 @@ class LeastSquares:
 
     def _f_test(self, whitened: Array) -> WaldTest:
         with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = whitened @ whitened / whitened.size / self.sigma**2
+            statistic = float(whitened @ whitened / whitened.size / self.sigma**2)
         if np.linalg.norm(whitened) < self._rounding:
             statistic = np.nan
         p_value = special.fdtrc(whitened.size, self.df_resid, statistic)
-        return WaldTest(float(statistic), whitened.size, self.df_resid, float(p_value))
+        return WaldTest(statistic, whitened.size, self.df_resid, float(p_value))
 
     def _t_quantile(self, prob: float) -> float:
         return -special.stdtrit(self.df_resid, (1 - as_probability("prob", prob)) / 2)
