@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph.basic import Apply
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.decomposition.qr import QR
 from pytensor.tensor.linalg.inverse import MatrixInverse
 from pytensor.tensor.linalg.solvers.general import Solve
 from pytensor.tensor.linalg.solvers.psd import CholeskySolve
@@ -158,6 +159,20 @@ def _determinant(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     return [tape.call(lambda x: x[0] * np.exp(x[1]), parts)]
 
 
+def _triangle(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+    op, (a,) = _core(node), values
+    if op.mode != "r" or op.pivoting:
+        return None
+    rows, columns = a.shape[-2:]
+
+    def triangle(x: NDArray) -> NDArray:
+        result = np.zeros(x.shape)  # PyTensor keeps the rows of zeros that NumPy leaves out
+        result[..., : min(rows, columns), :, :] = _points_last(np.linalg.qr(_points_first(x), "r"))
+        return result
+
+    return [tape.call(triangle, a, cost=a.size * columns / 2)]
+
+
 def _core(node: Apply) -> Any:
     return getattr(node.op, "core_op", node.op)
 
@@ -165,6 +180,7 @@ def _core(node: Apply) -> Any:
 RULES = [
     (Dot, _dot),
     (Cholesky, _cholesky),
+    (QR, _triangle),
     ((Solve, SolveTriangular, CholeskySolve), _solve),
     (MatrixInverse, _invert),
     ((Det, SLogDet), _determinant),

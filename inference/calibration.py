@@ -26,7 +26,7 @@ from exactbayes.inference.progress import progress, quiet_pymc
 from exactbayes.inference.trace import labelled_draws, posterior_tree
 from exactbayes.inference.verdict import Rows, Validation, under
 from exactbayes.inference.z_scores import Row, number_row
-from exactbayes.models.checks import as_count, check_known
+from exactbayes.models.checks import as_count, as_generator, check_known
 from exactbayes.models.protocol import Family, Seed
 
 _MAX_FAILED_SHARE = 0.1
@@ -71,7 +71,7 @@ def calibrate(
         raise ValueError(f"data cannot be drawn from an improper prior: {exact.arbitrary_constant}")
     if not exact.marginals:
         raise ValueError("the model has no free parameter to calibrate")
-    rng, fits = np.random.default_rng(seed), as_count("fits", fits)
+    rng, fits = as_generator(seed), as_count("fits", fits)
     truths, data_sets = _simulate(model, list(exact.marginals), fits, rng)
     run = partial(_fit, model, sampler or _nuts)
     results = []

@@ -17,7 +17,7 @@ from exactbayes.inference.z_scores import (
     number_row,
     probability_row,
 )
-from exactbayes.models.checks import as_array, as_count, as_probability
+from exactbayes.models.checks import as_array, as_count, as_generator, as_probability
 from exactbayes.models.exact import Marginal, labels
 from exactbayes.models.protocol import Seed
 
@@ -98,7 +98,7 @@ def check_identity(
 
 
 def _repeat(simulate: Callable[[np.random.Generator], Any], count: int, seed: Seed) -> NDArray:
-    rng = np.random.default_rng(seed)
+    rng = as_generator(seed)
     results = [simulate(rng) for _ in range(as_count("simulations", count, minimum=2))]
     return as_array("the result of simulate", results)
 

@@ -12,8 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.checks import as_positive, check_known
+from exactbayes.models.checks import as_generator, as_positive, check_known
 from exactbayes.models.exact import Exact
+from exactbayes.models.frames import indexed_like
 from exactbayes.models.mixture import Mixture
 from exactbayes.models.predictive import Predictive
 from exactbayes.models.protocol import Family, Model, Seed
@@ -63,7 +64,7 @@ class Comparison:
 
     def predict(self, new: Any, prob: float = 0.95, *, model: Any = None) -> pd.DataFrame:
         """Tabulate `predictive`, with intervals of mass `prob`."""
-        return self.predictive(new, model).table(prob)
+        return indexed_like(new, self.predictive(new, model).table(prob))
 
     def _require_reliable(self) -> None:
         if self.notes:
@@ -101,7 +102,7 @@ def compare_models(
         raise ValueError("models must hold at least two models")
     log_prior = _log_prior(prior, list(named))
     _check_same_observations(named)
-    rng = np.random.default_rng(seed)
+    rng = as_generator(seed)
     entries = {name: _evaluate(name, model, rng) for name, model in named.items()}
     if len({entry.constant for entry in entries.values()}) > 1:
         priors = "; ".join(f"{n}: {e.constant or 'proper priors'}" for n, e in entries.items())

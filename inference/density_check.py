@@ -14,7 +14,7 @@ from pymc.initial_point import make_initial_point_fn
 from exactbayes.inference.trace import as_pymc
 from exactbayes.inference.verdict import Validation
 from exactbayes.inference.z_scores import ROUNDING, number_row
-from exactbayes.models.checks import as_count
+from exactbayes.models.checks import as_count, as_generator
 from exactbayes.models.exact import Exact
 from exactbayes.models.protocol import Model, Seed
 
@@ -45,7 +45,7 @@ def check_density(
     If the verdict is ``"agrees"`` and the claimed density is normalised, ``exact.log_evidence`` of
     the result is the model's log evidence.
     """
-    rng, model = np.random.default_rng(seed), as_pymc(model)
+    rng, model = as_generator(seed), as_pymc(model)
     visits = _visit(model, as_count("points", points, _MIN_POINTS), rng)
     joint = np.array([value for value, _ in visits])
     with np.errstate(all="ignore"):

@@ -21,7 +21,7 @@ from exactbayes.inference.native_gradient import POINT, nutpie_model
 from exactbayes.inference.predictive_groups import add_predictive_groups
 from exactbayes.inference.progress import progress, quiet_pymc
 from exactbayes.inference.trace import as_pymc, labelled_draws, pooled_draws, posterior_tree
-from exactbayes.models.checks import as_count, as_probability
+from exactbayes.models.checks import as_count, as_generator, as_probability
 from exactbayes.models.protocol import Array, Draws, Family, Model, SamplingForm, Seed
 
 _TARGETS_TO_TRY = (0.8, 0.95, 0.99)
@@ -82,7 +82,7 @@ def draw_posterior(
     counts = as_count("draws", draws), as_count("chains", chains), as_count("tune", tune, 10)
     given = target_accept is not None
     targets = [as_probability("target_accept", target_accept)] if given else _TARGETS_TO_TRY
-    rng, is_family = np.random.default_rng(seed), isinstance(model, Family)
+    rng, is_family = as_generator(seed), isinstance(model, Family)
     form = _form_of(model)
     if not form.model.free_RVs:
         raise ValueError("the model has no free parameter to sample")
@@ -120,7 +120,7 @@ def _run_nutpie(
     centre = np.zeros(batched.dim) if start_at_zero else _initial_point(model, settings.seed)
 
     def start(seed: int) -> Array:
-        return centre + np.random.default_rng(seed).uniform(-1, 1, batched.dim)
+        return centre + as_generator(seed).uniform(-1, 1, batched.dim)
 
     # The chains already use the cores, and BLAS threads inside them would only contend.
     with progress("NUTS") as advance, threadpool_limits(1, "blas"):

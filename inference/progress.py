@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-
 _NOTEBOOK_INTERVAL = 2.0  # seconds; a shorter job leaves no trace in the cell
 
 type Advance = Callable[[float], None]

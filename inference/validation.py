@@ -13,7 +13,7 @@ from exactbayes.inference.nuts import draw_posterior
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.inference.verdict import Rows, Validation, under
 from exactbayes.inference.z_scores import number_row
-from exactbayes.models.checks import check_known
+from exactbayes.models.checks import as_generator, check_known
 from exactbayes.models.exact import Exact
 from exactbayes.models.protocol import HasHypotheses, Model, Seed
 
@@ -54,7 +54,7 @@ def validate(
         Draws in each of four chains. By default 1000, and 4000 if those are too few.
     """
     seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
-    rng = np.random.default_rng(seed)
+    rng = as_generator(seed)
     is_claim, check_evidence = exact is not None, exact is not None or idata is None
     exact = _answer_to_check(model, exact)
     parts, notes, estimate = [], [], None

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.protocol import Array
+from exactbayes.models.protocol import Array, Seed
 
 _ROWS_SHOWN = 5
 
@@ -120,6 +120,14 @@ def as_count(name: str, value: Any, minimum: int = 1) -> int:
     if number < minimum or not number.is_integer():
         raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value}")
     return int(number)
+
+
+def as_generator(seed: Seed) -> np.random.Generator:
+    """Return the generator that a caller's `seed` stands for."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"seed must be a whole number or a Generator, not {seed!r}") from error
 
 
 def check_known(kind: str, name: object, known: Iterable[object]) -> None:

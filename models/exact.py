@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.checks import as_count, as_number, as_probability
+from exactbayes.models.checks import as_count, as_generator, as_number, as_probability
 from exactbayes.models.protocol import Draws, Seed
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Exact:
     def draw(self, draws: int = 1000, chains: int = 4, *, seed: Seed = None) -> xr.DataTree:
         """Return independent posterior draws, laid out as ArviZ expects them."""
         shape = as_count("chains", chains), as_count("draws", draws)
-        values = self.joint_draws(shape[0] * shape[1], np.random.default_rng(seed))
+        values = self.joint_draws(shape[0] * shape[1], as_generator(seed))
         if not values:
             raise ValueError("cannot draw: this result states no joint posterior")
         from arviz_base import from_dict

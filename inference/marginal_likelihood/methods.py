@@ -18,7 +18,7 @@ from exactbayes.inference.marginal_likelihood.scouting import scout
 from exactbayes.inference.marginal_likelihood.smc import N_DRAWS, integrate
 from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.inference.trace import as_pymc, posterior_tree
-from exactbayes.models.checks import as_count, as_positive, check_known
+from exactbayes.models.checks import as_count, as_generator, as_positive, check_known
 from exactbayes.models.protocol import Array, Draws, Family, Model, Seed
 
 MAX_DIM = 500
@@ -79,22 +79,22 @@ def evidence(
         as_count("runs", runs, minimum=2),
         executor,
     )
-    rng, ours = np.random.default_rng(seed), isinstance(model, Family)
+    rng, ours = as_generator(seed), isinstance(model, Family)
+    pymc_model = as_pymc(model)
+    check_proper(pymc_model)  # as stated: a sampling form may have integrated a flat prior out
     form = model.sampling_form() if isinstance(model, Family) and method == "smc" else None
-    pymc_model = (form.continuous or form.model) if form else as_pymc(model)
-    check_proper(pymc_model)
+    sampled = (form.continuous or form.model) if form else pymc_model
     if method == "pymc-smc" and pymc_model.free_RVs:
         estimate, draws = run_pymc_smc(pymc_model, effort.runs, rng)
         return _record(estimate, method, _tree(pymc_model, draws, effort.runs))
     # BLAS threads would only contend with the runs' own, and would change the rounding.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        target = Target(pymc_model, "likelihood" if ours else potentials, trusted=bool(form))
+        target = Target(sampled, "likelihood" if ours else potentials, trusted=bool(form))
         estimate, points = _estimate(target, method, idata, effort, rng)
         if idata is not None:
             return _record(estimate, method, idata)
         draws = target.variables(points, rng)
-    if form:
-        return _record(estimate, method, _tree(model, form.restore(draws, rng), _CHAINS))
+    draws = form.restore(draws, rng) if form else draws
     return _record(estimate, method, _tree(pymc_model, draws, _CHAINS))
 
 
@@ -133,7 +133,7 @@ def _laplace(path: Path, effort: Effort, rng: np.random.Generator) -> tuple[Esti
     return Estimate(peaks[0].log_mass, np.nan, fault), peaks[0].draw(N_DRAWS, rng)
 
 
-def _tree(model: Model | pm.Model, draws: Draws, n_chains: int) -> xr.DataTree:
+def _tree(model: pm.Model, draws: Draws, n_chains: int) -> xr.DataTree:
     chains = {
         name: x.reshape(n_chains, len(x) // n_chains, *x.shape[1:]) for name, x in draws.items()
     }

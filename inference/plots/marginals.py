@@ -19,7 +19,7 @@ from exactbayes.models.checks import as_probability, check_known
 from exactbayes.models.exact import Exact
 
 _MAX_PANELS = 12
-_MAX_ECDF_DRAWS = 1000
+_MAX_ECDF_DRAWS = 500
 _BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from exactbayes.models.checks import as_array, as_count
+from exactbayes.models.checks import as_array, as_count, as_generator
 from exactbayes.models.exact import Exact
 from exactbayes.models.frames import indexed_like
 from exactbayes.models.gp.routes import solver_for_covariance, solver_for_paths
@@ -88,7 +88,7 @@ class GaussianProcessExact(Exact):
 
     def paths(self, new: Any, count: int = 1, *, seed: Seed = None) -> Array:
         """Draw `count` independent posterior paths of the process, (count, m)."""
-        x, rng = self.model.new_inputs(new), np.random.default_rng(seed)
+        x, rng = self.model.new_inputs(new), as_generator(seed)
         solver = solver_for_paths(self.solver, len(x))
         nodes, weights = self._nodes
         chosen = rng.choice(len(nodes), as_count("count", count), p=weights)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from exactbayes.models.checks import (
     as_array,
     as_count,
+    as_generator,
     as_number,
     as_vector,
     check_known,
@@ -157,7 +158,7 @@ class GaussianProcess:
         if not (kept or known_noise or self.residual.any()):
             raise ValueError("y does not vary about the mean, so the likelihood has no maximum")
         surface = Surface(choose_solver(self, "optimize"), self.settings, moving)
-        modes = surface.modes(as_count("restarts", restarts, 0), np.random.default_rng(seed))
+        modes = surface.modes(as_count("restarts", restarts, 0), as_generator(seed))
         return self._with_settings(surface.values(modes[0].point).tolist())
 
     def bic(self) -> float:
@@ -169,7 +170,7 @@ class GaussianProcess:
 
     def prior_paths(self, new: Any, count: int = 1, *, seed: Seed = None) -> Array:
         """Draw (count, m) paths of the process at m new rows, before seeing any observation."""
-        x, rng = self.new_inputs(new), np.random.default_rng(seed)
+        x, rng = self.new_inputs(new), as_generator(seed)
         return self.mean_at(x) + prior_draws(self.layout, x, as_count("count", count), rng)
 
     def new_inputs(self, new: Any) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from exactbayes.models.checks import as_array, as_count, as_vector
+from exactbayes.models.checks import as_array, as_count, as_generator, as_vector
 from exactbayes.models.multivariate import labelled, roots
 from exactbayes.models.multivariate.labelled import Columns
 from exactbayes.models.multivariate.moments import SampleMoments
@@ -63,7 +63,7 @@ class Elliptical(ABC):
 
     def draw(self, size: int, *, seed: Seed = None) -> pd.DataFrame:
         """Return `size` independent rows."""
-        spherical = self._spherical(as_count("size", size), np.random.default_rng(seed))
+        spherical = self._spherical(as_count("size", size), as_generator(seed))
         return pd.DataFrame(self.location + spherical @ self.root.T, columns=self.columns)
 
     def linear(self, weights: Any, offset: Any = 0.0) -> Self:

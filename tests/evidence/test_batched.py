@@ -39,6 +39,7 @@ GRAPHS = {
     "assignment": lambda x: pt.zeros((4, 4))[[0, 0, 2]].inc(x[:3])[:, 1].set(x[3]),
     "rearranging": lambda x: pt.concatenate([x.T.ravel(), A[0], pt.diag(x, 1), x[0].repeat(2)]),
     "products": lambda x: A @ x + x @ A + x @ x + (X @ x[0]).sum() + (pt.stack([x, A]) @ x)[1],
+    "qr": lambda x: pt.linalg.qr(pt.concatenate([x, A]), mode="r"),
     "cholesky": lambda x: pt.linalg.cholesky(positive_definite(x), lower=False),
     "triangular": lambda x: pt.linalg.solve_triangular(x, X[:5], lower=False, b_ndim=1),
     "cholesky solve": lambda x: pt.linalg.cho_solve((pt.tril(x), True), A),

@@ -37,9 +37,10 @@ def test_units_and_origin_do_not_change_the_choice_of_degree():
 
 
 def test_the_average_prediction_is_the_mixture_of_the_models():
-    models, new = degrees(), {"speed": [21, 40]}
+    models, new = degrees(), CARS.iloc[[49, 3]]
     comparison = compare_models(models)
     upper = comparison.predict(new, 0.9)["observed_upper"]
+    assert list(upper.index) == [49, 3]
     weights = comparison.table["probability"]
     below = sum(
         weights[n] * m.exact().predictive(new).observed.cdf(upper) for n, m in models.items()

@@ -90,6 +90,7 @@ def test_ctrl_c_raises_instead_of_returning_part_of_a_run():
     [
         (pm.Model(), {}, "no free parameter"),
         ("y ~ x", {}, "must be a pm.Model"),
+        (pm.Model(), {"seed": 1.5}, "seed must be a whole number"),
         (pm.Model(), {"draws": 0}, "draws must be a whole number"),
     ],
 )
