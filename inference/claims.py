@@ -18,7 +18,7 @@ from exactbayes.inference.z_scores import (
     probability_row,
 )
 from exactbayes.models.checks import as_array, as_count, as_generator, as_probability
-from exactbayes.models.exact import Marginal, labels
+from exactbayes.models.exact import Marginal, check_marginals, labels
 from exactbayes.models.protocol import Seed
 
 # Beyond this share of the squared deviations in one simulation, their sum is no measure of noise.
@@ -67,6 +67,7 @@ def check_claim(
                 )
                 untrusted.append((name, moment))
     if distribution is not None:
+        check_marginals({"distribution": distribution})
         reference = Reference("the statistic", distribution)
         for name, values in zip(names, entries, strict=True):
             rows |= under(f"{name} distribution", reference.rows(values))

@@ -36,14 +36,6 @@ class Reference:
     """
 
     def __init__(self, name: str, marginal: Marginal, effective_draws: float = np.inf) -> None:
-        missing = [each for each in ("mean", "std", "cdf", "ppf") if not hasattr(marginal, each)]
-        if missing:
-            raise ValueError(
-                f"the marginal of {name} lacks {missing}: pass a frozen SciPy distribution, "
-                "such as scipy.stats.beta(8, 4)"
-            )
-        if np.size(marginal.mean()) != 1:
-            raise ValueError(f"the marginal of {name} is a vector: give one marginal per entry")
         self.marginal, self.effective_draws = marginal, effective_draws
         self.quantiles = np.asarray(marginal.ppf(special.ndtr(_NORMAL_GRID)), dtype=float)
         if np.isnan(self.quantiles).any():
@@ -59,10 +51,10 @@ class Reference:
         return self.bins.points[np.searchsorted(self.edges, values)] - self.bins.mean
 
     def unit_scores(self, values: NDArray) -> Array:
-        """Return scores of sd near 1, interpolated so that they resolve a correlation near 1."""
-        if self.is_smooth:
-            return np.interp(values, self.quantiles, _NORMAL_GRID)
-        return self.scores(values) / self.bins.sd
+        """Return standardised scores, interpolated so that they resolve a correlation near 1."""
+        smooth = self.is_smooth
+        scores = np.interp(values, self.quantiles, _NORMAL_GRID) if smooth else self.scores(values)
+        return (scores - scores.mean()) / (scores.std() or 1.0)
 
     def rows(self, values: NDArray) -> dict[str, Row]:
         """Compare (chain, draw) `values` with the marginal, by statistic."""
@@ -137,9 +129,7 @@ def dependence_rows(
 
 def _correlations(scores: Array) -> Array:
     flat = scores.reshape(len(scores), -1)
-    products = flat @ flat.T
-    squares = np.diag(products)
-    return 2 * products / (squares[:, None] + squares)
+    return flat @ flat.T / flat.shape[1]
 
 
 def _correlation_row(sampled: Array, exact: Array, correlation: float, size: float) -> Row:

@@ -65,7 +65,7 @@ class Exact:
         if self.marginals is None:
             object.__setattr__(self, "marginals", {})
         if type(self) is Exact:  # a user's claim; a family's own marginals may be built lazily
-            _check_marginals(self.marginals)
+            check_marginals(self.marginals)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate each marginal's mean, sd, median and equal-tailed interval of mass `prob`."""
@@ -108,7 +108,7 @@ class Exact:
         return table + self.describe_evidence()
 
 
-def _check_marginals(marginals: Any) -> None:
+def check_marginals(marginals: Any) -> None:
     if not isinstance(marginals, Mapping):
         raise ValueError(
             f"marginals must be a dict of distributions by label, not a {type(marginals).__name__}"

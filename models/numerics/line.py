@@ -19,6 +19,7 @@ from exactbayes.models.protocol import Array
 
 _ORDER = 20
 NODES, WEIGHTS = legendre.leggauss(_ORDER)
+_STOPS = np.linspace(-1, 1, 257)  # where each panel's distribution function is tabulated
 _TO_COEFFICIENTS = np.linalg.inv(legendre.legvander(NODES, _ORDER - 1))
 _NEGLIGIBLE = 100.0  # nats below the peak; deep enough for the moments of a heavy tail
 _TOLERANCE = 1e-11
@@ -84,14 +85,17 @@ class LineDensity:
     def line_quantile(self, q: ArrayLike) -> Array:
         """Return quantiles before the transform; at uniform levels they are draws."""
         q = np.asarray(q, float)
-        panel = np.clip(np.searchsorted(self._mass_below, q) - 1, 0, len(self.density) - 1)
+        # Bracket each level between two neighbouring stops, from where Newton needs few steps.
+        stop = np.clip(np.searchsorted(self._mass_at_stops, q) - 1, 0, self._mass_at_stops.size - 1)
+        panel, stop = np.divmod(stop, len(_STOPS) - 1)
         half = self._half_widths[panel]
+        integrals, densities = self._integrals[:, panel], self._coefficients[:, panel]
         local = invert_cdf(
-            lambda t: self._evaluate(self._integrals, panel, t),
-            lambda t: self._evaluate(self._coefficients, panel, t) * half,
+            lambda t: legendre.legval(t, integrals, tensor=False),
+            lambda t: legendre.legval(t, densities, tensor=False) * half,
             q,
-            np.full(q.shape, -1.0),
-            np.full(q.shape, 1.0),
+            _STOPS[stop],
+            _STOPS[stop + 1],
         )
         return self.edges[panel] + half * (local + 1)
 
@@ -116,6 +120,10 @@ class LineDensity:
         integrals = legendre.legint(self._coefficients, lbnd=-1) * self._half_widths
         integrals[0] += self._mass_below
         return integrals
+
+    @cached_property
+    def _mass_at_stops(self) -> Array:
+        return np.maximum.accumulate(legendre.legval(_STOPS[:-1], self._integrals).ravel())
 
     def _on_line(self, x: ArrayLike) -> tuple[Array, NDArray[np.bool_]]:
         x = np.asarray(x, float)

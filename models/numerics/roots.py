@@ -7,7 +7,7 @@ import numpy as np
 from exactbayes.models.protocol import Array
 
 _MAX_STEPS = 200
-_TOLERANCE = 1e-13
+_NEARLY = 1e-8  # one more Newton step squares this relative error
 
 
 def invert_cdf(
@@ -28,14 +28,13 @@ def invert_cdf(
     for _ in range(_MAX_STEPS):
         excess = cdf(x) - q
         lower, upper = np.where(excess < 0, x, lower), np.where(excess < 0, upper, x)
-        done |= np.abs(excess) <= _TOLERANCE * np.minimum(q, 1 - q) + 2 * np.spacing(q)
-        done |= upper - lower <= 2 * np.spacing(np.abs(x))
-        if done.all():
-            break
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             newton = x - excess / pdf(x)
-        done |= newton == x
-        useful = (lower < newton) & (newton < upper) & (np.abs(newton - x) < last_step / 2)
-        moved = np.where(done, x, np.where(useful, newton, (lower + upper) / 2))
-        x, last_step = moved, np.abs(moved - x)
+        useful = (lower <= newton) & (newton <= upper) & (np.abs(newton - x) < last_step / 2)
+        last = np.abs(excess) <= _NEARLY * np.minimum(q, 1 - q) + 2 * np.spacing(q)
+        last |= (newton == x) | (upper - lower <= 2 * np.spacing(np.abs(x)))
+        moved = np.select([done, useful, last], [x, newton, x], (lower + upper) / 2)
+        x, last_step, done = moved, np.abs(moved - x), done | last
+        if done.all():
+            break
     return x

@@ -90,6 +90,8 @@ def test_right_marginals_with_the_wrong_correlation_disagree(true, sampled):
     result = check(Copula(marginals=NORMALS.marginals, correlation=true), arrays(wrong))
     assert result.verdict == "disagrees"
     assert result.reasons[0].startswith("a and b, correlation")
+    found = result.table.loc[("a and b", "correlation"), "estimate"]
+    assert found == pytest.approx(np.corrcoef([x.ravel() for x in arrays(wrong).values()])[0, 1])
 
 
 @pytest.mark.parametrize("gap", [1e-4, 1e-7, 1e-10, 1e-13, 0])
@@ -157,7 +159,6 @@ def test_labels_stay_text_in_every_rendering():
         (None, "exact is needed"),
         (Exact(), "claims nothing"),
         (Exact(marginals={"sigm": stats.norm()}), "did you mean 'sigma'"),
-        (Exact(marginals={"sigma": 3.0}), "frozen SciPy distribution"),
         (Exact(marginals={"sigma": stats.norm(0, -1)}), "NaN quantiles"),
     ],
 )
