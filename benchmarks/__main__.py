@@ -3,12 +3,11 @@
 ``python -m benchmarks linear gp`` runs some of them and only prints.
 """
 
-import importlib
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.harness import Cost, Row, markdown, publish
+from benchmarks.harness import Cost, Row, markdown, publish, rows_of
 
 MODULES = [
     "evidence",
@@ -24,17 +23,13 @@ MODULES = [
 HEADER = ["job", "peer", "ours (s)", "peer (s)", "ratio", "target", "our error", "peer's error"]
 
 
-def run(name: str) -> list[Row]:
-    return list(importlib.import_module(f"benchmarks.{name}").rows())
-
-
 def cells(row: Row) -> list[str]:
     if row.theirs is None:
         theirs, ratio = "missing", ""
     else:
         speed_up = row.theirs.seconds / row.ours.seconds
         digits = f"{speed_up:,.0f}" if speed_up >= 100 else f"{speed_up:.3g}"
-        theirs, ratio = f"{row.theirs.seconds:.3g}", digits + " (short)" * (speed_up < row.target)
+        theirs, ratio = f"{row.theirs.seconds:.3g}", digits + (" (short)" if speed_up < row.target else "")
     timing = [f"{row.ours.seconds:.3g}", theirs, ratio, f"{row.target:.3g}"]
     return [row.job, row.peer, *timing, error(row.ours), error(row.theirs)]
 
@@ -47,7 +42,7 @@ def main(names: list[str]) -> None:
     table = []
     for name in names or MODULES:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rows = [cells(row) for row in process.submit(run, name).result()]
+            rows = [cells(row) for row in process.submit(rows_of, name).result()]
         print(markdown(HEADER, rows), flush=True)
         table += rows
     if not names:

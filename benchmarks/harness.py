@@ -4,6 +4,8 @@ A benchmark module has a function ``rows()`` that yields `Row`s. It imports each
 function that runs it, so that a peer which is not installed is reported as missing.
 """
 
+import importlib
+import multiprocessing
 import os
 import platform
 import re
@@ -33,6 +35,12 @@ class Row(NamedTuple):
     ours: Cost
     theirs: Cost | None
     target: float  # the speed ratio that we aim for
+
+
+def rows_of(module: str) -> list[Row]:
+    """Run one benchmark module. PyMC's workers start as they would in a user's own script."""
+    multiprocessing.set_start_method(None, force=True)
+    return list(importlib.import_module(f"benchmarks.{module}").rows())
 
 
 def timed[T](job: Callable[[], T], repeats: int = 3, warm_up: bool = True) -> tuple[float, T]:

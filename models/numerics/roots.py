@@ -23,7 +23,7 @@ def invert_cdf(
     bracketing solvers cannot use the density, and cost milliseconds a call before any work.
     """
     x = (lower + upper) / 2
-    last_step = upper - lower
+    last_step = np.full(x.shape, np.inf)  # of Newton; after a bisection any step may be tried
     done = np.zeros(x.shape, dtype=bool)
     for _ in range(_MAX_STEPS):
         excess = cdf(x) - q
@@ -34,7 +34,7 @@ def invert_cdf(
         last = np.abs(excess) <= _NEARLY * np.minimum(q, 1 - q) + 2 * np.spacing(q)
         last |= (newton == x) | (upper - lower <= 2 * np.spacing(np.abs(x)))
         moved = np.select([done, useful, last], [x, newton, x], (lower + upper) / 2)
-        x, last_step, done = moved, np.abs(moved - x), done | last
+        x, last_step, done = moved, np.where(useful, np.abs(moved - x), np.inf), done | last
         if done.all():
             break
     return x
