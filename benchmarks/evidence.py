@@ -38,7 +38,8 @@ def rows() -> Iterator[Row]:
             regression_data(np.random.default_rng(DATA_SEED), *design),
             SUITE[name]().truth,
         )
-        nested = partial(peers.dynesty, *peers.regression_on_unit_cube(*data), truth, cap=35)
+        cap = 55 * costs[name].seconds  # long enough to settle the target
+        nested = partial(peers.dynesty, *peers.regression_on_unit_cube(*data), truth, cap)
         yield row(name, "dynesty", costs[name], if_installed(nested), 50)
         tempered = partial(peers.blackjax_regression, *data, truth, cap=20)
         yield row(name, "BlackJAX tempered SMC", costs[name], if_installed(tempered), 2)
