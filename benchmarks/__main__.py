@@ -29,7 +29,10 @@ def cells(row: Row) -> list[str]:
     else:
         speed_up = row.theirs.seconds / row.ours.seconds
         digits = f"{speed_up:,.0f}" if speed_up >= 100 else f"{speed_up:.3g}"
-        theirs, ratio = f"{row.theirs.seconds:.3g}", digits + (" (short)" if speed_up < row.target else "")
+        theirs, ratio = (
+            f"{row.theirs.seconds:.3g}",
+            digits + (" (short)" if speed_up < row.target else ""),
+        )
     timing = [f"{row.ours.seconds:.3g}", theirs, ratio, f"{row.target:.3g}"]
     return [row.job, row.peer, *timing, error(row.ours), error(row.theirs)]
 

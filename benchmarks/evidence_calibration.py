@@ -18,7 +18,7 @@ from exactbayes.inference import evidence
 
 COMMAND = "python -m benchmarks.evidence_calibration"
 SEEDS = range(1000, 1008)
-PYMC_CAP, DYNESTY_CAP = 20, 10  # seconds
+PYMC_CAP, DYNESTY_CAP = 12, 6  # seconds
 
 
 def one_run(name: str, seed: int) -> tuple[float, float, bool]:

@@ -1,6 +1,5 @@
 """Gaussian processes beside celerite2, scikit-learn and the plain PyMC model."""
 
-import time
 from collections.abc import Iterator
 
 import arviz as az
@@ -9,6 +8,7 @@ import nutpie
 import pymc as pm
 import xarray as xr
 
+from benchmarks.evidence_peers import pymc_smc
 from benchmarks.harness import Cost, Row, if_installed, timed
 from exactbayes.inference import evidence, sample
 from exactbayes.models import GaussianProcess, kernels
@@ -91,19 +91,17 @@ def sampler_rows() -> Iterator[Row]:
 
     compiled = nutpie.compile_pymc_model(plain)
     sample(GaussianProcess(x[::4], y[::4]), seed=1)
-    run = {"draws": 1000, "chains": 2, "seed": 1}
+    run = {"draws": 500, "chains": 2, "seed": 1}
     ours = timed(lambda: sample(model, **run), 1, warm_up=False)
     theirs = timed(lambda: nutpie.sample(compiled, progress_bar=False, **run), 1, warm_up=False)
     job = "NUTS, GP, n = 200, per 1000 effective draws"
     yield Row(job, "PyMC with nutpie", per_1000_draws(*ours), per_1000_draws(*theirs), 2)
 
-    def smc(target: GaussianProcess | pm.Model, method: str) -> Cost:
-        start = time.perf_counter()
-        estimate = evidence(target, method=method, seed=1).log_evidence
-        return Cost(time.perf_counter() - start, abs(estimate - exact.log_evidence))
-
+    seconds, estimate = timed(lambda: evidence(model, seed=1).log_evidence, 1, warm_up=False)
+    peer = pymc_smc(plain, exact.log_evidence, cap=25)
+    name = "pm.sample_smc" + ", stopped unfinished" * (peer.error is None)
     yield Row(
-        "evidence, GP, n = 200", "pm.sample_smc", smc(model, "smc"), smc(plain, "pymc-smc"), 2
+        "evidence, GP, n = 200", name, Cost(seconds, abs(estimate - exact.log_evidence)), peer, 2
     )
 
 

@@ -1,13 +1,16 @@
 """What every command does with its model: validate it, print the result, write the files."""
 
+import gc
 import json
 import os
 from argparse import Namespace
 from pathlib import Path
 from typing import TextIO
 
+import json_output
+
 from exactbayes import inference
-from exactbayes.cli import json_output
+from exactbayes.cli import gc
 from exactbayes.cli.options import Analysis
 
 
@@ -38,8 +41,13 @@ def run(args: Namespace, output: TextIO) -> str | None:
 
 
 def _validate(analysis: Analysis, args: Namespace) -> "inference.Validation":
+    # Importing the samplers makes many objects that last. Collecting among them costs a second.
+    gc.disable()
+    validate = inference.validate
+    gc.freeze()
+    gc.enable()
     try:
-        return inference.validate(analysis.model, analysis.exact, draws=args.draws, seed=args.seed)
+        return validate(analysis.model, analysis.exact, draws=args.draws, seed=args.seed)
     except ValueError as error:
         raise ValueError(f"cannot validate: {error}; --exact-only skips the samplers") from error
 

@@ -59,7 +59,8 @@ def covariance_gradient(layout: Layout, values: Array, pairs: Pairs, weights: Ar
         gradient[list(amplitudes)] += 2 * scale * weighted.sum()
         for _, slopes in evaluated:
             for position, slope in slopes():
-                gradient[position] += scale * np.vdot(weighted, slope)
+                # No BLAS: NumPy's threads would spin against SciPy's, tripling the time of a fit.
+                gradient[position] += scale * np.einsum("i,i", weighted.ravel(), slope.ravel())
     return gradient
 
 
