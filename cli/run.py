@@ -7,10 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TextIO
 
-import json_output
-
 from exactbayes import inference
-from exactbayes.cli import gc
+from exactbayes.cli import json_output
 from exactbayes.cli.options import Analysis
 
 
