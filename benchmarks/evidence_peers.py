@@ -61,7 +61,9 @@ def capped(job: Callable[[], float], truth: float, seconds: float) -> Cost:
         ):
             estimate = job()
         return Cost(time.perf_counter() - start, abs(estimate - truth))
-    except _OutOfTime:
+    except (_OutOfTime, SystemError):  # the latter is how numba reports the interruption
+        if time.perf_counter() - start < seconds:
+            raise
         return Cost(seconds)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

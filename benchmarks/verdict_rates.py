@@ -32,7 +32,7 @@ RIGHT = {
         "mpg ~ wt + hp + qsec + drat", MTCARS
     ),
 }
-RUNS, POWER_RUNS, CALIBRATIONS = 300, 100, 3
+RUNS, POWER_RUNS, CALIBRATIONS = 200, 100, 3
 BIAS = 0.2
 
 

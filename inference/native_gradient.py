@@ -68,8 +68,12 @@ def nutpie_model(
     logp = model.logp()
     shared = [var for var in graph_inputs([logp]) if isinstance(var, SharedVariable)]
     data = {str(i): np.array(var.get_value(borrow=True), order="C") for i, var in enumerate(shared)}
-    placeholders = {var: var.type() for var in [*model.value_vars, *shared]}
-    function = _compile(clone_replace(logp, placeholders), [*placeholders.values()], len(shapes))
+    # nutpie's point is in double precision, whatever the model's own variables are.
+    inputs = [var.type.clone(dtype="float64")() for var in model.value_vars]
+    inputs += [var.type() for var in shared]
+    pairs = zip([*model.value_vars, *shared], inputs, strict=True)
+    logp = clone_replace(logp, {var: each.astype(var.dtype) for var, each in pairs})
+    function = _compile(logp, inputs, len(shapes))
     n_dim = sum(int(np.prod(shape)) for shape in shapes)
     return CompiledPyMCModel(
         compiled_logp_func=function,
@@ -106,7 +110,10 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
         if same_types and equal_computations([known.logp], [logp], known.inputs, inputs):
             return known.function
     stable = rewrite_graph(logp, include=("canonicalize", "stabilize"), clone=True)
-    gradient = pt.concatenate([pt.as_tensor(g).ravel() for g in pt.grad(stable, inputs[:n_free])])
+    parts = [
+        pt.as_tensor(g, allow_xtensor_conversion=True) for g in pt.grad(stable, inputs[:n_free])
+    ]
+    gradient = pt.concatenate([part.ravel() for part in parts])
     rewritten = pm.compile(inputs, [stable, gradient], mode="NUMBA", on_unused_input="ignore")
     graph, graph_key = numba_funcify_ensure_cache(rewritten.maker.fgraph)
     source = _LOGP_SOURCE.format(arguments=_arguments(inputs, n_free))

@@ -78,6 +78,12 @@ def test_discrete_variables_are_sampled_too():
     assert validate(model, exact, sample(model, seed=1)).verdict == "agrees"
 
 
+def test_a_single_precision_variable_is_sampled_correctly():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 0.6, dtype="float32"), 1.7, observed=Y)
+    assert validate(model, posterior(Y), seed=1).verdict == "agrees"
+
+
 def test_ctrl_c_raises_instead_of_returning_part_of_a_run():
     sample(normal_mean(Y), seed=1)
     threading.Timer(1.0, _thread.interrupt_main).start()
