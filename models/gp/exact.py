@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from exactbayes.models.checks import as_array, as_count, as_generator
 from exactbayes.models.exact import Exact
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from exactbayes.models.gp.model import GaussianProcess
     from exactbayes.models.loo import LeaveOneOut
     from exactbayes.models.numerics.integral import Integral
+
+_THREADS_PAY = 500  # rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -137,7 +140,9 @@ class IntegratedExact(GaussianProcessExact):
         from exactbayes.models.numerics.integral import LazyMarginals
 
         posterior = Hyperposterior(solver, model.settings, list(model.free.values()))
-        integral = posterior.integrate()
+        # Threads cannot speed up small matrices, and on a busy machine they wait for each other.
+        with threadpool_limits(1 if len(model.y) < _THREADS_PAY else None):
+            integral = posterior.integrate()
         builders = {
             name: partial(posterior.marginal, integral, axis)
             for axis, name in enumerate(model.free)
