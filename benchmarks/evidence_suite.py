@@ -109,9 +109,8 @@ def _centred_groups(y, noise_sd, tau_prior, tau):
         prior = tau_prior.logpdf(np.exp(log_tau)) + log_tau + stats.norm.logpdf(mu, 0, 5)
         return prior + stats.norm.logpdf(y, mu[..., None], sd).sum(axis=-1)
 
-    many = len(y) > 50
-    ranges = [(-2, 2), (-1, 3)] if many else [(-16, 8), (-30, 30)]
-    return log_quadrature(log_joint, *(np.linspace(*ends, 150) for ends in ranges))
+    means = np.linspace(-1, 3, 100) if len(y) > 30 else np.linspace(-30, 30, 100)
+    return log_quadrature(log_joint, np.linspace(-16, 8, 400), means)
 
 
 @case("more coefficients than rows")

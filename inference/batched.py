@@ -6,7 +6,7 @@ becomes a list of NumPy calls. Arrays carry the points on their *last* axis, so 
 axes of a model (three mixture components, a 4 × 4 Cholesky factor) never form an inner loop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
 from exactbayes.inference.batched_rules import trace
-from exactbayes.inference.batched_tape import Randomness, Slot, Tape
+from exactbayes.inference.batched_tape import Randomness, Slot, Step, Tape, split_steps
+
+type Held = dict[int, Any]  # values by the index of their slot
 
 _CHUNK_ELEMENTS = 2**17  # the widest array of a chunk stays in cache
 _SHORTEST_CHUNK = 8  # NumPy runs an inner loop shorter than this slower than no such loop
@@ -62,29 +64,62 @@ class BatchedFunction:
         """Map inputs, each (size, *its shape), to outputs, each (size, *its shape)."""
         outputs = [np.empty((size, *result.shape), result.dtype) for result in self._results]
         with np.errstate(all="ignore"):
-            for start in range(0, size, self._chunk):
-                rows = slice(start, min(start + self._chunk, size))
-                chunk = [np.ascontiguousarray(np.moveaxis(x[rows], 0, -1)) for x in values]
-                held = self._run(chunk, Randomness(rng, rows.stop - start))
-                for output, result in zip(outputs, self._results, strict=True):
-                    if isinstance(result, Slot):
-                        result = np.moveaxis(held[result.index], -1, 0)
-                    output[rows] = result
+            for rows, held in self._chunks(size, values, rng):
+                self._store(_run(self._steps, held), outputs, rows)
         return outputs
+
+    def for_each(
+        self, size: int, values: Sequence[NDArray], alternatives: Sequence[NDArray]
+    ) -> list[NDArray]:
+        """Evaluate every point with each of k alternatives for the last inputs.
+
+        `values`, each (size, *its shape), are the first inputs, and what follows from them alone
+        is computed once. `alternatives` are each (k, *its shape), and outputs (k, size, *theirs).
+        """
+        last = self._inputs[len(values) :]
+        once, repeated = split_steps(self._steps, last)
+        count = len(alternatives[0])
+        outputs = [np.empty((count, size, *each.shape), each.dtype) for each in self._results]
+        with np.errstate(all="ignore"):
+            for rows, held in self._chunks(size, values, None):
+                _run(once, held)
+                for k in range(count):
+                    chosen = {i: x[k][..., None] for i, x in zip(last, alternatives, strict=True)}
+                    self._store(_run(repeated, held | chosen), [x[k] for x in outputs], rows)
+        return outputs
+
+    def cost_for_each(self, n_values: int, count: int) -> float:
+        """Return the work per point of `for_each`, with `count` alternatives."""
+        once, repeated = split_steps(self._steps, self._inputs[n_values:])
+        return sum(step.cost for step in once) + count * sum(step.cost for step in repeated)
 
     def constants(self) -> list[NDArray] | None:
         """Return the outputs if they are the same at every point, else None."""
         fixed = [result for result in self._results if not isinstance(result, Slot)]
         return fixed if len(fixed) == len(self._results) else None
 
-    def _run(self, chunk: list[NDArray], randomness: Randomness) -> dict[int, Any]:
-        held: dict[int, Any] = dict(zip(self._inputs, chunk, strict=True))
-        held[Tape.RANDOMNESS] = randomness
-        for function, arguments, result, finished, _, _ in self._steps:
-            held[result] = function(*[held[x.index] if type(x) is Slot else x for x in arguments])
-            for index in finished:
-                del held[index]
-        return held
+    def _chunks(
+        self, size: int, values: Sequence[NDArray], rng: np.random.Generator | None
+    ) -> Iterator[tuple[slice, Held]]:
+        for start in range(0, size, self._chunk):
+            rows = slice(start, min(start + self._chunk, size))
+            chunk = [np.ascontiguousarray(np.moveaxis(x[rows], 0, -1)) for x in values]
+            held: Held = dict(zip(self._inputs, chunk, strict=False))
+            yield rows, held | {Tape.RANDOMNESS: Randomness(rng, rows.stop - start)}
+
+    def _store(self, held: Held, outputs: list[NDArray], rows: slice) -> None:
+        for output, result in zip(outputs, self._results, strict=True):
+            if isinstance(result, Slot):
+                result = np.moveaxis(held[result.index], -1, 0)
+            output[rows] = result
+
+
+def _run(steps: list[Step], held: Held) -> Held:
+    for function, arguments, result, finished, _, _ in steps:
+        held[result] = function(*[held[x.index] if type(x) is Slot else x for x in arguments])
+        for index in finished:
+            del held[index]
+    return held
 
 
 def _without_named_dims(

@@ -41,6 +41,7 @@ _FUNCTIONS: dict[type, Callable[..., NDArray]] = {
     ps.TriGamma: partial(special.polygamma, 1),
 }
 _POWERS: dict[float, Callable[..., NDArray]] = {
+    1: np.asarray,
     2: np.square,
     3: lambda x: x * x * x,
     0.5: np.sqrt,

@@ -1,5 +1,6 @@
 """Rules for operations that only move entries about, on arrays with the points last."""
 
+import math
 import operator
 from typing import Any
 
@@ -10,6 +11,7 @@ from pytensor.tensor import basic, extra_ops, subtensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape
+from scipy import sparse
 
 from exactbayes.inference.batched_tape import Slot, Tape, Value
 
@@ -56,19 +58,27 @@ def _put(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     index, replaces = _index_of(node, indices), node.op.set_instead_of_inc
     places = np.arange(target.size).reshape(target.shape)[index]
     ignores_repeats = getattr(node.op, "ignore_duplicates", False)
-    accumulates = not ignores_repeats and np.unique(places).size < np.size(places)
+    if not replaces and not ignores_repeats and np.unique(places).size < np.size(places):
+        return [tape.call(np.add, target, tape.call(_scatterer(places, target.shape), entries))]
 
     def put(x: NDArray, y: NDArray) -> NDArray:
         result = _spread(x, max(x.shape[-1], y.shape[-1])).copy()
-        if replaces:
-            result[index] = y
-        elif accumulates:
-            np.add.at(result, index, y)
-        else:
-            result[index] += y
+        result[index] = y if replaces else result[index] + y
         return result
 
     return [tape.call(put, target, entries)]
+
+
+def _scatterer(places: NDArray, shape: tuple[int, ...]) -> Any:
+    """Sum entries into their places by a sparse product, which is far quicker than ``add.at``."""
+    ends = places.ravel(), np.arange(places.size)
+    sums = sparse.csr_array((np.ones(places.size, bool), ends), (math.prod(shape), places.size))
+
+    def scatter(y: NDArray) -> NDArray:
+        spread = np.broadcast_to(y, (*places.shape, y.shape[-1]))
+        return (sums @ spread.reshape(places.size, -1)).reshape(*shape, -1)
+
+    return scatter
 
 
 def _rearrange(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph.basic import Apply
+from pytensor.tensor.basic import AllocDiag
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.decomposition.qr import QR
 from pytensor.tensor.linalg.inverse import MatrixInverse
@@ -35,17 +36,19 @@ def _points_last(x: NDArray) -> NDArray:
     return np.moveaxis(x, 0, -1)
 
 
-def _transpose(x: NDArray) -> NDArray:
+def transpose(x: NDArray) -> NDArray:
+    """Swap the rows and the columns."""
     return x.swapaxes(-2, -3)
 
 
 def _fixed_times_varying(a: NDArray, b: NDArray) -> NDArray:
     """Multiply for all points in one BLAS call."""
-    product = a[..., 0] @ b.reshape(*b.shape[:-2], -1)
-    return product.reshape(*product.shape[:-1], *b.shape[-2:])
+    flat = a[..., 0] @ b.reshape(*b.shape[:-2], -1)
+    return flat.reshape(*flat.shape[:-1], *b.shape[-2:])
 
 
-def _varying_times_varying(a: NDArray, b: NDArray) -> NDArray:
+def product(a: NDArray, b: NDArray) -> NDArray:
+    """Multiply matrices that both differ from point to point."""
     if a.shape[-3] * a.shape[-2] * b.shape[-2] <= _SMALL**2 or b.shape[-2] == 1:
         return np.einsum("...ikm,...kjm->...ijm", a, b)
     return _points_last(_points_first(a).copy() @ _points_first(b).copy())
@@ -57,9 +60,14 @@ def _dot(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     if not isinstance(a, Slot):
         return [call(_fixed_times_varying, *values)]
     if not isinstance(b, Slot):
-        flipped = call(_fixed_times_varying, tape.call(_transpose, b), tape.call(_transpose, a))
-        return [tape.call(_transpose, flipped)]
-    return [call(_varying_times_varying, *values)]
+        flipped = call(_fixed_times_varying, tape.call(transpose, b), tape.call(transpose, a))
+        return [tape.call(transpose, flipped)]
+    return [call(product, *values)]
+
+
+def cholesky(a: NDArray) -> NDArray:
+    """Return the lower Cholesky factors."""
+    return _small_cholesky(a) if a.shape[-2] <= _SMALL else _large_cholesky(a)
 
 
 def _small_cholesky(a: NDArray) -> NDArray:
@@ -71,20 +79,28 @@ def _small_cholesky(a: NDArray) -> NDArray:
     return factor
 
 
-def _cholesky(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+def _large_cholesky(a: NDArray) -> NDArray:
+    matrices = _points_first(a).astype(float, order="C")
+    for matrix in matrices.reshape(-1, *a.shape[-3:-1]):
+        # LAPACK reads by columns, so the upper factor of the transpose lands in place.
+        if linalg.lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
+            matrix[:] = np.nan
+    return _points_last(matrices)
+
+
+def _cholesky(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     (a,) = values
-    if a.shape[-1] > _SMALL:
-        return None
+    cost = a.size * a.shape[-1] / _BLAS_SPEED
     if _core(node).lower:
-        return [tape.call(_small_cholesky, a)]
-    return [tape.call(lambda x: _transpose(_small_cholesky(_transpose(x))), a)]
+        return [tape.call(cholesky, a, cost=cost)]
+    return [tape.call(lambda x: transpose(cholesky(transpose(x))), a, cost=cost)]
 
 
 def _substitute(a: NDArray, b: NDArray, lower: bool) -> NDArray:
     """Solve triangular systems one row at a time, for all points together."""
     if not lower:
         return _substitute(a[..., ::-1, ::-1, :], b[..., ::-1, :, :], True)[..., ::-1, :, :]
-    x = np.empty(np.broadcast_shapes(a[..., :1, :].shape, b.shape))
+    x = np.empty(np.broadcast_shapes((*a.shape[:-2], 1, a.shape[-1]), b.shape))
     for i in range(a.shape[-2]):
         done = np.einsum("...km,...kjm->...jm", a[..., i, :i, :], x[..., :i, :, :])
         x[..., i, :, :] = (b[..., i, :, :] - done) / a[..., i, i : i + 1, :]
@@ -107,15 +123,16 @@ def _solve_one_matrix(a: NDArray, b: NDArray, lower: bool) -> NDArray:
     return np.moveaxis(_points_last(x).reshape(*rows_first.shape[:-1], -1), 0, -3)
 
 
-def _solve_triangular(a: NDArray, b: NDArray, lower: bool) -> NDArray:
+def solve_triangular(a: NDArray, b: NDArray, lower: bool) -> NDArray:
+    """Solve a x = b for each column of b."""
     one_matrix = a[..., 0].size == a.shape[-2] ** 2
     solve = _solve_one_matrix if one_matrix and a.shape[-2] > _SMALL else _substitute
     return solve(a, b, lower)
 
 
 def _solve_cholesky(factor: NDArray, b: NDArray, lower: bool) -> NDArray:
-    low = factor if lower else _transpose(factor)
-    return _solve_triangular(_transpose(low), _solve_triangular(low, b, True), False)
+    low = factor if lower else transpose(factor)
+    return solve_triangular(transpose(low), solve_triangular(low, b, True), False)
 
 
 def _solve_general(a: NDArray, b: NDArray) -> NDArray:
@@ -135,7 +152,7 @@ def _solve(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     if isinstance(op, CholeskySolve):
         solver = partial(_solve_cholesky, lower=op.lower)
     elif isinstance(op, SolveTriangular) and not op.unit_diagonal:
-        solver = partial(_solve_triangular, lower=op.lower)
+        solver = partial(solve_triangular, lower=op.lower)
     elif getattr(op, "assume_a", None) != "gen":
         return None
     cost = b.size * a.shape[-1] / _BLAS_SPEED
@@ -173,6 +190,14 @@ def _triangle(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     return [tape.call(triangle, a, cost=a.size * columns / 2)]
 
 
+def _diagonal_matrix(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+    op, (vector,) = _core(node), values
+    if op.offset or op.inner_inputs[0].ndim > 1:
+        return None
+    on_diagonal = np.eye(vector.shape[-1], dtype=bool)[..., None]
+    return [tape.call(lambda x: np.where(on_diagonal, x[..., None, :], 0), vector)]
+
+
 def _core(node: Apply) -> Any:
     return getattr(node.op, "core_op", node.op)
 
@@ -181,6 +206,7 @@ RULES = [
     (Dot, _dot),
     (Cholesky, _cholesky),
     (QR, _triangle),
+    (AllocDiag, _diagonal_matrix),
     ((Solve, SolveTriangular, CholeskySolve), _solve),
     (MatrixInverse, _invert),
     ((Det, SLogDet), _determinant),

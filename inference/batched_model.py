@@ -50,9 +50,11 @@ class BatchedModel:
         self.centre = join(1, [self.examples[rv] for rv in self.continuous])[0]
         self.dim = len(self.centre)
 
-    def function(self, outputs: Sequence[Variable]) -> BatchedFunction:
-        """Batch graphs of the value variables; it takes the continuous ones, then the discrete."""
-        free = self.continuous + self.discrete
+    def function(
+        self, outputs: Sequence[Variable], free: Sequence[Variable] | None = None
+    ) -> BatchedFunction:
+        """Batch graphs of the values of `free`: by default the continuous, then the discrete."""
+        free = self.continuous + self.discrete if free is None else free
         inputs = [self.values[rv] for rv in free]
         return BatchedFunction(inputs, outputs, [self.examples[rv] for rv in free])
 
@@ -91,18 +93,20 @@ class BatchedModel:
         values = function(len(points), *split(points, self.shapes), *discrete)
         return {variable.name: value for variable, value in zip(wanted, values, strict=True)}
 
-    def unconstrained(self) -> list[Variable]:
-        """Return the graph of each continuous variable's transformed value."""
+    def unconstrained(self, free: Sequence[Variable]) -> list[Variable]:
+        """Return the graph of each variable's transformed value."""
         return [
             transform.forward(rv, *rv.owner.inputs) if (transform := self.transforms[rv]) else rv
-            for rv in self.continuous
+            for rv in free
         ]
 
     def points(self, draws: Draws) -> Array:
         """Return the points (m, dim) at which the free variables take the values in `draws`."""
         values = [np.asarray(draws[rv.name]) for rv in self.model.free_RVs]
         examples = [value[0] for value in values]
-        function = BatchedFunction(self.model.free_RVs, self.unconstrained(), examples)
+        function = BatchedFunction(
+            self.model.free_RVs, self.unconstrained(self.continuous), examples
+        )
         return join(len(values[0]), function(len(values[0]), *values))
 
     def _central_values(self) -> list[NDArray]:
@@ -132,6 +136,11 @@ def split(points: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
 def join(size: int, values: Sequence[Array]) -> Array:
     """Ravel arrays (size, *shape) into points (size, dim)."""
     return np.hstack([np.empty((size, 0)), *(value.reshape(size, -1) for value in values)])
+
+
+def gradients(total: Variable, values: Sequence[Variable]) -> list[Variable]:
+    """Return the graph of a scalar's gradient for each of `values`."""
+    return pt.grad(total, list(values), disconnected_inputs="ignore")
 
 
 def _stabilised(graphs: list[Variable]) -> list[Variable]:

@@ -123,8 +123,10 @@ def _point_by_point(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
         arguments, results = list(values), []
         for point in range(randomness.size):
             for place, batch in zip(varying, batches, strict=True):
-                drawn = isinstance(batch, Randomness)
-                arguments[place] = batch.rng.spawn(1)[0] if drawn else batch[..., point]
+                if isinstance(batch, Randomness):
+                    arguments[place] = batch.rng and batch.rng.spawn(1)[0]
+                else:  # one value may serve all the points
+                    arguments[place] = batch[..., point % batch.shape[-1]]
             results.append(perform(*arguments))
         return [
             None if skip else np.moveaxis(np.array(each), 0, -1)
@@ -207,7 +209,7 @@ def _accumulate(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     return [tape.call(partial(function, axis=node.op.axis), *values)]
 
 
-_UNCHANGED = (
+UNCHANGED = (
     basic.ScalarFromTensor,
     basic.TensorFromScalar,
     SpecifyShape,
@@ -217,7 +219,7 @@ _UNCHANGED = (
 _ALWAYS: list[tuple[Any, Rule]] = [
     (Elemwise, elementwise),
     (CAReduce, reduction),
-    (_UNCHANGED, lambda tape, node, values: values[:1]),
+    (UNCHANGED, lambda tape, node, values: values[:1]),
     (Shape, lambda tape, node, values: [np.array(values[0].shape, dtype=np.int64)]),
     (Shape_i, lambda tape, node, values: [np.array(values[0].shape[node.op.i])]),
     (CheckAndRaise, _check),

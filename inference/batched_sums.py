@@ -9,10 +9,12 @@ from collections.abc import Collection
 
 import pytensor.tensor as pt
 from pytensor import scalar as ps
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
+
+from exactbayes.inference.quadratic import is_square
 
 type Linear = list[tuple[Variable, Variable]]  # fixed (n or 1, k) columns, and (k,) coefficients
 
@@ -71,9 +73,7 @@ def _total(x: Variable, varying: set[Variable]) -> Variable:
         return product[0] * _total(product[1], varying)
     if isinstance(op, ps.Switch) and _is_scalar(operands[0]):
         return pt.switch(operands[0].squeeze(), *map(as_part, operands[1:]))
-    power = operands[-1] if isinstance(op, ps.Pow) else None
-    is_two = isinstance(power, Constant) and _is_scalar(power) and power.data.item() == 2
-    if x in varying and (isinstance(op, ps.Sqr) or is_two):
+    if x in varying and op and is_square(x.owner):
         return _sum_of_squares(operands[0], varying)
     return x.sum()
 

@@ -88,3 +88,15 @@ class Tape:
                 steps.append(step._replace(finished=tuple(read - needed)))
                 needed |= read
         return steps[::-1]
+
+
+def split_steps(steps: list[Step], sources: Sequence[int]) -> tuple[list[Step], list[Step]]:
+    """Return the steps that do not depend on the slots `sources`, freeing nothing, and the rest."""
+    reached, independent, dependent = set(sources), [], []
+    for step in steps:
+        if any(isinstance(x, Slot) and x.index in reached for x in step.arguments):
+            reached.add(step.result)
+            dependent.append(step)
+        else:
+            independent.append(step._replace(finished=()))
+    return independent, dependent

@@ -7,7 +7,7 @@ from exactbayes.inference.convergence import convergence_problems, count_diverge
 from exactbayes.inference.marginal_likelihood.bridge_estimator import Bridge
 from exactbayes.inference.marginal_likelihood.clusters import fewest_points
 from exactbayes.inference.marginal_likelihood.effort import Effort
-from exactbayes.inference.marginal_likelihood.particles import Path
+from exactbayes.inference.marginal_likelihood.paths import Path
 from exactbayes.inference.marginal_likelihood.record import Estimate
 from exactbayes.inference.marginal_likelihood.scouting import scout, uncovered
 from exactbayes.inference.marginal_likelihood.target import Target

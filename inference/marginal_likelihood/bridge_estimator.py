@@ -13,6 +13,7 @@ from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_prop
 from exactbayes.models.protocol import Array
 
 _BATCH = 2**19  # numbers
+_MANY_CHAINS = 50
 
 
 class Bridged(NamedTuple):
@@ -43,7 +44,7 @@ class Bridge:
         batches = [min(rows, size - start) for start in range(len(self.drawn), size, rows)]
         added = [self._log_weights(self.proposal.draw(n, rng)) for n in batches]
         self.drawn = np.concatenate([self.drawn, *added])
-        return _solve(self.given, self.drawn)
+        return solve_bridge(self.given, self.drawn)
 
     def _log_weights(self, points: Array) -> Array:
         log_density = self._log_density(points)
@@ -51,8 +52,12 @@ class Bridge:
         return np.where(log_density > -np.inf, log_weights, -np.inf)
 
 
-def _solve(given: Array, drawn: Array) -> Bridged:
-    """Solve the fixed-point equation; the error is Frühwirth-Schnatter's, with ArviZ's ESS."""
+def solve_bridge(given: Array, drawn: Array) -> Bridged:
+    """Solve the fixed-point equation; the error is Frühwirth-Schnatter's.
+
+    `given`, (chain, draw), and `drawn` are the log weights of draws from the density and from the
+    proposal.
+    """
     every = np.append(given, drawn)
     if not (finite := every[np.isfinite(every)]).size:
         return Bridged(np.nan, np.inf)
@@ -72,5 +77,12 @@ def _solve(given: Array, drawn: Array) -> Bridged:
     log_value = brentq(balance, low, high, xtol=1e-9)
     from_given, from_drawn = terms(log_value)
     variance = from_drawn.var() / from_drawn.mean() ** 2 / drawn.size
-    variance += from_given.var() / from_given.mean() ** 2 / effective_size(from_given)
+    variance += _variance_of_mean(from_given) / from_given.mean() ** 2
     return Bridged(log_value, float(np.sqrt(variance)))
+
+
+def _variance_of_mean(values: Array) -> float:
+    """Many chains show it directly; when they are short, their ESS overlooks slow memory."""
+    if len(values) >= _MANY_CHAINS:
+        return float(values.mean(axis=1).var(ddof=1)) / len(values)
+    return float(values.var()) / effective_size(values)

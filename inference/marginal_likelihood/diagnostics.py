@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from exactbayes.inference.marginal_likelihood.importance import WILD_TAIL, Weighted, log_weights_of
+from exactbayes.inference.marginal_likelihood.importance import WILD_TAIL, Weighted
 from exactbayes.inference.marginal_likelihood.particles import Particles
+from exactbayes.inference.marginal_likelihood.pool import log_weights_of
 from exactbayes.inference.marginal_likelihood.tempering import Tempered
-from exactbayes.inference.marginal_likelihood.weights import tail_index
 
 LARGEST_ERROR = 0.025  # beyond this, too few weights count for their variance to be known
 _FALSE_ALARM = 1e-3
@@ -41,7 +41,7 @@ def find_fault(runs: list[Run], earlier: list[Run]) -> str | None:
 
 def wild_weights(runs: list[Run]) -> str | None:
     """Report weights with a heavy tail, which refitting has failed to cure."""
-    if (shape := np.mean([tail_index(run.weighted.log_weights) for run in runs])) < WILD_TAIL:
+    if (shape := np.mean([run.weighted.tail for run in runs])) < WILD_TAIL:
         return None
     return (
         f"the importance weights have a heavy tail (Pareto shape {shape:.2f}), so part of the "
@@ -85,7 +85,7 @@ def _unreached_mass(runs: list[Run], earlier: list[Run]) -> str | None:
 def _share_outweighing(particles: Particles, weighted: Weighted) -> float:
     thinned = particles.take(slice(None, None, -(-len(particles.points) // _WITNESSES)))
     log_weights = log_weights_of(thinned, weighted.proposal, weighted.prior_share)
-    return float(np.mean(log_weights > weighted.log_weights.max() + np.log(1.5)))
+    return float(np.mean(log_weights > weighted.largest_log_weight + np.log(1.5)))
 
 
 def _lost_mass(runs: list[Run]) -> str | None:

@@ -32,6 +32,8 @@ class SummedOut:
     position of equally shaped variables.
     """
 
+    gradient = None
+
     def __init__(
         self, batched: BatchedModel, prior: Sequence[Variable], likelihood: Sequence[Variable]
     ) -> None:

@@ -9,18 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exactbayes.inference.marginal_likelihood.particles import Path
+from exactbayes.inference.marginal_likelihood.paths import Path
+from exactbayes.inference.marginal_likelihood.peaks import evaluations_per_climb
 
 _BUDGET = 3e10
 _PATIENCE = 5e8  # the work worth doing for more precision than a decision needs
 _SCOUTING = 3e7
 _SWEEP = 3e7
+_CLIMBS_TO_AGREE = 16
+_LONG_SWEEP = 4e7  # tempering from the prior takes each run some hundred sweeps
 
 
 def work_per_point(path: Path) -> float:
     """Add to the density's cost that of drawing a point and of evaluating the proposal."""
     dim = len(path.layout.order)
-    return path.cost + 700 + 200 * dim + dim**2 / 2
+    return path.densities.cost + 700 + 200 * dim + dim**2 / 2
 
 
 class Effort(NamedTuple):
@@ -45,6 +48,17 @@ class Effort(NamedTuple):
         for_shape = min(10 * dim + dim**2 / 3, 40 * dim)
         return int(np.clip(_SWEEP / work_per_point(path), 200, 800) + for_shape)
 
+    def climbs_for_shortcut(self, path: Path) -> int:
+        """Return the climbs that must agree on a peak for tempering to start there; 0 for never.
+
+        The prior is the safer start, so it is kept unless it would use up much of the budget. The
+        peak of a hierarchical model lies far from its mass.
+        """
+        each = evaluations_per_climb(len(path.layout.order), path.densities.gradient is not None)
+        costly = self.particles(path) * work_per_point(path) > _LONG_SWEEP
+        affordable = _CLIMBS_TO_AGREE * each < self.budget(path) / 3
+        return _CLIMBS_TO_AGREE if costly and affordable and not path.layout.hierarchy else 0
+
     def budget(self, path: Path) -> int:
         fewest = 200 * self.particles(path) * self.runs
         return self.max_evaluations or int(max(_BUDGET / work_per_point(path), fewest))
@@ -53,5 +67,5 @@ class Effort(NamedTuple):
         return int(_PATIENCE / work_per_point(path))
 
     def scouting(self, path: Path) -> float:
-        cheap = _SCOUTING / (path.cost + 20 * len(path.layout.order))
+        cheap = _SCOUTING / (path.densities.cost + 20 * len(path.layout.order))
         return min(max(cheap, 10 * self.particles(path)), self.budget(path) / 10)

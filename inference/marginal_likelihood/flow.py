@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from exactbayes.inference.marginal_likelihood.layout import Block, Layout
+from exactbayes.inference.marginal_likelihood.pooling import Pooling, fit_pooling
 from exactbayes.inference.marginal_likelihood.tails import Tails, fit_tails
 from exactbayes.inference.marginal_likelihood.weights import effective_size
 from exactbayes.models.protocol import Array
@@ -63,6 +64,7 @@ class Flow(NamedTuple):
     """Maps points (m, dim) to latent values (m, dim) and back."""
 
     layout: Layout
+    pooling: Pooling | None
     centre: Array
     spread: Array
     blocks: list[_Block]
@@ -71,9 +73,10 @@ class Flow(NamedTuple):
 
     def to_latent(self, points: Array) -> tuple[Array, Array]:
         """Return the latent values and the log determinant of the map's Jacobian."""
+        points, log_jacobian = _standardise(self.pooling, points)
+        log_jacobian += self.log_determinant
         u = (self.layout.arrange(points) - self.centre) / self.spread
         latent = np.empty_like(u)
-        log_jacobian = np.full(len(u), self.log_determinant)
         for block in self.blocks:
             leaders = block.leading(u)
             residual = u[:, block.place] @ block.whitening + block.shift(u, leaders)
@@ -94,13 +97,16 @@ class Flow(NamedTuple):
             if block.log_scale is not None:
                 residual = residual * np.exp(block.log_scale.at(leaders))[:, None]
             u[:, block.place] = (residual - block.shift(u, leaders)) @ block.colouring
-        return self.layout.restore(u * self.spread + self.centre)
+        points = self.layout.restore(u * self.spread + self.centre)
+        return points if self.pooling is None else self.pooling.restore(points)
 
 
 def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
     """Fit to distinct points (m, dim) with positive weights (m,)."""
     weights = weights / weights.sum()
-    ordered = layout.arrange(points)
+    hierarchy = layout.hierarchy if layout.pooled else None
+    pooling = fit_pooling(hierarchy, points, weights) if hierarchy else None
+    ordered = layout.arrange(_standardise(pooling, points)[0])
     centre = weights @ ordered
     deviations = ordered - centre
     resolution = np.spacing(np.abs(centre)) + np.finfo(float).tiny
@@ -109,8 +115,13 @@ def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
     blocks = [_fit_block(u, weights, block) for block in layout.blocks]
     log_diagonals = sum(np.log(np.abs(block.whitening.diagonal())).sum() for block in blocks)
     log_diagonals += 0 if layout.turn is None else np.linalg.slogdet(layout.turn).logabsdet
-    flow = Flow(layout, centre, spread, blocks, None, log_diagonals - np.log(spread).sum())
+    log_diagonals -= np.log(spread).sum()
+    flow = Flow(layout, pooling, centre, spread, blocks, None, log_diagonals)
     return flow._replace(tails=fit_tails(flow.to_latent(points)[0], weights))
+
+
+def _standardise(pooling: Pooling | None, points: Array) -> tuple[Array, Array]:
+    return (points, np.zeros(len(points))) if pooling is None else pooling.standardise(points)
 
 
 def _curves(leaders: Array) -> Array:

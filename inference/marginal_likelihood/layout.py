@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from exactbayes.inference.marginal_likelihood.hierarchy import Hierarchy
 from exactbayes.inference.marginal_likelihood.weights import effective_size
 from exactbayes.models.protocol import Array
 
@@ -27,13 +28,16 @@ class Block(NamedTuple):
 class Layout(NamedTuple):
     """The coordinates in the order modelled; the first `n_scalars` have a block each.
 
-    `turn`, (dim, dim), takes the ordered coordinates to other axes first.
+    `turn`, (dim, dim), takes the ordered coordinates to other axes first. If `pooled`, the effects
+    of the `hierarchy` are standardised before that.
     """
 
     order: NDArray[np.intp]
     blocks: list[Block]
     n_scalars: int
     turn: Array | None = None
+    hierarchy: Hierarchy | None = None
+    pooled: bool = False
 
     def arrange(self, points: Array) -> Array:
         """Return the coordinates that are modelled, (m, dim)."""
@@ -56,7 +60,9 @@ def plain_layout(dim: int) -> Layout:
     return Layout(np.arange(dim), [Block(slice(0, dim), ())], 0)
 
 
-def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
+def plan_layout(
+    sizes: Sequence[int], constrained: Sequence[bool], hierarchy: Hierarchy | None = None
+) -> Layout:
     """Let the small variables lead, scales foremost, and give each larger one a block."""
     coordinates = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     scalars: list[int] = []
@@ -71,7 +77,9 @@ def plan_layout(sizes: Sequence[int], constrained: Sequence[bool]) -> Layout:
     groups = [[index] for index in scalars] + ([small] if small else []) + large
     edges = itertools.pairwise(itertools.accumulate(map(len, groups), initial=0))
     blocks = [Block(slice(a, b), tuple(range(min(a, len(scalars))))) for a, b in edges]
-    return Layout(np.concatenate(groups), blocks, len(scalars))
+    return Layout(
+        np.concatenate(groups), blocks, len(scalars), None, hierarchy, hierarchy is not None
+    )
 
 
 def refine_layout(layout: Layout, points: Array, latent: Array, weights: Array) -> Layout | None:
@@ -128,9 +136,8 @@ def turn_layout(layout: Layout, points: Array, weights: Array) -> Layout | None:
             turn[place, place] = whitening @ vectors[strongest]
             singly = [Block(slice(k, k + 1), leaders) for k in range(place.start, place.stop)]
             blocks = [*layout.blocks[:number], *singly, *layout.blocks[number + 1 :]]
-            return (
-                layout._replace(blocks=blocks, turn=turn) if np.linalg.slogdet(turn).sign else None
-            )
+            turned = layout._replace(blocks=blocks, turn=turn, pooled=False)
+            return turned if np.linalg.slogdet(turn).sign else None
     return None
 
 

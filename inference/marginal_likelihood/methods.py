@@ -1,6 +1,7 @@
 """The front door: choose a method, and turn its result into an `Evidence`."""
 
 from concurrent.futures import Executor
+from contextlib import suppress
 
 import numpy as np
 import pymc as pm
@@ -8,15 +9,17 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.marginal_likelihood.bridge import bridge_sample
+from exactbayes.inference.marginal_likelihood.collapsed import NotIntegrable
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.normalisation import path_and_prior_mass
-from exactbayes.inference.marginal_likelihood.particles import Path
+from exactbayes.inference.marginal_likelihood.paths import Path
 from exactbayes.inference.marginal_likelihood.priors import Potentials, check_proper
 from exactbayes.inference.marginal_likelihood.pymc_smc import run_pymc_smc
 from exactbayes.inference.marginal_likelihood.record import Estimate, Evidence
 from exactbayes.inference.marginal_likelihood.scouting import scout
 from exactbayes.inference.marginal_likelihood.smc import N_DRAWS, integrate
 from exactbayes.inference.marginal_likelihood.target import Target
+from exactbayes.inference.marginal_likelihood.terms import Terms
 from exactbayes.inference.trace import as_pymc, posterior_tree
 from exactbayes.models.checks import as_count, as_generator, as_positive, check_known
 from exactbayes.models.protocol import Array, Draws, Family, Model, Seed
@@ -89,13 +92,27 @@ def evidence(
         return _record(estimate, method, _tree(pymc_model, draws, effort.runs))
     # BLAS threads would only contend with the runs' own, and would change the rounding.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        target = Target(sampled, "likelihood" if ours else potentials, trusted=bool(form))
-        estimate, points = _estimate(target, method, idata, effort, rng)
+        terms = Terms(sampled, "likelihood" if ours else potentials, trusted=bool(form))
         if idata is not None:
-            return _record(estimate, method, idata)
-        draws = target.variables(points, rng)
+            return _record(_estimate(Target(terms), method, idata, effort, rng)[0], method, idata)
+        estimate, draws = _estimate_and_draw(terms, method, effort, rng)
     draws = form.restore(draws, rng) if form else draws
     return _record(estimate, method, _tree(pymc_model, draws, _CHAINS))
+
+
+def _estimate_and_draw(
+    terms: Terms, method: str, effort: Effort, rng: np.random.Generator
+) -> tuple[Estimate, Draws]:
+    """Integrate out what is normal; sample it with the rest where that fails."""
+
+    def sample(target: Target) -> tuple[Estimate, Draws]:
+        estimate, points = _estimate(target, method, None, effort, rng)
+        return estimate, target.variables(points, rng)
+
+    if method == "smc" and (normal := terms.conditionally_normal()):
+        with suppress(NotIntegrable):
+            return sample(Target(terms, normal))
+    return sample(Target(terms))
 
 
 def _estimate(
@@ -103,12 +120,12 @@ def _estimate(
 ) -> tuple[Estimate, Array]:
     """Return the log evidence, and posterior points unless `idata` has them."""
     points: Array = np.empty((N_DRAWS, 0))
-    if not target.batched.dim:
+    if not target.dim:
         log_prior, log_joint = target.densities(points[:1])[0], target.log_joint(points[:1])
-        return Estimate((log_joint - log_prior).item(), 0.0, target.caveat), points
-    if target.batched.dim > MAX_DIM and idata is None:
+        return Estimate((log_joint - log_prior).item(), 0.0, target.terms.caveat), points
+    if target.dim > MAX_DIM and idata is None:
         raise ValueError(
-            f"model has {target.batched.dim} continuous parameters, and method={method!r} takes at "
+            f"model has {target.dim} continuous parameters, and method={method!r} takes at "
             f"most {MAX_DIM}: integrate some out, or use method='bridge'"
         )
     path, prior_mass = path_and_prior_mass(target, effort.for_half(), rng)
@@ -120,7 +137,7 @@ def _estimate(
         joint, points = _laplace(path, effort, rng)
     else:
         joint, points, _ = integrate(path, effort, rng)
-    fault = prior_mass.fault or joint.fault or target.caveat
+    fault = prior_mass.fault or joint.fault or target.terms.caveat
     error = np.hypot(joint.error, prior_mass.error)
     return Estimate(joint.log_value - prior_mass.log_value, error, fault), points
 

@@ -4,11 +4,12 @@ import numpy as np
 
 from exactbayes.inference.marginal_likelihood.bridge_estimator import Bridge
 from exactbayes.inference.marginal_likelihood.effort import Effort
-from exactbayes.inference.marginal_likelihood.particles import Path, evaluate
+from exactbayes.inference.marginal_likelihood.particles import evaluate
+from exactbayes.inference.marginal_likelihood.paths import FromPrior, FromProposal, Path
 from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_proposal
 from exactbayes.inference.marginal_likelihood.record import Estimate
 from exactbayes.inference.marginal_likelihood.smc import integrate
-from exactbayes.inference.marginal_likelihood.target import FromPrior, FromProposal, Target
+from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.models.protocol import Array
 
 _N_DRAWS = 20_000
@@ -46,15 +47,15 @@ def _has_unit_mass(target: Target, drawn: Array, rng: np.random.Generator) -> bo
 
 def _forward_draws(target: Target, rng: np.random.Generator) -> Array:
     """Draw as PyMC would, which ignores Potentials and transforms; NaN where it cannot."""
-    size = 50 * target.batched.dim + 1000
+    size = 50 * target.dim + 1000
     if target.sampler is None:
-        return np.full((size, target.batched.dim), np.nan)
+        return np.full((size, target.dim), np.nan)
     return FromPrior(target.layout, target.densities, target.sampler).draw_start(size, rng)
 
 
 def _around(drawn: Array, target: Target, rng: np.random.Generator) -> Proposal:
     """Fit a density to each coordinate's finite draws, or around the centre where it has none."""
-    centre = target.batched.centre
+    centre = target.centre
     points = centre + (3 + np.abs(centre)) * rng.standard_normal(drawn.shape)
     for column, values in zip(points.T, drawn.T, strict=True):
         if len(np.unique(finite := values[np.isfinite(values)])) > 20:

@@ -2,35 +2,18 @@
 
 import threading
 from concurrent.futures import CancelledError
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.inference.marginal_likelihood.layout import Layout
+from exactbayes.inference.marginal_likelihood.paths import Path
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
 from exactbayes.inference.marginal_likelihood.weights import log_sum
 from exactbayes.models.protocol import Array
 
 _MEMORY = 0.35  # moving stops once the particles keep about this correlation with their start
 _FRESH_ENOUGH = 0.3  # below this acceptance rate, independent proposals need local moves' help
-
-
-class Path(Protocol):
-    """A normalised density that can be drawn from, and the density whose integral is wanted."""
-
-    @property
-    def layout(self) -> Layout: ...
-
-    @property
-    def cost(self) -> float:
-        """Rough work per point, in elementwise operations."""
-
-    def draw_start(self, size: int, rng: np.random.Generator) -> Array:
-        """Draw points (size, dim) from the starting density."""
-
-    def log_densities(self, points: Array) -> tuple[Array, Array]:
-        """Return the log starting density and the log of the final one's ratio to it."""
 
 
 class Particles(NamedTuple):

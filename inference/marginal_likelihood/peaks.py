@@ -3,7 +3,7 @@
 Tempering loses a narrow mode, because at a low power that mode holds almost none of the mass.
 Climbing finds it whenever one start lies in its basin, however narrow the mode is at the top.
 The method is Newton's, by finite differences along axes that adapt to the curvature, so that it
-needs neither gradients nor a unit.
+needs no unit. The differences are those of the gradient where there is one, else of the density.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,14 @@ import numpy as np
 
 from exactbayes.models.protocol import Array
 
-_MAX_STEPS = 25
+_MAX_STEPS = 25  # twice as many with a gradient, which makes them cheap
 _MAX_PEAKS = 64
 _STEP_LENGTHS = np.array([0, 0.01, 0.1, 0.4, 1, 2.5])
 _DIFFERENCE = 0.01  # in standard deviations
 _BATCH = 2**18  # numbers
+
+
+type AtPoints = Callable[[Array], Array]
 
 
 class Peak(NamedTuple):
@@ -43,12 +46,14 @@ class Peak(NamedTuple):
         return self.centre + rng.standard_normal((size, len(self.centre))) @ self.axes
 
 
-def evaluations_per_climb(dim: int) -> int:
-    """Return the usual number of density evaluations from one start."""
-    return 10 * (dim * (dim + 1) + len(_STEP_LENGTHS))
+def evaluations_per_climb(dim: int, has_gradient: bool) -> int:
+    """Return the usual work from one start, in evaluations of the density."""
+    return 10 * (dim * (6 if has_gradient else dim + 1) + len(_STEP_LENGTHS))
 
 
-def climb(log_density: Callable[[Array], Array], starts: Array, scale: Array) -> list[Peak]:
+def climb(
+    log_density: AtPoints, gradient: AtPoints | None, starts: Array, scale: Array
+) -> list[Peak]:
     """Return the peaks that `starts` (m, dim) lead to, largest mass first.
 
     `scale` (dim,) is the spread of the starts, and `log_density` never returns NaN.
@@ -57,11 +62,11 @@ def climb(log_density: Callable[[Array], Array], starts: Array, scale: Array) ->
     points, heights = starts[heights > -np.inf], heights[heights > -np.inf]
     axes = np.tile(np.diag(scale / 10), (len(points), 1, 1))
     converged, active = np.zeros(len(points), bool), np.arange(len(points))
-    for _ in range(_MAX_STEPS):
+    for _ in range(_MAX_STEPS * (1 if gradient is None else 2)):
         if not active.size:
             break
         *state, converged[active] = _newton(
-            log_density, points[active], axes[active], heights[active]
+            log_density, gradient, points[active], axes[active], heights[active]
         )
         points[active], axes[active], heights[active] = state
         active = active[~converged[active]]
@@ -82,10 +87,15 @@ def distinct(peaks: list[Peak]) -> list[Peak]:
 
 
 def _newton(
-    log_density: Callable[[Array], Array], points: Array, axes: Array, heights: Array
+    log_density: AtPoints, slopes: AtPoints | None, points: Array, axes: Array, heights: Array
 ) -> tuple[Array, Array, Array, np.ndarray]:
     """Take one step from each point, and make its axes those of the local normal."""
-    gradient, hessian = _derivatives(log_density, points, axes, heights)
+    # Far from the peak the log density is huge, and a small step would drown in its rounding.
+    step = np.maximum(_DIFFERENCE, np.sqrt(1e-11 * np.abs(heights)))[:, None]
+    if slopes is None:
+        gradient, hessian = _from_heights(log_density, points, axes, step, heights)
+    else:
+        gradient, hessian = _from_slopes(slopes, points, axes, step)
     at_edge = ~(np.abs(hessian) < 1e100).all(axis=(1, 2))
     gradient[at_edge], hessian[at_edge] = 0, -100 * np.eye(points.shape[1])  # look closer
     curvatures, directions = np.linalg.eigh(-hessian)
@@ -99,14 +109,20 @@ def _newton(
     return trials[best], axes, tried[best], settled
 
 
-def _derivatives(
-    log_density: Callable[[Array], Array], points: Array, axes: Array, heights: Array
+def _from_slopes(slopes: AtPoints, points: Array, axes: Array, step: Array) -> tuple[Array, Array]:
+    """Return gradients and Hessians with respect to the axes, from a step along each."""
+    around = np.concatenate([points[:, None], points[:, None] + step[..., None] * axes], axis=1)
+    along = slopes(around.reshape(-1, points.shape[1])).reshape(around.shape) @ axes.mT
+    changes = (along[:, 1:] - along[:, :1]) / step[..., None]
+    return along[:, 0], (changes + changes.mT) / 2
+
+
+def _from_heights(
+    log_density: AtPoints, points: Array, axes: Array, step: Array, heights: Array
 ) -> tuple[Array, Array]:
     """Return gradients and Hessians with respect to the axes, from steps along pairs of them."""
     size, dim = points.shape
     first, second = np.triu_indices(dim)
-    # Far from the peak the log density is huge, and a small step would drown in its rounding.
-    step = np.maximum(_DIFFERENCE, np.sqrt(1e-11 * np.abs(heights)))[:, None]
     values = np.empty((2, size, len(first)))
     for pairs in np.array_split(
         np.arange(len(first)), min(len(first), 1 + values.size * dim // _BATCH)

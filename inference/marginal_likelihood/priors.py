@@ -7,13 +7,19 @@ from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.multivariate import ICARRV
 from pymc.distributions.transforms import _default_transform
-from pymc.logprob.transforms import CircularTransform, Transform
+from pymc.logprob.transforms import CircularTransform, SimplexTransform, Transform
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
+from exactbayes.inference.marginal_likelihood.stick_breaking import StickBreaking
 from exactbayes.models.checks import check_known
 
 type Potentials = str | Mapping[str, str] | None
+
+_REPLACEMENTS: dict[type, Transform | None] = {
+    CircularTransform: None,  # it has no end
+    SimplexTransform: StickBreaking(),
+}
 
 
 class ImproperPriorError(ValueError):
@@ -56,29 +62,25 @@ def split_potentials(model: pm.Model, roles: Potentials) -> tuple[list[Variable]
 
 
 def integrable_transforms(model: pm.Model) -> dict[Variable, Transform | None]:
-    """Restore transforms that were turned off, and drop the circular one, which has no end."""
+    """Restore transforms that were turned off, and replace those that do not suit an integral."""
     changes: dict[Variable, Transform | None] = {}
     for rv in model.free_RVs:
         used = model.rvs_to_transforms[rv]
         wanted = used or _default_transform(rv.owner.op, rv)
-        if (wanted := None if isinstance(wanted, CircularTransform) else wanted) is not used:
+        if (wanted := _REPLACEMENTS.get(type(wanted), wanted)) is not used:
             changes[rv] = wanted
     return changes
 
 
-def is_cut_by_transform(model: pm.Model) -> bool:
+def is_cut_by_transform(rv: Variable, model: pm.Model) -> bool:
     """Say whether a transform, such as ``ordered``, may keep a variable from part of its prior."""
-    return any(
-        _kind(used) != _kind(_default_transform(rv.owner.op, rv))
-        for rv in model.free_RVs
-        if (used := model.rvs_to_transforms[rv]) is not None
-    )
+    used = model.rvs_to_transforms[rv]
+    return used is not None and _kind(used) != _kind(_default_transform(rv.owner.op, rv))
 
 
-def is_hand_written(model: pm.Model) -> bool:
+def is_hand_written(rv: Variable, model: pm.Model) -> bool:
     """Say whether a prior comes from a ``CustomDist``, which may lack its constant."""
-    ops = (op for rv in model.free_RVs for op in _own_ops(rv, model))
-    return any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in ops)
+    return any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in _own_ops(rv, model))
 
 
 def _kind(transform: Transform | None) -> object:

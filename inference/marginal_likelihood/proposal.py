@@ -21,15 +21,20 @@ _MAX_BLOCKS = 40  # in all the flows of a mixture; beyond it they are kept strai
 
 
 @cache
-def _latent_normals(dim: int) -> tuple[Array, Array]:
+def _latent_normals(dim: int, n_scalars: int) -> tuple[Array, Array]:
     """Return the shares (n,) and sds (n, dim) of the centred normals in the latent space.
 
     Most of the mass is standard. The rest guards against tails that were fitted too light: some
-    is wider in all directions, by steps that overlap in any dimension, and some in just one.
+    is wider in all directions, by steps that overlap in any dimension, and some in just one. The
+    leading scalars get more, because all else follows them and their particles lag most.
     """
     all_round = np.minimum(np.exp(np.array([0, 2, 6]) / np.sqrt(2 * dim)), [1, 1.8, 6])
     sds = np.vstack([np.outer(all_round, np.ones(dim)), 1 + 2.5 * np.eye(dim)])
-    return np.append([0.83, 0.08, 0.01], np.full(dim, 0.08 / dim)), sds
+    shares = np.append([0.83, 0.08, 0.01], np.full(dim, 0.08 / dim))
+    if 0 < n_scalars < dim:
+        sds = np.vstack([sds, 1 + np.outer([0.7, 2], np.arange(dim) < n_scalars)])
+        shares = np.append(0.8 * shares, [0.16, 0.04])
+    return shares, sds
 
 
 class Proposal(NamedTuple):
@@ -42,9 +47,13 @@ class Proposal(NamedTuple):
     def dim(self) -> int:
         return len(self.flows[0].centre)
 
+    @property
+    def _normals(self) -> tuple[Array, Array]:
+        return _latent_normals(self.dim, self.flows[0].layout.n_scalars)
+
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         """Return independent points (size, dim)."""
-        shares, sds = _latent_normals(self.dim)
+        shares, sds = self._normals
         latent = sds[rng.choice(len(sds), size, p=shares)] * rng.standard_normal((size, self.dim))
         return self._to_points(latent, rng.choice(len(self.flows), size, p=self.shares))
 
@@ -57,7 +66,7 @@ class Proposal(NamedTuple):
         parts = np.empty((len(self.flows), len(points)))
         for k, flow in enumerate(self.flows):
             latent, log_jacobian = flow.to_latent(points)
-            parts[k] = np.log(self.shares[k]) + log_jacobian + log_sum(_log_by_width(latent))
+            parts[k] = np.log(self.shares[k]) + log_jacobian + log_sum(self._log_by_width(latent))
         return np.where(np.isnan(parts), -np.inf, parts)
 
     def step(self, points: Array, log_parts: Array, size: float, rng: np.random.Generator) -> Array:
@@ -67,9 +76,9 @@ class Proposal(NamedTuple):
         """
         labels = choose(log_parts, rng)
         latent = np.empty_like(points)
-        for k, flow in enumerate(self.flows):
-            latent[labels == k] = flow.to_latent(points[labels == k])[0]
-        sds = _latent_normals(self.dim)[1][choose(_log_by_width(latent), rng)]
+        for k in np.unique(labels):
+            latent[labels == k] = self.flows[k].to_latent(points[labels == k])[0]
+        sds = self._normals[1][choose(self._log_by_width(latent), rng)]
         noise = size * sds * rng.standard_normal(points.shape)
         return self._to_points(np.sqrt(1 - size**2) * latent + noise, labels)
 
@@ -77,15 +86,14 @@ class Proposal(NamedTuple):
         if len(self.flows) == 1:
             return self.flows[0].to_points(latent)
         points = np.empty_like(latent)
-        for k, flow in enumerate(self.flows):
-            points[labels == k] = flow.to_points(latent[labels == k])
+        for k in np.unique(labels):
+            points[labels == k] = self.flows[k].to_points(latent[labels == k])
         return points
 
-
-def _log_by_width(latent: Array) -> Array:
-    shares, sds = _latent_normals(latent.shape[1])
-    constants = np.log(shares) - np.log(np.sqrt(2 * np.pi) * sds).sum(axis=1)
-    return constants[:, None] - (0.5 / sds**2) @ (latent * latent).T
+    def _log_by_width(self, latent: Array) -> Array:
+        shares, sds = self._normals
+        constants = np.log(shares) - np.log(np.sqrt(2 * np.pi) * sds).sum(axis=1)
+        return constants[:, None] - (0.5 / sds**2) @ (latent * latent).T
 
 
 def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = True) -> Proposal:
@@ -97,6 +105,7 @@ def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = T
         return best
     layouts = [refine_layout(layout, points, flow.to_latent(points)[0], weights)]
     layouts.append(turn_layout(layout, points, weights))
+    layouts += [layout._replace(pooled=not layout.pooled)] if layout.hierarchy else []
     mixtures = []
     if len(clusters := find_clusters(points, weights)) > 1:
         layouts += [layout.reversed()] if layout.n_scalars > 1 else []

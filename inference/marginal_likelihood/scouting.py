@@ -1,14 +1,15 @@
 """Search for modes apart from the particles, and make a proposal cover those that matter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from exactbayes.inference.marginal_likelihood.flow import fit_flow
+from exactbayes.inference.marginal_likelihood.flow import Flow, fit_flow
 from exactbayes.inference.marginal_likelihood.layout import plain_layout
-from exactbayes.inference.marginal_likelihood.particles import Path, evaluate
+from exactbayes.inference.marginal_likelihood.particles import Particles, evaluate
+from exactbayes.inference.marginal_likelihood.paths import Path
 from exactbayes.inference.marginal_likelihood.peaks import (
+    AtPoints,
     Peak,
     climb,
     distinct,
@@ -28,9 +29,9 @@ def scout(
     path: Path, n_evaluations: float, rng: np.random.Generator, fewest: int = 0
 ) -> list[Peak]:
     """Climb from some prior draws, then from those of many more that lie in no known basin."""
-    dim = len(path.layout.order)
-    n_starts = max(fewest, min(_MAX_STARTS, int(n_evaluations / 4 / evaluations_per_climb(dim))))
-    if not n_starts:
+    dim, gradient = len(path.layout.order), path.densities.gradient
+    affordable = n_evaluations / 4 / evaluations_per_climb(dim, gradient is not None)
+    if not (n_starts := max(fewest, min(_MAX_STARTS, int(affordable)))):
         return []
     drawn = evaluate(
         path, path.draw_start(int(np.clip(n_evaluations / 6, 64, _LARGEST_BATCH / dim)), rng)
@@ -42,26 +43,46 @@ def scout(
     def log_density(points: Array) -> Array:
         return evaluate(path, points).log_density()
 
-    scale = np.subtract(*np.quantile(drawn.points[:1000], [0.75, 0.25], axis=0))
-    peaks = climb(log_density, drawn.points[:n_starts], scale)
+    low, middle, high = np.quantile(drawn.points[:1000], [0.25, 0.5, 0.75], axis=0)
+    peaks = climb(log_density, gradient, drawn.points[:n_starts], high - low)
     if not (known := [peak for peak in peaks if peak.converged]):
         return peaks
+    opposite = 2 * middle - known[0].centre  # where a change of sign would put a second mode
+    starts = np.vstack([_unexplained(log_density, drawn, known, n_starts), opposite])
+    return distinct(peaks + climb(log_density, gradient, starts, high - low))
+
+
+def _unexplained(log_density: AtPoints, drawn: Particles, peaks: list[Peak], count: int) -> Array:
+    """Return the highest points beyond a valley, and those highest above the peaks' normals.
+
+    In many dimensions the basin of a narrow mode is met only at its rim, where the way to a broad
+    mode still leads uphill. Such a point betrays itself by its height alone.
+    """
     heights = drawn.log_density()
-    apart = np.flatnonzero(_across_a_valley(log_density, drawn.points, heights, known))
-    highest = apart[np.argsort(-heights[apart])[:n_starts]]
-    return (
-        distinct(peaks + climb(log_density, drawn.points[highest], scale)) if apart.size else peaks
-    )
+    distances = np.array([peak.squared_distances(drawn.points) for peak in peaks])
+    nearest = distances.argmin(axis=0)
+    ways = np.array([peak.centre for peak in peaks])[nearest] - drawn.points
+    near, far = (log_density(drawn.points + fraction * ways) for fraction in (0.12, 0.45))
+    apart = np.flatnonzero((near < heights) | (far < near))
+    drops = np.array([peak.log_height for peak in peaks])[nearest] - heights
+    shortfalls = (drops + 1) / (distances.min(axis=0) / 2 + 1)
+    chosen = apart[np.argsort(-heights[apart])[:count]], np.argsort(shortfalls)[: 1 + count // 4]
+    return drawn.points[np.union1d(*chosen)]
 
 
-def _across_a_valley(
-    log_density: Callable[[Array], Array], points: Array, heights: Array, peaks: list[Peak]
-) -> NDArray[np.bool_]:
-    """Say whether the density falls on the way from each point to its nearest peak."""
-    nearest = np.argmin([peak.squared_distances(points) for peak in peaks], axis=0)
-    ways = np.array([peak.centre for peak in peaks])[nearest] - points
-    near, far = (log_density(points + fraction * ways) for fraction in (0.12, 0.45))
-    return (near < heights) | (far < near)
+def sole_peak(peaks: Sequence[Peak]) -> Peak | None:
+    """Return the one peak that the climbs reached, unless an unfinished one got higher."""
+    reached = distinct([peak for peak in peaks if peak.converged])
+    if len(reached) != 1 or max(peak.log_height for peak in peaks) > reached[0].log_height + 0.1:
+        return None
+    return reached[0]
+
+
+def flow_at(peak: Peak, rng: np.random.Generator) -> Flow:
+    """Return the normal approximation at a peak as a flow."""
+    dim = len(peak.centre)
+    points = peak.draw(100 * dim + 200, rng)
+    return fit_flow(points, np.ones(len(points)), plain_layout(dim))
 
 
 def uncovered(proposal: Proposal, peaks: Sequence[Peak], log_evidence: float) -> list[Peak]:
@@ -82,14 +103,12 @@ def cover(
         if not (peaks := uncovered(proposal, peaks, log_evidence)):
             break
         peak, *peaks = peaks
-        points: Array = peak.draw(100 * proposal.dim + 200, rng)
-        flow = fit_flow(points, np.ones(len(points)), plain_layout(proposal.dim))
         if not peak.converged:  # its mass is a guess, so it must not crowd out the rest
             share = 0.03
         else:
             total = np.logaddexp(log_evidence, peak.log_mass)
             share, log_evidence = np.clip(np.exp(peak.log_mass - total), 0.03, 0.9), total
         proposal = Proposal(
-            [*proposal.flows, flow], np.append((1 - share) * proposal.shares, share)
+            [*proposal.flows, flow_at(peak, rng)], np.append((1 - share) * proposal.shares, share)
         )
     return proposal

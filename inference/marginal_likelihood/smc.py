@@ -17,13 +17,15 @@ from exactbayes.inference.marginal_likelihood.diagnostics import (
     wild_weights,
 )
 from exactbayes.inference.marginal_likelihood.effort import Effort, work_per_point
-from exactbayes.inference.marginal_likelihood.importance import Goal, importance_sample
-from exactbayes.inference.marginal_likelihood.particles import Path, Walker
+from exactbayes.inference.marginal_likelihood.importance import importance_sample
+from exactbayes.inference.marginal_likelihood.particles import Walker
+from exactbayes.inference.marginal_likelihood.paths import Path
 from exactbayes.inference.marginal_likelihood.peaks import Peak
+from exactbayes.inference.marginal_likelihood.pool import Goal
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
 from exactbayes.inference.marginal_likelihood.record import Estimate
-from exactbayes.inference.marginal_likelihood.scouting import scout
-from exactbayes.inference.marginal_likelihood.tempering import temper
+from exactbayes.inference.marginal_likelihood.scouting import scout, sole_peak
+from exactbayes.inference.marginal_likelihood.tempering import temper, temper_from
 from exactbayes.inference.marginal_likelihood.weights import log_mean, normalised
 from exactbayes.inference.progress import progress
 from exactbayes.models.protocol import Array
@@ -43,46 +45,59 @@ class Integral(NamedTuple):
 
 
 def integrate(path: Path, effort: Effort, rng: np.random.Generator) -> Integral:
-    """Run until the checks pass, with four times the particles each round, within the budget."""
+    """Run until the checks pass, within the budget; if they never do, report the steadiest round.
+
+    Where tempering from the prior is costly and the climbs all reach one peak, the first round
+    starts there. A round from the prior that fails is repeated with four times the particles.
+    """
     size, budget, scouting = effort.particles(path), effort.budget(path), effort.scouting(path)
+    n_climbs = effort.climbs_for_shortcut(path)
+    peaks = scout(path, scouting, rng, n_climbs)
+    start, goal = sole_peak(peaks) if n_climbs else None, _goal(path, effort)
+    rounds: list[Integral] = []
+    earlier: list[Run] = []
+    while True:
+        budget -= int(scouting)
+        job = partial(_run, path, size, peaks, start, budget // effort.runs, goal)
+        runs = _execute(job, rng.spawn(effort.runs), effort.executor, size * work_per_point(path))
+        rounds.append(_pooled(runs, fault := find_fault(runs, earlier), effort.precision))
+        if not fault:
+            return rounds[-1]
+        budget -= sum(run.n_evaluations for run in runs)
+        growth = 4 if start is None else 1
+        needed = growth * (scouting + 1.5 * sum(run.n_tempering for run in runs))
+        if len(rounds) == _MAX_ROUNDS or budget < needed or (start is None and wild_weights(runs)):
+            return min(rounds, key=lambda each: np.nan_to_num(each.estimate.error, nan=np.inf))
+        earlier, size, scouting, start = earlier + runs, growth * size, growth * scouting, None
+        peaks += scout(path, scouting, rng)
+
+
+def _goal(path: Path, effort: Effort) -> Goal:
     widening = 0.98 * np.sqrt(effort.runs)  # the margin is for the runs' unequal weights
-    goal = Goal(
+    return Goal(
         error=(effort.precision or _AIM) * widening,
         fallback_error=(effort.precision or _FALLBACK) * widening,
         patience=effort.patience(path) // effort.runs,
         n_draws=-(-N_DRAWS // effort.runs),
     )
-    earlier: list[Run] = []
-    peaks: list[Peak] = []
-    for rounds_left in range(_MAX_ROUNDS - 1, -1, -1):
-        peaks += scout(path, scouting, rng)
-        budget -= int(scouting)
-        job = partial(_run, path, size, peaks, budget // effort.runs, goal)
-        runs = _execute(job, rng.spawn(effort.runs), effort.executor, size * work_per_point(path))
-        fault = find_fault(runs, earlier)
-        budget -= sum(run.n_evaluations for run in runs)
-        next_round = 4 * scouting + 6 * sum(run.n_tempering for run in runs)
-        if not (fault and rounds_left) or budget < next_round or wild_weights(runs):
-            break
-        earlier, size, scouting = earlier + runs, 4 * size, 4 * scouting
-    points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]
-    return Integral(_pooled(runs, fault, effort.precision), points, runs[0].weighted.proposal)
 
 
-def _pooled(runs: list[Run], fault: str | None, precision: float | None) -> Estimate:
+def _pooled(runs: list[Run], fault: str | None, precision: float | None) -> Integral:
     estimates = np.array([run.weighted.log_evidence for run in runs])
     error = float(np.linalg.norm(normalised(estimates) * [run.weighted.error for run in runs]))
     if fault:  # runs that disagree show that the error is at least their spread
         error = float(np.fmax(error, estimates.std(ddof=1)))
     elif not error <= (wanted := precision or LARGEST_ERROR):
         fault = f"the budget ran out at a standard error above {wanted:g}: raise max_evaluations"
-    return Estimate(log_mean(estimates), error, fault)
+    points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]
+    return Integral(Estimate(log_mean(estimates), error, fault), points, runs[0].weighted.proposal)
 
 
 def _run(
     path: Path,
     size: int,
     peaks: list[Peak],
+    start: Peak | None,
     budget: int,
     goal: Goal,
     rng: np.random.Generator,
@@ -91,7 +106,11 @@ def _run(
 ) -> Run:
     with np.errstate(all="ignore"):
         walker = Walker(path, budget, rng, stop)
-        tempered = temper(walker, size, report)
+        tempered = (
+            temper(walker, size, report)
+            if start is None
+            else temper_from(start, walker, size, report)
+        )
         n_tempering = walker.spent
         weighted = importance_sample(walker, tempered, peaks, goal)
     return Run(tempered, weighted, n_tempering, walker.spent)

@@ -1,30 +1,47 @@
-"""A PyMC model's prior and likelihood as batched functions of its continuous variables."""
+"""A PyMC model's prior and likelihood as batched functions of the variables that are sampled."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 
 from exactbayes.inference.batched import BatchedFunction
-from exactbayes.inference.batched_model import BatchedModel, join, split
-from exactbayes.inference.batched_sums import summed
+from exactbayes.inference.batched_model import gradients, join, split
 from exactbayes.inference.marginal_likelihood import priors
+from exactbayes.inference.marginal_likelihood.collapsed import IntegratedOut
 from exactbayes.inference.marginal_likelihood.discrete import SummedOut
+from exactbayes.inference.marginal_likelihood.hierarchy import find_hierarchy
 from exactbayes.inference.marginal_likelihood.layout import Layout, plan_layout
-from exactbayes.inference.marginal_likelihood.proposal import Proposal
+from exactbayes.inference.marginal_likelihood.paths import Densities
+from exactbayes.inference.marginal_likelihood.terms import Terms
 from exactbayes.models.protocol import Array, Draws
 
 _TRIAL_DRAWS = 256
+_PATTERN_DRAWS = 6
+_GRADIENT_PAYS = 12  # in fewer dimensions, differences cost less than building its graph
+
+
+@dataclass(frozen=True)
+class _Gradient:
+    function: BatchedFunction
+    shapes: list[tuple[int, ...]]
+
+    def __call__(self, points: Array) -> Array:
+        return join(len(points), self.function(len(points), *split(points, self.shapes)))
 
 
 class _Continuous(NamedTuple):
-    """The log prior and the log likelihood of a model without discrete variables."""
+    """The densities of a model from which nothing is summed or integrated out."""
 
     function: BatchedFunction
     shapes: list[tuple[int, ...]]
+    gradient: _Gradient | None
 
     @property
     def cost(self) -> float:
@@ -35,81 +52,47 @@ class _Continuous(NamedTuple):
         return log_prior, log_likelihood
 
 
-type Densities = _Continuous | SummedOut
-
-
-class FromPrior(NamedTuple):
-    """The path from the prior, drawn exactly, to the posterior."""
-
-    layout: Layout
-    densities: Densities
-    sampler: BatchedFunction
-
-    @property
-    def cost(self) -> float:
-        return self.densities.cost
-
-    def draw_start(self, size: int, rng: np.random.Generator) -> Array:
-        return join(size, self.sampler(size, rng=rng))
-
-    def log_densities(self, points: Array) -> tuple[Array, Array]:
-        return self.densities(points)
-
-
-class FromProposal(NamedTuple):
-    """The path from a fitted density to the product of a prior and a likelihood."""
-
-    layout: Layout
-    densities: Densities
-    start: Proposal
-
-    @property
-    def cost(self) -> float:
-        return self.densities.cost
-
-    def draw_start(self, size: int, rng: np.random.Generator) -> Array:
-        return self.start.draw(size, rng)
-
-    def log_densities(self, points: Array) -> tuple[Array, Array]:
-        log_start = self.start.log_density(points)
-        return log_start, np.add(*self.densities(points)) - log_start
-
-
 class Target:
     """Everything that the estimators need to know of a model.
+
+    A point holds the continuous free variables other than `normal`, which are integrated out.
 
     Attributes
     ----------
     densities
-        Maps points (m, dim) to the log prior and the log likelihood, discrete variables summed out.
+        The log prior and the log likelihood at points, discrete variables summed out.
     sampler
         Draws points as PyMC draws from the prior; None where it cannot.
     draws_follow_prior
         False if a Potential or a transform reshapes the prior, which the draws ignore.
     hand_written
         True if part of the prior is a ``CustomDist`` that nobody has vouched for.
-    caveat
-        Why no estimate for this model can be called reliable, if that is so.
     """
 
-    def __init__(
-        self, model: pm.Model, potentials: priors.Potentials, trusted: bool = False
-    ) -> None:
-        prior_potentials, self.caveat = priors.split_potentials(model, potentials)
-        self.batched = BatchedModel(model, priors.integrable_transforms(model))
-        terms = self.batched.log_terms()
-        self._prior_terms = [terms.pop(each) for each in model.free_RVs + prior_potentials]
-        self.densities = self._densities(list(terms.values()))
-        self.sampler, strays = self._prior_sampler()
-        reshaped = strays or prior_potentials or priors.is_cut_by_transform(model)
-        self.draws_follow_prior = trusted or not reshaped
-        self.hand_written = not trusted and priors.is_hand_written(model)
+    def __init__(self, terms: Terms, normal: Sequence[Variable] = ()) -> None:
+        self.terms, self.batched, self._normal = terms, terms.batched, normal
+        self._kept = [rv for rv in self.batched.continuous if rv not in normal]
+        self._shapes = [self.batched.examples[rv].shape for rv in self._kept]
+        self.centre = join(1, [self.batched.examples[rv] for rv in self._kept])[0]
+        self.dim = len(self.centre)
+        self._prior = [term for each, term in terms.prior.items() if each not in normal]
+        self.sampler, trials = self._prior_sampler()
+        rest = [*(terms.prior[rv] for rv in normal), *terms.likelihood]
+        self.densities = self._integrated(rest, trials) if normal else self._densities(rest)
+        # Draws stray outside the support where PyMC cuts a distribution without renormalising it,
+        # as it does a normal sd_dist. Those that overflow or underflow are no sign of that.
+        strays = (np.isnan(trials).any(axis=1) & ~np.isinf(trials).any(axis=1)).any()
+        model = self.batched.model
+        cut = any(priors.is_cut_by_transform(rv, model) for rv in model.free_RVs)
+        custom = any(priors.is_hand_written(rv, model) for rv in model.free_RVs)
+        self.draws_follow_prior = terms.trusted or not (strays or cut or terms.prior_potentials)
+        self.hand_written = custom and not terms.trusted
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
-        sizes = [int(np.prod(shape)) for shape in self.batched.shapes]
-        transforms = [self.batched.transforms[rv] for rv in self.batched.continuous]
-        return plan_layout(sizes, [transform is not None for transform in transforms])
+        sizes = [self.terms.size([rv]) for rv in self._kept]
+        constrained = [self.batched.transforms[rv] is not None for rv in self._kept]
+        return plan_layout(sizes, constrained, find_hierarchy(self.batched, self._kept))
 
     def log_joint(self, points: Array) -> Array:
         """Return the log of prior times likelihood, -inf where it is undefined."""
@@ -121,31 +104,47 @@ class Target:
         return self._densities([])
 
     def variables(self, points: Array, rng: np.random.Generator) -> Draws:
-        """Return the model's variables at `points`, drawing any discrete ones given them."""
-        summing = self.densities if isinstance(self.densities, SummedOut) else None
-        return self.batched.variables(points, summing.draw(points, rng) if summing else ())
+        """Return the model's variables at posterior points, drawing those that are not in them."""
+        if isinstance(self.densities, SummedOut):
+            return self.batched.variables(points, self.densities.draw(points, rng))
+        if isinstance(self.densities, IntegratedOut):
+            drawn = split(self.densities.draw(points, rng), self.densities.normal_shapes)
+            values = dict(
+                zip([*self._kept, *self._normal], split(points, self._shapes) + drawn, strict=True)
+            )
+            points = join(len(points), [values[rv] for rv in self.batched.continuous])
+        return self.batched.variables(points)
 
-    def _densities(self, likelihood_terms: Sequence[Variable]) -> Densities:
+    def _densities(self, likelihood: Sequence[Variable]) -> Densities:
         if self.batched.discrete:
-            return SummedOut(self.batched, self._prior_terms, likelihood_terms)
-        values = [self.batched.values[rv] for rv in self.batched.continuous]
-        totals = [
-            pt.add(np.float64(0), *(summed(term, values) for term in terms), 0)
-            for terms in (self._prior_terms, likelihood_terms)
-        ]
-        return _Continuous(self.batched.function(totals), self.batched.shapes)
+            return SummedOut(self.batched, self._prior, likelihood)
+        totals = [self.terms.total(self._prior), self.terms.total(likelihood)]
+        function = self.batched.function(totals, self._kept)
+        return _Continuous(
+            function, self._shapes, self._gradient(totals[0] + totals[1], function.cost)
+        )
 
-    def _prior_sampler(self) -> tuple[BatchedFunction | None, bool]:
-        """Return the sampler, if any, and whether its draws stray outside the prior's support.
+    def _integrated(self, rest: Sequence[Variable], trials: Array) -> Densities:
+        near = self.centre + np.random.default_rng(0).normal(size=(2, self.dim))
+        totals = [self.terms.total(self._prior), self.terms.total(rest)]
+        trials = np.vstack([near, trials[:_PATTERN_DRAWS]])
+        return IntegratedOut(self.batched, self._kept, self._normal, totals, trials)
 
-        They do where PyMC cuts a distribution without renormalising it, as it does a normal
-        ``sd_dist``. Draws that overflow or underflow are no sign of that.
-        """
-        rng, unconstrained = np.random.default_rng(0), self.batched.unconstrained()
+    def _gradient(self, log_joint: Variable, cost: float) -> _Gradient | None:
+        ops = (each.owner.op for each in ancestors([log_joint]) if each.owner)
+        if self.dim < _GRADIENT_PAYS or any(isinstance(op, Scan) for op in ops):
+            return None  # the gradient of a scan would have to be compiled
         try:
-            sampler = BatchedFunction([], unconstrained, [])
-            points = join(_TRIAL_DRAWS, sampler(_TRIAL_DRAWS, rng=rng))
+            slopes = gradients(log_joint, [self.batched.values[rv] for rv in self._kept])
+        except (NullTypeGradError, NotImplementedError):
+            return None
+        function = self.batched.function(slopes, self._kept)
+        return _Gradient(function, self._shapes) if function.cost < self.dim * cost else None
+
+    def _prior_sampler(self) -> tuple[BatchedFunction | None, Array]:
+        """Return the sampler and some of its draws; None and NaN if there is no sampler."""
+        try:
+            sampler = BatchedFunction([], self.batched.unconstrained(self._kept), [])
+            return sampler, join(_TRIAL_DRAWS, sampler(_TRIAL_DRAWS, rng=np.random.default_rng(0)))
         except (NotImplementedError, ValueError):  # no random method, or invalid parameters
-            return None, True
-        strays = np.isnan(points).any(axis=1) & ~np.isinf(points).any(axis=1)
-        return sampler, bool(strays.any())
+            return None, np.full((1, self.dim), np.nan)

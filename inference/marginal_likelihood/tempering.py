@@ -11,7 +11,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from exactbayes.inference.marginal_likelihood.particles import Particles, Walker, concatenate
-from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
+from exactbayes.inference.marginal_likelihood.paths import FromProposal
+from exactbayes.inference.marginal_likelihood.peaks import Peak
+from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_proposal
+from exactbayes.inference.marginal_likelihood.scouting import flow_at
 from exactbayes.inference.marginal_likelihood.weights import (
     effective_size,
     log_mean,
@@ -55,6 +58,15 @@ def temper(walker: Walker, size: int, report: Callable[[float], None]) -> Temper
         n_stages += 1
         report(power**0.2)
     return Tempered(particles, power, log_evidence, n_stages)
+
+
+def temper_from(peak: Peak, walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
+    """Temper from the normal approximation at a peak, in place of the path's own start."""
+    path, normal = walker.path, Proposal([flow_at(peak, walker.rng)], np.ones(1))
+    walker.path = FromProposal(path.layout, path.densities, normal)
+    tempered = temper(walker, size, report)
+    walker.path = path
+    return tempered._replace(particles=walker.evaluate(tempered.particles.points))
 
 
 def _start(walker: Walker, size: int) -> tuple[Particles, float]:

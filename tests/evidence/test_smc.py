@@ -12,10 +12,12 @@ from scipy import stats
 from benchmarks.evidence_suite import SUITE
 from exactbayes.inference import evidence, validate
 from exactbayes.inference.marginal_likelihood import diagnostics, smc
-from exactbayes.inference.marginal_likelihood.importance import Goal
 from exactbayes.inference.marginal_likelihood.layout import plan_layout
+from exactbayes.inference.marginal_likelihood.paths import FromPrior
+from exactbayes.inference.marginal_likelihood.pool import Goal
 from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
-from exactbayes.inference.marginal_likelihood.target import FromPrior, Target
+from exactbayes.inference.marginal_likelihood.target import Target
+from exactbayes.inference.marginal_likelihood.terms import Terms
 from exactbayes.models import Exact
 
 SLOW = ("100 parameters", "50 ", "30 coefficients", "horseshoe", "Gaussian process", "more coef")
@@ -98,10 +100,10 @@ def run_on(mean, stop=None):
     """One run on a model whose evidence is the same for `mean` and `-mean`."""
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, 5), 0.01, observed=mean)
-    target = Target(model, None)
+    target = Target(Terms(model, None))
     path = FromPrior(target.layout, target.densities, target.sampler)
     goal = Goal(0.01, 0.01, 0, 1000)
-    return smc._run(path, 300, [], 10**5, goal, np.random.default_rng(int(abs(mean))), stop)
+    return smc._run(path, 300, [], None, 10**5, goal, np.random.default_rng(int(abs(mean))), stop)
 
 
 def test_runs_that_found_different_mass_are_caught():

@@ -1,0 +1,85 @@
+"""A PyMC model's log density, sorted into prior and likelihood."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+
+from exactbayes.inference.batched_model import BatchedModel
+from exactbayes.inference.batched_sums import summed
+from exactbayes.inference.marginal_likelihood import priors
+from exactbayes.inference.quadratic import is_quadratic
+
+_FEWEST_NORMAL, _MOST_NORMAL = 4, 5000  # coordinates
+
+
+class Terms:
+    """The unsummed log densities, as graphs of the value variables.
+
+    Attributes
+    ----------
+    prior
+        The term of each free variable, and of each Potential that shapes the prior.
+    likelihood
+        The other terms.
+    trusted
+        Whether the prior is one of this library's, and so known to match its draws.
+    caveat
+        Why no estimate for this model can be called reliable, if that is so.
+    """
+
+    def __init__(
+        self, model: pm.Model, potentials: priors.Potentials, trusted: bool = False
+    ) -> None:
+        self.prior_potentials, self.caveat = priors.split_potentials(model, potentials)
+        self.batched, self.trusted = (
+            BatchedModel(model, priors.integrable_transforms(model)),
+            trusted,
+        )
+        terms = self.batched.log_terms()
+        self.prior = {each: terms.pop(each) for each in model.free_RVs + self.prior_potentials}
+        self.likelihood = list(terms.values())
+
+    def total(self, terms: Sequence[Variable]) -> Variable:
+        """Return the sum of all the entries of `terms`."""
+        values = self._values(self.batched.continuous)
+        return pt.add(np.float64(0), *(summed(term, values) for term in terms), 0)
+
+    def size(self, variables: Sequence[Variable]) -> int:
+        """Count the unconstrained coordinates of free variables."""
+        return sum(math.prod(self.batched.examples[rv].shape) for rv in variables)
+
+    def conditionally_normal(self) -> list[Variable]:
+        """Return the variables that are jointly normal given the rest, if worth integrating out.
+
+        The rest keep their own prior, so none of it may depend on these. A model that is normal
+        throughout has no funnel, and is sampled like any other.
+        """
+        free = self.batched.continuous
+        if self.batched.discrete or len(free) < 2 or self.batched.dim < _FEWEST_NORMAL:
+            return []
+        terms, normal = [*self.prior.values(), *self.likelihood], list[Variable]()
+        for rv in sorted(free, key=lambda rv: -self.size([rv])):
+            if self._has_unit_mass(rv) and is_quadratic(terms, self._values([*normal, rv])):
+                normal.append(rv)
+        while parents := self._parents_of_the_rest(normal):
+            normal = [rv for rv in normal if rv not in parents]
+        n_normal = self.size(normal)
+        n_rest = self.batched.dim - n_normal
+        worthwhile = n_rest and max(_FEWEST_NORMAL, n_rest / 2) <= n_normal <= _MOST_NORMAL
+        return normal if worthwhile else []
+
+    def _has_unit_mass(self, rv: Variable) -> bool:
+        model = self.batched.model
+        return not (priors.is_hand_written(rv, model) or priors.is_cut_by_transform(rv, model))
+
+    def _parents_of_the_rest(self, normal: list[Variable]) -> list[Variable]:
+        used = set(ancestors([term for each, term in self.prior.items() if each not in normal]))
+        return [rv for rv in normal if self.batched.values[rv] in used]
+
+    def _values(self, variables: Sequence[Variable]) -> list[Variable]:
+        return [self.batched.values[rv] for rv in variables]
