@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from benchmarks import evidence_peers as peers
-from benchmarks.evidence_suite import DATA_SEED, REGRESSIONS, SUITE, Case, regression_data
+from benchmarks.evidence_suite import SUITE, Case
+from benchmarks.evidence_suite.case import DATA_SEED
+from benchmarks.evidence_suite.regressions import REGRESSIONS, regression_data
 from benchmarks.harness import Cost, Row, if_installed, timed
 from exactbayes.inference import evidence
 

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
@@ -21,6 +22,17 @@ from exactbayes.inference.batched import BatchedFunction
 from exactbayes.models.protocol import Array, Draws
 
 _MAX_STORED = 2**25  # numbers
+
+
+@dataclass(frozen=True)
+class OfPoints:
+    """Maps points (m, dim) to the ravelled outputs of a batched function, (m, n_entries)."""
+
+    function: BatchedFunction
+    shapes: list[tuple[int, ...]]
+
+    def __call__(self, points: Array) -> Array:
+        return join(len(points), self.function(len(points), *split(points, self.shapes)))
 
 
 class BatchedModel:
@@ -57,6 +69,10 @@ class BatchedModel:
         free = self.continuous + self.discrete if free is None else free
         inputs = [self.values[rv] for rv in free]
         return BatchedFunction(inputs, outputs, [self.examples[rv] for rv in free])
+
+    def of_points(self, outputs: Sequence[Variable], free: Sequence[Variable]) -> OfPoints:
+        """Batch graphs as a function of points that hold the continuous variables `free`."""
+        return OfPoints(self.function(outputs, free), [self.examples[rv].shape for rv in free])
 
     def log_terms(self) -> dict[Variable, Variable]:
         """Return the unsummed log density of each variable, Jacobian included, and Potential."""

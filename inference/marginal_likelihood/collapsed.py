@@ -12,10 +12,11 @@ from pytensor.graph import Variable
 
 from exactbayes.inference.batched_model import BatchedModel, gradients, split
 from exactbayes.inference.marginal_likelihood.arrow import Factor
+from exactbayes.inference.marginal_likelihood.branches import find_branches
 from exactbayes.inference.marginal_likelihood.precision import Precision
 from exactbayes.models.protocol import Array
 
-MOST_PROBES = 500  # the widest dense part of the precision matrix
+_MOST_PROBES = 500  # the widest dense part of the precision matrix
 _BATCH = 2**18  # numbers
 _TOLERANCE = 2e-4  # nats, on average over the posterior: far below any stated error
 
@@ -50,12 +51,13 @@ class IntegratedOut:
         self._shapes = [batched.examples[rv].shape for rv in kept]
         self.normal_shapes = [batched.examples[rv].shape for rv in normal]
         self._totals = batched.function(totals, [*kept, *normal])
+        self.branches = find_branches(batched, totals, kept)
         slopes = gradients(totals[1], [batched.values[rv] for rv in normal])
         self._precision = Precision(
             batched.function(slopes, [*kept, *normal]), self._shapes, trials
         )
         self.cost = self._totals.cost + self._precision.cost
-        if self._precision.arrow.n_probes > MOST_PROBES or not np.isfinite(self(trials)[1]).any():
+        if self._precision.arrow.n_probes > _MOST_PROBES or not np.isfinite(self(trials)[1]).any():
             raise NotIntegrable
 
     def __call__(self, points: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ every indicator is summed on its own, which costs one evaluation per value.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -17,6 +17,7 @@ from pytensor.graph.traversal import ancestors
 
 from exactbayes.inference.batched import BatchedFunction
 from exactbayes.inference.batched_model import BatchedModel, split
+from exactbayes.inference.marginal_likelihood.branches import MAX_BRANCHES
 from exactbayes.inference.marginal_likelihood.weights import choose, log_sum
 from exactbayes.models.protocol import Array
 
@@ -68,6 +69,16 @@ class SummedOut:
             )
         log_prior, log_likelihood = np.concatenate(parts, axis=1)
         return log_prior, log_likelihood
+
+    @property
+    def branches(self) -> Callable[[Array], Array] | None:
+        """A few states, such as those of an index over models, may each have their own mode."""
+        few = self._n_sites == 1 and len(self._states[0]) <= MAX_BRANCHES
+        return self._log_shares if few else None
+
+    def _log_shares(self, points: Array) -> Array:
+        log_joint = np.add(*self._by_state(points)[:2])[..., 0]
+        return (log_joint - log_sum(log_joint)).T
 
     def draw(self, points: Array, rng: np.random.Generator) -> list[NDArray]:
         """Draw each discrete variable, (m, *its shape), from its posterior given the points."""

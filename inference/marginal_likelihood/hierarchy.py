@@ -1,5 +1,6 @@
 """Find a model's group effects: the variables whose spread is set by other variables."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from exactbayes.inference.batched import BatchedFunction
-from exactbayes.inference.batched_model import BatchedModel, join, split
+from exactbayes.inference.batched_model import BatchedModel, OfPoints, split
 from exactbayes.models.protocol import Array
+
+_ONE = pt.constant(1.0)
 
 
 def _log_gamma_sd(shape: Variable) -> Variable:
@@ -40,39 +42,50 @@ class Hierarchy(NamedTuple):
     """
 
     columns: NDArray[np.intp]
-    function: BatchedFunction
-    shapes: list[tuple[int, ...]]
+    parameters: OfPoints
+    sources: NDArray[np.intp]  # (3, n_effects): the entries that are location, scale and factor
 
     def prior(self, points: Array) -> tuple[Array, Array, Array]:
-        """Return each effect's factor, location and precision, (m, n_effects)."""
-        parts = self.function(len(points), *split(points, self.shapes))
-        location, scale, factor = (join(len(points), parts[k::3]) for k in range(3))
-        return factor, factor * location, 1 / (factor * scale) ** 2
+        """Return the factor, location and precision, each (m, n_effects), or (m, 1) if shared."""
+        entries = self.parameters(points)
+        location, scale, factor = (entries[:, k if np.ptp(k) else k[:1]] for k in self.sources)
+        factor = np.where(factor == 0, 1, factor)  # the model does not use such an entry
+        return factor, factor * location, 1 / np.maximum((factor * scale) ** 2, 1e-300)
 
 
 def find_hierarchy(batched: BatchedModel, free: Sequence[Variable]) -> Hierarchy | None:
     """Return the largest variables among `free` whose spread varies with others of them."""
     owners = {value: rv for rv, value in batched.values.items()}
-    shapes = [batched.examples[rv].shape for rv in free]
-    places = split(np.arange(sum(batched.examples[rv].size for rv in free))[None], shapes)
+    places = _numbered([batched.examples[rv].shape for rv in free])
     factors, columns, outputs = _factors(batched.model), [], []
     effects, parents = set[Variable](), set[Variable]()
     for rv, place in sorted(zip(free, places, strict=True), key=lambda pair: -pair[1].size):
         rule = _LOCATION_AND_SCALE.get(getattr(rv.owner.op, "name", ""))
         if rv in parents or rule is None:
             continue
-        factor = factors.get(rv, pt.ones(())) if batched.transforms[rv] is None else pt.ones(())
+        factor = factors.get(rv, _ONE) if batched.transforms[rv] is None else _ONE
         graphs = batched.in_values([*rule(*rv.owner.op.dist_params(rv.owner)), factor])
         needed, for_spread = (
             {owners[x] for x in ancestors(graphs[first:]) if x in owners} for first in (0, 1)
         )
         if for_spread and needed <= set(free) - effects - {rv}:
             effects, parents = effects | {rv}, parents | needed
-            columns.append(place.ravel())
-            outputs += [pt.broadcast_to(graph, place.shape[1:]) for graph in graphs]
+            columns.append(place)
+            outputs += graphs
     if not columns:
         return None
-    return Hierarchy(np.concatenate(columns), batched.function(outputs, free), shapes)
+    parameters = batched.of_points(outputs, free)
+    entries = _numbered(parameters.function.shapes)
+    sources = [
+        np.reshape(np.broadcast_arrays(place, *entries[3 * k : 3 * k + 3])[1:], (3, -1))
+        for k, place in enumerate(columns)
+    ]
+    return Hierarchy(np.concatenate(columns, axis=None), parameters, np.hstack(sources))
+
+
+def _numbered(shapes: Sequence[tuple[int, ...]]) -> list[NDArray]:
+    """Return arrays of these shapes that hold their entries' places in one joined row."""
+    return [each[0] for each in split(np.arange(sum(map(math.prod, shapes)))[None], shapes)]
 
 
 def _factors(model: pm.Model) -> dict[Variable, Variable]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from exactbayes.inference.marginal_likelihood.bridge_estimator import solve_bridge
 from exactbayes.inference.marginal_likelihood.hamiltonian import N_CHAINS, stretches
+from exactbayes.inference.marginal_likelihood.layout import Layout
 from exactbayes.inference.marginal_likelihood.particles import Particles, Walker, concatenate
 from exactbayes.inference.marginal_likelihood.peaks import AtPoints, Peak
 from exactbayes.inference.marginal_likelihood.pool import Goal, Pool, log_weights_of
@@ -28,6 +29,8 @@ WILD_TAIL = 0.7  # the Pareto shape beyond which more draws hardly help (Vehtari
 _HEAVY_TAIL = 0.5  # and that beyond which the weights have no variance
 _PRIOR_SHARES = 0.02, 0.4  # the least and most drawn from the prior, which bounds every weight
 _MAX_REFITS = 3
+_LIGHT_TAIL = 0.4
+_CHEAP_SEARCH = 20_000  # numbers in the particles
 
 
 class Weighted(NamedTuple):
@@ -48,7 +51,8 @@ def importance_sample(
 ) -> Weighted:
     """Draw until the goal is met, starting afresh from a better fit while that promises to pay."""
     particles, gradient = tempered.particles, walker.path.densities.gradient
-    proposal = _fit(walker, particles, peaks)
+    settled = tempered.fitting if particles.points.size > _CHEAP_SEARCH else None
+    proposal = _fit(walker, particles, peaks, settled)
     # Where the data say little the prior is itself a fair proposal, and it knows a funnel's neck.
     prior_efficiency = np.exp(tempered.log_evidence - log_mean(particles.log_ratio))
     prior_share = float(np.clip(np.sqrt(prior_efficiency) / 2, *_PRIOR_SHARES))
@@ -72,9 +76,12 @@ def _fill(pool: Pool, walker: Walker, goal: Goal, size: int, can_refit: bool) ->
     """Draw until the goal is met or the budget is spent; False if that is not worth waiting for."""
     pool.grow(min(2 * size, 4000))
     while (missing := min(pool.missing(goal), walker.budget - walker.spent)) > 0:
-        if can_refit and pool.efficiency() < 0.5 and missing > 12 * size + pool.size / 2:
+        tail = tail_index(pool.log_weights)
+        # A refit costs as much as some sixty sweeps, but is worth far more against a doubtful tail.
+        worth = (60 if tail < _LIGHT_TAIL else 12) * size + pool.size / 2
+        if can_refit and pool.efficiency() < 0.5 and missing > worth:
             return False
-        if pool.size > 8 * size and tail_index(pool.log_weights) > WILD_TAIL:
+        if pool.size > 8 * size and tail > WILD_TAIL:
             return False
         pool.grow(min(max(missing, pool.size // 8), 2 * pool.size))
     return True
@@ -97,8 +104,12 @@ def _bridge(
     return None
 
 
-def _fit(walker: Walker, particles: Particles, peaks: list[Peak]) -> Proposal:
-    proposal = fit_proposal(particles.points, np.ones(len(particles.points)), walker.path.layout)
+def _fit(
+    walker: Walker, particles: Particles, peaks: list[Peak], settled: Layout | None = None
+) -> Proposal:
+    """Fit with a layout that is `settled`, or else search for one."""
+    weights, layout = np.ones(len(particles.points)), settled or walker.path.layout
+    proposal = fit_proposal(particles.points, weights, layout, search=settled is None)
     typical_log_weight = np.median(log_weights_of(particles, proposal, _PRIOR_SHARES[0]))
     return cover(proposal, peaks, float(typical_log_weight), walker.rng)
 
@@ -111,5 +122,6 @@ def _refit(
     n_fresh = int(min(3 * size, pool.efficiency() * pool.size))
     joined = concatenate([particles, pool.resample(max(n_fresh, 1))])
     doubled = joined.take(resample(np.ones(len(joined.points)), 2 * size, walker.rng.random()))
-    particles = walker.mix(doubled, _fit(walker, joined, peaks), 1.0, sweeps=3)
+    mover = pool.proposal if pool.efficiency() > 0.1 else _fit(walker, joined, peaks)
+    particles = walker.mix(doubled, mover, 1.0, sweeps=3)
     return _fit(walker, concatenate([joined, particles]), peaks), particles

@@ -27,6 +27,10 @@ class Densities(Protocol):
     def gradient(self) -> Callable[[Array], Array] | None:
         """The gradient (m, dim) of their sum, where that is cheaper than differences."""
 
+    @property
+    def branches(self) -> Callable[[Array], Array] | None:
+        """The log shares (m, n) of the components of small mixtures, if there are any."""
+
     def __call__(self, points: Array) -> tuple[Array, Array]: ...
 
 

@@ -38,9 +38,13 @@ class Pooling(NamedTuple):
     def _given(self, points: Array) -> tuple[Array, Array]:
         """Return the mean and the sd of the columns, which are the effects over their factors."""
         factor, location, precision = self.hierarchy.prior(points)
-        variance = 1 / (precision + self.precision)
-        shift = variance * (self.pull - self.precision * (location - self.centre))
-        return (location + shift) / factor, np.sqrt(variance) / factor
+        sd = np.sqrt(precision + self.precision)
+        np.reciprocal(sd, out=sd)  # in place from here, as fresh memory costs more than the sums
+        mean = (self.centre - location) * self.precision
+        mean += self.pull
+        mean *= sd * sd
+        mean += location
+        return np.divide(mean, factor, out=mean), np.divide(sd, factor, out=sd)
 
 
 def fit_pooling(hierarchy: Hierarchy, points: Array, weights: Array) -> Pooling:

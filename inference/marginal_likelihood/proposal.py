@@ -17,6 +17,7 @@ from exactbayes.inference.marginal_likelihood.weights import choose, effective_s
 from exactbayes.models.protocol import Array
 
 _MIXTURE_HANDICAP = 0.1  # nats a point; one flow reaches further beyond the points than a patchwork
+_UNPOOLED_HANDICAP = 0.5  # and pooled effects reach further still, into a funnel's neck
 _MAX_BLOCKS = 40  # in all the flows of a mixture; beyond it they are kept straight, for speed
 
 
@@ -119,6 +120,7 @@ def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = T
 
     def score(proposal: Proposal) -> float:
         handicap = _MIXTURE_HANDICAP * (len(proposal.flows) > 1)
+        handicap += _UNPOOLED_HANDICAP * (proposal.flows[0].pooling is None)
         fit = float(weights @ proposal.log_density(points))
         return fit - penalty * len(proposal.flows) - handicap
 

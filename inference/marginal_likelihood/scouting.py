@@ -1,9 +1,11 @@
 """Search for modes apart from the particles, and make a proposal cover those that matter."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from exactbayes.inference.marginal_likelihood.branches import MAX_BRANCHES
 from exactbayes.inference.marginal_likelihood.flow import Flow, fit_flow
 from exactbayes.inference.marginal_likelihood.layout import plain_layout
 from exactbayes.inference.marginal_likelihood.particles import Particles, evaluate
@@ -21,6 +23,7 @@ from exactbayes.models.protocol import Array
 _MAX_STARTS = 150
 _LARGEST_BATCH = 2**20  # numbers
 _MAX_ADDED = 32
+_FOR_A_BRANCH = 4  # times the work of the blind search, which is far less likely to find a mode
 _NEGLIGIBLE = 1e-3  # share of the evidence
 _THINLY_COVERED = 5  # the weight at a peak, over the mean weight
 
@@ -28,14 +31,18 @@ _THINLY_COVERED = 5  # the weight at a peak, over the mean weight
 def scout(
     path: Path, n_evaluations: float, rng: np.random.Generator, fewest: int = 0
 ) -> list[Peak]:
-    """Climb from some prior draws, then from those of many more that lie in no known basin."""
-    dim, gradient = len(path.layout.order), path.densities.gradient
-    affordable = n_evaluations / 4 / evaluations_per_climb(dim, gradient is not None)
-    if not (n_starts := max(fewest, min(_MAX_STARTS, int(affordable)))):
-        return []
-    drawn = evaluate(
-        path, path.draw_start(int(np.clip(n_evaluations / 6, 64, _LARGEST_BATCH / dim)), rng)
+    """Climb from some prior draws, then from points that seem to lie in no known basin."""
+    dim, gradient, branches = (
+        len(path.layout.order),
+        path.densities.gradient,
+        path.densities.branches,
     )
+    affordable = n_evaluations / 4 / evaluations_per_climb(dim, gradient is not None)
+    n_starts = max(fewest, min(_MAX_STARTS, int(affordable)), int(branches is not None))
+    if not n_starts:
+        return []
+    size = int(np.clip(n_evaluations / 6, 64, _LARGEST_BATCH / dim))
+    drawn = evaluate(path, path.draw_start(size, rng))
     drawn = drawn.take(drawn.log_ratio > -np.inf)
     if len(drawn.points) < 2:
         return []
@@ -45,11 +52,32 @@ def scout(
 
     low, middle, high = np.quantile(drawn.points[:1000], [0.25, 0.5, 0.75], axis=0)
     peaks = climb(log_density, gradient, drawn.points[:n_starts], high - low)
-    if not (known := [peak for peak in peaks if peak.converged]):
+    starts = []
+    if known := [peak for peak in peaks if peak.converged]:
+        opposite = 2 * middle - known[0].centre  # where a change of sign would put a second mode
+        starts += [opposite, *_unexplained(log_density, drawn, known, n_starts)]
+    if branches is not None and evaluations_per_climb(dim, False) < _FOR_A_BRANCH * n_evaluations:
+        starts += _tops_of_branches(log_density, branches, drawn.points[:64], high - low)
+    if not starts:
         return peaks
-    opposite = 2 * middle - known[0].centre  # where a change of sign would put a second mode
-    starts = np.vstack([_unexplained(log_density, drawn, known, n_starts), opposite])
-    return distinct(peaks + climb(log_density, gradient, starts, high - low))
+    return distinct(peaks + climb(log_density, gradient, np.array(starts), high - low))
+
+
+def _tops_of_branches(
+    log_density: AtPoints, branches: AtPoints, points: Array, scale: Array
+) -> list[Array]:
+    """Climb each component of a mixture as if it were the only one."""
+
+    def alone(k: int, points: Array) -> Array:
+        return np.nan_to_num(
+            log_density(points) + branches(points)[:, k], nan=-np.inf, neginf=-np.inf
+        )
+
+    tops = []
+    for k in range(min(branches(points).shape[1], MAX_BRANCHES)):
+        start = points[[alone(k, points).argmax()]]
+        tops += [peak.centre for peak in climb(partial(alone, k), None, start, scale)]
+    return tops
 
 
 def _unexplained(log_density: AtPoints, drawn: Particles, peaks: list[Peak], count: int) -> Array:

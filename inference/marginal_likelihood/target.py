@@ -1,7 +1,6 @@
 """A PyMC model's prior and likelihood as batched functions of the variables that are sampled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,8 +11,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 
 from exactbayes.inference.batched import BatchedFunction
-from exactbayes.inference.batched_model import gradients, join, split
+from exactbayes.inference.batched_model import OfPoints, gradients, join, split
 from exactbayes.inference.marginal_likelihood import priors
+from exactbayes.inference.marginal_likelihood.branches import find_branches
 from exactbayes.inference.marginal_likelihood.collapsed import IntegratedOut
 from exactbayes.inference.marginal_likelihood.discrete import SummedOut
 from exactbayes.inference.marginal_likelihood.hierarchy import find_hierarchy
@@ -27,28 +27,19 @@ _PATTERN_DRAWS = 6
 _GRADIENT_PAYS = 12  # in fewer dimensions, differences cost less than building its graph
 
 
-@dataclass(frozen=True)
-class _Gradient:
-    function: BatchedFunction
-    shapes: list[tuple[int, ...]]
-
-    def __call__(self, points: Array) -> Array:
-        return join(len(points), self.function(len(points), *split(points, self.shapes)))
-
-
 class _Continuous(NamedTuple):
     """The densities of a model from which nothing is summed or integrated out."""
 
-    function: BatchedFunction
-    shapes: list[tuple[int, ...]]
-    gradient: _Gradient | None
+    totals: OfPoints
+    gradient: OfPoints | None
+    branches: OfPoints | None
 
     @property
     def cost(self) -> float:
-        return self.function.cost
+        return self.totals.function.cost
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
-        log_prior, log_likelihood = self.function(len(points), *split(points, self.shapes))
+        log_prior, log_likelihood = self.totals(points).T
         return log_prior, log_likelihood
 
 
@@ -119,10 +110,9 @@ class Target:
         if self.batched.discrete:
             return SummedOut(self.batched, self._prior, likelihood)
         totals = [self.terms.total(self._prior), self.terms.total(likelihood)]
-        function = self.batched.function(totals, self._kept)
-        return _Continuous(
-            function, self._shapes, self._gradient(totals[0] + totals[1], function.cost)
-        )
+        function = self.batched.of_points(totals, self._kept)
+        gradient = self._gradient(totals[0] + totals[1], function.function.cost)
+        return _Continuous(function, gradient, find_branches(self.batched, totals, self._kept))
 
     def _integrated(self, rest: Sequence[Variable], trials: Array) -> Densities:
         near = self.centre + np.random.default_rng(0).normal(size=(2, self.dim))
@@ -130,7 +120,7 @@ class Target:
         trials = np.vstack([near, trials[:_PATTERN_DRAWS]])
         return IntegratedOut(self.batched, self._kept, self._normal, totals, trials)
 
-    def _gradient(self, log_joint: Variable, cost: float) -> _Gradient | None:
+    def _gradient(self, log_joint: Variable, cost: float) -> OfPoints | None:
         ops = (each.owner.op for each in ancestors([log_joint]) if each.owner)
         if self.dim < _GRADIENT_PAYS or any(isinstance(op, Scan) for op in ops):
             return None  # the gradient of a scan would have to be compiled
@@ -138,8 +128,8 @@ class Target:
             slopes = gradients(log_joint, [self.batched.values[rv] for rv in self._kept])
         except (NullTypeGradError, NotImplementedError):
             return None
-        function = self.batched.function(slopes, self._kept)
-        return _Gradient(function, self._shapes) if function.cost < self.dim * cost else None
+        gradient = self.batched.of_points(slopes, self._kept)
+        return gradient if gradient.function.cost < self.dim * cost else None
 
     def _prior_sampler(self) -> tuple[BatchedFunction | None, Array]:
         """Return the sampler and some of its draws; None and NaN if there is no sampler."""

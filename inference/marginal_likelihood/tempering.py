@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from exactbayes.inference.marginal_likelihood.layout import Layout
 from exactbayes.inference.marginal_likelihood.particles import Particles, Walker, concatenate
 from exactbayes.inference.marginal_likelihood.paths import FromProposal
 from exactbayes.inference.marginal_likelihood.peaks import Peak
@@ -35,6 +36,7 @@ class Tempered(NamedTuple):
     power: float
     log_evidence: float
     n_stages: int
+    fitting: Layout | None  # the layout of the last proposal, if that was one flow and fitted well
 
 
 def temper(walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
@@ -57,7 +59,8 @@ def temper(walker: Walker, size: int, report: Callable[[float], None]) -> Temper
         particles = walker.mix(survivors, proposal, power)
         n_stages += 1
         report(power**0.2)
-    return Tempered(particles, power, log_evidence, n_stages)
+    fits = walker.acceptance >= _GOOD_FIT and len(proposal.flows) == 1
+    return Tempered(particles, power, log_evidence, n_stages, layout if fits else None)
 
 
 def temper_from(peak: Peak, walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:

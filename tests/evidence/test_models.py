@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
-from benchmarks.evidence_suite import normal_mean_evidence
+from benchmarks.evidence_suite.truth import normal_mean_evidence
 from exactbayes.inference import ImproperPriorError, evidence
 from exactbayes.models import LinearRegression
 from tests.data import example

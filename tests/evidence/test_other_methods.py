@@ -21,7 +21,7 @@ def beta_chains(seed, a=33, b=12, correlation=0.6):
 
 
 def test_the_bridge_error_allows_for_autocorrelation():
-    model, truth, _ = SUITE["initval"]()
+    model, truth, *_ = SUITE["initval"]()
     results = [evidence(model, "bridge", idata=beta_chains(seed), seed=seed) for seed in range(30)]
     scatter = sum(((each.log_evidence - truth) / each.standard_error) ** 2 for each in results)
     assert stats.chi2.ppf(5e-4, 30) < scatter < stats.chi2.isf(5e-4, 30)
@@ -74,7 +74,7 @@ def test_a_bambi_model_gives_one_evidence_by_smc_and_by_bridge():
 
 @pytest.mark.parametrize("name", ["parameters near 1e-8", "priors as wide as 1e7"])
 def test_laplace_is_exact_for_a_normal_posterior_but_never_called_reliable(name):
-    model, truth, _ = SUITE[name]()
+    model, truth, *_ = SUITE[name]()
     result = evidence(model, "laplace", seed=1)
     assert result.log_evidence == pytest.approx(truth, abs=1e-6)
     assert not result.reliable

@@ -34,13 +34,13 @@ def test_the_error_bar_covers_the_truth(name):
 
 
 def test_a_neck_that_the_proposal_cannot_follow_is_never_confidently_wrong():
-    model, truth, _ = SUITE["more coefficients than rows"]()
+    model, truth, *_ = SUITE["more coefficients than rows"]()
     result = evidence(model, seed=1, max_evaluations=300_000)
     assert not result.reliable or abs(result.log_evidence - truth) < 5 * result.standard_error
 
 
 def test_the_standard_error_is_neither_too_small_nor_too_large():
-    model, truth, _ = SUITE["initval"]()
+    model, truth, *_ = SUITE["initval"]()
     results = [evidence(model, seed=seed) for seed in range(30)]
     scatter = sum(((each.log_evidence - truth) / each.standard_error) ** 2 for each in results)
     assert stats.chi2.ppf(5e-4, 30) < scatter < stats.chi2.isf(5e-4, 30)
@@ -58,7 +58,7 @@ def test_the_draws_pass_validation_and_a_wrong_claim_does_not():
 
 
 def test_a_precision_is_met_or_reported_as_missed():
-    model, truth, _ = SUITE["logistic regression"]()
+    model, truth, *_ = SUITE["logistic regression"]()
     met = evidence(model, seed=1, precision=0.001)
     assert met.reliable
     assert abs(met.log_evidence - truth) / Z_MAX < met.standard_error <= 0.001
