@@ -1,6 +1,6 @@
 """The evidence of plain PyMC models, beside ``pm.sample_smc``, dynesty and BlackJAX."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,10 @@ def ours(case: Case) -> Cost:
     return Cost(seconds, abs(result.log_evidence - case.truth))
 
 
+def peer_cost(prepare: Callable[[], peers.Estimator], truth: float, cap: float) -> Cost | None:
+    return if_installed(lambda: peers.cost(prepare(), truth, cap))
+
+
 def row(name: str, peer: str, our_cost: Cost, theirs: Cost | None, target: float) -> Row:
     stopped = theirs is not None and theirs.error is None
     return Row(
@@ -33,7 +37,8 @@ def rows() -> Iterator[Row]:
     for name in [*REGRESSIONS, *SMALL]:
         case = SUITE[name]()
         costs[name], target = ours(case), 2 if name in SMALL else 10
-        yield row(name, "pm.sample_smc", costs[name], peers.pymc_smc(*case[:2], cap=20), target)
+        theirs = peers.cost(peers.pymc_smc(case.model), case.truth, cap=20)
+        yield row(name, "pm.sample_smc", costs[name], theirs, target)
     # JAX comes last, because PyMC must not fork once its threads are running.
     for name, design in list(REGRESSIONS.items())[:2]:
         data, truth = (
@@ -41,7 +46,7 @@ def rows() -> Iterator[Row]:
             SUITE[name]().truth,
         )
         cap = 55 * costs[name].seconds  # long enough to settle the target
-        nested = partial(peers.dynesty, *peers.regression_on_unit_cube(*data), truth, cap)
-        yield row(name, "dynesty", costs[name], if_installed(nested), 50)
-        tempered = partial(peers.blackjax_regression, *data, truth, cap=20)
-        yield row(name, "BlackJAX tempered SMC", costs[name], if_installed(tempered), 2)
+        nested = partial(peers.dynesty, *peers.regression_on_unit_cube(*data))
+        yield row(name, "dynesty", costs[name], peer_cost(nested, truth, cap), 50)
+        tempered = partial(peers.blackjax_regression, *data)
+        yield row(name, "BlackJAX tempered SMC", costs[name], peer_cost(tempered, truth, 20), 2)

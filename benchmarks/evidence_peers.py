@@ -20,6 +20,8 @@ from exactbayes.inference import evidence
 
 logging.getLogger("pymc").setLevel(logging.ERROR)
 
+type Estimator = Callable[[int], tuple[float, float]]  # seed to log evidence and standard error
+
 
 class _OutOfTime(BaseException):
     """Not an Exception, which a peer might catch and carry on."""
@@ -43,8 +45,8 @@ class _CompileOnly(IMH):
         return {}
 
 
-def capped(job: Callable[[], float], truth: float, seconds: float) -> Cost:
-    """Time a job that returns a log evidence; one that is stopped at the cap has no error."""
+def capped(estimator: Estimator, seed: int, seconds: float) -> tuple[float, float, float] | None:
+    """Return the seconds, the estimate and its standard error; None if stopped at the cap."""
 
     def stop(*_):
         raise _OutOfTime
@@ -59,36 +61,47 @@ def capped(job: Callable[[], float], truth: float, seconds: float) -> Cost:
             redirect_stdout(muted),
             redirect_stderr(muted),
         ):
-            estimate = job()
-        return Cost(time.perf_counter() - start, abs(estimate - truth))
+            estimate = estimator(seed)
+        return time.perf_counter() - start, *estimate
     except (_OutOfTime, SystemError):  # the latter is how numba reports the interruption
         if time.perf_counter() - start < seconds:
             raise
-        return Cost(seconds)
+        return None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
 
 
-def pymc_smc(model: pm.Model, truth: float, cap: float) -> Cost:
+def cost(estimator: Estimator, truth: float, cap: float) -> Cost:
+    """Time one run; one that is stopped at the cap has no error."""
+    run = capped(estimator, 1, cap)
+    return Cost(cap) if run is None else Cost(run[0], abs(run[1] - truth))
+
+
+def pymc_smc(model: pm.Model) -> Estimator:
     """``pm.sample_smc`` at its defaults, two chains on two cores, with a warm compile cache."""
     with warnings.catch_warnings(action="ignore"):
         quiet = {"progressbar": False, "compute_convergence_checks": False}
         pm.sample_smc(10, _CompileOnly, model=model, chains=1, cores=1, random_seed=0, **quiet)
-    return capped(lambda: evidence(model, "pymc-smc", seed=1).log_evidence, truth, cap)
+
+    def run(seed):
+        result = evidence(model, "pymc-smc", seed=seed)
+        return result.log_evidence, result.standard_error
+
+    return run
 
 
-def dynesty(log_likelihood: Callable, dim: int, truth: float, cap: float) -> Cost:
+def dynesty(log_likelihood: Callable, dim: int) -> Estimator:
     """Static nested sampling at its defaults, of a log likelihood on the prior's unit cube."""
     from dynesty import NestedSampler
 
-    def run():
-        sampler = NestedSampler(log_likelihood, np.copy, dim, rstate=np.random.default_rng(1))
+    def run(seed):
+        sampler = NestedSampler(log_likelihood, np.copy, dim, rstate=np.random.default_rng(seed))
         sampler.run_nested(print_progress=False)
-        return sampler.results.logz[-1]
+        return sampler.results.logz[-1], sampler.results.logzerr[-1]
 
     log_likelihood(np.full(dim, 0.5))
-    return capped(run, truth, cap)
+    return run
 
 
 def on_unit_cube(model: pm.Model) -> tuple[Callable, int]:
@@ -119,7 +132,7 @@ def regression_on_unit_cube(X, y) -> tuple[Callable, int]:
     return log_likelihood, X.shape[1] + 1
 
 
-def blackjax_regression(X, y, truth: float, cap: float, n_particles: int = 1000) -> Cost:
+def blackjax_regression(X, y, n_particles: int = 1000) -> Estimator:
     """Adaptive tempered SMC with HMC moves, whose dense metric is refitted at every stage."""
     import blackjax
     import jax
@@ -154,14 +167,14 @@ def blackjax_regression(X, y, truth: float, cap: float, n_particles: int = 1000)
     draws = np.hstack([np.log(s2), 10 * np.sqrt(s2) * rng.normal(size=(n_particles, p))])
     start = tempered.init(jnp.asarray(draws))
 
-    def run():
-        state, key, log_evidence = start, jax.random.key(1), 0.0
+    def run(seed):
+        state, key, log_evidence = start, jax.random.key(seed), 0.0
         while state.tempering_param < 1:
             key, stage_key = jax.random.split(key)
             state, info = step(stage_key, state)
             log_evidence += float(info.log_likelihood_increment)
-        return log_evidence
+        return log_evidence, np.nan
 
     key, _ = jax.random.split(jax.random.key(0))
     jax.block_until_ready(step(key, step(key, start)[0]))  # the two steps compile separately
-    return capped(run, truth, cap)
+    return run

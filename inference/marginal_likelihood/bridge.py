@@ -4,6 +4,11 @@ import numpy as np
 import xarray as xr
 
 from exactbayes.inference.convergence import convergence_problems, count_divergences
+from exactbayes.inference.marginal_likelihood.bambi_draws import (
+    is_from_bambi,
+    with_centred_intercepts,
+    with_offsets,
+)
 from exactbayes.inference.marginal_likelihood.bridge_estimator import Bridge
 from exactbayes.inference.marginal_likelihood.clusters import fewest_points
 from exactbayes.inference.marginal_likelihood.effort import Effort
@@ -19,8 +24,8 @@ _LARGEST_ERROR = 0.05
 _DRAWS_PER_GIVEN = 4  # draws from the proposal are independent and cheap
 _MISSED_SHARE = 0.02
 _FOREIGN = (
-    "the draws belong to other data or were changed after sampling (Bambi's fit shifts the "
-    "intercept): use pm.sample on this very model, or method='smc'"
+    "the draws belong to other data or were changed after sampling: use pm.sample on this very "
+    "model, or method='smc'"
 )
 
 
@@ -29,6 +34,10 @@ def bridge_sample(
 ) -> Estimate:
     """Integrate prior times likelihood, and check that the draws are the posterior's."""
     names = [rv.name for rv in target.batched.model.free_RVs]
+    if "posterior" not in getattr(idata, "children", ()):
+        raise ValueError("method='bridge' needs idata, a DataTree of draws as pm.sample returns")
+    if is_from_bambi(idata):
+        idata = with_offsets(idata, target.batched.model)
     chains = _points(target, idata, names)
     bridge = Bridge(target.log_joint, chains, path.layout)
     budget = effort.budget(path)
@@ -59,8 +68,6 @@ def _mismatch(bridge: Bridge, log_value: float, error: float) -> str | None:
 
 def _points(target: Target, idata: xr.DataTree, names: list[str]) -> Array:
     """Return the draws on the unconstrained scale, (chain, draw, dim)."""
-    if "posterior" not in getattr(idata, "children", ()):
-        raise ValueError("method='bridge' needs idata, a DataTree of draws as pm.sample returns")
     if absent := [name for name in names if name not in idata["posterior"]]:
         raise ValueError(f"idata has no draws of the model's free variables {absent}")
     n_chains, n_draws = (idata["posterior"].sizes[dim] for dim in ("chain", "draw"))
@@ -74,4 +81,6 @@ def _points(target: Target, idata: xr.DataTree, names: list[str]) -> Array:
         raise ValueError("idata's variables do not have the model's shapes")
     if not np.isfinite(points).all():
         raise ValueError("idata has draws that are not finite, or not inside the prior's support")
+    if is_from_bambi(idata):
+        points = with_centred_intercepts(points, target)
     return points.reshape(n_chains, n_draws, -1)

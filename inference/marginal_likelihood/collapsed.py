@@ -18,7 +18,8 @@ from exactbayes.models.protocol import Array
 
 _MOST_PROBES = 500  # the widest dense part of the precision matrix
 _BATCH = 2**18  # numbers
-_TOLERANCE = 2e-4  # nats, on average over the posterior: far below any stated error
+_MEAN_GAP = 2e-4  # nats: far below any stated error
+_LARGEST_GAP = 0.02  # one such draw may mark the edge of a region where the integral fails
 
 
 class NotIntegrable(ArithmeticError):
@@ -76,7 +77,8 @@ class IntegratedOut:
             drawn, _, at_draw = self._given(batch, slope, factor, rng.standard_normal(slope.shape))
             draws.append(drawn)
             gaps.append(np.abs(at_draw - self._given(batch, slope, factor)[2]))
-        if not np.concatenate(gaps).mean() < _TOLERANCE:
+        gap = np.concatenate(gaps)
+        if not (gap.mean() < _MEAN_GAP and gap.max() < _LARGEST_GAP):
             raise NotIntegrable
         return np.concatenate(draws)
 

@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from exactbayes.inference.marginal_likelihood.paths import Path
-from exactbayes.inference.marginal_likelihood.peaks import evaluations_per_climb
+from exactbayes.inference.marginal_likelihood.scouting import evaluations_per_climb
 
 _BUDGET = 3e10
 _PATIENCE = 5e8  # the work worth doing for more precision than a decision needs
 _SCOUTING = 3e7
 _SWEEP = 3e7
 _CLIMBS_TO_AGREE = 16
-_LONG_SWEEP = 4e7  # tempering from the prior takes each run some hundred sweeps
+_FROM_PRIOR = 1.5e9
+_AMPLE_SWEEPS = 200
 
 
 def work_per_point(path: Path) -> float:
@@ -48,15 +49,17 @@ class Effort(NamedTuple):
         for_shape = min(10 * dim + dim**2 / 3, 40 * dim)
         return int(np.clip(_SWEEP / work_per_point(path), 200, 800) + for_shape)
 
+    def sweeps_from_prior(self, path: Path) -> float:
+        """Return how long a run persists with the prior, the safer start, where it has a choice."""
+        return _FROM_PRIOR / (self.particles(path) * work_per_point(path))
+
     def climbs_for_shortcut(self, path: Path) -> int:
         """Return the climbs that must agree on a peak for tempering to start there; 0 for never.
 
-        The prior is the safer start, so it is kept unless it would use up much of the budget. The
-        peak of a hierarchical model lies far from its mass.
+        A cheap model has no need of that, and the peak of a hierarchy lies far from its mass.
         """
-        each = evaluations_per_climb(len(path.layout.order), path.densities.gradient is not None)
-        costly = self.particles(path) * work_per_point(path) > _LONG_SWEEP
-        affordable = _CLIMBS_TO_AGREE * each < self.budget(path) / 3
+        costly = self.sweeps_from_prior(path) < _AMPLE_SWEEPS
+        affordable = _CLIMBS_TO_AGREE * evaluations_per_climb(path) < self.budget(path) / 3
         return _CLIMBS_TO_AGREE if costly and affordable and not path.layout.hierarchy else 0
 
     def budget(self, path: Path) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 from exactbayes.models.protocol import Array
 
 _MAX_STEPS = 25  # twice as many with a gradient, which makes them cheap
+_USUAL_STEPS = 10
 _MAX_PEAKS = 64
 _STEP_LENGTHS = np.array([0, 0.01, 0.1, 0.4, 1, 2.5])
 _DIFFERENCE = 0.01  # in standard deviations
@@ -46,9 +47,14 @@ class Peak(NamedTuple):
         return self.centre + rng.standard_normal((size, len(self.centre))) @ self.axes
 
 
-def evaluations_per_climb(dim: int, has_gradient: bool) -> int:
-    """Return the usual work from one start, in evaluations of the density."""
-    return 10 * (dim * (6 if has_gradient else dim + 1) + len(_STEP_LENGTHS))
+def evaluations_by_differences(dim: int) -> int:
+    """Return the usual number of density evaluations from one start, without a gradient."""
+    return _USUAL_STEPS * (dim * (dim + 1) + len(_STEP_LENGTHS))
+
+
+def evaluations_with_gradient(dim: int) -> int:
+    """Return the same work with a gradient, which with its share of the algebra counts as six."""
+    return _USUAL_STEPS * (6 * dim + len(_STEP_LENGTHS))
 
 
 def climb(

@@ -15,7 +15,8 @@ from exactbayes.inference.marginal_likelihood.peaks import (
     Peak,
     climb,
     distinct,
-    evaluations_per_climb,
+    evaluations_by_differences,
+    evaluations_with_gradient,
 )
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
 from exactbayes.models.protocol import Array
@@ -28,6 +29,12 @@ _NEGLIGIBLE = 1e-3  # share of the evidence
 _THINLY_COVERED = 5  # the weight at a peak, over the mean weight
 
 
+def evaluations_per_climb(path: Path) -> int:
+    """Return the usual work from one start, in evaluations of the density."""
+    count = evaluations_with_gradient if path.densities.gradient else evaluations_by_differences
+    return count(len(path.layout.order))
+
+
 def scout(
     path: Path, n_evaluations: float, rng: np.random.Generator, fewest: int = 0
 ) -> list[Peak]:
@@ -37,7 +44,7 @@ def scout(
         path.densities.gradient,
         path.densities.branches,
     )
-    affordable = n_evaluations / 4 / evaluations_per_climb(dim, gradient is not None)
+    affordable = n_evaluations / 4 / evaluations_per_climb(path)
     n_starts = max(fewest, min(_MAX_STARTS, int(affordable)), int(branches is not None))
     if not n_starts:
         return []
@@ -56,7 +63,7 @@ def scout(
     if known := [peak for peak in peaks if peak.converged]:
         opposite = 2 * middle - known[0].centre  # where a change of sign would put a second mode
         starts += [opposite, *_unexplained(log_density, drawn, known, n_starts)]
-    if branches is not None and evaluations_per_climb(dim, False) < _FOR_A_BRANCH * n_evaluations:
+    if branches is not None and evaluations_by_differences(dim) < _FOR_A_BRANCH * n_evaluations:
         starts += _tops_of_branches(log_density, branches, drawn.points[:64], high - low)
     if not starts:
         return peaks

@@ -24,8 +24,12 @@ from exactbayes.inference.marginal_likelihood.peaks import Peak
 from exactbayes.inference.marginal_likelihood.pool import Goal
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
 from exactbayes.inference.marginal_likelihood.record import Estimate
-from exactbayes.inference.marginal_likelihood.scouting import scout, sole_peak
-from exactbayes.inference.marginal_likelihood.tempering import temper, temper_from
+from exactbayes.inference.marginal_likelihood.scouting import (
+    evaluations_per_climb,
+    scout,
+    sole_peak,
+)
+from exactbayes.inference.marginal_likelihood.tempering import Shortcut, reach_posterior
 from exactbayes.inference.marginal_likelihood.weights import log_mean, normalised
 from exactbayes.inference.progress import progress
 from exactbayes.models.protocol import Array
@@ -48,27 +52,29 @@ def integrate(path: Path, effort: Effort, rng: np.random.Generator) -> Integral:
     """Run until the checks pass, within the budget; if they never do, report the steadiest round.
 
     Where tempering from the prior is costly and the climbs all reach one peak, the first round
-    starts there. A round from the prior that fails is repeated with four times the particles.
+    may start there. Any other round that fails is repeated with four times the particles.
     """
     size, budget, scouting = effort.particles(path), effort.budget(path), effort.scouting(path)
-    n_climbs = effort.climbs_for_shortcut(path)
+    n_climbs, goal = effort.climbs_for_shortcut(path), _goal(path, effort)
     peaks = scout(path, scouting, rng, n_climbs)
-    start, goal = sole_peak(peaks) if n_climbs else None, _goal(path, effort)
+    budget -= n_climbs * evaluations_per_climb(path)
+    peak = sole_peak(peaks) if n_climbs else None
+    shortcut = peak and Shortcut(peak, effort.sweeps_from_prior(path))
     rounds: list[Integral] = []
     earlier: list[Run] = []
     while True:
         budget -= int(scouting)
-        job = partial(_run, path, size, peaks, start, budget // effort.runs, goal)
+        job = partial(_run, path, size, peaks, shortcut, budget // effort.runs, goal)
         runs = _execute(job, rng.spawn(effort.runs), effort.executor, size * work_per_point(path))
         rounds.append(_pooled(runs, fault := find_fault(runs, earlier), effort.precision))
         if not fault:
             return rounds[-1]
         budget -= sum(run.n_evaluations for run in runs)
-        growth = 4 if start is None else 1
+        growth, hopeless = (1, None) if shortcut else (4, wild_weights(runs))
         needed = growth * (scouting + 1.5 * sum(run.n_tempering for run in runs))
-        if len(rounds) == _MAX_ROUNDS or budget < needed or (start is None and wild_weights(runs)):
+        if hopeless or len(rounds) == _MAX_ROUNDS or budget < needed:
             return min(rounds, key=lambda each: np.nan_to_num(each.estimate.error, nan=np.inf))
-        earlier, size, scouting, start = earlier + runs, growth * size, growth * scouting, None
+        earlier, size, scouting, shortcut = earlier + runs, growth * size, growth * scouting, None
         peaks += scout(path, scouting, rng)
 
 
@@ -97,7 +103,7 @@ def _run(
     path: Path,
     size: int,
     peaks: list[Peak],
-    start: Peak | None,
+    shortcut: Shortcut | None,
     budget: int,
     goal: Goal,
     rng: np.random.Generator,
@@ -106,11 +112,7 @@ def _run(
 ) -> Run:
     with np.errstate(all="ignore"):
         walker = Walker(path, budget, rng, stop)
-        tempered = (
-            temper(walker, size, report)
-            if start is None
-            else temper_from(start, walker, size, report)
-        )
+        tempered = reach_posterior(walker, size, shortcut, report)
         n_tempering = walker.spent
         weighted = importance_sample(walker, tempered, peaks, goal)
     return Run(tempered, weighted, n_tempering, walker.spent)

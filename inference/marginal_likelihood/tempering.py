@@ -26,6 +26,7 @@ from exactbayes.models.protocol import Array
 
 _KEPT = 0.5  # the share of the effective sample size that a step in the power leaves
 _GOOD_FIT = 0.6  # an acceptance rate above which one flow is enough
+_FEWEST_SWEEPS = 35  # in which tempering from the prior has a fair chance to end
 _LARGEST_BATCH = 2**21  # numbers
 
 
@@ -39,7 +40,32 @@ class Tempered(NamedTuple):
     fitting: Layout | None  # the layout of the last proposal, if that was one flow and fitted well
 
 
-def temper(walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
+class Shortcut(NamedTuple):
+    """The posterior's one peak, and the sweeps of the particles to spend before resorting to it."""
+
+    peak: Peak
+    sweeps_from_prior: float
+
+
+def reach_posterior(
+    walker: Walker, size: int, shortcut: Shortcut | None, report: Callable[[float], None]
+) -> Tempered:
+    """Temper from the prior; if that takes too long, from the normal at the shortcut's peak."""
+    if shortcut is None:
+        return _temper(walker, size, report)
+    path, budget = walker.path, walker.budget
+    if shortcut.sweeps_from_prior >= _FEWEST_SWEEPS:
+        walker.budget = min(budget, int(shortcut.sweeps_from_prior * size))
+        tempered, walker.budget = _temper(walker, size, report), budget
+        if tempered.power == 1:
+            return tempered
+    normal = Proposal([flow_at(shortcut.peak, walker.rng)], np.ones(1))
+    walker.path = FromProposal(path.layout, path.densities, normal)
+    tempered, walker.path = _temper(walker, size, report), path
+    return tempered._replace(particles=walker.evaluate(tempered.particles.points))
+
+
+def _temper(walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
     """Run adaptive tempered SMC with `size` particles."""
     particles, log_evidence = _start(walker, size)
     power, n_stages, layout = 0.0, 0, walker.path.layout
@@ -61,15 +87,6 @@ def temper(walker: Walker, size: int, report: Callable[[float], None]) -> Temper
         report(power**0.2)
     fits = walker.acceptance >= _GOOD_FIT and len(proposal.flows) == 1
     return Tempered(particles, power, log_evidence, n_stages, layout if fits else None)
-
-
-def temper_from(peak: Peak, walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
-    """Temper from the normal approximation at a peak, in place of the path's own start."""
-    path, normal = walker.path, Proposal([flow_at(peak, walker.rng)], np.ones(1))
-    walker.path = FromProposal(path.layout, path.densities, normal)
-    tempered = temper(walker, size, report)
-    walker.path = path
-    return tempered._replace(particles=walker.evaluate(tempered.particles.points))
 
 
 def _start(walker: Walker, size: int) -> tuple[Particles, float]:

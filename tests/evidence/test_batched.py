@@ -50,6 +50,7 @@ GRAPHS = {
     "fixed large matrix": lambda x: pt.linalg.solve_triangular(
         LARGE, LARGE[:, :4] @ x, lower=False
     ),
+    "diagonal matrix": lambda x: pt.vectorize(pt.diag, "(n)->(n,n)")(x),
     "no rule": lambda x: pt.sort(x, axis=0) + pt.linalg.eigh(positive_definite(x))[0],
     "scan": recurrence,
 }
@@ -124,3 +125,13 @@ def test_a_huge_deterministic_is_left_out():
     with pm.Model() as model:
         pm.Deterministic("mean", pm.Normal("a") * np.ones(100_000))
     assert list(BatchedModel(model).variables(np.zeros((4000, 1)))) == ["a"]
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_each_alternative_equals_a_batch_that_repeats_it(name):
+    x, y, rng = pt.dmatrix(), pt.dmatrix(), np.random.default_rng(1)
+    output = GRAPHS[name](y) + GRAPHS[name](x + y) + GRAPHS[name](x)
+    function = BatchedFunction([x, y], [output], [np.ones((4, 4))] * 2)
+    values, alternatives = rng.normal(size=(5, 4, 4)), rng.normal(size=(3, 4, 4))
+    expected = [function(5, values, np.tile(each, (5, 1, 1)))[0] for each in alternatives]
+    np.testing.assert_allclose(function.for_each(5, [values], [alternatives])[0], expected, 1e-7)

@@ -1,6 +1,7 @@
 """Bridge sampling, Laplace's method and PyMC's own SMC."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from arviz_base import from_dict
@@ -8,7 +9,6 @@ from scipy import signal, stats
 
 from benchmarks.evidence_suite import SUITE
 from exactbayes.inference import evidence
-from tests.data import example
 
 Z_MAX = stats.norm.isf(1e-4 / 2)  # one false alarm in 10,000 for each test
 
@@ -58,18 +58,19 @@ def test_bridge_refuses_draws_that_do_not_fit_the_model(posterior, message):
         evidence(SUITE["initval"]().model, "bridge", idata=from_dict({"posterior": posterior}))
 
 
-def test_a_bambi_model_gives_one_evidence_by_smc_and_by_bridge():
-    bambi = pytest.importorskip("bambi")
-    model = bambi.Model("dist ~ speed", example("cars"))
-    model.build()
-    idata = pm.sample(
-        model=model.backend.model, chains=4, cores=1, random_seed=1, progressbar=False
-    )
+def test_a_bambi_model_gives_one_evidence_by_smc_and_by_bridge_from_its_own_fit():
+    bambi, rng = pytest.importorskip("bambi"), np.random.default_rng(1)
+    year, group = rng.normal(2000, 8, 300), rng.integers(15, size=300)
+    log_odds = (year - 2000) / 8 + rng.normal(size=15)[group]
+    data = pd.DataFrame({"y": rng.logistic(log_odds) > 0, "year": year, "g": group.astype(str)})
+    model = bambi.Model("y ~ year + (1 | g)", data.astype({"y": int}), family="bernoulli")
+    idata = model.fit(2000, chains=4, cores=1, target_accept=0.9, random_seed=1, progressbar=False)
     smc = evidence(model.backend.model, seed=1)
     bridge = evidence(model.backend.model, "bridge", idata=idata, seed=1)
     assert (smc.reason, bridge.reason) == (None, None)
     error = np.hypot(smc.standard_error, bridge.standard_error)
     assert abs(smc.log_evidence - bridge.log_evidence) < Z_MAX * error < 0.05
+    assert "1|g_offset" not in idata["posterior"]
 
 
 @pytest.mark.parametrize("name", ["parameters near 1e-8", "priors as wide as 1e7"])

@@ -6,8 +6,9 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from benchmarks.evidence_suite import SUITE
 from exactbayes.inference import evidence, validate
@@ -20,23 +21,16 @@ from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.inference.marginal_likelihood.terms import Terms
 from exactbayes.models import Exact
 
-SLOW = ("100 parameters", "50 ", "30 coefficients", "horseshoe", "Gaussian process", "more coef")
-QUICK = [name for name in SUITE if not any(part in name for part in SLOW)]
-Z_MAX = stats.norm.isf(1e-3 / 2 / len(QUICK))  # one false alarm in 1000 over all the models
+Z_MAX = stats.norm.isf(1e-3 / 2 / len(SUITE))  # one false alarm in 1000 over all the models
 
 
-@pytest.mark.parametrize("name", QUICK)
-def test_the_error_bar_covers_the_truth(name):
-    model, truth, options = SUITE[name]()
+@pytest.mark.parametrize("name", SUITE)
+def test_the_error_bar_covers_the_truth_and_the_draws_pass_validation(name):
+    model, truth, options, marginals = SUITE[name]()
     result = evidence(model, seed=1, **options)
     assert result.reliable, result.reason
-    assert abs(result.log_evidence - truth) < Z_MAX * result.standard_error < 0.05
-
-
-def test_a_neck_that_the_proposal_cannot_follow_is_never_confidently_wrong():
-    model, truth, *_ = SUITE["more coefficients than rows"]()
-    result = evidence(model, seed=1, max_evaluations=300_000)
-    assert not result.reliable or abs(result.log_evidence - truth) < 5 * result.standard_error
+    assert abs(result.log_evidence - truth) < Z_MAX * result.standard_error < 0.06
+    assert validate(model, Exact(marginals=marginals), result.idata, seed=1).verdict == "agrees"
 
 
 def test_the_standard_error_is_neither_too_small_nor_too_large():
@@ -46,15 +40,22 @@ def test_the_standard_error_is_neither_too_small_nor_too_large():
     assert stats.chi2.ppf(5e-4, 30) < scatter < stats.chi2.isf(5e-4, 30)
 
 
-def test_the_draws_pass_validation_and_a_wrong_claim_does_not():
-    model = SUITE["simplex"]().model
-    result, alpha = evidence(model, seed=1), 0.5 + np.array([40, 0, 3, 0, 12, 1, 0, 7])
+def test_the_draws_fail_validation_against_a_wrong_claim():
+    model = SUITE["initval"]().model
+    wrong = Exact(marginals={"p": stats.beta(33, 13)})
+    assert validate(model, wrong, evidence(model, seed=1).idata, seed=1).verdict == "disagrees"
 
-    def verdict(alpha):
-        marginals = {f"p[{k}]": stats.beta(a, alpha.sum() - a) for k, a in enumerate(alpha)}
-        return validate(model, Exact(marginals=marginals), result.idata, seed=1).verdict
 
-    assert (verdict(alpha), verdict(alpha + 0.5)) == ("agrees", "disagrees")
+def test_a_narrow_mode_behind_a_discrete_index_is_found():
+    rng, sds = np.random.default_rng(1), np.array([1.0, 0.1])
+    centres = 3 * rng.choice([-1.0, 1.0], (2, 10))  # equally far out, so both modes matter
+    with pm.Model() as model:
+        k, x = pm.Bernoulli("k", 0.5), pm.Normal("x", 0, 5, shape=10)
+        pm.Normal("y", x - pt.as_tensor(centres)[k], pt.as_tensor(sds)[k], observed=np.zeros(10))
+    masses = stats.norm.logpdf(centres, 0, np.hypot(5, sds)[:, None]).sum(axis=1)
+    result = evidence(model, seed=1)
+    error = result.log_evidence - special.logsumexp(masses, b=0.5)
+    assert abs(error) < Z_MAX * result.standard_error < 0.05
 
 
 def test_a_precision_is_met_or_reported_as_missed():

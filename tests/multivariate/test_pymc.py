@@ -6,7 +6,7 @@ import pytensor
 import pytest
 from scipy import special, stats
 
-from exactbayes.inference import sample, validate
+from exactbayes.inference import evidence, sample, validate
 from exactbayes.inference.batched_model import BatchedModel
 from exactbayes.inference.convergence import effective_size
 from exactbayes.inference.trace import labelled_draws
@@ -156,6 +156,16 @@ def test_the_forms_data_do_not_grow_with_the_rows():
 @pytest.mark.parametrize("name", ["precision", "wishart", "known"])
 def test_each_conjugate_prior_validates(name):
     assert validate(MultivariateNormal(table(), prior=PRIORS[name]), seed=1).verdict == "agrees"
+
+
+def test_smc_confirms_the_lkj_evidence_of_ten_nearly_collinear_columns():
+    model = MultivariateNormal(equicorrelated(100, 10, 0.99))
+    exact, smc = model.exact(), evidence(model, seed=1)
+    assert smc.reliable, smc.reason
+    error = np.hypot(exact.error, smc.standard_error)
+    assert (
+        abs(smc.log_evidence - exact.log_evidence) < stats.norm.isf(FALSE_ALARM / 2) * error < 0.06
+    )
 
 
 def test_more_columns_than_rows_in_wild_units_validate():

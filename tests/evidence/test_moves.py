@@ -1,0 +1,74 @@
+"""What carries particles where a plain fitted proposal does not: pooling and gradients."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+from exactbayes.inference.marginal_likelihood import importance
+from exactbayes.inference.marginal_likelihood.hamiltonian import stretches
+from exactbayes.inference.marginal_likelihood.layout import plain_layout
+from exactbayes.inference.marginal_likelihood.particles import Walker
+from exactbayes.inference.marginal_likelihood.paths import FromPrior
+from exactbayes.inference.marginal_likelihood.pool import Goal, Pool
+from exactbayes.inference.marginal_likelihood.pooling import fit_pooling
+from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
+from exactbayes.inference.marginal_likelihood.target import Target
+from exactbayes.inference.marginal_likelihood.terms import Terms
+from exactbayes.inference.marginal_likelihood.weights import log_mean
+
+Y, GROUP = np.array([-2.0, 0.5, 3]), np.array([0, 1, 2])
+Z_MAX = stats.norm.isf(1e-4 / 2)  # one false alarm in 10,000 for each test
+EFFECTS = {
+    "centred": lambda tau: pm.Normal("a", 0, tau, shape=3),
+    "non-centred": lambda tau: tau * pm.Normal("a", shape=3),
+    "indexed first": lambda tau: pm.Normal("a", shape=3)[GROUP] * tau,
+}
+
+
+@pytest.mark.parametrize("name", EFFECTS)
+def test_pooling_recovers_each_groups_data_however_the_effects_are_written(name):
+    with pm.Model() as model:
+        pm.Normal("y", EFFECTS[name](pm.HalfNormal("tau")), 0.5, observed=Y)
+    rng = np.random.default_rng(1)
+    tau = np.exp(rng.normal(size=(50_000, 1)))
+    variance = 1 / (tau**-2 + 4)
+    noise = rng.normal(size=(len(tau), 3))
+    effects = 4 * Y * variance + np.sqrt(variance) * noise
+    points = np.hstack([np.log(tau), effects if name == "centred" else effects / tau])
+    hierarchy = Target(Terms(model, None)).layout.hierarchy
+    pooling = fit_pooling(hierarchy, points, np.full(len(tau), 1 / len(tau)))
+    standard = pooling.standardise(points)[0]
+    # Two parameters fitted to 50,000 draws leave errors near 0.01; a wrong map leaves ones near 1.
+    assert (standard[:, 1:] - noise).std() < 0.03
+    np.testing.assert_allclose(pooling.restore(standard), points, atol=1e-9)
+
+
+def walker_on(model):
+    target = Target(Terms(model, "likelihood"))
+    path = FromPrior(target.layout, target.densities, target.sampler)
+    return Walker(path, 10**6, np.random.default_rng(1), None)
+
+
+@np.errstate(all="ignore")
+def test_the_bridge_recovers_mass_that_a_narrow_proposal_misses():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, 30, shape=40), observed=np.zeros(40))
+    walker, truth = walker_on(model), 40 * stats.norm.logpdf(0, 0, np.hypot(30, 1))
+    lagging = walker.evaluate(np.repeat([0.35, 1], [14, 26]) * walker.rng.normal(size=(2000, 40)))
+    proposal = fit_proposal(lagging.points, np.ones(2000), plain_layout(40), search=False)
+    pool = Pool(walker, proposal, 0.02, 2000)
+    pool.grow(4000)
+    assert log_mean(pool.log_weights) < truth - 0.3
+    gradient, goal = walker.path.densities.gradient, Goal(0.05, 0.05, 0, 2000)
+    bridged = importance._bridge(walker, gradient, pool, lagging, goal)
+    assert abs(bridged.log_evidence - truth) < Z_MAX * bridged.error < 0.3
+
+
+@np.errstate(all="ignore")
+def test_chains_that_cannot_enter_a_funnel_are_not_used():
+    with pm.Model() as model:
+        pm.Normal("x", 0, pm.LogNormal("tau", 0, 2), shape=15)
+    walker = walker_on(model)
+    exact = walker.evaluate(walker.path.draw_start(2000, walker.rng))
+    assert next(stretches(walker, walker.path.densities.gradient, exact), None) is None
