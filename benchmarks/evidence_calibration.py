@@ -18,8 +18,8 @@ from exactbayes.inference import evidence, validate
 from exactbayes.models import Exact
 
 COMMAND = "python -m benchmarks.evidence_calibration"
-SEEDS, TIMED_SEEDS = range(2000, 2020), range(3000, 3005)
-PYMC_CAP, DYNESTY_CAP = 12, 12  # seconds
+SEEDS, TIMED_SEEDS = range(2000, 2020), range(3000, 3004)
+PYMC_CAP, DYNESTY_CAP = 10, 10  # seconds
 
 
 def runs_of(name: str) -> list[tuple[float, float, bool, bool]]:

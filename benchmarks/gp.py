@@ -8,7 +8,7 @@ import nutpie
 import pymc as pm
 import xarray as xr
 
-from benchmarks.evidence_peers import pymc_smc
+from benchmarks import evidence_peers as peers
 from benchmarks.harness import Cost, Row, if_installed, timed
 from exactbayes.inference import evidence, sample
 from exactbayes.models import GaussianProcess, kernels
@@ -98,7 +98,7 @@ def sampler_rows() -> Iterator[Row]:
     yield Row(job, "PyMC with nutpie", per_1000_draws(*ours), per_1000_draws(*theirs), 2)
 
     seconds, estimate = timed(lambda: evidence(model, seed=1).log_evidence, 1, warm_up=False)
-    peer = pymc_smc(plain, exact.log_evidence, cap=25)
+    peer = peers.cost(peers.pymc_smc(plain), exact.log_evidence, cap=25)
     name = "pm.sample_smc" + ", stopped unfinished" * (peer.error is None)
     yield Row(
         "evidence, GP, n = 200", name, Cost(seconds, abs(estimate - exact.log_evidence)), peer, 2

@@ -140,7 +140,7 @@ class BatchedModel:
         return [np.nan_to_num(value[0, ...], posinf=0, neginf=0) for value in values]
 
 
-def split(points: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+def split(points: NDArray, shapes: Sequence[tuple[int, ...]]) -> list[NDArray]:
     """Cut points (m, dim) into arrays (m, *shape)."""
     ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int)
     return [

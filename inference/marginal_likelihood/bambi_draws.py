@@ -51,7 +51,7 @@ def with_centred_intercepts(points: Array, target: Target) -> Array:
     # A centred intercept is nearly uncorrelated with the slopes.
     points[:, is_intercept] -= slopes @ np.linalg.lstsq(centred, points[:, is_intercept])[0]
     for _ in range(_MAX_STEPS):
-        gains = [_shear(points, k, slopes, target) for k in np.flatnonzero(is_intercept)]
+        gains = [_shear(points, k, slopes, target) for k in np.flatnonzero(is_intercept).tolist()]
         if not max(gains) > _SETTLED:
             break
     return points

@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-import tracemalloc
 
 import formulaic
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from exactbayes.models.design import Design
 from tests.data import example
+from tests.memory import peak_bytes
 
 CARS = example("mtcars").assign(engine=lambda d: np.where(d.vs, "straight", "vee"))
 
@@ -182,15 +182,6 @@ def test_mistakes_name_their_cause(formula, message):
 def test_bad_new_rows(new, message):
     with pytest.raises(ValueError, match=message):
         design_of("mpg ~ C(cyl) + log(wt)").transform(new)
-
-
-def peak_bytes(job):
-    tracemalloc.start()
-    try:
-        job()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("right", ["C(row)", "C(row % 900):C(row % 899)"])

@@ -2,7 +2,6 @@
 
 import datetime
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from hypothesis import strategies as st
 
 from exactbayes.models import GaussianProcess, kernels
 from tests.gp.oracle import wiggly
+from tests.memory import traced
 
 DAYS = np.array([3, 0, 10, 10, 4, 21, 15])
 Y = np.array([2, 1, 7, 6, 3, 4, 9])
@@ -149,10 +149,6 @@ def test_a_dense_problem_past_its_limit_is_refused_before_allocating(
 ):
     x, y = wiggly(rows)
     model = GaussianProcess(x, y, kernel=kernels.SquaredExponential(1, length_scale), noise_sd=1)
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=message):
-            job(model)
-        assert tracemalloc.get_traced_memory()[1] < 10e6
-    finally:
-        tracemalloc.stop()
+    with traced() as memory, pytest.raises(ValueError, match=message):
+        job(model)
+    assert memory.peak < 10e6

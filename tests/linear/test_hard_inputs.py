@@ -1,7 +1,5 @@
 """Bad scaling, degenerate data and bad input."""
 
-import tracemalloc
-
 import mpmath as mp
 import numpy as np
 import pandas as pd
@@ -26,6 +24,7 @@ from exactbayes.models.linear.model import MAX_COLUMNS
 from exactbayes.models.linear.rotated_data import rotate
 from tests.data import example
 from tests.linear.cases import PRIORS, small_data, small_model
+from tests.memory import peak_bytes
 
 CONJUGATE = NormalInverseGamma(0, 0.5, 2, 3)
 
@@ -258,15 +257,6 @@ def test_prior_settings_by_column_name():
 def test_bad_input_names_its_cause(build, message):
     with pytest.raises(ValueError, match=message):
         build(*small_data())
-
-
-def peak_bytes(job):
-    tracemalloc.start()
-    try:
-        job()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_too_many_columns_are_refused_at_once():

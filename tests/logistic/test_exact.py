@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from exactbayes.models.logistic.newton import Rows
 from exactbayes.models.priors import NormalPrior
 from tests.data import assert_matches, example, reference_cases, reference_data
 from tests.logistic.cases import SEPARATED, grid_posterior, mtcars, simulate, standardised
+from tests.memory import traced
 
 
 @reference_cases("logistic_evidence")
@@ -202,12 +202,9 @@ def test_draws_follow_the_marginals_and_results_pickle():
 
 def test_too_many_coefficients_are_refused_before_any_work():
     model = LogisticRegression(*simulate(2000, MAX_COEFFICIENTS + 1))
-    tracemalloc.start()
-    with pytest.raises(ValueError, match=f"up to {MAX_COEFFICIENTS} coefficients"):
+    with traced() as memory, pytest.raises(ValueError, match=f"up to {MAX_COEFFICIENTS} coeff"):
         model.exact()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < model.design.matrix.nbytes / 10
+    assert memory.peak < model.design.matrix.nbytes / 10
 
 
 def test_the_exact_side_imports_no_sampler():

@@ -4,7 +4,6 @@ import importlib
 import pickle
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -20,6 +19,7 @@ from exactbayes.models import (
     NormalInverseWishart,
 )
 from exactbayes.models.scale_priors import Gamma, HalfNormal
+from tests.memory import traced
 from tests.multivariate.cases import COV, PRIORS, table
 
 DEFAULTS = {
@@ -102,13 +102,9 @@ def test_bad_input_is_named(data, prior, message):
 def test_limits_are_refused_before_any_work(k, method, message):
     data = np.random.default_rng(0).standard_normal((5, k))
     importlib.import_module("exactbayes.models.multivariate.lkj")  # imports do not count
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=message):
-            getattr(MultivariateNormal(data), method)()
-        assert tracemalloc.get_traced_memory()[1] < 1e6
-    finally:
-        tracemalloc.stop()
+    with traced() as memory, pytest.raises(ValueError, match=message):
+        getattr(MultivariateNormal(data), method)()
+    assert memory.peak < 1e6
 
 
 def test_the_exact_side_needs_no_pymc():

@@ -1,5 +1,4 @@
 import time
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from exactbayes.models.linear import LinearRegression
 from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.selection import BetaBinomial, SpikeSlabRegression
 from tests.data import example
+from tests.memory import traced
 from tests.selection.cases import MTCARS, assert_equals_one_by_one, simulated
 
 PROPER = [None, NormalInverseGamma(0.2, 0.5, 2, 3), NormalPrior(0, 2, 0.8)]
@@ -164,16 +164,13 @@ def test_too_much_is_refused_at_once_in_little_memory():
     levels = pd.DataFrame({f"f{j}": np.roll(list("abcde") * 12, j) for j in range(25)}).assign(y=y)
     factors = SpikeSlabRegression.from_formula(f"y ~ {' + '.join(levels.columns[:-1])}", levels)
     started = time.process_time()
-    tracemalloc.start()
     for job, limit in [
         (SpikeSlabRegression(X, y).exact, "limit is 28"),
         (factors.exact, "work of 28"),
         (lambda: SpikeSlabRegression(np.ones((60, 501)), y), "limit is 500"),
     ]:
-        with pytest.raises(ValueError, match=limit):
+        with traced() as memory, pytest.raises(ValueError, match=limit):
             job()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 5e6
+        assert memory.peak < 5e6
     assert time.process_time() - started < 2
     assert len(SpikeSlabRegression(X, y, forced=X.columns[1:25]).exact().best_models(99)) == 32

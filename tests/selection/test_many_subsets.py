@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -10,6 +8,7 @@ from exactbayes.models.priors import JZSPrior, NormalPrior
 from exactbayes.models.selection import SpikeSlabRegression
 from exactbayes.models.selection.condense import EFFECTIVE_DRAWS, FINE, condense
 from exactbayes.models.selection.reservoir import Reservoir
+from tests.memory import traced
 from tests.selection.cases import LEVELS, Blocks, simulated
 
 
@@ -39,10 +38,9 @@ def test_memory_is_bounded_and_nothing_drifts_under_jzs():
     peaks = []
     for n_terms in (18, 20):
         X, y = simulated(100, n_terms, seed=1, signal=0.15)
-        tracemalloc.start()
-        exact = SpikeSlabRegression(X, y, JZSPrior()).exact()
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        with traced() as memory:
+            exact = SpikeSlabRegression(X, y, JZSPrior()).exact()
+        peaks.append(memory.peak)
     assert peaks[1] - peaks[0] < 8 * 2**20  # less than one number for each subset
     null = LinearRegression(X[["one"]], y, JZSPrior()).exact().log_evidence
     for row in exact.best_models(500).iloc[::125].itertuples():
