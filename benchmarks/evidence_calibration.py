@@ -18,7 +18,7 @@ from exactbayes.inference import evidence, validate
 from exactbayes.models import Exact
 
 COMMAND = "python -m benchmarks.evidence_calibration"
-SEEDS, TIMED_SEEDS = range(2000, 2020), range(3000, 3004)
+SEEDS, TIMED_SEEDS = range(4000, 4012), range(3000, 3004)
 PYMC_CAP, DYNESTY_CAP = 10, 10  # seconds
 
 

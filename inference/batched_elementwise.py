@@ -71,11 +71,12 @@ def elementwise(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | Non
     return [tape.call(function, *values)]
 
 
-def reduction(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
+def reduction(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     """Sum, multiply, or take the extremes along axes of the value at each point."""
     axes = tuple(range(values[0].ndim)) if node.op.axis is None else tuple(node.op.axis)
     ufunc = _function_of(node.op.scalar_op, dtype := _working_dtype(node))
-    assert isinstance(ufunc, np.ufunc)
+    if not isinstance(ufunc, np.ufunc):
+        return None
     return [tape.call(partial(ufunc.reduce, axis=axes, dtype=dtype), *values)]
 
 

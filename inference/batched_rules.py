@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
@@ -204,6 +205,15 @@ def _check(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     return [tape.call(lambda ok, x: np.where(ok, x, np.nan), holds, result)]
 
 
+def _choose(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
+    """Evaluate both branches of an ``ifelse``, since the points may differ in which they take."""
+    condition, count = values[0], len(node.outputs)
+    pairs = zip(values[1 : 1 + count], values[1 + count :], strict=True)
+    if not isinstance(condition, Slot):
+        return [first if condition else second for first, second in pairs]
+    return [tape.call(np.where, condition, *pair) for pair in pairs]
+
+
 def _accumulate(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     function = np.cumsum if node.op.mode == "add" else np.cumprod
     return [tape.call(partial(function, axis=node.op.axis), *values)]
@@ -224,6 +234,7 @@ _ALWAYS: list[tuple[Any, Rule]] = [
     (Shape_i, lambda tape, node, values: [np.array(values[0].shape[node.op.i])]),
     (CheckAndRaise, _check),
     (OpFromGraph, _inline),
+    (IfElse, _choose),
     (Scan, _unroll),
     (RandomVariable, _draw),
 ]

@@ -40,10 +40,15 @@ def posterior_tree(model: Model | pm.Model, draws: Mapping[str, NDArray]) -> xr.
     return xr.DataTree.from_dict(groups)
 
 
-def pooled_draws(idata: xr.DataTree) -> dict[str, NDArray]:
-    """Return each posterior variable with its chains joined, (n_draws, *variable shape)."""
-    posterior = idata["posterior"].to_dataset().transpose("chain", "draw", ...)
-    return {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in posterior.items()}
+def pooled_draws(idata: xr.DataTree, model: pm.Model | None = None) -> dict[str, NDArray]:
+    """Return each variable with its chains joined, (n_draws, ...), in `model`'s order of axes."""
+    pooled = {}
+    for name, variable in idata["posterior"].to_dataset().items():
+        dims = model.named_vars_to_dims.get(name, ()) if model else ()
+        own = dims if set(dims) == set(variable.dims) - {"chain", "draw"} else (...,)
+        values = variable.transpose("chain", "draw", *own).values
+        pooled[str(name)] = values.reshape(-1, *values.shape[2:])
+    return pooled
 
 
 def labelled_draws(idata: xr.DataTree, names: list[str] | None = None) -> dict[str, NDArray]:

@@ -16,6 +16,8 @@ from scipy.sparse.csgraph import connected_components
 from exactbayes.inference.batched_linalg import cholesky, product, solve_triangular, transpose
 from exactbayes.models.protocol import Array
 
+_TOLERANCE = 1e-7
+
 
 class Arrow(NamedTuple):
     """The coordinates in each block, (n_blocks, width) and padded with `dim`, and in the border."""
@@ -39,6 +41,21 @@ class Arrow(NamedTuple):
         for probe, members in zip(probes, [*self.blocks.T, *self.border], strict=True):
             probe[members] = 1
         return probes[:, :-1]
+
+    def explains(self, products: Array, vector: Array, found: Array) -> NDArray[np.bool_]:
+        """Say for each matrix whether this pattern gives its product `found` with one more vector.
+
+        `products` is (n_probes, dim, m), `vector` (dim,) and positive, and `found` (dim, m).
+        """
+        width, weights = self.blocks.shape[1], np.zeros((self.dim + 1, self.n_probes))
+        weights[self.blocks, :width] = _padded(vector)[self.blocks][:, None]
+        weights[self.blocks, width:] = vector[self.border]
+        expected, size = (
+            np.einsum("ik,kim->im", weights[:-1], x) for x in (products, abs(products))
+        )
+        off = np.abs(found - expected) > _TOLERANCE * size
+        off[self.border] = False  # these were probed one by one
+        return ~off.any(axis=0)
 
     def factorise(self, products: Array) -> "Factor":
         """Factorise the matrices whose products with the probes are (n_probes, dim, m)."""
@@ -78,6 +95,11 @@ class Factor(NamedTuple):
         inner += noise[blocks] - product(self.links, result[border]).reshape(inner.shape)
         result[blocks] = solve_triangular(transpose(self.roots), inner, lower=False)
         return result[:dim, 0]
+
+
+def equal_blocks(dim: int, width: int) -> Arrow:
+    """Return the pattern without a border: diagonal for a width of 1, dense for one of `dim`."""
+    return Arrow(np.arange(dim).reshape(-1, width), np.arange(0), dim)
 
 
 def find_arrow(linked: NDArray[np.bool_]) -> Arrow:

@@ -74,7 +74,7 @@ def _points(target: Target, idata: xr.DataTree, names: list[str]) -> Array:
     if n_chains * (n_draws // 2) < fewest_points(target.batched.dim):
         raise ValueError(f"idata has too few draws for {target.batched.dim} parameters")
     try:
-        points = target.batched.points(pooled_draws(idata))
+        points = target.batched.points(pooled_draws(idata, target.batched.model))
     except (ValueError, IndexError) as error:
         raise ValueError(f"idata's variables do not have the model's shapes: {error}") from error
     if points.shape[1] != target.batched.dim:

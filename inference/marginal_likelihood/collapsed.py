@@ -6,12 +6,14 @@ them a few scales are left.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from exactbayes.inference.batched_model import BatchedModel, gradients, split
-from exactbayes.inference.marginal_likelihood.arrow import Factor
+from exactbayes.inference.marginal_likelihood.arrow import Factor, equal_blocks
 from exactbayes.inference.marginal_likelihood.branches import find_branches
 from exactbayes.inference.marginal_likelihood.precision import Precision
 from exactbayes.models.protocol import Array
@@ -24,6 +26,15 @@ _LARGEST_GAP = 0.02  # one such draw may mark the edge of a region where the int
 
 class NotIntegrable(ArithmeticError):
     """The normal integral is too large to compute, or rounding spoils it."""
+
+
+class _Normal(NamedTuple):
+    """The normal variables given some of the points: the gradient at zero, and the precision."""
+
+    rows: NDArray[np.intp]
+    precision: Precision
+    slope: Array
+    factor: Factor
 
 
 class IntegratedOut:
@@ -54,49 +65,62 @@ class IntegratedOut:
         self._totals = batched.function(totals, [*kept, *normal])
         self.branches = find_branches(batched, totals, kept)
         slopes = gradients(totals[1], [batched.values[rv] for rv in normal])
-        self._precision = Precision(
-            batched.function(slopes, [*kept, *normal]), self._shapes, trials
-        )
-        self.cost = self._totals.cost + self._precision.cost
-        if self._precision.arrow.n_probes > _MOST_PROBES or not np.isfinite(self(trials)[1]).any():
+        n_normal = batched.dim - trials.shape[1]
+        function = batched.function(slopes, [*kept, *normal])
+        self._dense = Precision(function, self._shapes, equal_blocks(n_normal, n_normal))
+        self._simple = self._dense.simplified(trials)
+        self.cost = self._totals.cost + self._simple.cost
+        if not np.isfinite(self(trials)[1]).any():
             raise NotIntegrable
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
-        parts = [self._given(*normals)[1:] for normals in self._normals(points)]
-        log_prior, log_likelihood = np.concatenate(parts, axis=1)
-        return log_prior, log_likelihood
+        densities = np.empty((2, len(points)))
+        for normal in self._normals(points):
+            densities[:, normal.rows] = self._given(points, normal)[1:]
+        return densities[0], densities[1]
 
     def draw(self, points: Array, rng: np.random.Generator) -> Array:
         """Draw the normal coordinates (m, n_normal) given posterior points, and check the integral.
 
         The model's density over the normal's is the same at a draw as at the mean, unless rounding
-        has spoilt the precision matrix or its structure is not what the trials showed.
+        has spoilt the precision matrix.
         """
-        draws, gaps = [], []
-        for batch, slope, factor in self._normals(points):
-            drawn, _, at_draw = self._given(batch, slope, factor, rng.standard_normal(slope.shape))
-            draws.append(drawn)
-            gaps.append(np.abs(at_draw - self._given(batch, slope, factor)[2]))
-        gap = np.concatenate(gaps)
-        if not (gap.mean() < _MEAN_GAP and gap.max() < _LARGEST_GAP):
+        draws, gaps = np.empty((len(points), self._dense.arrow.dim)), np.empty(len(points))
+        for normal in self._normals(points):
+            noise = rng.standard_normal(normal.slope.shape)
+            draws[normal.rows], _, at_draw = self._given(points, normal, noise)
+            gaps[normal.rows] = np.abs(at_draw - self._given(points, normal)[2])
+        if not (gaps.mean() < _MEAN_GAP and gaps.max() < _LARGEST_GAP):
             raise NotIntegrable
-        return np.concatenate(draws)
+        return draws
 
     def _given(
-        self, points: Array, slope: Array, factor: Factor, noise: Array | None = None
+        self, points: Array, normal: _Normal, noise: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """Return the normal's mean or a draw, the log prior, and the log marginal likelihood."""
+        rows, precision, slope, factor = normal
         noise = np.zeros(slope.shape) if noise is None else noise
-        normal = self._precision.coordinates(factor.solve(slope, noise).T)
-        values = split(points, self._shapes) + split(normal, self.normal_shapes)
-        log_prior, log_rest = self._totals(len(points), *values)
+        drawn = precision.coordinates(factor.solve(slope, noise).T)
+        values = split(points[rows], self._shapes) + split(drawn, self.normal_shapes)
+        log_prior, log_rest = self._totals(len(rows), *values)
         log_normal = factor.log_determinant() - (noise * noise + np.log(2 * np.pi)).sum(axis=0) / 2
-        return normal, log_prior, log_rest - log_normal + self._precision.log_volume
+        return drawn, log_prior, log_rest - log_normal + precision.log_volume
 
-    def _normals(self, points: Array) -> Iterator[tuple[Array, Array, Factor]]:
-        """Yield batches of points, each with its gradients at zero and its precision matrices."""
-        arrow = self._precision.arrow
-        size = max(32, _BATCH // (arrow.dim * arrow.n_probes))
-        for start in range(0, len(points), size):
-            batch = points[start : start + size]
-            yield batch, *self._precision.at(batch)
+    def _normals(self, points: Array) -> Iterator[_Normal]:
+        """Yield the points' normals in batches; a later batch may correct an earlier one.
+
+        The pattern can change from point to point, as when a threshold switches a term on. Those
+        points are done again with no pattern assumed.
+        """
+        rows = np.arange(len(points))
+        for precision in self._simple, self._dense:
+            if precision.arrow.n_probes > _MOST_PROBES and rows.size:
+                raise NotIntegrable
+            size = max(32, _BATCH // (precision.arrow.dim * precision.arrow.n_probes))
+            failed = [rows[:0]]
+            for start in range(0, len(rows), size):
+                batch = rows[start : start + size]
+                slope, factor, holds = precision.at(points[batch])
+                failed.append(batch[~holds])
+                yield _Normal(batch, precision, slope, factor)
+            rows = np.concatenate(failed)

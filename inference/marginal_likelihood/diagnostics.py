@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from exactbayes.inference.marginal_likelihood.importance import WILD_TAIL, Weighted
+from exactbayes.inference.marginal_likelihood.importance import HEAVY_TAIL, Weighted
 from exactbayes.inference.marginal_likelihood.particles import Particles
 from exactbayes.inference.marginal_likelihood.pool import log_weights_of
 from exactbayes.inference.marginal_likelihood.tempering import Tempered
@@ -40,8 +40,8 @@ def find_fault(runs: list[Run], earlier: list[Run]) -> str | None:
 
 
 def wild_weights(runs: list[Run]) -> str | None:
-    """Report weights with a heavy tail, which refitting has failed to cure."""
-    if (shape := np.mean([run.weighted.tail for run in runs])) < WILD_TAIL:
+    """Report weights with a heavy tail, which understate their error even after refits."""
+    if (shape := max(run.weighted.tail for run in runs)) <= HEAVY_TAIL:
         return None
     return (
         f"the importance weights have a heavy tail (Pareto shape {shape:.2f}), so part of the "

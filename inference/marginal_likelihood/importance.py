@@ -25,8 +25,8 @@ from exactbayes.inference.marginal_likelihood.weights import (
     tail_index,
 )
 
-WILD_TAIL = 0.7  # the Pareto shape beyond which more draws hardly help (Vehtari and others)
-_HEAVY_TAIL = 0.5  # and that beyond which the weights have no variance
+HEAVY_TAIL = 0.5  # the Pareto shape beyond which the weights have no variance
+_WILD_TAIL = 0.7  # and that beyond which more draws hardly help (Vehtari and others)
 _PRIOR_SHARES = 0.02, 0.4  # the least and most drawn from the prior, which bounds every weight
 _MAX_REFITS = 3
 _LIGHT_TAIL = 0.4
@@ -60,11 +60,12 @@ def importance_sample(
         size, is_last = len(particles.points), n_refits == _MAX_REFITS
         pool = Pool(walker, proposal, prior_share, max(goal.n_draws, 2 * size))
         filled = _fill(pool, walker, goal, size, can_refit=not is_last)
-        if gradient and (filled or n_refits) and tail_index(pool.log_weights) > _HEAVY_TAIL:
+        is_heavy = tail_index(pool.log_weights) > HEAVY_TAIL
+        if gradient and is_heavy and (filled or n_refits):
             if bridged := _bridge(walker, gradient, pool, particles, goal):
                 return bridged
             gradient = None  # another fit would not make the chains mix
-        if filled or is_last:
+        if (filled and not is_heavy) or is_last or walker.spent >= walker.budget:
             break
         proposal, particles = _refit(walker, pool, particles, peaks)
     weights = pool.log_weights
@@ -81,7 +82,7 @@ def _fill(pool: Pool, walker: Walker, goal: Goal, size: int, can_refit: bool) ->
         worth = (60 if tail < _LIGHT_TAIL else 12) * size + pool.size / 2
         if can_refit and pool.efficiency() < 0.5 and missing > worth:
             return False
-        if pool.size > 8 * size and tail > WILD_TAIL:
+        if pool.size > 8 * size and tail > _WILD_TAIL:
             return False
         pool.grow(min(max(missing, pool.size // 8), 2 * pool.size))
     return True

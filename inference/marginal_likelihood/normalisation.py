@@ -22,7 +22,9 @@ def path_and_prior_mass(
     """Return a path that starts at or near the prior, and the log of the prior's mass."""
     if target.sampler and target.draws_follow_prior:
         path = FromPrior(target.layout, target.densities, target.sampler)
-        if not target.hand_written or _has_unit_mass(target, path.draw_start(_N_DRAWS, rng), rng):
+        if not target.may_lack_constant or _has_unit_mass(
+            target, path.draw_start(_N_DRAWS, rng), rng
+        ):
             return path, Estimate(0.0, 0.0, None)
     drawn = _forward_draws(target, rng)
     to_prior = FromProposal(target.layout, target.prior_alone(), _around(drawn, target, rng))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pymc as pm
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.multivariate import ICARRV
+from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform, SimplexTransform, Transform
 from pytensor.graph import Variable
@@ -78,9 +78,10 @@ def is_cut_by_transform(rv: Variable, model: pm.Model) -> bool:
     return used is not None and _kind(used) != _kind(_default_transform(rv.owner.op, rv))
 
 
-def is_hand_written(rv: Variable, model: pm.Model) -> bool:
-    """Say whether a prior comes from a ``CustomDist``, which may lack its constant."""
-    return any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in _own_ops(rv, model))
+def may_lack_constant(rv: Variable, model: pm.Model) -> bool:
+    """Say whether a prior may lack its constant: a ``CustomDist`` may, and ``CAR`` does."""
+    doubtful = CustomDistRV | CustomSymbolicDistRV | CARRV
+    return any(isinstance(op, doubtful) for op in _own_ops(rv, model))
 
 
 def _kind(transform: Transform | None) -> object:

@@ -56,8 +56,8 @@ class Target:
         Draws points as PyMC draws from the prior; None where it cannot.
     draws_follow_prior
         False if a Potential or a transform reshapes the prior, which the draws ignore.
-    hand_written
-        True if part of the prior is a ``CustomDist`` that nobody has vouched for.
+    may_lack_constant
+        True if part of the prior has a density that may not integrate to one.
     """
 
     def __init__(self, terms: Terms, normal: Sequence[Variable] = ()) -> None:
@@ -75,9 +75,9 @@ class Target:
         strays = (np.isnan(trials).any(axis=1) & ~np.isinf(trials).any(axis=1)).any()
         model = self.batched.model
         cut = any(priors.is_cut_by_transform(rv, model) for rv in model.free_RVs)
-        custom = any(priors.is_hand_written(rv, model) for rv in model.free_RVs)
+        custom = any(priors.may_lack_constant(rv, model) for rv in model.free_RVs)
         self.draws_follow_prior = terms.trusted or not (strays or cut or terms.prior_potentials)
-        self.hand_written = custom and not terms.trusted
+        self.may_lack_constant = custom and not terms.trusted
 
     @cached_property
     def layout(self) -> Layout:

@@ -51,6 +51,8 @@ GRAPHS = {
         LARGE, LARGE[:, :4] @ x, lower=False
     ),
     "diagonal matrix": lambda x: pt.vectorize(pt.diag, "(n)->(n,n)")(x),
+    "gradient of a product": lambda x: pt.grad(x.prod(1).sum(), x),
+    "branches": lambda x: pytensor.ifelse(x[0, 0] > 0, x, 2 * x.T) + pt.median(x),
     "no rule": lambda x: pt.sort(x, axis=0) + pt.linalg.eigh(positive_definite(x))[0],
     "scan": recurrence,
 }

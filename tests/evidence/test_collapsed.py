@@ -30,11 +30,16 @@ LINEAR = {
     "shared axes": (lambda b, s: X @ b, lambda s: X),
     "diagonal": (lambda b, s: s * b[GROUP], lambda s: s * np.eye(6)[GROUP]),
     "border": (lambda b, s: b[GROUP] / s + b[0], lambda s: np.eye(6)[GROUP] / s + np.eye(1, 6)),
+    "a pattern that no trial point shows": (
+        lambda b, s: b[GROUP] + (s > 40) * (X @ b),
+        lambda s: np.eye(6)[GROUP] + (s > 40) * X,
+    ),
     "dense": (lambda b, s: pt.cos(s * X) @ b.cumsum(), lambda s: np.cos(s * X) @ np.tri(6)),
 }
 
 
 @pytest.mark.parametrize("name", LINEAR)
+@np.errstate(invalid="ignore")
 def test_the_integral_is_the_normal_marginal_likelihood(name):
     mean, matrix = LINEAR[name]
     terms = with_effects(lambda b, s: pm.Normal("y", mean(b, s), 0.5, observed=Y))

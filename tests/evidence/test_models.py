@@ -87,6 +87,13 @@ def test_a_prior_that_pymc_cuts_without_renormalising_is_normalised():
     assert_close(evidence(model, seed=1), stats.norm.logpdf(0))
 
 
+def test_a_car_prior_gets_the_constant_that_pymc_omits():
+    ring = np.roll(np.eye(5), 1, axis=0) + np.roll(np.eye(5), -1, axis=0)
+    model = with_mean(lambda: pm.CAR("field", np.zeros(5), ring, alpha=0.8, tau=2.0))
+    covariance = np.linalg.inv(2 * (2 * np.eye(5) - 0.8 * ring)) + np.eye(5)
+    assert_close(evidence(model, seed=1), stats.multivariate_normal(cov=covariance).logpdf(Y))
+
+
 def test_a_circular_prior_is_integrated_over_one_turn():
     angles = np.linspace(-np.pi, np.pi, 200, endpoint=False)
     likelihood = stats.norm.pdf(Y[:, None], np.cos(angles)).prod(axis=0)

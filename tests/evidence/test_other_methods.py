@@ -58,6 +58,16 @@ def test_bridge_refuses_draws_that_do_not_fit_the_model(posterior, message):
         evidence(SUITE["initval"]().model, "bridge", idata=from_dict({"posterior": posterior}))
 
 
+def test_bridge_reads_the_axes_of_draws_by_name():
+    means = np.arange(6.0).reshape(2, 3)
+    with pm.Model(coords={"row": range(2), "column": range(3)}) as model:
+        pm.Normal("x", means, dims=("row", "column"))
+    draws = np.random.default_rng(1).normal(means.T, size=(4, 1000, 3, 2))
+    idata = from_dict({"posterior": {"x": draws}}, dims={"x": ["column", "row"]})
+    result = evidence(model, "bridge", idata=idata, seed=1)
+    assert abs(result.log_evidence) < Z_MAX * result.standard_error < 0.05
+
+
 def test_a_bambi_model_gives_one_evidence_by_smc_and_by_bridge_from_its_own_fit():
     bambi, rng = pytest.importorskip("bambi"), np.random.default_rng(1)
     year, group = rng.normal(2000, 8, 300), rng.integers(15, size=300)

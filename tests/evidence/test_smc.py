@@ -6,11 +6,13 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
 from benchmarks.evidence_suite import SUITE
+from benchmarks.evidence_suite.truth import log_axis, normal_given_scales, observed_with_noise
 from exactbayes.inference import evidence, validate
 from exactbayes.inference.marginal_likelihood import diagnostics, smc
 from exactbayes.inference.marginal_likelihood.layout import plan_layout
@@ -56,6 +58,24 @@ def test_a_narrow_mode_behind_a_discrete_index_is_found():
     result = evidence(model, seed=1)
     error = result.log_evidence - special.logsumexp(masses, b=0.5)
     assert abs(error) < Z_MAX * result.standard_error < 0.05
+
+
+def test_a_neck_that_can_be_neither_integrated_nor_followed_is_never_confidently_wrong():
+    y, memory = np.random.default_rng(0).normal(size=13), np.eye(13) - 0.6 * np.eye(13, k=-1)
+    with pm.Model() as model:
+        shocks, start = pm.Normal("shocks", shape=13), [pt.zeros(())]
+        state = pytensor.scan(lambda e, x: 0.6 * x + e, [shocks], start, return_updates=False)
+        pm.Normal("y", state, pm.HalfNormal("noise"), observed=y)
+    loadings = np.linalg.inv(memory)[np.append(range(13), 0)]
+    truth, _ = normal_given_scales(
+        y,
+        "state",
+        lambda noise: observed_with_noise(loadings, noise),
+        stats.halfnorm.logpdf,
+        {"noise": log_axis(-12, 2, 200)},
+    )
+    result = evidence(model, seed=1)
+    assert not result.reliable or abs(result.log_evidence - truth) < Z_MAX * result.standard_error
 
 
 def test_a_precision_is_met_or_reported_as_missed():
