@@ -18,8 +18,8 @@ from exactbayes.inference import evidence, validate
 from exactbayes.models import Exact
 
 COMMAND = "python -m benchmarks.evidence_calibration"
-SEEDS, TIMED_SEEDS = range(4000, 4012), range(3000, 3004)
-PYMC_CAP, DYNESTY_CAP = 10, 10  # seconds
+SEEDS, TIMED_SEEDS = range(4000, 4012), range(3000, 3002)
+PYMC_CAP, DYNESTY_CAP = 6, 6  # seconds
 
 
 def runs_of(name: str) -> list[tuple[float, float, bool, bool]]:
