@@ -60,6 +60,33 @@ def test_a_narrow_mode_behind_a_discrete_index_is_found():
     assert abs(error) < Z_MAX * result.standard_error < 0.05
 
 
+HALVES = np.full(2, 0.5)
+MIXTURES = {
+    "weighted": lambda logs: pt.log(0.5 * pt.exp(logs[0]) + 0.5 * pt.exp(logs[1])),
+    "mean": lambda logs: pt.log(pt.exp(logs).mean()),
+    "dot": lambda logs: pt.log(HALVES @ pt.exp(logs)),
+    "softplus": lambda logs: logs[0] + pt.softplus(logs[1] - logs[0]) - np.log(2),
+    # The modes are so far apart that the larger component is the whole sum.
+    "maximum": lambda logs: pt.maximum(logs[0], logs[1]) - np.log(2),
+    "max": lambda logs: logs.max() - np.log(2),
+}
+
+
+@pytest.mark.parametrize("spelling", [*MIXTURES, "products"])
+def test_a_narrow_mode_is_found_however_its_mixture_is_written(spelling):
+    rng, sds = np.random.default_rng(1), np.array([[1.0], [0.15]])
+    centres = 2 * rng.choice([-1.0, 1.0], (2, 10))
+    with pm.Model() as model:
+        logs = pm.logp(pm.Normal.dist(centres, sds), pm.Normal("x", 0, 3, shape=10))
+        by_products = pt.log(pt.exp(logs).prod(axis=1).mean())
+        mixture = MIXTURES.get(spelling, lambda _: by_products)(logs.sum(axis=1))
+        pm.Potential("likelihood", mixture)
+    masses = stats.norm.logpdf(centres, 0, np.hypot(3, sds)).sum(axis=1)
+    result = evidence(model, seed=1)
+    error = result.log_evidence - special.logsumexp(masses, b=0.5)
+    assert abs(error) < Z_MAX * result.standard_error < 0.05
+
+
 def test_a_neck_that_can_be_neither_integrated_nor_followed_is_never_confidently_wrong():
     y, memory = np.random.default_rng(0).normal(size=13), np.eye(13) - 0.6 * np.eye(13, k=-1)
     with pm.Model() as model:
