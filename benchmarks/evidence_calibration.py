@@ -18,8 +18,8 @@ from exactbayes.inference import evidence, validate
 from exactbayes.models import Exact
 
 COMMAND = "python -m benchmarks.evidence_calibration"
-SEEDS, TIMED_SEEDS = range(4000, 4012), range(3000, 3002)
-PYMC_CAP, DYNESTY_CAP = 6, 6  # seconds
+SEEDS, TIMED_SEEDS = range(4000, 4024), range(3000, 3003)
+PYMC_CAP, DYNESTY_CAP = 8, 6  # seconds
 
 
 def runs_of(name: str) -> list[tuple[float, float, bool, bool]]:

@@ -13,6 +13,8 @@ from scipy import special
 
 from exactbayes.inference.batched_tape import Slot, Tape, Value
 
+_LARGEST_GAMMA = 1e11
+
 
 def _softplus(x: NDArray) -> NDArray:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
@@ -20,6 +22,14 @@ def _softplus(x: NDArray) -> NDArray:
 
 def _log1mexp(x: NDArray) -> NDArray:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def _log_gamma(x: NDArray) -> NDArray:
+    """Give NaN where the differences of these that densities take would be rounding noise.
+
+    A beta-binomial with a huge concentration would otherwise show peaks of any height.
+    """
+    return np.where(x < _LARGEST_GAMMA, special.gammaln(x), np.nan)
 
 
 def _where(condition: NDArray, if_true: NDArray, if_false: NDArray) -> NDArray:
@@ -64,6 +74,8 @@ def elementwise(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | Non
         values = values[:skipped] + [_cast(tape, x, dtype) for x in values[skipped:]]
     if (shortcut := _shortcut(tape, op, values)) is not None:
         return [shortcut]
+    if isinstance(op, ps.GammaLn) and isinstance(values[0], Slot):
+        return [tape.call(_log_gamma, *values)]
     function = _function_of(op, dtype)
     if isinstance(op, _ASSOCIATIVE):  # constants and small operands first
         ordered = sorted(values, key=lambda x: (x.size, isinstance(x, Slot)))

@@ -16,12 +16,18 @@ from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import FunctionGraph, Variable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out
 
 from exactbayes.inference.batched import BatchedFunction
 from exactbayes.models.protocol import Array, Draws
 
 _MAX_STORED = 2**25  # numbers
+# PyTensor's own rewrite misses this form, which gives a Beta prior no density within 1e-16 of 1.
+_LOG_COMPLEMENT = PatternNodeRewriter(
+    (pt.log1p, (pt.neg, (pt.sigmoid, "x"))),
+    (pt.neg, (pt.softplus, "x")),
+    allow_multiple_clients=True,
+)
 
 
 @dataclass(frozen=True)
@@ -162,5 +168,5 @@ def gradients(total: Variable, values: Sequence[Variable]) -> list[Variable]:
 def _stabilised(graphs: list[Variable]) -> list[Variable]:
     """Apply PyTensor's stabilising rewrites, and make invalid parameters give -inf."""
     graph = FunctionGraph(outputs=clone_replace(graphs), clone=False)
-    in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
+    in2out(local_check_parameter_to_ninf_switch, _LOG_COMPLEMENT).rewrite(graph)
     return rewrite_pregrad(graph).outputs

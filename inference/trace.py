@@ -28,6 +28,10 @@ def posterior_tree(model: Model | pm.Model, draws: Mapping[str, NDArray]) -> xr.
     """Label `draws`, each (chain, draw, *variable shape), and put the model's data beside them."""
     pymc_model = as_pymc(model)
     coords, dims = coords_and_dims_for_inferencedata(pymc_model)
+    for name in dims.keys() & draws.keys():  # Bambi labels some deterministics wrongly
+        sizes = zip(dims[name], np.shape(draws[name])[2:], strict=False)
+        if any(len(coords[dim]) != size for dim, size in sizes if dim in coords):
+            del dims[name]
     data = {
         "observed_data": find_observations(pymc_model),
         "constant_data": find_constants(pymc_model),

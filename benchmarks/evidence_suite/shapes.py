@@ -2,11 +2,13 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from scipy import stats
 
 from benchmarks.evidence_suite.case import case
 from benchmarks.evidence_suite.truth import (
     Axis,
+    log_axis,
     normal_mean_evidence,
     normal_mean_posterior,
     quadrature,
@@ -76,3 +78,23 @@ def wide(rng):
 def with_initval(rng):
     pm.Binomial("y", 40, pm.Beta("p", 2, 3, initval=0.9), observed=31)
     return stats.betabinom.logpmf(31, 40, 2, 3), {"p": stats.beta(33, 12)}
+
+
+@case("two exponentials where one would do")
+def redundant_decay(rng):
+    t = np.linspace(0, 5, 40)
+    y = 2 * np.exp(-t) + 0.05 * rng.normal(size=40)
+    sizes, rates = pm.Normal("size", 0, 3, shape=2), pm.LogNormal("rate", 0, 1.5, shape=2)
+    pm.Normal("y", pt.exp(-rates * t[:, None]) @ sizes, 0.05, observed=y)
+
+    def log_joint(*log_rates):
+        curves = np.exp(-np.exp(log_rates[0]) * t) / 0.05
+        shared, pull = curves @ curves.T, curves @ y / 0.05
+        own = shared.diagonal() + 1 / 9
+        determinant = np.outer(own, own) - shared**2
+        one_way = np.outer(pull**2, own) - np.outer(pull, pull) * shared
+        gain = ((one_way + one_way.T) / determinant - np.log(81 * determinant)) / 2
+        prior = sum(stats.norm.logpdf(each, 0, 1.5) for each in log_rates)
+        return prior + stats.norm.logpdf(y, 0, 0.05).sum() + gain
+
+    return quadrature(log_joint, {f"rate[{k}]": log_axis(-8, 8, 1600) for k in range(2)})

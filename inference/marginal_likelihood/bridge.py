@@ -11,6 +11,7 @@ from exactbayes.inference.marginal_likelihood.bambi_draws import (
 )
 from exactbayes.inference.marginal_likelihood.bridge_estimator import Bridge
 from exactbayes.inference.marginal_likelihood.clusters import fewest_points
+from exactbayes.inference.marginal_likelihood.edges import is_near_rounding
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.paths import Path
 from exactbayes.inference.marginal_likelihood.record import Estimate
@@ -46,6 +47,8 @@ def bridge_sample(
     while effort.precision and effort.precision < error < np.inf and size < budget:
         log_value, error = bridge.estimate(size := min(2 * size, budget), rng)
     problems = convergence_problems(labelled_draws(idata, names), count_divergences(idata))
+    if is_near_rounding(target, chains.reshape(-1, target.dim)):
+        problems = [*problems, "they stop where a parameter rounds to its bound, so use 'smc'"]
     if problems:
         return Estimate(log_value, error, f"the draws cannot be trusted: {'; '.join(problems)}")
     if not error <= (wanted := effort.precision or _LARGEST_ERROR):

@@ -10,10 +10,15 @@ from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.marginal_likelihood.bridge import bridge_sample
 from exactbayes.inference.marginal_likelihood.collapsed import NotIntegrable
+from exactbayes.inference.marginal_likelihood.edges import is_near_rounding, undefined_nearby
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.normalisation import path_and_prior_mass
-from exactbayes.inference.marginal_likelihood.paths import Path
-from exactbayes.inference.marginal_likelihood.priors import Potentials, check_proper
+from exactbayes.inference.marginal_likelihood.paths import FromProposal, Path
+from exactbayes.inference.marginal_likelihood.priors import (
+    Potentials,
+    check_no_point_mass,
+    check_proper,
+)
 from exactbayes.inference.marginal_likelihood.pymc_smc import run_pymc_smc
 from exactbayes.inference.marginal_likelihood.record import Estimate, Evidence
 from exactbayes.inference.marginal_likelihood.scouting import scout
@@ -85,6 +90,7 @@ def evidence(
     rng, ours = as_generator(seed), isinstance(model, Family)
     pymc_model = as_pymc(model)
     check_proper(pymc_model)  # as stated: a sampling form may have integrated a flat prior out
+    check_no_point_mass(pymc_model)
     form = model.sampling_form() if isinstance(model, Family) and method == "smc" else None
     sampled = (form.continuous or form.model) if form else pymc_model
     if method == "pymc-smc" and pymc_model.free_RVs:
@@ -136,10 +142,21 @@ def _estimate(
     elif method == "laplace":
         joint, points = _laplace(path, effort, rng)
     else:
-        joint, points, _ = integrate(path, effort, rng)
+        joint, points = _smc(target, path, effort, rng)
     fault = prior_mass.fault or joint.fault or target.terms.caveat
     error = np.hypot(joint.error, prior_mass.error)
     return Estimate(joint.log_value - prior_mass.log_value, error, fault), points
+
+
+def _smc(
+    target: Target, path: Path, effort: Effort, rng: np.random.Generator
+) -> tuple[Estimate, Array]:
+    joint, points, proposal = integrate(path, effort, rng)
+    if is_near_rounding(target, points):  # prior draws do not go on there, as the weights assume
+        joint, points, _ = integrate(
+            FromProposal(path.layout, path.densities, proposal), effort, rng
+        )
+    return joint._replace(fault=undefined_nearby(target, points) or joint.fault), points
 
 
 def _laplace(path: Path, effort: Effort, rng: np.random.Generator) -> tuple[Estimate, Array]:

@@ -14,6 +14,9 @@ from exactbayes.models.protocol import Array
 
 _MEMORY = 0.35  # moving stops once the particles keep about this correlation with their start
 _FRESH_ENOUGH = 0.3  # below this acceptance rate, independent proposals need local moves' help
+_WELL_FITTED = 0.5  # and below this one, the particles also roam
+_ROAMING_SWEEPS, _ROAMING_WORK = 32, 1.5e8  # the most of each
+_MAX_ROAMING_DIM = 16  # in more, a random walk gets nowhere in that time
 
 
 class Particles(NamedTuple):
@@ -76,7 +79,33 @@ class Walker:
                 memory *= self._move_locally(chains)
             if memory.mean() < _MEMORY or self.spent > self.budget:
                 break
-        return chains.particles
+        return chains.particles if self.acceptance > _WELL_FITTED else self._roam(chains)
+
+    def _roam(self, chains: "_Chains") -> Particles:
+        """Take random steps that owe nothing to the proposal.
+
+        Moves from a proposal that was fitted to the particles keep them out of whatever it
+        neglects, such as the thin ridges of a model with more terms than the data need.
+        """
+        particles, (size, dim) = chains.particles, chains.particles.points.shape
+        affordable = int(_ROAMING_WORK / (size * self.path.densities.cost + 1))
+        spread = particles.points.std(axis=0)
+        for sweep in range(min(_ROAMING_SWEEPS, affordable) * (dim <= _MAX_ROAMING_DIM)):
+            if self.spent > self.budget:
+                break
+            old = particles.points
+            new = self.evaluate(self._differences(old) if sweep % 2 else self._nudges(old, spread))
+            gain = new.log_density(chains.power) - particles.log_density(chains.power)
+            _accept(particles, new, gain, self.rng)
+        return particles
+
+    def _nudges(self, points: Array, spread: Array) -> Array:
+        """Change one coordinate of each point, by steps of many sizes."""
+        size, dim = points.shape
+        columns, moved = self.rng.integers(dim, size=size), points.copy()
+        factors = self.rng.standard_normal(size) * np.exp(self.rng.uniform(-2.5, 0.7, size))
+        moved[np.arange(size), columns] += factors * spread[columns]
+        return moved
 
     def _move_locally(self, chains: "_Chains") -> Array:
         """Return the correlation that each particle keeps."""
@@ -108,8 +137,16 @@ class _Chains:
         log_odds = new.log_density(self.power) - self.particles.log_density(self.power)
         if not symmetric:
             log_odds += log_sum(self.log_parts) - log_sum(log_parts)
-        accepted = log_odds > -self.walker.rng.standard_exponential(len(points))
-        for old_field, new_field in zip(self.particles, new, strict=True):
-            old_field[accepted] = new_field[accepted]
+        accepted = _accept(self.particles, new, log_odds, self.walker.rng)
         self.log_parts[:, accepted] = log_parts[:, accepted]
         return accepted
+
+
+def _accept(
+    particles: Particles, new: Particles, log_odds: Array, rng: np.random.Generator
+) -> NDArray[np.bool_]:
+    """Move the particles, in place, by Metropolis's rule, and return which of them moved."""
+    accepted = log_odds > -rng.standard_exponential(len(log_odds))
+    for old_field, new_field in zip(particles, new, strict=True):
+        old_field[accepted] = new_field[accepted]
+    return accepted

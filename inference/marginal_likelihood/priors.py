@@ -3,13 +3,18 @@
 from collections.abc import Mapping
 
 import pymc as pm
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
+from pymc.distributions.mixture import _HurdleRV
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform, SimplexTransform, Transform
-from pytensor.graph import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor import scalar as ps
+from pytensor.graph import Apply, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RNGConsumerOp
 
 from exactbayes.inference.marginal_likelihood.stick_breaking import StickBreaking
 from exactbayes.models.checks import check_known
@@ -20,6 +25,7 @@ _REPLACEMENTS: dict[type, Transform | None] = {
     CircularTransform: None,  # it has no end
     SimplexTransform: StickBreaking(),
 }
+_FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven
 
 
 class ImproperPriorError(ValueError):
@@ -38,6 +44,34 @@ def check_proper(model: pm.Model) -> None:
             f"the evidence is not defined, because the prior of {', '.join(map(repr, improper))} "
             "is improper: give it a proper prior"
         )
+
+
+def check_no_point_mass(model: pm.Model) -> None:
+    """Refuse real variables with a point mass, which PyMC's log density treats as a density."""
+    for rv in model.free_RVs:
+        if rv.dtype.startswith("float") and any(map(_has_point_mass, _own_ops(rv, model))):
+            raise ValueError(
+                f"{rv.name!r} has a point mass, as a censored or hurdle variable does, and that "
+                "cannot be sampled: write it with a Bernoulli indicator, or clip a continuous "
+                "variable in a Deterministic. If it stands for missing responses, drop those rows"
+            )
+
+
+def stand_ins(model: pm.Model) -> dict[Variable, Variable]:
+    """Return a broad prior for the missing entries of each multivariate observation.
+
+    PyMC gives them none: their density is part of the observed entries'. Any prior that the
+    likelihood is then divided by leaves the evidence as it is.
+    """
+    priors = {}
+    for rv in model.free_RVs:
+        op = rv.owner.op
+        if isinstance(op, PartialObservedRV) and op.ndim_supp and rv.dtype.startswith("float"):
+            data = model.rvs_to_values[rv.owner.outputs[0]].data
+            centre, spread = (data.mean(), 3 * data.std()) if data.size else (0.0, 0.0)
+            n_missing = int(rv.owner.inputs[1].data.sum())
+            priors[rv] = pm.Normal.dist(centre, spread or 1.0, shape=n_missing)
+    return priors
 
 
 def split_potentials(model: pm.Model, roles: Potentials) -> tuple[list[Variable], str | None]:
@@ -82,6 +116,20 @@ def may_lack_constant(rv: Variable, model: pm.Model) -> bool:
     """Say whether a prior may lack its constant: a ``CustomDist`` may, and ``CAR`` does."""
     doubtful = CustomDistRV | CustomSymbolicDistRV | CARRV
     return any(isinstance(op, doubtful) for op in _own_ops(rv, model))
+
+
+def _has_point_mass(op: object) -> bool:
+    if not isinstance(op, CustomSymbolicDistRV):
+        return isinstance(op, CensoredRV | DiracDeltaRV | _HurdleRV)
+    return any(
+        _has_point_mass(node.op)
+        or (isinstance(getattr(node.op, "scalar_op", None), _FLATTENING) and _is_random(node))
+        for node in toposort(op.inner_outputs)
+    )
+
+
+def _is_random(node: Apply) -> bool:
+    return any(isinstance(each.op, RNGConsumerOp) for each in toposort(node.inputs))
 
 
 def _kind(transform: Transform | None) -> object:

@@ -62,9 +62,9 @@ class Target:
 
     def __init__(self, terms: Terms, normal: Sequence[Variable] = ()) -> None:
         self.terms, self.batched, self._normal = terms, terms.batched, normal
-        self._kept = [rv for rv in self.batched.continuous if rv not in normal]
-        self._shapes = [self.batched.examples[rv].shape for rv in self._kept]
-        self.centre = join(1, [self.batched.examples[rv] for rv in self._kept])[0]
+        self.kept = [rv for rv in self.batched.continuous if rv not in normal]
+        self._shapes = [self.batched.examples[rv].shape for rv in self.kept]
+        self.centre = join(1, [self.batched.examples[rv] for rv in self.kept])[0]
         self.dim = len(self.centre)
         self._prior = [term for each, term in terms.prior.items() if each not in normal]
         self.sampler, trials = self._prior_sampler()
@@ -81,9 +81,9 @@ class Target:
 
     @cached_property
     def layout(self) -> Layout:
-        sizes = [self.terms.size([rv]) for rv in self._kept]
-        constrained = [self.batched.transforms[rv] is not None for rv in self._kept]
-        return plan_layout(sizes, constrained, find_hierarchy(self.batched, self._kept))
+        sizes = [self.terms.size([rv]) for rv in self.kept]
+        constrained = [self.batched.transforms[rv] is not None for rv in self.kept]
+        return plan_layout(sizes, constrained, find_hierarchy(self.batched, self.kept))
 
     def log_joint(self, points: Array) -> Array:
         """Return the log of prior times likelihood, -inf where it is undefined."""
@@ -101,7 +101,7 @@ class Target:
         if isinstance(self.densities, IntegratedOut):
             drawn = split(self.densities.draw(points, rng), self.densities.normal_shapes)
             values = dict(
-                zip([*self._kept, *self._normal], split(points, self._shapes) + drawn, strict=True)
+                zip([*self.kept, *self._normal], split(points, self._shapes) + drawn, strict=True)
             )
             points = join(len(points), [values[rv] for rv in self.batched.continuous])
         return self.batched.variables(points)
@@ -110,31 +110,31 @@ class Target:
         if self.batched.discrete:
             return SummedOut(self.batched, self._prior, likelihood)
         totals = [self.terms.total(self._prior), self.terms.total(likelihood)]
-        function = self.batched.of_points(totals, self._kept)
+        function = self.batched.of_points(totals, self.kept)
         gradient = self._gradient(totals[0] + totals[1], function.function.cost)
-        return _Continuous(function, gradient, find_branches(self.batched, totals, self._kept))
+        return _Continuous(function, gradient, find_branches(self.batched, totals, self.kept))
 
     def _integrated(self, rest: Sequence[Variable], trials: Array) -> Densities:
         near = self.centre + np.random.default_rng(0).normal(size=(2, self.dim))
         totals = [self.terms.total(self._prior), self.terms.total(rest)]
         trials = np.vstack([near, trials[:_PATTERN_DRAWS]])
-        return IntegratedOut(self.batched, self._kept, self._normal, totals, trials)
+        return IntegratedOut(self.batched, self.kept, self._normal, totals, trials)
 
     def _gradient(self, log_joint: Variable, cost: float) -> OfPoints | None:
         ops = (each.owner.op for each in ancestors([log_joint]) if each.owner)
         if self.dim < _GRADIENT_PAYS or any(isinstance(op, Scan) for op in ops):
             return None  # the gradient of a scan would have to be compiled
         try:
-            slopes = gradients(log_joint, [self.batched.values[rv] for rv in self._kept])
+            slopes = gradients(log_joint, [self.batched.values[rv] for rv in self.kept])
         except (NullTypeGradError, NotImplementedError):
             return None
-        gradient = self.batched.of_points(slopes, self._kept)
+        gradient = self.batched.of_points(slopes, self.kept)
         return gradient if gradient.function.cost < self.dim * cost else None
 
     def _prior_sampler(self) -> tuple[BatchedFunction | None, Array]:
         """Return the sampler and some of its draws; None and NaN if there is no sampler."""
         try:
-            sampler = BatchedFunction([], self.batched.unconstrained(self._kept), [])
+            sampler = BatchedFunction([], self.terms.prior_draws(self.kept), [])
             return sampler, join(_TRIAL_DRAWS, sampler(_TRIAL_DRAWS, rng=np.random.default_rng(0)))
         except (NotImplementedError, ValueError):  # no random method, or invalid parameters
             return None, np.full((1, self.dim), np.nan)

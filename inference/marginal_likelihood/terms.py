@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
 from exactbayes.inference.batched_model import BatchedModel
@@ -43,6 +44,21 @@ class Terms:
         terms = self.batched.log_terms()
         self.prior = {each: terms.pop(each) for each in model.free_RVs + self.prior_potentials}
         self.likelihood = list(terms.values())
+        self._stand_ins = priors.stand_ins(model)
+        for rv, stand_in in self._stand_ins.items():
+            self.prior[rv] = pm.logp(stand_in, self.batched.values[rv])
+            self.likelihood.append(-self.prior[rv])
+
+    def prior_draws(self, free: Sequence[Variable]) -> list[Variable]:
+        """Return the graph of a draw of each unconstrained value, from the terms in `prior`.
+
+        An observed parent is at its data there, though PyMC would draw it afresh.
+        """
+        model, graphs = self.batched.model, self.batched.unconstrained(free)
+        given = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs} | self._stand_ins
+        used = set(ancestors(graphs))
+        changes = {rv: new for rv, new in given.items() if rv in used}
+        return clone_replace(graphs, changes, rebuild_strict=False) if changes else graphs
 
     def total(self, terms: Sequence[Variable]) -> Variable:
         """Return the sum of all the entries of `terms`."""
