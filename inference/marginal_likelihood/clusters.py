@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 from scipy.special import expit
 
 from exactbayes.inference.marginal_likelihood.weights import effective_size
@@ -19,8 +20,8 @@ class _Normal(NamedTuple):
 
     def log_density(self, points: Array) -> Array:
         """Up to a constant that depends on the dimension alone."""
-        z = (points - self.mean) @ self.whitening
-        return np.log(self.whitening.diagonal()).sum() - np.einsum("ij,ij->i", z, z) / 2
+        z = self.whitening.T @ (points - self.mean).T
+        return np.log(self.whitening.diagonal()).sum() - np.einsum("ij,ij->j", z, z) / 2
 
 
 def fewest_points(dim: int) -> float:
@@ -52,8 +53,8 @@ def _fit_normal(points: Array, weights: Array) -> _Normal:
     mean = weights @ points
     scaled = (points - mean) * np.sqrt(weights)[:, None]
     covariance = scaled.T @ scaled
-    covariance[np.diag_indices_from(covariance)] *= 1 + 1e-12
-    return _Normal(mean, np.linalg.inv(np.linalg.cholesky(covariance)).T)
+    covariance.flat[:: len(mean) + 1] *= 1 + 1e-12
+    return _Normal(mean, lapack.dtrtri(np.linalg.cholesky(covariance).T)[0])
 
 
 def _split(points: Array, weights: Array) -> Array | None:
@@ -61,7 +62,8 @@ def _split(points: Array, weights: Array) -> Array | None:
     dim, size = points.shape[1], effective_size(weights)
     if size < 2 * fewest_points(dim):
         return None
-    weights = weights / weights.sum()
+    # NumPy is several times faster along a long axis than along a few coordinates.
+    points, weights = np.asfortranarray(points), weights / weights.sum()
     try:
         whole = _fit_normal(points, weights)
         # Twice Akaike's penalty, because the points are not independent and the cut was sought.

@@ -15,7 +15,7 @@ from exactbayes.inference.batched_sums import summed
 from exactbayes.inference.marginal_likelihood import priors
 from exactbayes.inference.quadratic import is_quadratic
 
-_FEWEST_NORMAL, _MOST_NORMAL = 4, 5000  # coordinates
+_FEWEST_NORMAL, _MOST_NORMAL = 2, 5000  # coordinates
 
 
 class Terms:
@@ -76,7 +76,7 @@ class Terms:
         throughout has no funnel, and is sampled like any other.
         """
         free = self.batched.continuous
-        if self.batched.discrete or len(free) < 2 or self.batched.dim < _FEWEST_NORMAL:
+        if self.batched.discrete or len(free) < 2:
             return []
         terms, normal = [*self.prior.values(), *self.likelihood], list[Variable]()
         for rv in sorted(free, key=lambda rv: -self.size([rv])):

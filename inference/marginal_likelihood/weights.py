@@ -5,11 +5,15 @@ from numpy.typing import NDArray
 
 from exactbayes.models.protocol import Array
 
+_NOTHING = -100.0  # a log ratio that adds nothing to a sum; exp is slow where it underflows
+
 
 def log_sum(log_values: Array, axis: int = 0) -> Array:
     """Return log Σ exp along an axis; SciPy's takes ten times as long on arrays of this size."""
-    top = np.nan_to_num(log_values.max(axis=axis, keepdims=True), neginf=0.0)
-    return np.log(np.exp(log_values - top).sum(axis=axis)) + top.squeeze(axis)
+    top = log_values.max(axis=axis, keepdims=True)
+    with np.errstate(invalid="ignore"):  # an infinite top gives NaN, which fmax replaces
+        below = np.fmax(log_values - top, _NOTHING)
+    return np.log(np.exp(below, out=below).sum(axis=axis)) + top.squeeze(axis)
 
 
 def log_mean(log_values: Array) -> float:

@@ -50,6 +50,13 @@ def test_the_integral_is_the_normal_marginal_likelihood(name):
     np.testing.assert_allclose(found, expected, rtol=1e-7)
 
 
+def test_the_two_linear_coefficients_of_a_curve_are_integrated_out():
+    with pm.Model() as model:
+        curve = pm.Normal("floor") + pm.Normal("size") * pt.exp(-pm.LogNormal("rate") * GROUP)
+        pm.Normal("y", curve, observed=Y)
+    assert Terms(model, "likelihood").conditionally_normal() == [model["floor"], model["size"]]
+
+
 @pytest.mark.parametrize(
     "observe",
     [

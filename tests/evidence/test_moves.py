@@ -1,11 +1,11 @@
-"""What carries particles where a plain fitted proposal does not: pooling and gradients."""
+"""What carries particles where a plain fitted proposal does not: pooling, roaming and gradients."""
 
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
-from exactbayes.inference.marginal_likelihood import importance
+from exactbayes.inference.marginal_likelihood import importance, particles
 from exactbayes.inference.marginal_likelihood.hamiltonian import stretches
 from exactbayes.inference.marginal_likelihood.layout import plain_layout
 from exactbayes.inference.marginal_likelihood.particles import Walker
@@ -15,7 +15,7 @@ from exactbayes.inference.marginal_likelihood.pooling import fit_pooling
 from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
 from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.inference.marginal_likelihood.terms import Terms
-from exactbayes.inference.marginal_likelihood.weights import log_mean
+from exactbayes.inference.marginal_likelihood.weights import log_mean, log_sum
 
 Y, GROUP = np.array([-2.0, 0.5, 3]), np.array([0, 1, 2])
 Z_MAX = stats.norm.isf(1e-4 / 2)  # one false alarm in 10,000 for each test
@@ -48,6 +48,25 @@ def walker_on(model):
     target = Target(Terms(model, "likelihood"))
     path = FromPrior(target.layout, target.densities, target.sampler)
     return Walker(path, 10**6, np.random.default_rng(1), None)
+
+
+@pytest.mark.parametrize("roams", [True, False])
+def test_only_roaming_frees_particles_from_a_proposal_that_is_far_too_narrow(roams, monkeypatch):
+    monkeypatch.setattr(particles, "_ROAMING_SWEEPS", 32 * roams)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, 1e4), observed=0.0)
+    walker = walker_on(model)
+    cloud = walker.evaluate(walker.rng.uniform(-1, 1, (4000, 1)))
+    narrow = fit_proposal(cloud.points / 100, np.ones(4000), plain_layout(1), search=False)
+    moved = walker.mix(cloud, narrow, 1.0, sweeps=1).points.ravel()
+    assert (stats.kstest(moved, "norm").pvalue > 1e-4) == roams
+
+
+@np.errstate(all="ignore")
+def test_log_sum_agrees_with_scipy_at_the_extremes():
+    columns = np.array([[0, -1e4], [-800, -801], [-np.inf, 3], [-np.inf] * 2, [np.inf, 0]]).T
+    np.testing.assert_allclose(log_sum(columns), special.logsumexp(columns, axis=0), atol=1e-15)
+    assert np.isnan(log_sum(np.array([np.nan, 0])))
 
 
 @np.errstate(all="ignore")
