@@ -151,8 +151,10 @@ def test_validate_agrees_on_correlated_predictors_and_catches_another_prior():
 
 def test_plain_pm_sample_recovers_the_posterior():
     model = SpikeSlabRegression.from_formula("mpg ~ wt + disp + cyl + hp", MTCARS)
+    # A quarter of these draws is worth some 500, so near the convergence checks' limits that
+    # `validate` is at times inconclusive.
     idata = pm.sample(
-        1000, tune=300, chains=2, cores=1, model=model.to_pymc(), random_seed=1, progressbar=False
+        4000, tune=300, chains=2, cores=1, model=model.to_pymc(), random_seed=1, progressbar=False
     )
     result = validate(model, idata=idata, seed=1)
     assert result.verdict == "agrees", result
