@@ -161,6 +161,12 @@ def error_bound(estimates: Array) -> float:
     return float(quantile * estimates.std(ddof=1) / np.sqrt(count))
 
 
+def log_sum(logs: Array, axis: int = 0) -> Array:
+    """Return SciPy's ``logsumexp`` along an axis, at a fraction of its cost."""
+    top = np.nan_to_num(logs.max(axis=axis, keepdims=True))
+    return top.squeeze(axis) + np.log(np.exp(logs - top).sum(axis=axis))
+
+
 def kish_size(weights: Array) -> float:
     """Return the number of equal weights that are as spread out as these."""
     return float(weights.sum() ** 2 / (weights @ weights))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from exactbayes.models.numerics.integral import kish_size
+from exactbayes.models.numerics.integral import kish_size, log_sum
 from exactbayes.models.numerics.peaks import Peak
 from exactbayes.models.protocol import Array
 
@@ -31,7 +31,7 @@ class Proposal(NamedTuple):
 
     def log_density(self, points: Array) -> Array:
         """Return the log density at (m, d) points."""
-        return _log_sum(self.log_parts(points))
+        return log_sum(self.log_parts(points))
 
     def responsibilities(self, points: Array) -> Array:
         """Return each component's part of the density, (k, m)."""
@@ -86,8 +86,8 @@ class Proposal(NamedTuple):
         for df, widening in itertools.product(choices, (1.0, 1 + 0.5 / size)):
             scale = widening * _typical_radius(self.degrees[0]) / _typical_radius(df)
             parts = _log_student(squared / scale**2, df, size) - size * np.log(scale)
-            log_proposal = _log_sum(parts + constants[:, None])
-            trials.append((_log_sum(log_terms - log_proposal), df, scale))
+            log_proposal = log_sum(parts + constants[:, None])
+            trials.append((log_sum(log_terms - log_proposal), df, scale))
         _, df, scale = min(trials)
         peaks = [Peak(peak.location, peak.root * scale) for peak in self.peaks]
         return type(self)(peaks, self.shares, np.full(len(peaks), df))
@@ -107,12 +107,6 @@ class Proposal(NamedTuple):
         shares = np.r_[np.delete(self.shares, k), [self.shares[k] / 2] * 2]
         peaks = self.peaks[:k] + self.peaks[k + 1 :] + halves
         return type(self)(peaks, shares, np.full(len(peaks), self.degrees[0]))
-
-
-def _log_sum(terms: Array) -> Array:
-    """Return SciPy's ``logsumexp`` over the first axis, at a fraction of its cost."""
-    top = np.maximum(terms.max(axis=0), -1e300)
-    return top + np.log(np.exp(terms - top).sum(axis=0))
 
 
 def _typical_radius(df: float) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from exactbayes.models.numerics.integral import log_sum
 from exactbayes.models.numerics.line import EXP, LineDensity, integrate_line
 from exactbayes.models.protocol import Array
 from exactbayes.models.selection.condense import COARSE, EFFECTIVE_DRAWS, POINTS
@@ -118,7 +119,7 @@ class Components:
         def log_density(log_sd: Array) -> Array:
             blocks = np.array_split(log_sd[:, None], len(log_sd) * len(log_weights) // _BLOCK + 1)
             each = (self._slab.log_noise_densities(x, self.records) + log_weights for x in blocks)
-            return np.concatenate([_log_sum(block) for block in each])
+            return np.concatenate([log_sum(block, axis=1) for block in each])
 
         centre = self.weights @ np.log(self.records["variance"]) / 2
         return integrate_line(log_density, centre, 2 / np.sqrt(self._enumeration.n)).mapped(EXP)
@@ -166,9 +167,3 @@ def _squared_lengths(stack: Array, rows: Array) -> Array:
 
 def _random_sum(stack: Array, rng: np.random.Generator) -> Array:
     return np.vecmat(rng.standard_normal(stack.shape[:2]), stack)
-
-
-def _log_sum(logs: Array) -> Array:
-    """SciPy's logsumexp along rows, which takes several times as long on large blocks."""
-    peak = np.nan_to_num(logs.max(axis=1))
-    return peak + np.log(np.exp(logs - peak[:, None]).sum(axis=1))
