@@ -52,7 +52,7 @@ def walker_on(model):
 
 @pytest.mark.parametrize("roams", [True, False])
 def test_only_roaming_frees_particles_from_a_proposal_that_is_far_too_narrow(roams, monkeypatch):
-    monkeypatch.setattr(particles, "_ROAMING_SWEEPS", 32 * roams)
+    monkeypatch.setattr(particles, "_ROAMING_SWEEPS", particles._ROAMING_SWEEPS * roams)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, 1e4), observed=0.0)
     walker = walker_on(model)

@@ -151,8 +151,7 @@ def test_validate_agrees_on_correlated_predictors_and_catches_another_prior():
 
 def test_plain_pm_sample_recovers_the_posterior():
     model = SpikeSlabRegression.from_formula("mpg ~ wt + disp + cyl + hp", MTCARS)
-    # A quarter of these draws is worth some 500, so near the convergence checks' limits that
-    # `validate` is at times inconclusive.
+    # With 1000 draws a chain, R-hat and ESS lie so near their limits that they at times fail.
     idata = pm.sample(
         4000, tune=300, chains=2, cores=1, model=model.to_pymc(), random_seed=1, progressbar=False
     )
