@@ -78,12 +78,32 @@ def check_same_rows(**inputs: Any) -> None:
         counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"the numbers of rows differ: {counts}")
     indexes = [v.index for v in inputs.values() if isinstance(v, pd.Series | pd.DataFrame)]
-    for index in indexes[1:]:
-        if not index.equals(indexes[0]) and index.sort_values().equals(indexes[0].sort_values()):
-            raise ValueError(
-                f"{' and '.join(inputs)} have the same row labels in different orders: align them "
-                "with .loc, or pass arrays to pair the rows by position"
-            )
+    if not all(index.equals(indexes[0]) for index in indexes[1:]):
+        raise ValueError(
+            f"{' and '.join(inputs)} have different row labels, or the same in different orders: "
+            "align them with .loc, or pass arrays to pair the rows by position"
+        )
+
+
+def by_name(name: str, setting: Any, labels: Iterable[object]) -> Any:
+    """Put a labelled setting in the order of `labels`, as an array; return any other as it is.
+
+    A dict or a Series gives one entry for each label, and a frame one row and one column.
+    """
+    if not isinstance(setting, Mapping | pd.Series | pd.DataFrame):
+        return setting
+    labelled = pd.Series(dict(setting)) if isinstance(setting, Mapping) else setting
+    if all(isinstance(axis, pd.RangeIndex) for axis in labelled.axes):
+        return labelled.to_numpy()
+    wanted = [str(label) for label in labels]
+    for number, axis in enumerate(labelled.axes):
+        given = [str(label) for label in axis]
+        for label in given:
+            check_known(f"name in {name},", label, wanted)
+        if sorted(given) != sorted(wanted):
+            raise ValueError(f"{name} must name each of {wanted[:20]} once, not {given[:20]}")
+        labelled = labelled.take([given.index(label) for label in wanted], axis=number)
+    return labelled.to_numpy()
 
 
 def _count_rows(values: Any) -> int:

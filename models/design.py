@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import pickle
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +16,7 @@ import pandas as pd
 from exactbayes.models.checks import check_known
 from exactbayes.models.features import fit_features
 from exactbayes.models.protocol import Array
+from exactbayes.models.row_wise import is_row_wise
 
 
 class Encoder(Protocol):
@@ -38,6 +38,8 @@ class Design:
         The p column labels.
     terms
         Column indices by term. Every column, the intercept too, belongs to exactly one term.
+    index
+        The data's own labels of the n rows, for every result that has one entry a row.
     n_dropped
         How many rows were left out, on request, for missing or infinite values.
     """
@@ -46,6 +48,7 @@ class Design:
     columns: tuple[str, ...]
     terms: Mapping[str, tuple[int, ...]]
     _encoder: Encoder
+    index: pd.Index = field(kw_only=True)
     _row_wise: bool = field(default=True, kw_only=True)
     n_dropped: int = field(default=0, kw_only=True)
 
@@ -73,8 +76,9 @@ class Design:
             return X
         encoder, matrix, inputs = fit_features(X, features)
         terms = {column: (index,) for index, column in enumerate(encoder.columns)}
-        row_wise = features is None or _is_row_wise(encoder, inputs, matrix)
-        return cls(matrix, encoder.columns, terms, encoder, _row_wise=row_wise)
+        row_wise = features is None or is_row_wise(encoder, inputs, matrix)
+        index = X.index if isinstance(X, pd.Series | pd.DataFrame) else pd.RangeIndex(len(matrix))
+        return cls(matrix, encoder.columns, terms, encoder, index=index, _row_wise=row_wise)
 
     @classmethod
     def from_formula(
@@ -91,8 +95,16 @@ class Design:
         names = {term: encoder.names(term) for term in encoder.terms}
         columns = tuple(itertools.chain(*names.values()))
         terms = _number_columns({term: len(labels) for term, labels in names.items()})
-        row_wise = _is_row_wise(encoder, inputs, matrix)
-        design = cls(matrix, columns, terms, encoder, _row_wise=row_wise, n_dropped=n_dropped)
+        row_wise = is_row_wise(encoder, inputs, matrix)
+        design = cls(
+            matrix,
+            columns,
+            terms,
+            encoder,
+            index=response.index,
+            _row_wise=row_wise,
+            n_dropped=n_dropped,
+        )
         return design, response
 
     @cached_property
@@ -155,16 +167,3 @@ def _number_columns(widths: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
 
 def _spelling(term: str) -> list[str]:
     return sorted(re.sub(r"[\s`]", "", str(term)).replace("^", "**").replace('"', "'").split(":"))
-
-
-def _is_row_wise(encoder: Encoder, inputs: Array | pd.DataFrame, matrix: Array) -> bool:
-    """Tell whether a few training rows, given alone, come out as they did among the others."""
-    n_rows = len(matrix)
-    rows = np.unique(np.linspace(0, n_rows - 1, min(5, max(n_rows - 1, 1)), dtype=int))[::-1]
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            again = encoder(inputs.take(rows, axis=0))
-    except Exception:  # a function that needs all the rows may fail in any way on a few
-        return False
-    sizes = np.abs(matrix[:: max(n_rows // 100, 1)]).max(axis=0) + np.abs(matrix[rows])
-    return again.shape == sizes.shape and bool((np.abs(again - matrix[rows]) <= 1e-6 * sizes).all())
