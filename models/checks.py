@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from exactbayes.models.protocol import Array, Seed
 
@@ -16,6 +16,7 @@ _ROWS_SHOWN = 5
 
 def as_array(name: str, values: ArrayLike) -> Array:
     """Copy finite numbers of any shape and container into a read-only float64 array."""
+    index = index_of(values)
     if isinstance(values, pd.Series | pd.DataFrame):
         values = values.to_numpy()
     try:
@@ -32,7 +33,8 @@ def as_array(name: str, values: ArrayLike) -> Array:
         raise ValueError(f"{name} must hold numbers: {error}") from error
     bad = ~np.isfinite(array) | np.ma.getmask(values)
     if bad.any():
-        where = f" in {name_rows(bad.reshape(len(bad), -1).any(axis=1))}" if bad.ndim else ""
+        rows = bad.reshape(len(bad), -1).any(axis=1) if bad.ndim else None
+        where = "" if rows is None else f" in {name_rows(rows, index)}"
         raise ValueError(f"{name} has missing or infinite values{where}")
     array.flags.writeable = False
     return array
@@ -77,7 +79,7 @@ def check_same_rows(**inputs: Any) -> None:
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"the numbers of rows differ: {counts}")
-    indexes = [v.index for v in inputs.values() if isinstance(v, pd.Series | pd.DataFrame)]
+    indexes = [index for v in inputs.values() if (index := index_of(v)) is not None]
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise ValueError(
             f"{' and '.join(inputs)} have different row labels, or the same in different orders: "
@@ -161,9 +163,31 @@ def check_known(kind: str, name: object, known: Iterable[object]) -> None:
     raise ValueError(f"unknown {kind} {name!r}: {hint}")
 
 
-def name_rows(selected: NDArray[np.bool_]) -> str:
-    """Name the first few rows that an (n,) mask selects, for an error message."""
-    rows = np.flatnonzero(selected)
-    shown = ", ".join(map(str, rows[:_ROWS_SHOWN]))
-    more = f" and {rows.size - _ROWS_SHOWN} more" if rows.size > _ROWS_SHOWN else ""
-    return f"row{'s' if rows.size > 1 else ''} {shown}{more} (counting from 0)"
+def index_of(values: Any) -> pd.Index | None:
+    """Return the row labels of a Series, a frame or a dict of Series; None where there are none."""
+    if isinstance(values, Mapping):
+        return next((v.index for v in values.values() if isinstance(v, pd.Series)), None)
+    return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
+
+
+def name_rows(selected: ArrayLike, rows: Any = None) -> str:
+    """Name the first few rows that an (n,) mask selects, for an error message.
+
+    `rows` is the index of the n rows, or the data that have it. An index called "line" gives
+    "line 9", one without a name "the row labelled 9", and none at all "row 7 (counting from 0)".
+    """
+    mask = np.asarray(selected, dtype=bool)
+    index = rows if isinstance(rows, pd.Index) else index_of(rows)
+    counted = pd.RangeIndex(len(mask))
+    index = counted if index is None else index
+    chosen = index[mask]
+    first = chosen[:_ROWS_SHOWN].tolist()
+    shown = ", ".join(repr(label) if isinstance(label, str) else str(label) for label in first)
+    shown += f" and {len(chosen) - _ROWS_SHOWN} more" if len(chosen) > _ROWS_SHOWN else ""
+    noun = "row" if index.name is None else str(index.name)
+    noun += "s" if len(chosen) > 1 and not noun.endswith("s") else ""
+    if index.name is not None:
+        return f"{noun} {shown}"
+    if index.equals(counted):
+        return f"{noun} {shown} (counting from 0)"
+    return f"the {noun} labelled {shown}"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import check_known, check_same_rows, name_rows
+from exactbayes.models.checks import check_known, check_same_rows, index_of, name_rows
 
 # Digits with the marks that people put around them: 1,5 and $1,200 and 12 % and <0.01.
 _WRITTEN_NUMBER = r"[\s$€£¥<>+−(-]*[.,]?\d[\d.,'\s]*(?:[eE][+-]?\d+)?[\s%$€£)]*"
@@ -47,19 +47,19 @@ def unpack_row(new: Any, names: Iterable[str]) -> Any:
 
 def indexed_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:
     """Give a table of predictions the row labels of `new`, by which pandas will align the two."""
-    is_labelled = isinstance(new, pd.Series | pd.DataFrame) and len(new) == len(table)
-    return table.set_axis(new.index) if is_labelled else table
+    index = index_of(new)
+    return table.set_axis(index) if index is not None and len(index) == len(table) else table
 
 
 def _frame_of_columns(data: Mapping) -> pd.DataFrame:
     columns = {str(key): values for key, values in data.items() if np.ndim(values)}
     check_same_rows(**columns)
-    # Rows pair by position: pandas would align Series on their indexes and pad with NaN.
+    # The indexes are equal, but pandas cannot align on one that repeats a label.
     by_position = {
         key: values.array if isinstance(values, pd.Series) else values
         for key, values in data.items()
     }
-    return pd.DataFrame(by_position, index=None if columns else [0])
+    return pd.DataFrame(by_position, index=index_of(columns) if columns else [0])
 
 
 def pick(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
@@ -107,14 +107,18 @@ def is_absent(column: pd.Series) -> NDArray[np.bool_]:
     return column.isna().to_numpy() if holds_labels(column) else ~np.isfinite(column.to_numpy())
 
 
-def check_not_numbers(name: str, column: pd.Series, rows: NDArray[np.intp]) -> None:
+def check_not_numbers(name: str, column: pd.Series, rows: NDArray[np.intp] | None = None) -> None:
     """Refuse text that is mostly numbers, which would otherwise get a coefficient per value.
 
     `rows` holds each entry's position in the caller's table.
     """
     if not holds_labels(column) or isinstance(column.dtype, pd.CategoricalDtype):
         return
+    if rows is None:
+        column = column.dropna()
     codes, uniques = pd.factorize(column)
+    if not len(codes):
+        return
     text = pd.Series(uniques.astype(str))
     numeric = text.str.fullmatch(_WRITTEN_NUMBER).to_numpy()
     if numeric[codes].mean() < 0.5 and (numeric.sum() < 3 or numeric.mean() <= 0.5):
@@ -122,7 +126,8 @@ def check_not_numbers(name: str, column: pd.Series, rows: NDArray[np.intp]) -> N
     advice = f"or write C({name}) if they are labels"
     if not numeric.all():
         words = ", ".join(map(repr, text[~numeric][:3]))
-        where = name_positions(rows[~numeric[codes]])
+        stray = ~numeric[codes]
+        where = name_rows(stray, column) if rows is None else name_positions(rows[stray])
         raise ValueError(
             f"column {name!r} holds numbers but also {words} in {where}: correct that, {advice}"
         )
