@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.checks import check_known
+from exactbayes.models.constant import constant_weights
 from exactbayes.models.features import fit_features
 from exactbayes.models.protocol import Array
 from exactbayes.models.row_wise import is_row_wise
@@ -112,6 +113,21 @@ class Design:
         """The index of the first column of ones, or None."""
         candidates = np.flatnonzero(self.matrix[0] == 1)
         return next((int(j) for j in candidates if (self.matrix[:, j] == 1).all()), None)
+
+    @cached_property
+    def constant(self) -> Array | None:
+        """(p,) weights that combine the columns into a column of ones, or None if none do.
+
+        ``0 + factor(g)`` has a constant, though it has no intercept.
+        """
+        if self.intercept is not None:
+            return 1.0 * (np.arange(len(self.columns)) == self.intercept)
+        return constant_weights(self.matrix, self.terms.values())
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether the columns span a constant."""
+        return self.constant is not None
 
     def transform(self, new: Any) -> Array:
         """Return the (m, p) matrix of new rows, with the training levels, knots and centres."""
