@@ -46,7 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def analyse(args: Namespace) -> Analysis:
     """Fit the model."""
-    from exactbayes.cli.table import Table, naming_file_rows, split_roles
+    from exactbayes.cli.table import Table, split_roles
 
     response, inputs = split_roles(args.formula)
     if not inputs or response in inputs:
@@ -60,14 +60,13 @@ def analyse(args: Namespace) -> Analysis:
     table.check_numbers(frame[outputs])
     table.check_numbers(frame[inputs], dates=True)
     frame, new = table.complete(frame), table.new_rows(inputs)
-    with naming_file_rows(frame):
-        model = models.GaussianProcess(
-            frame[inputs],
-            frame[response],
-            kernel=kernel,
-            noise_sd=frame[args.noise_column] if args.noise_column else noise_sd,
-            mean=args.mean,
-        )
+    model = models.GaussianProcess(
+        frame[inputs],
+        frame[response],
+        kernel=kernel,
+        noise_sd=frame[args.noise_column] if args.noise_column else noise_sd,
+        mean=args.mean,
+    )
     if args.optimize:
         model = model.optimize(seed=args.seed or 0)
     exact = model.exact()

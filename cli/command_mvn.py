@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's own arguments."""
     add_file(parser)
     add = parser.add_argument
-    add("columns", nargs="*", metavar="COLUMN", help="default: every column of numbers")
+    add("columns", nargs="*", metavar="COLUMN", help="default: all numbers but identifiers")
     add(
         "--prior",
         help="LKJ(eta), LKJPrecision(eta), NormalInverseWishart or KnownCovariance(cov), "
@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def analyse(args: Namespace) -> Analysis:
     """Fit the model."""
-    from exactbayes.cli.files import tidy_name
+    from exactbayes.cli.reading.cells import tidy_name
     from exactbayes.cli.table import Table
 
     prior = read_setting("--prior", args.prior, *_PRIORS)
@@ -59,17 +59,19 @@ def analyse(args: Namespace) -> Analysis:
 
 def _columns_of_numbers(table: Table) -> pd.DataFrame:
     """Keep the columns that are mostly numbers, so that a stray word is an error, not a reason."""
-    from exactbayes.cli.values import is_number
+    from exactbayes.cli.reading.identifiers import is_identifier
+    from exactbayes.cli.reading.numbers import mostly_numbers
 
-    if all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in table.columns[1:] or ["x"]):
-        raise ValueError("the header holds numbers: add a row of names, or list the columns")
-    numeric = []
-    for name, cells in table.cells.items():
-        given = cells[cells.notna() & ~cells.isin(["", "NA"])].head(1000).astype("str")
-        if is_number(given).mean() >= 0.5:
-            numeric.append(str(name))
-    if others := [name for name in table.columns if name not in numeric]:
+    frame = table.read(str(name) for name, cells in table.cells.items() if mostly_numbers(cells))
+    table.check_numbers(frame)
+    if others := [name for name in table.columns if name not in frame]:
         table.notes.append(f"columns left out, as they hold no numbers: {', '.join(others)}")
-    if len(numeric) < 2:
-        raise ValueError(f"{table.name} needs two columns of numbers, and has {numeric or 'none'}")
-    return table.read(numeric)
+    if ids := [name for name in frame if is_identifier(frame[name], name == table.columns[0])]:
+        table.notes.append(f"columns left out, as they identify the rows: {', '.join(ids)}")
+    kept = [name for name in frame if name not in ids]
+    if len(kept) < 2:
+        raise ValueError(
+            f"{table.name} needs two columns of measurements, and has {kept or 'none'}: "
+            f"list the columns to model, from {table.columns[:20]}"
+        )
+    return frame[kept]

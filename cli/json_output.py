@@ -16,15 +16,13 @@ if TYPE_CHECKING:
     from exactbayes.inference import Validation
 
 
-def document(
-    args: Namespace, analysis: Analysis, summary: pd.DataFrame, validation: Validation | None
-) -> dict[str, Any]:
-    """Return the whole result as JSON values."""
+def document(args: Namespace, analysis: Analysis, summary: pd.DataFrame) -> dict[str, Any]:
+    """Return the exact result as JSON values."""
     exact, table = analysis.exact, analysis.table
     return plain(
         {
             "command": args.command,
-            "verdict": validation and validation.verdict,
+            "verdict": None,
             "model": analysis.model.describe().splitlines(),
             "data": table
             and {"rows": table.n_used, "dropped": table.n_dropped, "notes": table.notes},
@@ -37,9 +35,16 @@ def document(
                 "summary": summary,
                 **analysis.results,
             },
-            "validation": validation and _validation(validation),
+            "validation": None,
         }
     )
+
+
+def samplers(validation: Validation | None, skipped: str) -> dict[str, Any]:
+    """Return what the samplers found, or why they were skipped, as JSON values."""
+    if validation is None:
+        return {"samplers_skipped": skipped}
+    return plain({"verdict": validation.verdict, "validation": _validation(validation)})
 
 
 def _validation(validation: Validation) -> dict[str, Any]:

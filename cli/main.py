@@ -22,6 +22,8 @@ from exactbayes.cli.options import add_common_options, printable
 
 VERDICT_STATUS = {None: 0, "agrees": 0, "disagrees": 1, "inconclusive": 3}
 BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+# The library's messages advise in Python's terms.
+_OPTION_FOR = {'missing="drop"': "--drop-missing", "success=": "--success"}
 
 _EXIT_HELP = (
     "Exit status: 0 the samplers agree with the exact result (or were skipped), 1 they disagree, "
@@ -101,23 +103,28 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _run(arguments: list[str]) -> int:
-    output = sys.stdout
+    output, message = sys.stdout, None
+    document: dict[str, Any] = {"verdict": None}
     try:
         args = _parse(arguments or ["--help"])
         from exactbayes.cli.run import run
 
         with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is no result
-            return VERDICT_STATUS[run(args, output)]
+            status = VERDICT_STATUS[run(args, output, document)]
     except (SystemExit, BrokenPipeError):
         raise
     except KeyboardInterrupt:
         status, message = INTERRUPTED, "interrupted"
     except (ValueError, OSError) as error:
         status, message = BAD_INPUT, str(error)
+        for argument, option in _OPTION_FOR.items():
+            message += f" (on the command line: {option})" if argument in message else ""
     except BaseException as error:  # a panic in the sampler's Rust code is no Exception
         print(*map(printable, traceback.format_exc().splitlines()), sep="\n", file=sys.stderr)
         status, message = CRASHED, f"unexpected {type(error).__name__}: {error}"
-    print(f"exactbayes: error: {printable(message)}", file=sys.stderr)
+    if message is not None:
+        print(f"exactbayes: error: {printable(message)}", file=sys.stderr)
+        document |= {"error": message, "status": status}
     if "--json" in arguments:
-        print(json.dumps({"verdict": None, "error": message, "status": status}))
+        print(json.dumps(document, indent=2, allow_nan=False))
     return status

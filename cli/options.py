@@ -35,7 +35,7 @@ class Analysis(NamedTuple):
 
 def add_file(parser: argparse.ArgumentParser, **settings: Any) -> None:
     """Declare the data file."""
-    about = "a CSV, TSV, Excel or Parquet file; - reads CSV from standard input"
+    about = "CSV, TSV, Excel, Parquet, JSON, SPSS or Stata; - reads CSV from standard input"
     parser.add_argument("file", metavar="FILE", help=about, **settings)
 
 
@@ -56,12 +56,17 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the file").add_argument
     add("--drop-missing", action="store_true", help="leave out rows with missing values")
     add("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
-    add("--separator", metavar="CHAR", help="between fields (default: , ; | or tab, as found)")
+    add("--separator", metavar="CHAR", help="between fields (default: , ; | tab or space)")
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , where 1,234 could be either")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, where dates are ambiguous")
-    add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16 (default: UTF-8)")
+    add("--encoding", default="utf-8", help="such as cp1252 (default: UTF-8, or as marked)")
     add("--header-row", type=at_least(1), metavar="N", help="the row with the column names")
-    add("--skip-footer", type=at_least(0), metavar="N", help="leave out the last N rows")
+    add(
+        "--skip-footer",
+        type=at_least(0),
+        metavar="N",
+        help="leave out the last N rows; 0 keeps rows that look like totals",
+    )
 
     add = parser.add_argument_group("validation").add_argument
     add("--exact-only", action="store_true", help="skip the samplers")

@@ -1,41 +1,55 @@
 """What every command does with its model: validate it, print the result, write the files."""
 
 import gc
-import json
 import os
 from argparse import Namespace
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from exactbayes import inference
 from exactbayes.cli import json_output
 from exactbayes.cli.options import Analysis
 
 
-def run(args: Namespace, output: TextIO) -> str | None:
-    """Carry out a parsed command, and return the verdict, or None if the samplers were skipped."""
+def run(args: Namespace, output: TextIO, document: dict[str, Any]) -> str | None:
+    """Carry out a parsed command, and return the verdict, or None if the samplers were skipped.
+
+    `document`, the object of ``--json``, is filled as results arrive, so that a failure keeps them.
+    """
     _check_outputs(args)
     analysis: Analysis = args.analyse(args)
     summary = analysis.exact.summary(args.prob)
-    if not args.json:
+    if args.json:
+        document |= json_output.document(args, analysis, summary)
+    else:
         from exactbayes.cli import text_output
 
         show = text_output.printer(output)
         show(text_output.exact_result(analysis, summary, args.prob))  # ahead of the long wait
-    validation = None if args.exact_only else _validate(analysis, args)
-    if validation and not args.json:
-        show(text_output.validation(validation))
+    validation, skipped = None, "--exact-only was given"
+    try:
+        validation = None if args.exact_only else _validate(analysis, args)
+    except (ValueError, MemoryError) as error:  # the samplers have limits that the algebra has not
+        skipped = str(error) or "there is too little memory"
+    except BaseException:
+        _save(analysis.exact, args)
+        raise
+    if args.json:
+        document |= json_output.samplers(validation, skipped)
+    elif not args.exact_only:
+        show(text_output.validation(validation) if validation else text_output.skipped(skipped))
     result = validation or analysis.exact
-    if args.save:
-        inference.save(result, args.save)
+    _save(result, args)
     if args.report:
         from exactbayes.inference import plots
 
         inference.write_report(analysis.model, result, args.report, analysis.figures(plots))
-    if args.json:
-        document = json_output.document(args, analysis, summary, validation)
-        print(json.dumps(document, indent=2, allow_nan=False), file=output)
     return validation.verdict if validation else None
+
+
+def _save(result: Any, args: Namespace) -> None:
+    if args.save:
+        inference.save(result, args.save)
 
 
 def _validate(analysis: Analysis, args: Namespace) -> "inference.Validation":
@@ -44,10 +58,7 @@ def _validate(analysis: Analysis, args: Namespace) -> "inference.Validation":
     validate = inference.validate
     gc.freeze()
     gc.enable()
-    try:
-        return validate(analysis.model, analysis.exact, draws=args.draws, seed=args.seed)
-    except ValueError as error:
-        raise ValueError(f"cannot validate: {error}; --exact-only skips the samplers") from error
+    return validate(analysis.model, analysis.exact, draws=args.draws, seed=args.seed)
 
 
 def _check_outputs(args: Namespace) -> None:

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 import pandas as pd
 
-from exactbayes.cli.files import tidy_name
-from exactbayes.cli.table import Table, naming_file_rows, split_roles
+from exactbayes.cli.reading.cells import tidy_name
+from exactbayes.cli.table import Table, split_roles
 from exactbayes.models.protocol import Array
 
 
@@ -17,8 +17,7 @@ def outcomes(args: Namespace) -> tuple[Table, Array]:
     if len(names) != 1 or group:
         raise ValueError("a test of a proportion takes one column")
     frame = table.complete(table.read(names))
-    with naming_file_rows(frame):
-        response = read_response(frame[names[0]], None, args.success)
+    response = read_response(frame[names[0]], None, args.success)
     table.notes.append(f"a success is {names[0]} = {response.success}")
     return table, response.successes
 
@@ -78,6 +77,7 @@ def _together(table: Table, frame: pd.DataFrame) -> list[Array]:
 def _by_group(table: Table, response: str, group: str, args: Namespace) -> list[Array]:
     if args.paired and not args.pair_by:
         raise ValueError("say which rows belong together: --pair-by COLUMN names each row's pair")
+    table.declared |= {group, args.pair_by}
     frame = table.read([response, group, *filter(None, [args.pair_by])])
     table.check_numbers(frame[[response]])
     frame = table.complete(frame)
@@ -107,4 +107,4 @@ def _by_group(table: Table, response: str, group: str, args: Namespace) -> list[
 
 def _refuse(frame: pd.DataFrame, rows: pd.Series, fault: str) -> None:
     if rows.any():
-        raise ValueError(f"row {frame.index[rows][0]} of the file {fault}")
+        raise ValueError(f"row {frame.index[rows][0]} {fault}")

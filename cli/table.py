@@ -1,24 +1,28 @@
 """The user's table: the columns that a command asks for, typed, checked and complete."""
 
+import contextlib
 import csv
 import re
 from argparse import Namespace
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from exactbayes.cli import values
-from exactbayes.cli.files import Cells, read_cells, tidy_name
+from exactbayes.cli.reading import dates, labels, numbers
+from exactbayes.cli.reading.cells import Cells, as_measurements, tidy_name, without_blanks
+from exactbayes.cli.reading.formats import read_cells
+from exactbayes.cli.reading.summary_rows import find_summary
 from exactbayes.models.checks import name_rows
 from exactbayes.models.frames import as_plain, holds_labels, is_absent, pick
 
-_TOTAL = r"(?i)(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average)\b.{0,12}"
-_COUNTED_ROWS = re.compile(r"(?<=\s)(\d+(?:, \d+)*)((?: and \d+ more)?) \(counting from 0\)")
-_AS_OPTIONS = {'missing="drop"': "--drop-missing", "success=": "--success"}
+_DECLARED_LABELS = re.compile(r"\b(?:C|factor)\(\s*(?:`([^`]*)`|([\w.]+))\s*[,)]")
+_SUMMARY_COLUMNS = 30  # more add time, and no evidence that is needed
+
+# Rows are named by the frame's own index, so there is nothing to restate.
+naming_file_rows = contextlib.nullcontext
 
 
 class Table:
@@ -28,27 +32,38 @@ class Table:
     ----------
     notes
         What the reader did that the user should know.
+    declared
+        The columns that the user has called labels, in which every spelling is a level.
     """
 
     def __init__(self, name: str, cells: Cells, args: Namespace, wanted: Collection[str]) -> None:
         self.name, self.args, self.separator = name, args, cells.separator
-        self.notes: list[str] = []
+        self.notes = list(cells.notes)
         self.n_used = self.n_dropped = 0
-        if cells.rows_above:
-            self.notes.append(f"rows skipped above the header: {cells.rows_above}")
-        self.cells = self._without_footer(_trimmed(cells.frame))
-        if (self.cells.columns == "").any():
+        formula = tidy_name(getattr(args, "formula", ""))
+        self.declared = {quoted or bare for quoted, bare in _DECLARED_LABELS.findall(formula)}
+        self._read: dict[str, pd.Series] = {}
+        self._as_text: set[str] = set()
+        frame = without_blanks(cells.frame).rename_axis("row")  # for messages about rows
+        if args.skip_footer:
+            frame = frame.iloc[: -args.skip_footer]
+            self.notes.append(f"rows skipped at the end: {args.skip_footer}")
+        if (frame.columns == "").any():
             self.notes.append("columns without a name are left out")
-        self.cells = _spelt_as(self.cells.loc[:, self.cells.columns != ""], wanted)
+        self._with_unnamed = frame
+        self.cells = _spelt_as(frame.loc[:, frame.columns != ""], wanted)
         if self.cells.empty:
             raise ValueError(f"{name} has no rows of data below its header")
-        if blank := self.cells.index[-1] - self.cells.index[0] + 1 - len(self.cells):
+        if blank := frame.index[-1] - frame.index[0] + 1 - len(frame):
             self.notes.append(f"blank rows skipped among the data: {blank}")
 
     @classmethod
     def open(cls, args: Namespace, wanted: Collection[str]) -> Self:
         """Read the data file, in which the user has named the columns `wanted`."""
-        return cls(args.file, read_cells(args.file, args, wanted), args, wanted)
+        table = cls(args.file, read_cells(args.file, args, wanted), args, wanted)
+        if args.skip_footer != 0:
+            table._refuse_summary_rows(wanted)
+        return table
 
     @property
     def columns(self) -> list[str]:
@@ -58,20 +73,17 @@ class Table:
     def read(self, names: Iterable[str]) -> pd.DataFrame:
         """Return typed columns, missing values and all, indexed by row of the file."""
         cells = pick(self.cells, dict.fromkeys(names))
-        typed = {name: self._typed(column) for name, column in cells.items()}
+        typed = {
+            name: self._levels(column) if name in self.declared else self._typed(column)
+            for name, column in cells.items()
+        }
         return pd.DataFrame(typed, index=cells.index, copy=False)
 
     def complete(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Refuse rows with missing values, or on request drop them; count the rows either way."""
-        absent = np.zeros(len(frame), dtype=bool)
-        for name, column in frame.items():
-            absent |= is_absent(as_plain(column))
-            if absent.any() and not self.args.drop_missing:
-                with naming_file_rows(frame):
-                    raise ValueError(
-                        f"column {name!r} has missing or infinite values in {name_rows(absent)}; "
-                        "--drop-missing leaves such rows out"
-                    )
+        absent = self._absent(
+            frame, self.args.drop_missing, "; --drop-missing leaves such rows out"
+        )
         if absent.all():
             raise ValueError("no row is left once those with missing values are dropped")
         self.n_used += int((~absent).sum())
@@ -84,88 +96,117 @@ class Table:
             if column.dtype.kind == "M" and not dates:
                 raise ValueError(f"column {name!r} must hold numbers, not dates")
             if holds_labels(as_plain(column)):
-                text = column.dropna().astype("str")
-                stray = text[~values.is_number(text)]
-                row, cell = next(iter((stray if len(stray) else text).items()))
+                text = as_measurements(column).dropna()
+                stray = text[~numbers.is_number(text)]
+                row, cell = next(iter((stray if len(stray) else column.dropna()).items()))
                 raise ValueError(
                     f"column {name!r} must hold numbers, all written one way, "
-                    f"but has {cell!r} in row {row} of the file"
+                    f"but has {cell!r} in row {row}"
                 )
 
     def new_rows(self, names: Collection[str]) -> pd.DataFrame | None:
         """Return the rows of ``--predict`` or ``--at``, or None if neither was given."""
         # The layout of the data file says nothing about that of the other.
         layout = dict.fromkeys(["sheet", "separator", "header_row", "skip_footer"])
-        args = Namespace(**vars(self.args) | layout | {"drop_missing": False})
+        args = Namespace(**vars(self.args) | layout)
         if args.predict:
             source, cells = args.predict, read_cells(args.predict, args, names)
         elif args.at:
             rows = [_assignments(row) for row in args.at]
             source, cells = "--at", Cells(pd.DataFrame(rows, range(1, len(rows) + 1), dtype="str"))
-            args.decimal, args.skip_footer = ".", 0
+            args.decimal = "."
         else:
             return None
         try:
             table = Table(source, cells, args, names)
             if args.at:
                 pick(pd.DataFrame(columns=self.columns), table.columns)  # refuses a misspelt name
-            return table.complete(table.read(names))
+            # Labels must be read as those of the data were, however like numbers these few look.
+            table.declared, table._as_text = set(self._as_text), self._as_text
+            new = table.read(names)
+            table._absent(new, allowed=False, advice="")
         except ValueError as error:
-            raise ValueError(f"{source}: {str(error).partition('; --drop')[0]}") from error
+            raise ValueError(f"{source}: {error}") from error
+        return new
+
+    @staticmethod
+    def _absent(frame: pd.DataFrame, allowed: bool, advice: str) -> np.ndarray:
+        absent = np.zeros(len(frame), dtype=bool)
+        for name, column in frame.items():
+            absent |= is_absent(as_plain(column))
+            if absent.any() and not allowed:
+                rows = name_rows(absent, frame.index)
+                raise ValueError(
+                    f"column {name!r} has missing or infinite values in {rows}{advice}"
+                )
+        return absent
 
     def _typed(self, cells: pd.Series) -> pd.Series:
-        if cells.dtype != "str":
+        """Read a column as numbers, else as dates, else as labels."""
+        values = self._values(cells)
+        if values is None:
+            values = labels.read_labels(cells)
+            labels.refuse_two_spellings(values)
+            self._as_text.add(str(cells.name))
+        return values
+
+    def _levels(self, cells: pd.Series) -> pd.Series:
+        """Read declared labels. They sort as numbers or dates, unless that would merge or round."""
+        text, values = labels.read_labels(cells), None
+        with contextlib.suppress(ValueError):  # what a label might mean as a number is no matter
+            values = None if cells.name in self._as_text else self._values(cells)
+        if values is not None and values.nunique() == text.nunique():
+            is_rounded = values.dtype.kind in "iuf" and values.abs().max() >= 2**53
+            if not is_rounded:
+                return values
+        self._as_text.add(str(cells.name))
+        return text
+
+    def _values(self, cells: pd.Series) -> pd.Series | None:
+        """Return a column of numbers, dates or a stored type, or None for one of labels."""
+        if cells.name in self._read:
+            return self._read[str(cells.name)]
+        cells = cells.infer_objects()
+        if not (pd.api.types.is_string_dtype(cells.dtype) and holds_labels(as_plain(cells))):
             return cells
-        marks = self.args.decimal or ".,"
-        numbers = values.read_numbers(cells, marks, self._usual_marks)
-        if numbers is not None:
-            return numbers
-        dates = values.read_dates(cells, self.args.date_format)
-        if dates is not None:
-            return dates
-        labels = values.read_labels(cells)
-        spellings = labels.dropna().drop_duplicates()
-        alike = spellings[spellings.str.lower().duplicated(keep=False)]
-        if len(alike):
-            shown = sorted(alike, key=str.lower)[:4]
-            self.notes.append(f"column {cells.name!r} has labels that differ only in case: {shown}")
-        return labels
+        cells = cells if cells.dtype == object else cells.astype("str")
+        values = numbers.read_numbers(cells, self.args.decimal or ".,", self._usual_marks)
+        return dates.read_dates(cells, self.args.date_format) if values is None else values
 
     @cached_property
     def _usual_marks(self) -> set[str]:
         if self.args.decimal:
             return {self.args.decimal}
-        head = self.cells.head(1000).select_dtypes("str").to_numpy().ravel()
-        return values.decimal_marks(pd.Series(head, dtype="str"), self.separator)
+        text = [cell for cell in self.cells.head(1000).to_numpy().ravel() if isinstance(cell, str)]
+        return numbers.decimal_marks(pd.Series(text, dtype="str"), self.separator)
 
-    def _without_footer(self, cells: pd.DataFrame) -> pd.DataFrame:
-        if self.args.skip_footer is not None:
-            return cells.iloc[: max(len(cells) - self.args.skip_footer, 0)]
-        for _, column in cells.select_dtypes("str").items():
-            last = column.tail(1)
-            if last.str.fullmatch(_TOTAL).any() and (column == last.iloc[0]).sum() == 1:
-                raise ValueError(
-                    f"row {last.index[0]} of {self.name} says {last.iloc[0]!r} and may sum up the "
-                    "others: --skip-footer 1 leaves it out, and --skip-footer 0 keeps it"
-                )
-        return cells
+    def _refuse_summary_rows(self, wanted: Collection[str]) -> None:
+        distinct = self.cells.loc[:, ~self.cells.columns.duplicated()]
+        names = sorted(distinct.columns, key=lambda name: name not in wanted)[:_SUMMARY_COLUMNS]
+        columns = [self._numbers_in(distinct[name]) for name in names]
+        columns = [column for column in columns if column is not None]
+        cells = self._with_unnamed.iloc[:, :_SUMMARY_COLUMNS]
+        if not columns or not (found := find_summary(np.array(columns).T, cells)):
+            return
+        footer = len(cells) - found.start + (self.args.skip_footer or 0)
+        is_last = found.start > 0 and len(cells) - found.start <= 8
+        remedy = f"--skip-footer {footer} leaves it out" if is_last else "delete such rows"
+        raise ValueError(
+            f"row {cells.index[found.row]} of {self.name} holds the {found.statistic} of other "
+            f"rows, so it seems to be no observation: {remedy}, and --skip-footer 0 keeps it"
+        )
 
-
-@contextmanager
-def naming_file_rows(frame: pd.DataFrame) -> Iterator[None]:
-    """Restate an error about `frame` in the command line's terms: rows of the file, and options."""
-
-    def file_rows(match: re.Match[str]) -> str:
-        rows = frame.index[[int(position) for position in match[1].split(", ")]]
-        return f"{', '.join(map(str, rows))}{match[2]} of the file"
-
-    try:
-        yield
-    except ValueError as error:
-        message = _COUNTED_ROWS.sub(file_rows, str(error))
-        for argument, option in _AS_OPTIONS.items():
-            message = message.replace(argument, option)
-        raise ValueError(message) from error
+    def _numbers_in(self, cells: pd.Series) -> np.ndarray | None:
+        """Return a column that is mostly numbers, with NaN for a word such as Total."""
+        if not numbers.mostly_numbers(cells):
+            return None
+        with contextlib.suppress(ValueError):  # it is raised again if the column is used
+            if (values := self._values(cells)) is None:
+                values = self._values(cells.where(numbers.is_number(cells)))
+            else:
+                self._read[str(cells.name)] = values
+            return None if values is None else values.to_numpy(float, na_value=np.nan)
+        return None
 
 
 def split_roles(text: str) -> tuple[str, list[str]]:
@@ -176,21 +217,6 @@ def split_roles(text: str) -> tuple[str, list[str]]:
         raise ValueError(f"{text!r} must have the form 'response ~ column'")
     others = [tidy_name(name).strip("`") for side in names[1:] for name in side]
     return tidy_name(sides[0]).strip("`"), others
-
-
-def _trimmed(frame: pd.DataFrame) -> pd.DataFrame:
-    """Strip the text, and drop blank rows, and blank columns that have no name."""
-    columns, filled = {}, np.zeros(len(frame), dtype=bool)
-    for position, (name, column) in enumerate(frame.items()):
-        column = column.infer_objects()
-        if pd.api.types.is_string_dtype(column.dtype) and holds_labels(as_plain(column)):
-            column = column.astype("str").fillna("").str.strip()
-        present = (column != "" if column.dtype == "str" else column.notna()).to_numpy()
-        filled |= present
-        if name or present.any():
-            columns[position] = column
-    trimmed = pd.DataFrame(columns, copy=False).set_axis(frame.columns[list(columns)], axis=1)
-    return trimmed if filled.all() else trimmed[filled]
 
 
 def _spelt_as(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:

@@ -55,6 +55,11 @@ def validation(result: Validation) -> Group:
     return Group(*_section(f"Samplers beside the exact result (seed {result.seed})"), result)
 
 
+def skipped(reason: str) -> Group:
+    """Say why there is no verdict."""
+    return Group(*_section("Samplers skipped", f"The exact result is not checked: {reason}"))
+
+
 def _section(heading: str, *contents: Any) -> list[RenderableType]:
     parts: list[RenderableType] = [Text(), Text(heading, style="bold")]
     for content in contents:

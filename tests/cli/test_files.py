@@ -94,10 +94,10 @@ def test_yes_and_no_in_any_case(run, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("Title\n\n" + CLEAN.replace("\n3,", "\n\nthree,"), "'three' in row 7 of the file"),
-        (CLEAN.replace("\n3,", "\n,"), "'x' has missing or infinite values in row 4 of the file"),
+        ("Title\n\n" + CLEAN.replace("\n3,", "\n\nthree,"), "'three' in row"),
+        (CLEAN.replace("\n3,", "\n,"), "'x' has missing or infinite values in row 4"),
         (CLEAN.replace("\n3,", "\n3,1,"), "row 4 has 3 fields"),
-        (CLEAN + "Total,1283\n", "--skip-footer 1"),
+        (CLEAN + "Total,1283.625\n", "--skip-footer 1"),
         ("x;y\n1.200;1\n2.500;2\n900;4\n", "--decimal"),
         ('x,y\n"1,200",1\n"2,500",2\n900,4\n', "--decimal"),
         ("x,y\n01/02/2024,1\n03/04/2024,2\n", "the day or the month may come first"),
@@ -107,7 +107,7 @@ def test_yes_and_no_in_any_case(run, tmp_path):
         ("1,2\n3,4\n", "no row of column names"),
         ("x,y\n", "no rows"),
         ("", "empty"),
-        (CLEAN.encode("utf-16"), "--encoding"),
+        (("Größe\n" + CLEAN).encode("cp1252"), "--encoding"),
     ],
 )
 def test_doubtful_files_are_refused_with_the_cause(linear, content, message):
