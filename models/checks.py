@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.protocol import Array, Seed
 
-_ROWS_SHOWN = 5
+_ROWS_SHOWN = 5  # enough to see a pattern, on one line
+_NEARLY_WHOLE = 1e-7  # n - p * n has the rounding error of n, and this allows n up to 1e8
 
 
 def as_array(name: str, values: ArrayLike) -> Array:
@@ -74,38 +75,80 @@ def as_table(name: str, values: Any) -> tuple[Array, tuple[str, ...]]:
 
 
 def check_same_rows(**inputs: Any) -> None:
-    """Refuse inputs whose rows cannot be paired by position."""
+    """Refuse inputs whose rows cannot be paired: other lengths, or other row labels."""
     lengths = {name: _count_rows(values) for name, values in inputs.items()}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"the numbers of rows differ: {counts}")
-    indexes = [index for v in inputs.values() if (index := index_of(v)) is not None]
-    if not all(index.equals(indexes[0]) for index in indexes[1:]):
-        raise ValueError(
-            f"{' and '.join(inputs)} have different row labels, or the same in different orders: "
-            "align them with .loc, or pass arrays to pair the rows by position"
-        )
+    indexes = [(name, index) for name, v in inputs.items() if (index := index_of(v)) is not None]
+    for name, index in indexes[1:]:
+        if not index.equals(indexes[0][1]):
+            raise ValueError(
+                f"{indexes[0][0]} and {name} have different row labels, or the same in different "
+                "orders: align them with .loc, or pass arrays to pair the rows by position"
+            )
 
 
-def by_name(name: str, setting: Any, labels: Iterable[object]) -> Any:
+def shared_index(**inputs: Any) -> pd.Index:
+    """Return the row labels of inputs that pass `check_same_rows`; 0, 1, ... if none has any."""
+    check_same_rows(**inputs)
+    indexes = (index for values in inputs.values() if (index := index_of(values)) is not None)
+    return next(indexes, pd.RangeIndex(max(map(_count_rows, inputs.values()))))
+
+
+def by_name(
+    name: str, setting: Any, labels: Iterable[object], axes: Iterable[int] | None = None
+) -> Any:
     """Put a labelled setting in the order of `labels`, as an array; return any other as it is.
 
-    A dict or a Series gives one entry for each label, and a frame one row and one column.
+    A dict or a Series gives one entry for each label, and a frame one row and one column, unless
+    `axes` picks one of the two. An axis that merely counts 0, 1, ... is read by position; in a
+    square frame it runs as the other does.
     """
-    if not isinstance(setting, Mapping | pd.Series | pd.DataFrame):
-        return setting
-    labelled = pd.Series(dict(setting)) if isinstance(setting, Mapping) else setting
-    if all(isinstance(axis, pd.RangeIndex) for axis in labelled.axes):
-        return labelled.to_numpy()
-    wanted = [str(label) for label in labels]
-    for number, axis in enumerate(labelled.axes):
-        given = [str(label) for label in axis]
-        for label in given:
-            check_known(f"name in {name},", label, wanted)
-        if sorted(given) != sorted(wanted):
-            raise ValueError(f"{name} must name each of {wanted[:20]} once, not {given[:20]}")
-        labelled = labelled.take([given.index(label) for label in wanted], axis=number)
-    return labelled.to_numpy()
+    table = with_labels(setting)
+    if not isinstance(table, pd.Series | pd.DataFrame):
+        return table
+    wanted, array = [str(label) for label in labels], table.to_numpy()
+    orders: dict[int, list[int] | None] = {}
+    for axis in range(table.ndim) if axes is None else axes:
+        given = table.axes[axis]
+        counts = given.equals(pd.RangeIndex(len(given))) and set(map(str, given)) != set(wanted)
+        is_keyed = isinstance(setting, Mapping) and axis in (-1, table.ndim - 1)
+        orders[axis] = None if counts and not is_keyed else name_order(name, given, wanted)
+    named = next(filter(None, orders.values()), [])
+    for axis, order in orders.items():
+        if order or array.shape[axis] == len(named):
+            array = array.take(order or named, axis=axis)
+    return array
+
+
+def with_labels(setting: Any) -> Any:
+    """Return whatever carries labels as a Series or a frame, and anything else as it is."""
+    if hasattr(setting, "to_pandas"):  # polars, Arrow and xarray
+        return setting.to_pandas()
+    if isinstance(setting, Mapping):
+        is_table = any(isinstance(v, Mapping) or np.ndim(v) for v in setting.values())
+        return pd.DataFrame(dict(setting)) if is_table else pd.Series(dict(setting))
+    if isinstance(setting, list | tuple) and any(
+        isinstance(row, Mapping | pd.Series) for row in setting[:1]
+    ):
+        return pd.DataFrame([dict(row) for row in setting])
+    is_record_array = isinstance(setting, np.ndarray) and setting.dtype.names
+    return pd.DataFrame(setting) if is_record_array else setting
+
+
+def name_order(name: str, given: Iterable[object], wanted: Iterable[object]) -> list[int]:
+    """Return where each of the `wanted` labels stands among the `given`, which must be the same."""
+    names, targets = [str(label) for label in given], dict.fromkeys(map(str, wanted))
+    places = {label: place for place, label in enumerate(names)}
+    for label in names:
+        if label not in targets:
+            check_known(f"name in {name},", label, targets)
+    if absent := [label for label in targets if label not in places]:
+        raise ValueError(f"{name} has no value for {absent[:20]}")
+    if len(places) < len(names):
+        raise ValueError(f"{name} repeats the name {max(names, key=names.count)!r}")
+    return [places[label] for label in targets]
 
 
 def _count_rows(values: Any) -> int:
@@ -138,10 +181,17 @@ def as_probability(name: str, value: Any) -> float:
 
 def as_count(name: str, value: Any, minimum: int = 1) -> int:
     """Return a whole number of at least `minimum`."""
-    number = as_number(name, value)
+    number = float(snap_to_whole(as_number(name, value)))
     if number < minimum or not number.is_integer():
         raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value}")
     return int(number)
+
+
+def snap_to_whole(values: ArrayLike) -> Array:
+    """Round the numbers that are whole but for rounding error, as 0.07 * 100 is; keep the rest."""
+    numbers = np.asarray(values, dtype=float)
+    whole = numbers.round() + 0.0  # which turns -0.0 into 0.0
+    return np.where(np.abs(numbers - whole) <= _NEARLY_WHOLE + 1e-15 * abs(whole), whole, numbers)
 
 
 def as_generator(seed: Seed) -> np.random.Generator:
@@ -164,10 +214,11 @@ def check_known(kind: str, name: object, known: Iterable[object]) -> None:
 
 
 def index_of(values: Any) -> pd.Index | None:
-    """Return the row labels of a Series, a frame or a dict of Series; None where there are none."""
+    """Return the row labels of a Series, a frame, a `Design` or a dict of Series, or None."""
     if isinstance(values, Mapping):
         return next((v.index for v in values.values() if isinstance(v, pd.Series)), None)
-    return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
+    index = getattr(values, "index", None)
+    return index if isinstance(index, pd.Index) else None
 
 
 def name_rows(selected: ArrayLike, rows: Any = None) -> str:

@@ -26,7 +26,8 @@ class ColumnKind(Enum):
     @classmethod
     def of(cls, column: pd.Series) -> ColumnKind:
         """Return the kind of a column of any storage. Booleans are numbers."""
-        return cls._of_typed(_with_times_typed(f"column {column.name!r}", column))
+        name = "the column" if column.name is None else f"column {column.name!r}"
+        return cls._of_typed(_with_times_typed(name, column))
 
     @classmethod
     def _of_typed(cls, column: pd.Series) -> ColumnKind:

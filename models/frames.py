@@ -1,5 +1,6 @@
 """Read named columns from whatever table a caller has."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -39,10 +40,18 @@ def as_frame(name: str, data: Any) -> pd.DataFrame:
 
 
 def unpack_row(new: Any, names: Iterable[str]) -> Any:
-    """Turn one row of a frame, a Series labelled by these names, into a dict; keep all else."""
-    if not isinstance(new, pd.Series) or new.index.dtype.kind != "O":
+    """Turn one row of a frame, a Series labelled by column names, into a dict; keep all else."""
+    if not isinstance(new, pd.Series):
         return new
-    return new.to_dict() if set(names) <= set(new.index) else new
+    wanted = list(names)
+    if len(wanted) < 2:  # a Series is then a column, unless it names the one input
+        is_row = new.index.dtype.kind == "O" and set(wanted) <= set(new.index)
+    else:
+        counts = new.index.equals(pd.RangeIndex(len(new)))
+        unnamed = all(re.fullmatch(r"x\d+", name) for name in wanted)
+        given = set(map(str, new.index))
+        is_row = set(wanted) <= given or not (counts or (unnamed and given.isdisjoint(wanted)))
+    return new.to_dict() if is_row else new
 
 
 def indexed_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:

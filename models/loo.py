@@ -20,15 +20,16 @@ class LeaveOneOut(ELPDDataLOO):
     Attributes
     ----------
     mean, sd
-        (n,), of each observation's predictive distribution given all the others.
+        Of each observation's predictive distribution given all the others, by the data's index.
     """
 
-    mean: Array
-    sd: Array
+    mean: pd.Series
+    sd: pd.Series
 
     def table(self) -> pd.DataFrame:
         """Tabulate each observation's predictive ``mean``, ``sd`` and ``log_density``."""
-        return pd.DataFrame({"mean": self.mean, "sd": self.sd, "log_density": self.elpd_i.values})
+        columns = {"mean": self.mean.array, "sd": self.sd.array, "log_density": self.elpd_i.values}
+        return pd.DataFrame(columns, self.mean.index)
 
     def __str__(self) -> str:
         return (
@@ -38,13 +39,15 @@ class LeaveOneOut(ELPDDataLOO):
 
 
 def leave_one_out(
-    *, log_density: Array, mean: Array, sd: Array, fitted_log_density: Array
+    *, log_density: Array, mean: Array, sd: Array, fitted_log_density: Array, index: pd.Index
 ) -> LeaveOneOut:
-    """Build the record from (n,) arrays.
+    """Build the record from (n,) arrays and the labels of their rows.
 
     `log_density` is log p(y[i] | all other y). `fitted_log_density` is the log posterior predictive
     density at y[i] given all of y; its excess is the effective number of parameters.
     """
+    # ArviZ subtracts these as they stand, and xarray cannot align labels that repeat or nest.
+    usable = index.is_unique and index.nlevels == 1
     return LeaveOneOut(
         elpd=float(log_density.sum()),
         se=float(np.sqrt(log_density.size * log_density.var())),
@@ -54,7 +57,7 @@ def leave_one_out(
         scale="log",
         warning=False,
         good_k=None,
-        elpd_i=xr.DataArray(log_density, dims="obs"),
-        mean=mean,
-        sd=sd,
+        elpd_i=xr.DataArray(log_density, {"obs": np.asarray(index)} if usable else None, "obs"),
+        mean=pd.Series(mean, index, name="mean"),
+        sd=pd.Series(sd, index, name="sd"),
     )

@@ -4,14 +4,15 @@ A setting with one value per coefficient is a number for all, a sequence in the 
 columns, or a dict or Series keyed by column name. ``for_columns`` turns each into a (p,) array.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.checks import as_array, as_number, as_positive, check_known
+from exactbayes.models.checks import as_array, as_number, as_positive, by_name, with_labels
+from exactbayes.models.labelled import ColumnSettings, names_of, numbered, positive_definite
 from exactbayes.models.protocol import Array
 from exactbayes.models.scale_priors import ScalePrior
 
@@ -21,7 +22,7 @@ _VALUES_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False)
-class NormalPrior:
+class NormalPrior(ColumnSettings):
     """Independent normal coefficients, beta[j] ~ N(mean[j], sd[j]²), whatever the noise.
 
     Parameters
@@ -50,19 +51,20 @@ class NormalPrior:
 
     def for_columns(self, columns: Sequence[str]) -> Self:
         """Return the same prior with `mean` and `sd` as (p,) arrays in the order of `columns`."""
-        return replace(
-            self, mean=_align("mean", self.mean, columns), sd=_align("sd", self.sd, columns)
-        )
+        prior = self.reordered(columns)
+        mean, sd = _align("mean", prior.mean, columns), _align("sd", prior.sd, columns)
+        return replace(self, mean=mean, sd=sd).laid_out_for(columns)
 
     def __str__(self) -> str:
         return f"Normal(mean {_show(self.mean)}, sd {_show(self.sd)})"
 
 
 @dataclass(frozen=True, eq=False)
-class NormalInverseGamma:
+class NormalInverseGamma(ColumnSettings):
     """The conjugate prior: beta | σ² ~ N(mean, σ² precision⁻¹), σ² ~ InverseGamma(shape, scale).
 
-    `precision` is a (p, p) positive definite matrix, or its diagonal.
+    `precision` is a (p, p) positive definite matrix, or its diagonal. A frame is matched to the
+    coefficients by name.
     """
 
     mean: PerColumn
@@ -71,7 +73,8 @@ class NormalInverseGamma:
     scale: float
 
     def __post_init__(self) -> None:
-        check = _positive_definite if np.ndim(self.precision) == 2 else _positive_per_column
+        is_matrix = np.ndim(with_labels(self.precision)) == 2
+        check = _positive_definite if is_matrix else _positive_per_column
         _store(
             self,
             mean=_per_column("mean", self.mean),
@@ -82,11 +85,12 @@ class NormalInverseGamma:
 
     def for_columns(self, columns: Sequence[str]) -> Self:
         """Return the same prior with `mean` (p,) and `precision` (p,) or (p, p), in that order."""
+        prior = self.reordered(columns)
         return replace(
             self,
-            mean=_align("mean", self.mean, columns),
-            precision=_align("precision", self.precision, columns),
-        )
+            mean=_align("mean", prior.mean, columns),
+            precision=_align("precision", prior.precision, columns),
+        ).laid_out_for(columns)
 
     def __str__(self) -> str:
         return f"Normal(mean {_show(self.mean)}, precision {_show(self.precision)} / σ²)"
@@ -129,9 +133,13 @@ def _store(record: object, **checked: object) -> None:
 
 
 def _per_column(name: str, values: PerColumn) -> Array | dict[str, float]:
-    labelled = isinstance(values, pd.Series) and values.index.inferred_type == "string"
-    if labelled or isinstance(values, Mapping):
-        return {str(key): as_number(f"{name}[{key!r}]", value) for key, value in values.items()}
+    values = with_labels(values)
+    if isinstance(values, pd.DataFrame) and 1 in values.shape:
+        is_column = values.shape[1] == 1 and (len(values) > 1 or names_of(values, axis=0))
+        values = values.iloc[:, 0] if is_column else values.iloc[0]
+    if isinstance(values, pd.Series) and (names := names_of(values)):
+        numbers = zip(names, by_name(name, values, names), strict=True)
+        return {key: as_number(f"{name}[{key!r}]", value) for key, value in numbers}
     array = as_array(name, values)
     if array.shape[1:] == (1,):
         return array[:, 0]
@@ -147,27 +155,17 @@ def _positive_per_column(name: str, values: PerColumn) -> Array | dict[str, floa
     return checked
 
 
-def _positive_definite(name: str, values: PerColumn) -> Array:
-    matrix = as_array(name, values)
-    if matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"{name} must be a square matrix, not of shape {matrix.shape}")
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError as error:
-        raise ValueError(f"{name} must be positive definite, or the prior is improper") from error
-    scales = np.sqrt(np.diag(matrix))
-    if (np.abs(matrix - matrix.T) > 1e-8 * np.outer(scales, scales)).any():
-        raise ValueError(f"{name} must be symmetric")
-    return as_array(name, (matrix + matrix.T) / 2)
+def _positive_definite(name: str, values: PerColumn) -> Array | pd.DataFrame:
+    names = names_of(values) or names_of(values, axis=0)
+    shape = np.shape(with_labels(values))
+    if shape[0] != shape[1]:
+        raise ValueError(f"{name} must be a square matrix, not of shape {shape}")
+    matrix = positive_definite(name, values, names or numbered(shape[0]))
+    return pd.DataFrame(matrix, list(names), list(names)) if names else matrix
 
 
-def _align(name: str, values: Array | dict[str, float], columns: Sequence[str]) -> Array:
-    if isinstance(values, dict):
-        for key in values:
-            check_known(f"coefficient in the prior's {name}", key, columns)
-        if absent := [column for column in columns if column not in values]:
-            raise ValueError(f"the prior's {name} has no value for {absent}")
-        return np.array([values[column] for column in columns])
+def _align(name: str, setting: PerColumn, columns: Sequence[str]) -> Array:
+    values = by_name(f"the prior's {name}", setting, columns)
     if values.ndim and len(values) != len(columns):
         raise ValueError(
             f"the prior's {name} has length {len(values)}, "

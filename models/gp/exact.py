@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from exactbayes.models.checks import as_array, as_count, as_generator
+from exactbayes.models.checks import as_array, as_count, as_generator, check_same_rows, index_of
 from exactbayes.models.exact import Exact
 from exactbayes.models.frames import indexed_like
 from exactbayes.models.gp.routes import solver_for_covariance, solver_for_paths
@@ -66,7 +66,7 @@ class GaussianProcessExact(Exact):
             means[:, k], variances[:, k] = self.solver.moments(values, x)
         means += self.model.mean_at(x)[:, None]
         variances = variances.clip(min=0)
-        noise = nodes[:, -1] if noise_sd is None else _new_noise(noise_sd, len(x))
+        noise = nodes[:, -1] if noise_sd is None else _new_noise(noise_sd, new, len(x))
         return Predictive(
             Mixture(means, np.sqrt(variances), weights=weights),
             Mixture(means, np.sqrt(variances + noise**2), weights=weights),
@@ -110,6 +110,7 @@ class GaussianProcessExact(Exact):
             mean=self.model.y - miss,
             sd=np.sqrt(variance),
             fitted_log_density=fitted,
+            index=self.model.index,
         )
 
     def map(self) -> pd.Series:
@@ -184,10 +185,12 @@ class IntegratedExact(GaussianProcessExact):
         return self.posterior.values(points), weights
 
 
-def _new_noise(noise_sd: ArrayLike, rows: int) -> Array:
+def _new_noise(noise_sd: ArrayLike, new: Any, rows: int) -> Array:
     noise = as_array("noise_sd", noise_sd).reshape(-1, 1)
     if len(noise) not in (1, rows) or (noise < 0).any():
         raise ValueError(
             f"noise_sd must be one number of at least 0, or one for each of {rows} rows"
         )
+    if len(noise) > 1 and index_of(new) is not None:
+        check_same_rows(new=new, noise_sd=noise_sd)
     return noise

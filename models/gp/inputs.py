@@ -1,4 +1,4 @@
-"""The inputs of a Gaussian process: named columns of numbers or dates."""
+"""The inputs of a Gaussian process: named columns of numbers, dates or durations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.checks import as_array, as_table, check_known
+from exactbayes.models.column_kind import ColumnKind
 from exactbayes.models.frames import as_frame, has_names, unpack_row
+from exactbayes.models.labelled import numbered
 from exactbayes.models.protocol import Array
 
 DAY = pd.Timedelta(days=1)
+_DATED = (ColumnKind.DATES, ColumnKind.ZONED_TIMES)
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,16 @@ class Inputs:
     ----------
     columns
         The names of the inputs: x0, x1, ... where they came without any.
+    kinds
+        What each column holds. New values must be the same, or numbers of days for times.
     first_dates
-        For each column its day 0, in UTC, or None if it holds numbers.
+        For each column its day 0, in UTC, or None if it holds no dates.
     named
         Whether the names are the caller's, so that new tables are matched by name.
     """
 
     columns: tuple[str, ...]
+    kinds: tuple[ColumnKind, ...]
     first_dates: tuple[pd.Timestamp | None, ...]
     named: bool
 
@@ -40,17 +46,20 @@ class Inputs:
         if len(set(labels)) < len(labels):
             as_table("x", x)  # refuses the repeated names
         columns = _split("x", x)
-        names = [str(label) for label in labels] or [f"x{j}" for j in range(len(columns))]
-        dates = map(_as_dates, columns)
-        first_dates = tuple(None if each is None else each.min() for each in dates)
-        inputs = cls(tuple(names), first_dates, named=len(labels) > 0)
+        names = tuple(map(str, labels)) or numbered(len(columns))
+        kinds = tuple(map(_kind, columns))
+        first_dates = tuple(
+            _in_utc("x", column, kind).min() if kind in _DATED else None
+            for column, kind in zip(columns, kinds, strict=True)
+        )
+        inputs = cls(names, kinds, first_dates, named=len(labels) > 0)
         return inputs, inputs._numbers("x", columns)
 
     def transform(self, new: Any) -> Array:
         """Return new inputs as numbers, (m, n_inputs), on the scale of the training inputs."""
         new = _as_table_or_array("new", unpack_row(new, self.columns))
-        if self.named and hasattr(new, "columns"):
-            labels = {str(label): label for label in new.columns}
+        labels = {str(label): label for label in getattr(new, "columns", ())}
+        if labels and (self.named or not labels.keys().isdisjoint(self.columns)):
             for column in self.columns:
                 check_known("column of new", column, labels)
             return self._numbers("new", [new[labels[column]] for column in self.columns])
@@ -71,20 +80,20 @@ class Inputs:
         check_known("input column", column, self.columns)
         return self.columns.index(str(column))
 
-    def days(self, name: str, dates: Any, position: int) -> Array:
-        """Return the days since the first date of an input."""
-        first = self.first_dates[position]
+    def as_numbers(self, name: str, values: Any, position: int) -> Array:
+        """Return (m,) values of one input as numbers: times in days, dates from the first."""
+        kind, first = self.kinds[position], self.first_dates[position]
+        if _kind(values) is ColumnKind.NUMBERS:
+            return as_array(name, values)
         if first is None:
-            raise ValueError(f"{name} holds dates, but input {self.columns[position]!r} does not")
-        return (pd.to_datetime(dates, utc=True) - first) / DAY
+            return as_array(name, kind.read(name, pd.Series(values)))
+        return as_array(name, (_in_utc(name, values, kind) - first) / DAY)
 
     def _numbers(self, name: str, columns: Sequence[Any]) -> Array:
         numbers = []
         for position, column in enumerate(columns):
             label = f"column {self.columns[position]!r} of {name}" if self.named else name
-            dates = _as_dates(column)
-            values = column if dates is None else self.days(label, dates, position)
-            numbers.append(as_array(label, values))
+            numbers.append(self.as_numbers(label, column, position))
         if not numbers or not numbers[0].size:
             raise ValueError(f"{name} is empty")
         table = numbers[0][:, None] if len(numbers) == 1 else np.column_stack(numbers)
@@ -111,11 +120,13 @@ def _split(name: str, table: Any) -> list[Any]:
     return [array] if array.ndim == 1 else list(array.T)
 
 
-def _as_dates(column: Any) -> pd.DatetimeIndex | None:
-    values = column if isinstance(column, pd.Series | pd.Index) else np.asarray(column)
-    content = pd.api.types.infer_dtype(values)
-    if content == "period":
-        values = pd.PeriodIndex(values).to_timestamp()
-    elif content not in ("date", "datetime", "datetime64"):
-        return None
-    return pd.DatetimeIndex(pd.to_datetime(values, utc=True))
+def _kind(column: Any) -> ColumnKind:
+    """Return the kind of a column. Labels count as numbers, and are refused when read as such."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":  # without pandas' overhead
+        return ColumnKind.NUMBERS
+    kind = ColumnKind.of(pd.Series(column))
+    return ColumnKind.NUMBERS if kind is ColumnKind.LABELS else kind
+
+
+def _in_utc(name: str, dates: Any, kind: ColumnKind) -> pd.Series:
+    return pd.to_datetime(kind.typed(name, pd.Series(dates)), utc=True)

@@ -3,16 +3,16 @@
 Each hyperparameter is a positive number, a prior such as ``HalfNormal(2)``, or left out, which
 gives it a prior scaled to the data. An `amplitude` is a standard deviation. Length scales follow
 scikit-learn: below, q is the Euclidean norm of (x - x') / length_scale. A `length_scale` is one
-value for all inputs or a list with one for each; left out, it is one for each. With dates as
-inputs, lengths are in days or are timedeltas. `columns` restricts a kernel to some of the inputs,
-by name or position.
+value for all inputs, a list with one for each, or a dict or Series by input name; left out, it is
+one for each. With times as inputs, lengths are in days or are timedeltas. `columns` restricts a
+kernel to some of the inputs, by name or position.
 
 A product has one overall scale, so an amplitude that is left out of a later factor is 1.
 """
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import date, timedelta
 from numbers import Real
 from typing import Any
@@ -20,7 +20,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.checks import as_number, as_positive
+from exactbayes.models.checks import as_number, as_positive, by_name, with_labels
+from exactbayes.models.labelled import names_of
 from exactbayes.models.protocol import Array
 from exactbayes.models.scale_priors import ScalePrior
 
@@ -96,7 +97,7 @@ class Basic(Kernel):
         return f"{type(self).__name__}({', '.join(settings)})"
 
     def _settings(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -112,9 +113,11 @@ class WhiteNoise(Basic):
 class Stationary(Basic):
     """A kernel that depends on the differences of the inputs, in units of a length scale."""
 
-    length_scale: Length | tuple[Length, ...] = None
+    length_scale: Length | tuple[Length, ...] | dict[str, Length] = None
     _: KW_ONLY
     columns: Columns = None
+    # The inputs that a model gave the length scales to, which another may have in another order.
+    _measured: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
 
 class SquaredExponential(Stationary):
@@ -180,6 +183,9 @@ def _checked(name: str, value: Any) -> Any:
     if name == "origin":
         is_date = isinstance(value, date | np.datetime64)
         return pd.Timestamp(value) if is_date else as_number(name, value)
+    if name == "length_scale" and np.ndim(with_labels(value)) == 1 and (inputs := names_of(value)):
+        scales = zip(inputs, by_name(name, value, inputs), strict=True)
+        return {column: _positive(name, each) for column, each in scales}
     if name == "length_scale" and (isinstance(value, list | tuple) or np.ndim(value) == 1):
         return tuple(_positive(name, each) for each in value)
     return _positive(name, value)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, NamedTuple, Self
 
+from exactbayes.models.checks import name_order
+from exactbayes.models.column_kind import ColumnKind
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.inputs import DAY, Inputs
 from exactbayes.models.gp.kernels import Kernel, Setting
@@ -116,6 +118,13 @@ def _bound(kernel: Any, inputs: Inputs, x: Array) -> Kernel:
 def _with_lengths(kernel: Any, inputs: Inputs) -> Kernel:
     columns = _positions(kernel, inputs)
     scales = (None,) * len(columns) if kernel.length_scale is None else kernel.length_scale
+    names = tuple(inputs.columns[column] for column in columns)
+    is_reused = sorted(kernel._measured) == sorted(names)
+    if is_reused and isinstance(scales, tuple) and len(scales) == len(names):
+        scales = dict(zip(kernel._measured, scales, strict=True))
+    if isinstance(scales, dict):
+        given = list(scales.values())
+        scales = tuple(given[i] for i in name_order("length_scale", scales, names))
     if not isinstance(scales, tuple):
         scales = (scales,)
     elif len(scales) != len(columns):
@@ -125,7 +134,7 @@ def _with_lengths(kernel: Any, inputs: Inputs) -> Kernel:
         if not isinstance(value, timedelta):
             return value
         unitless = isinstance(kernel, kernels.Periodic) and name == "length_scale"
-        if unitless or any(inputs.first_dates[column] is None for column in used):
+        if unitless or any(inputs.kinds[column] is ColumnKind.NUMBERS for column in used):
             raise ValueError(f"{name} is a timedelta, but it does not measure dates")
         return value / DAY
 
@@ -133,7 +142,7 @@ def _with_lengths(kernel: Any, inputs: Inputs) -> Kernel:
     scales = tuple(in_days("length_scale", *pair) for pair in zip(scales, groups, strict=True))
     if isinstance(kernel, kernels.Periodic):
         kernel = replace(kernel, period=in_days("period", kernel.period, columns))
-    return replace(kernel, length_scale=scales if len(scales) > 1 else scales[0])
+    return replace(kernel, length_scale=scales if len(scales) > 1 else scales[0], _measured=names)
 
 
 def scale_groups(columns: tuple[int, ...], n_scales: int) -> list[tuple[int, ...]]:
@@ -151,7 +160,7 @@ def _with_origin(kernel: Any, inputs: Inputs, x: Array) -> Kernel:
     if isinstance(kernel.origin, float):
         return kernel
     if kernel.origin is not None:
-        return replace(kernel, origin=inputs.days("origin", kernel.origin, columns[0]))
+        return replace(kernel, origin=inputs.as_numbers("origin", [kernel.origin], columns[0])[0])
     if kernel.amplitude is not None:
         return replace(kernel, origin=0.0)
     low, high = x[:, columns[0]].min(), x[:, columns[0]].max()

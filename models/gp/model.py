@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.checks import (
@@ -18,6 +19,7 @@ from exactbayes.models.checks import (
     as_vector,
     check_known,
     check_same_rows,
+    shared_index,
 )
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.default_priors import with_default_priors
@@ -64,6 +66,7 @@ class GaussianProcess:
     mean: Mean
     inputs: Inputs
     layout: Layout
+    index: pd.Index  # the data's own labels of the rows
 
     def __init__(
         self,
@@ -75,12 +78,12 @@ class GaussianProcess:
         mean: Mean | None = None,
     ) -> None:
         (inputs, numbers), response = Inputs.read(x), as_vector("y", y)
-        check_same_rows(x=x, y=y, **({"noise_sd": noise_sd} if _is_per_row(noise_sd) else {}))
+        index = shared_index(x=x, y=y, **({"noise_sd": noise_sd} if _is_per_row(noise_sd) else {}))
         if not callable(mean):
             mean = _average(response) if mean is None else as_number("mean", mean)
         layout = Layout.of(kernels.Matern() if kernel is None else kernel, inputs, numbers)
         vars(self).update(x=numbers, y=response, mean=mean, inputs=inputs, layout=layout)
-        vars(self).update(noise_sd=_checked_noise(noise_sd))
+        vars(self).update(noise_sd=_checked_noise(noise_sd), index=index)
         if None in self.settings:
             settings = with_default_priors(layout, self.settings, numbers, self.residual)
             vars(self).update(vars(self._with_settings(settings)))
@@ -128,7 +131,7 @@ class GaussianProcess:
 
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         y = as_vector("y", observed["y"])
-        check_same_rows(x=self.x, y=y)
+        check_same_rows(x=self.index.to_series(), y=observed["y"])
         return self._with(y=y)
 
     def exact(self) -> GaussianProcessExact:

@@ -108,7 +108,7 @@ class LinearExact(Exact):
         """Return each observation's predictive given the others, under this very prior."""
         from exactbayes.models.linear.leave_one_out import leave_each_out
 
-        return leave_each_out(self.design.matrix, self.y, self._scales)
+        return leave_each_out(self.design.matrix, self.y, self._scales, self.design.index)
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw the scales, then the coefficients given them."""

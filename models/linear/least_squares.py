@@ -9,9 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import linalg, special
 
-from exactbayes.models.checks import as_array, as_probability, as_vector, check_same_rows
+from exactbayes.models.checks import as_array, as_probability, as_vector, by_name, check_same_rows
 from exactbayes.models.design import Design
 from exactbayes.models.frames import indexed_like
+from exactbayes.models.labelled import weights_by_column
 from exactbayes.models.linear.reduction import RANK_TOLERANCE, Reduction
 from exactbayes.models.protocol import Array
 
@@ -94,7 +95,7 @@ class LeastSquares:
 
     @property
     def r_squared(self) -> float:
-        """The explained share of the squares of y about its mean (about zero if no intercept)."""
+        """The explained share of the squares of y about its mean (about zero if no constant)."""
         explained = self._explained @ self._explained
         return float(explained / (explained + self.rss)) if explained + self.rss else np.nan
 
@@ -105,42 +106,49 @@ class LeastSquares:
 
     @property
     def f_test(self) -> WaldTest:
-        """The test that every coefficient but the intercept is zero."""
+        """The test against a constant mean, or a mean of zero if the columns span no constant."""
         return self._f_test(self._explained)
 
     @property
-    def fitted(self) -> Array:
-        """X coef, (n,)."""
-        return self.design.matrix @ self.coef.to_numpy()
+    def fitted(self) -> pd.Series:
+        """X coef, by the data's index."""
+        return self._by_row(self.design.matrix @ self.coef.to_numpy(), "fitted")
 
     @property
-    def residuals(self) -> Array:
-        """y - X coef, (n,)."""
-        return self.y - self.fitted
+    def residuals(self) -> pd.Series:
+        """y - X coef, by the data's index."""
+        return self._by_row(self.y - self.fitted.to_numpy(), "residuals")
 
     @property
-    def leverage(self) -> Array:
-        """The diagonal of the projection X (X'X)⁻¹ X', (n,): Var(fitted) / sigma²."""
-        return self._leverage(self.design.matrix)
+    def leverage(self) -> pd.Series:
+        """The diagonal of X (X'X)⁻¹ X', which is Var(fitted) / sigma², by the data's index."""
+        return self._by_row(self._leverage(self.design.matrix), "leverage")
 
-    def project(self, values: ArrayLike) -> Array:
+    def project(self, values: ArrayLike) -> pd.Series:
         """Project (n,) values orthogonally on the columns of X; `y` goes to `fitted`."""
         vector = as_vector("values", values)
-        check_same_rows(values=vector, y=self.y)
+        check_same_rows(values=values, y=self.design)
         orthonormal = self._whiten(self.design.matrix)
-        return (orthonormal @ vector) @ orthonormal
+        return self._by_row((orthonormal @ vector) @ orthonormal, "projection")
 
-    def wald_test(self, restrictions: str | ArrayLike, value: ArrayLike = 0.0) -> WaldTest:
-        """Test ``restrictions @ beta = value`` for (q, p) weights, or a term's coefficients."""
-        p = len(self.design.columns)
+    def wald_test(self, restrictions: Any, value: Any = 0.0) -> WaldTest:
+        """Test ``restrictions @ beta = value`` for (q, p) weights, or a term's coefficients.
+
+        Weights in a dict, a Series or a frame go by the coefficients' names, and are 0 for the
+        rest. A labelled `value` goes by the frame's index, or by the term's coefficients.
+        """
+        columns = self.design.columns
         if isinstance(restrictions, str):
-            restrictions = np.eye(p)[list(self.design.terms[self.design.term(restrictions)])]
-        weights = np.atleast_2d(as_array("restrictions", restrictions))
-        if weights.shape[1:] != (p,) or np.linalg.matrix_rank(weights) < len(weights):
-            raise ValueError(f"restrictions must be independent rows of {p} weights")
-        if np.shape(value) not in ((), (len(weights),)):
+            tested = [columns[j] for j in self.design.terms[self.design.term(restrictions)]]
+            restrictions = pd.DataFrame(np.eye(len(tested)), tested, tested)
+        weights = weights_by_column("restrictions", restrictions, columns)
+        if np.linalg.matrix_rank(weights) < len(weights):
+            raise ValueError(f"restrictions must be independent rows of {len(columns)} weights")
+        rows = restrictions.index if isinstance(restrictions, pd.DataFrame) else range(len(weights))
+        value = as_array("value", by_name("value", value, rows))
+        if value.shape not in ((), (len(weights),)):
             raise ValueError(f"value must be one number, or one for each of {len(weights)} rows")
-        excess = weights @ self.coef.to_numpy() - as_array("value", value)
+        excess = weights @ self.coef.to_numpy() - value
         root = np.linalg.qr(self._whiten(weights), mode="r")
         return self._f_test(linalg.solve_triangular(root, excess, trans="T"))
 
@@ -194,8 +202,12 @@ class LeastSquares:
 
     @property
     def _explained(self) -> Array:
-        """The fit along orthonormal directions other than the intercept's."""
-        return self._reduction.target[self.design.intercept is not None :]
+        """The fit along orthonormal directions other than the constant's."""
+        target = self._reduction.target
+        if self.design.intercept is not None or self.design.constant is None:
+            return target[self.design.intercept is not None :]
+        constant = self._reduction.factor @ self.design.constant
+        return target @ linalg.null_space(constant[None])
 
     def _whiten(self, rows: Array) -> Array:
         """Return (p, m) vectors whose inner products are ``rows (X'X)⁻¹ rows'``."""
@@ -219,3 +231,6 @@ class LeastSquares:
 
     def _by_column(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, index=list(self.design.columns), name=name)
+
+    def _by_row(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values, index=self.design.index, name=name)

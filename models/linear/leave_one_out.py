@@ -8,6 +8,7 @@ loses digits, as for a gross outlier or a leverage near one, the model is fitted
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
@@ -25,7 +26,7 @@ _LEAST_WEIGHT = 1e-20  # the nodes are too sparse to trust this far out in the p
 _LEAST_REMAINDER = 1e-7  # of a difference, as a fraction of its terms
 
 
-def leave_each_out(X: Array, y: Array, scales: Scales) -> LeaveOneOut:
+def leave_each_out(X: Array, y: Array, scales: Scales, index: pd.Index) -> LeaveOneOut:
     """Return the predictive of each of the rows `X` (n, p) and `y` (n,) given all the others."""
     if scales.prior.noise is None and scales.df <= 1:
         raise ValueError(f"leave-one-out needs more than {len(y)} rows under this improper prior")
@@ -48,7 +49,9 @@ def leave_each_out(X: Array, y: Array, scales: Scales) -> LeaveOneOut:
         results[:3, doubtful] = _refit(rotated, y, scales, doubtful)
     log_density, mean, sd, fitted = results
     mean += prior_fit
-    return leave_one_out(log_density=log_density, mean=mean, sd=sd, fitted_log_density=fitted)
+    return leave_one_out(
+        log_density=log_density, mean=mean, sd=sd, fitted_log_density=fitted, index=index
+    )
 
 
 def _downdate(X: Array, y: Array, scales: Scales, rule: Rule) -> Array:

@@ -61,9 +61,9 @@ class LogisticMLE:
         return pd.DataFrame(self._top.root @ self._top.root.T, self.coef.index, self.coef.index)
 
     @property
-    def fitted(self) -> Array:
-        """The fitted probabilities, (n,)."""
-        return special.expit(self._top.log_odds)
+    def fitted(self) -> pd.Series:
+        """The fitted probabilities, by the data's index."""
+        return pd.Series(special.expit(self._top.log_odds), self.design.index, name="fitted")
 
     @cached_property
     def log_likelihood(self) -> float:
@@ -77,9 +77,9 @@ class LogisticMLE:
 
     @property
     def null_deviance(self) -> float:
-        """The deviance of the intercept alone, or of even odds where there is no intercept."""
+        """The deviance of one common probability, or of even odds if the columns span no constant."""
         rate = self._rows.successes.sum() / self._rows.trials.sum()
-        log_odds = 0.0 if self.design.intercept is None else special.logit(rate)
+        log_odds = special.logit(rate) if self.design.has_constant else 0.0
         return self._deviance(np.full(len(self.design), log_odds))
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg, special
 
 from exactbayes.models.exact import Exact, Marginal, labels
+from exactbayes.models.labelled import Columns
 from exactbayes.models.mixture import Mixture
 from exactbayes.models.multivariate import roots
 from exactbayes.models.multivariate.distributions import JointNormal, JointT
@@ -16,7 +17,6 @@ from exactbayes.models.multivariate.exact import (
     labelled_fields,
     named_draws,
 )
-from exactbayes.models.multivariate.labelled import Columns
 from exactbayes.models.multivariate.marginals import InverseChi, fisher_z, wishart_correlation
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import KnownCovariance, NormalInverseWishart
@@ -74,7 +74,8 @@ class WishartExact(Exact):
     def posterior(self) -> NormalInverseWishart:
         """The posterior's settings, which can serve as the prior for further data."""
         post = self._posterior
-        return NormalInverseWishart(post.mean, post.mean_weight, post.df, post.root @ post.root.T)
+        prior = NormalInverseWishart(post.mean, post.mean_weight, post.df, post.root @ post.root.T)
+        return prior.laid_out_for(post.columns)
 
     @property
     def mu(self) -> JointT:

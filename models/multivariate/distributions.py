@@ -13,9 +13,18 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from exactbayes.models.checks import as_array, as_count, as_generator, as_vector
-from exactbayes.models.multivariate import labelled, roots
-from exactbayes.models.multivariate.labelled import Columns
+from exactbayes.models import labelled
+from exactbayes.models.checks import (
+    as_array,
+    as_count,
+    as_generator,
+    as_vector,
+    by_name,
+    index_of,
+    name_order,
+)
+from exactbayes.models.labelled import Columns
+from exactbayes.models.multivariate import roots
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.protocol import Array, Seed
 
@@ -23,7 +32,11 @@ _ROUNDING = 1e-15  # in the eigenvalues of a correlation matrix, for each column
 
 
 class Elliptical(ABC):
-    """What the normal and the t share: X = location + root @ Z for a spherical Z."""
+    """What the normal and the t share: X = location + root @ Z for a spherical Z.
+
+    Points and rows that have names are matched to the columns by them, and results for the rows
+    of a frame have its index.
+    """
 
     columns: Columns
     location: Array  # (k,)
@@ -46,18 +59,18 @@ class Elliptical(ABC):
         """Each pair's correlation given all the other columns."""
         return self._square(roots.partial_correlation(self._invertible_root))
 
-    def mahalanobis_sq(self, x: Any) -> Array:
+    def mahalanobis_sq(self, x: Any) -> Any:
         """Return the squared Mahalanobis distance of a (k,) point or of (m, k) rows.
 
         For a normal's own draws it is χ² with k degrees of freedom.
         """
-        return (self._standardise(x) ** 2).sum(axis=-1)
+        return self._like_rows(x, (self._standardise(x) ** 2).sum(axis=-1))
 
-    def pdf(self, x: Any) -> Array:
+    def pdf(self, x: Any) -> Any:
         """Return the density at a (k,) point or at (m, k) rows."""
         return np.exp(self.logpdf(x))
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: Any) -> Any:
         """Return the log density at a (k,) point or at (m, k) rows."""
         return self._log_radial(self.mahalanobis_sq(x)) - roots.half_log_det(self.root)
 
@@ -69,8 +82,8 @@ class Elliptical(ABC):
     def linear(self, weights: Any, offset: Any = 0.0) -> Self:
         """Return the distribution of a'X + b for (k,) weights, or of AX + b for (m, k) weights."""
         matrix = np.atleast_2d(labelled.by_column("weights", weights, self.columns))
-        named = labelled.names_of(weights.T) if isinstance(weights, pd.DataFrame) else None
-        names = tuple(map(str, named)) if named else tuple(f"y{i}" for i in range(len(matrix)))
+        names = labelled.names_of(weights, axis=0) if isinstance(weights, pd.DataFrame) else None
+        names = names or labelled.numbered(len(matrix), "y")
         location = matrix @ self.location + labelled.column_vector("offset", offset, names)
         return self._like(names, location, matrix @ self.root)
 
@@ -108,6 +121,14 @@ class Elliptical(ABC):
         deviations = labelled.by_column("x", x, self.columns) - self.location
         return linalg.solve_triangular(self._invertible_root, deviations.T, lower=True).T
 
+    def _like_rows(self, x: Any, result: Array) -> Any:
+        """Give an (m,) or (m, k) result the row labels of `x`, if it has any."""
+        if isinstance(x, pd.Series) or (index := index_of(x)) is None:
+            return result
+        if result.ndim == 1:
+            return pd.Series(result, index)
+        return pd.DataFrame(result, index, self.columns)
+
     def _names(self, indices: list[int]) -> Columns:
         return tuple(self.columns[i] for i in indices)
 
@@ -137,9 +158,8 @@ class JointNormal(Elliptical):
     """
 
     def __init__(self, mean: Any, cov: Any) -> None:
-        names = labelled.names_of(mean) or labelled.names_of(cov)
-        names = names or [f"x{i}" for i in range(len(as_vector("mean", mean)))]
-        self.columns = tuple(map(str, names))
+        names = labelled.names_of(mean) or labelled.names_of(cov) or labelled.names_of(cov, 0)
+        self.columns = names or labelled.numbered(len(as_vector("mean", mean)))
         self.location = labelled.column_vector("mean", mean, self.columns)
         self.root = _semi_definite_root(labelled.symmetric_matrix("cov", cov, self.columns))
 
@@ -172,18 +192,18 @@ class JointNormal(Elliptical):
         """The symmetric square root C^½."""
         return self._square(self.root @ self._rotation.T)
 
-    def whiten(self, x: Any) -> Array:
+    def whiten(self, x: Any) -> Any:
         """Return C^-½ (x - mean) for a (k,) point or (m, k) rows: standard normal, if x is ours."""
-        return self._standardise(x) @ self._rotation.T
+        return self._like_rows(x, self._standardise(x) @ self._rotation.T)
 
-    def unwhiten(self, z: Any) -> Array:
+    def unwhiten(self, z: Any) -> Any:
         """Return mean + C^½ z for a (k,) point or (m, k) rows: the inverse of `whiten`."""
         rotated = labelled.by_column("z", z, self.columns) @ self._rotation
-        return self.location + rotated @ self.root.T
+        return self._like_rows(z, self.location + rotated @ self.root.T)
 
     def log_likelihood_of(self, moments: SampleMoments) -> float:
         """Return the log density of a whole sample from its size, mean and covariance alone."""
-        order = labelled.in_column_order("moments", moments.columns, self.columns)
+        order = name_order("moments", moments.columns, self.columns)
         ordered = self.marginal(self._names(np.argsort(order).tolist()))
         return moments.log_likelihood(ordered.location, ordered._invertible_root)
 
@@ -207,8 +227,9 @@ class JointT(Elliptical):
     """The Student t with `df` degrees of freedom and scale matrix ``root @ root.T``."""
 
     def __init__(self, columns: Columns, location: Array, root: Array, df: float) -> None:
-        self.columns, self.location, self.df = columns, location, df
-        self.root = roots.triangular_root(root)
+        self.columns, self.df = tuple(map(str, columns)), df
+        self.location = labelled.column_vector("location", location, self.columns)
+        self.root = roots.triangular_root(np.asarray(by_name("root", root, self.columns, axes=[0])))
 
     @property
     def scale(self) -> pd.DataFrame:

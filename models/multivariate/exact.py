@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from exactbayes.models.exact import Marginal, labels
+from exactbayes.models.labelled import Columns
 from exactbayes.models.multivariate import roots
-from exactbayes.models.multivariate.labelled import Columns
 from exactbayes.models.numerics.integral import LazyMarginals
 from exactbayes.models.protocol import Array, Draws
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from exactbayes.models import labelled
 from exactbayes.models.checks import as_table
 from exactbayes.models.exact import Exact
 from exactbayes.models.frames import as_frame, has_names
-from exactbayes.models.multivariate import labelled
 from exactbayes.models.multivariate.conjugate import known_covariance_exact, wishart_exact
 from exactbayes.models.multivariate.mle import NormalFit
 from exactbayes.models.multivariate.moments import SampleMoments
@@ -65,9 +65,8 @@ class MultivariateNormal:
             names = ", ".join(kind.__name__ for kind in kinds)
             raise ValueError(f"prior must be one of {names}, not {prior!r}")
         moments = SampleMoments.of(array, columns)
-        vars(self).update(
-            data=array, columns=columns, moments=moments, prior=prior.resolved(moments)
-        )
+        resolved = prior.reordered(columns).resolved(moments).laid_out_for(columns)
+        vars(self).update(data=array, columns=columns, moments=moments, prior=resolved)
 
     def exact(self) -> Exact:
         """Return the posterior and the evidence, without sampling and without PyMC."""

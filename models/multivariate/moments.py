@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from exactbayes.models.labelled import Columns
 from exactbayes.models.multivariate import roots
-from exactbayes.models.multivariate.labelled import Columns
 from exactbayes.models.protocol import Array
 
 

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from exactbayes.models.checks import as_positive
-from exactbayes.models.multivariate import labelled
+from exactbayes.models import labelled
+from exactbayes.models.checks import as_positive, by_name
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.protocol import Array
 from exactbayes.models.scale_priors import HalfNormal, ScalePrior
@@ -22,7 +22,7 @@ _MEAN_WEIGHT = 1 / _WIDTH**2
 
 
 @dataclass(frozen=True, eq=False)
-class LKJPrior:
+class LKJPrior(labelled.ColumnSettings):
     """LKJ(eta) on the correlation matrix, with independent sds and independent normal means.
 
     Parameters
@@ -67,7 +67,7 @@ class LKJPrior:
 
 
 @dataclass(frozen=True, eq=False)
-class NormalInverseWishart:
+class NormalInverseWishart(labelled.ColumnSettings):
     """cov ~ InverseWishart(df, scale), and mu given cov is N(mean, cov / mean_weight).
 
     Parameters
@@ -104,7 +104,7 @@ class NormalInverseWishart:
 
 
 @dataclass(frozen=True, eq=False)
-class LKJPrecisionPrior:
+class LKJPrecisionPrior(labelled.ColumnSettings):
     """LKJ(eta) on the correlation matrix of the *precision*, which is conjugate.
 
     The roots of the precision's diagonal are independently scale * Chi(2 eta + k - 1), and mu given
@@ -150,7 +150,7 @@ class LKJPrecisionPrior:
 
 
 @dataclass(frozen=True, eq=False)
-class KnownCovariance:
+class KnownCovariance(labelled.ColumnSettings):
     """The covariance is `cov`, and mu ~ N(mean, mean_cov).
 
     By default `mean` is the sample mean and `mean_cov` is 2.5² cov.
@@ -185,9 +185,8 @@ def _prior_mean(mean: Any, moments: SampleMoments) -> Array:
 
 
 def _scale_priors(sd: Any, columns: labelled.Columns) -> tuple[ScalePrior, ...]:
-    if (names := labelled.names_of(sd)) is not None:
-        sd = [sd[names[i]] for i in labelled.in_column_order("sd", names, columns)]
-    priors = tuple(sd) if isinstance(sd, Sequence) else (sd,) * len(columns)
+    sd = by_name("sd", sd, columns)
+    priors = tuple(sd) if isinstance(sd, Sequence | np.ndarray) else (sd,) * len(columns)
     if len(priors) != len(columns) or not all(isinstance(each, ScalePrior) for each in priors):
         raise ValueError("sd must be a scale prior such as HalfNormal(1), or one for each column")
     if len({type(each) for each in priors}) > 1:

@@ -13,8 +13,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCorrTransform
 
+from exactbayes.models.labelled import Columns
 from exactbayes.models.multivariate.exact import MATRIX, VECTOR
-from exactbayes.models.multivariate.labelled import Columns
 from exactbayes.models.multivariate.priors import KnownCovariance, LKJPrior, NormalInverseWishart
 from exactbayes.models.protocol import Array
 from exactbayes.models.scale_priors import ScalePrior

@@ -23,7 +23,7 @@ Y = np.array([0, 1, 0, 1, 1])
         (pd.DataFrame({"y": Y}), "1"),
         (pl.Series(Y), "1"),
         (["no", "Yes", " NO", "YES ", "yes"], "Yes"),
-        (["N", "y", "no", "Y", "y"], "Y"),
+        (["N", "y", "n", "Y", "y"], "Y"),
         (["alive", " Dead", "Alive", "dead", "Dead"], "Dead"),
         (pd.Categorical(["no", "yes", "no", "yes", "yes"], ["yes", "no", "maybe"]), "yes"),
         (pd.Categorical(["low", "high", "low", "high", "high"], ["low", "high"]), "high"),

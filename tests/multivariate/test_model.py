@@ -84,7 +84,7 @@ def test_settings_are_matched_by_name_and_copied():
         (table(), LKJPrior(mean_sd=[1, 0, 1]), "mean_sd must be positive"),
         (table(), LKJPrior(mean=[1, 2]), "mean needs 3 entries"),
         (table(), LKJPrior(mean={"a": 1, "B": 2}), "did you mean 'b'"),
-        (table(), LKJPrior(mean={"a": 1, "b": 2}), r"no entry for the columns \['c'\]"),
+        (table(), LKJPrior(mean={"a": 1, "b": 2}), r"no value for \['c'\]"),
         (table(), NormalInverseWishart(df=2), "improper"),
         (table(), NormalInverseWishart(scale=np.ones((3, 3))), "scale must be positive definite"),
         (table(), KnownCovariance(np.tril(COV)), "cov must be symmetric"),
