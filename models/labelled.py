@@ -56,6 +56,8 @@ def positions(name: str, labels: Any, columns: Columns) -> list[int]:
 
 def names_of(value: Any, axis: int = -1) -> Columns | None:
     """Return the labels along an axis of a mapping, Series or table; None if they only count."""
+    if isinstance(value, Mapping) and axis == -1:
+        return tuple(map(str, value))
     value = with_labels(value)
     if not isinstance(value, pd.Series | pd.DataFrame):
         return None

@@ -46,8 +46,6 @@ def leave_one_out(
     `log_density` is log p(y[i] | all other y). `fitted_log_density` is the log posterior predictive
     density at y[i] given all of y; its excess is the effective number of parameters.
     """
-    # ArviZ subtracts these as they stand, and xarray cannot align labels that repeat or nest.
-    usable = index.is_unique and index.nlevels == 1
     return LeaveOneOut(
         elpd=float(log_density.sum()),
         se=float(np.sqrt(log_density.size * log_density.var())),
@@ -57,7 +55,8 @@ def leave_one_out(
         scale="log",
         warning=False,
         good_k=None,
-        elpd_i=xr.DataArray(log_density, {"obs": np.asarray(index)} if usable else None, "obs"),
+        # Without the labels: ArviZ subtracts two of these, and xarray would drop unmatched rows.
+        elpd_i=xr.DataArray(log_density, dims="obs"),
         mean=pd.Series(mean, index, name="mean"),
         sd=pd.Series(sd, index, name="sd"),
     )

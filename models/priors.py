@@ -4,7 +4,7 @@ A setting with one value per coefficient is a number for all, a sequence in the 
 columns, or a dict or Series keyed by column name. ``for_columns`` turns each into a (p,) array.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -132,14 +132,16 @@ def _store(record: object, **checked: object) -> None:
         object.__setattr__(record, name, value)
 
 
-def _per_column(name: str, values: PerColumn) -> Array | dict[str, float]:
+def _per_column(name: str, values: PerColumn) -> PerColumn:
+    """Return a checked copy: a dict or a Series if `values` has labels, and else an array."""
+    if isinstance(values, Mapping):
+        return {str(key): as_number(f"{name}[{key!r}]", value) for key, value in values.items()}
     values = with_labels(values)
     if isinstance(values, pd.DataFrame) and 1 in values.shape:
         is_column = values.shape[1] == 1 and (len(values) > 1 or names_of(values, axis=0))
         values = values.iloc[:, 0] if is_column else values.iloc[0]
-    if isinstance(values, pd.Series) and (names := names_of(values)):
-        numbers = zip(names, by_name(name, values, names), strict=True)
-        return {key: as_number(f"{name}[{key!r}]", value) for key, value in numbers}
+    if isinstance(values, pd.Series):
+        return pd.Series(as_array(name, values), values.index)
     array = as_array(name, values)
     if array.shape[1:] == (1,):
         return array[:, 0]
@@ -148,20 +150,20 @@ def _per_column(name: str, values: PerColumn) -> Array | dict[str, float]:
     return array
 
 
-def _positive_per_column(name: str, values: PerColumn) -> Array | dict[str, float]:
+def _positive_per_column(name: str, values: PerColumn) -> PerColumn:
     checked = _per_column(name, values)
-    smallest = min(checked.values() if isinstance(checked, dict) else checked.flat, default=1.0)
+    smallest = np.min(np.asarray(with_labels(checked)), initial=1.0)
     as_positive(name, smallest)
     return checked
 
 
 def _positive_definite(name: str, values: PerColumn) -> Array | pd.DataFrame:
     names = names_of(values) or names_of(values, axis=0)
-    shape = np.shape(with_labels(values))
+    shape = np.shape(values := with_labels(values))
     if shape[0] != shape[1]:
         raise ValueError(f"{name} must be a square matrix, not of shape {shape}")
     matrix = positive_definite(name, values, names or numbered(shape[0]))
-    return pd.DataFrame(matrix, list(names), list(names)) if names else matrix
+    return pd.DataFrame(matrix, names, names) if isinstance(values, pd.DataFrame) else matrix
 
 
 def _align(name: str, setting: PerColumn, columns: Sequence[str]) -> Array:
@@ -174,9 +176,9 @@ def _align(name: str, setting: PerColumn, columns: Sequence[str]) -> Array:
     return values if values.ndim else np.full(len(columns), values)
 
 
-def _show(values: Array | dict[str, float]) -> str:
-    if isinstance(values, dict):
-        return str(values)
+def _show(values: PerColumn) -> str:
+    if isinstance(values, dict | pd.Series):
+        return str(pd.Series(values).to_dict())
     if values.ndim == 2:
         return f"a {len(values)} × {len(values)} matrix"
     if np.ptp(values) == 0:

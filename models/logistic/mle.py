@@ -77,7 +77,7 @@ class LogisticMLE:
 
     @property
     def null_deviance(self) -> float:
-        """The deviance of one common probability, or of even odds if the columns span no constant."""
+        """The deviance of one common probability; of even odds if the design has no constant."""
         rate = self._rows.successes.sum() / self._rows.trials.sum()
         log_odds = special.logit(rate) if self.design.has_constant else 0.0
         return self._deviance(np.full(len(self.design), log_odds))

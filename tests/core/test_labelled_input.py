@@ -60,7 +60,7 @@ def test_counts_may_be_whole_within_rounding():
     successes = np.array([0.07, 0.29, 0.57, 1.1 - 0.1]) * 100
     for y, trials in [(np.c_[successes, 100 - successes], None), (successes, 100)]:
         assert LogisticRegression(EIGHT[:4], y, trials=trials).y.tolist() == [7, 29, 57, 100]
-    with pytest.raises(ValueError, match="whole numbers.*the rows labelled 'q', 'w'"):
+    with pytest.raises(ValueError, match=r"whole numbers.*the rows labelled 'q', 'w'"):
         LogisticRegression(X, DATA.won + 1e-4, trials=2)
 
 
@@ -168,7 +168,7 @@ def test_results_for_rows_have_the_index_of_the_data():
     results = [
         *(fit.fitted, fit.residuals, fit.leverage, fit.project(Y[kept])),
         LogisticRegression.from_formula("won ~ a", data, missing="drop").mle().fitted,
-        *(linear.exact().loo().table(), linear.exact().loo().elpd_i.to_pandas(), gp.loo().table()),
+        *(linear.exact().loo().table(), gp.loo().table()),
         gp.predict(dict(X.loc[kept].items())),
         *(f(X.loc[kept]) for f in (normal.mahalanobis_sq, normal.pdf, normal.whiten)),
     ]
