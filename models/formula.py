@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,15 @@ import pandas as pd
 from formulaic import Formula
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import check_known
-from exactbayes.models.formula_expression import Expression, NotFinite, caller_scope
-from exactbayes.models.formula_factor import MAX_LEVELS, Factor, learn_factor, learn_value
-from exactbayes.models.formula_functions import Labels
+from exactbayes.models.checks import check_known, index_of
+from exactbayes.models.formula_expression import (
+    Expression,
+    Value,
+    caller_scope,
+    check_finite,
+    is_missing,
+)
+from exactbayes.models.formula_factor import MAX_LEVELS, Categories, Factor, learn_factor
 from exactbayes.models.formula_syntax import ParsedFormula, parse
 from exactbayes.models.frames import (
     as_frame,
@@ -28,13 +34,12 @@ from exactbayes.models.frames import (
     check_not_numbers,
     has_names,
     holds_labels,
-    is_absent,
-    name_positions,
     pick,
     unpack_row,
 )
 from exactbayes.models.protocol import Array
 
+# 8 GB of floats.
 MAX_ENTRIES = 10**9
 
 # A block of columns is a product of factors, each with or without its first level ("reduced").
@@ -48,7 +53,6 @@ class FormulaEncoder:
 
     factors: Mapping[str, Factor]  # by expression
     terms: Mapping[str, tuple[Block, ...]]  # by label
-    numeric: frozenset[str]  # the columns of the data that held numbers
 
     def names(self, term: str) -> list[str]:
         """Label the columns of a term. The first factor varies fastest, as in R."""
@@ -70,20 +74,12 @@ class FormulaEncoder:
         columns = list(dict.fromkeys(c for e in expressions for c in e.columns.values()))
         new = unpack_row(new, columns)
         if len(columns) == 1 and not has_names(new) and np.shape(new)[1:] in ((), (1,)):
-            new = {columns[0]: np.ravel(new)}
-        frame = _plain_columns(as_frame("new", new), columns)
-        _absent_rows(frame, drop=False, advice="")
-        for column in self.numeric.intersection(columns):
-            frame[column] = _new_numbers(frame[column])
-        values = {}
-        for source, factor in self.factors.items():
-            try:
-                values[source] = factor.values(frame)
-            except NotFinite as fault:
-                raise _not_finite(factor.expression.label, np.flatnonzero(fault.rows)) from None
-        return self.multiply(values, np.arange(len(frame)))
+            new = {columns[0]: np.ravel(new) if index_of(new) is None else new}
+        frame = pick(as_frame("new", new), columns)
+        values = {source: factor.values(frame) for source, factor in self.factors.items()}
+        return self.multiply(values, frame.index)
 
-    def multiply(self, values: Mapping[str, NDArray], rows: NDArray[np.intp]) -> Array:
+    def multiply(self, values: Mapping[str, NDArray], rows: pd.Index) -> Array:
         """Multiply the factors' values out into the (n, p) matrix."""
         matrix = np.ones((len(rows), self._width(len(rows))), order="F")
         targets = iter(matrix.T)
@@ -94,7 +90,7 @@ class FormulaEncoder:
                     for part in parts:
                         target *= part
                 if len(parts) > 1 and not np.isfinite(target).all():
-                    raise _not_finite(term, rows[~np.isfinite(target)])
+                    check_finite(term, pd.Series(target, rows))
         return matrix
 
     def _products(self, block: Block, values: Mapping[str, NDArray]) -> Iterator[tuple[Array, ...]]:
@@ -120,73 +116,45 @@ class FormulaEncoder:
 def fit_formula(
     formula: str, data: Any, missing: str
 ) -> tuple[FormulaEncoder, Array, Response, pd.DataFrame, int]:
-    """Return the encoder, the (n, p) matrix, the response, the rows kept and the number dropped."""
+    """Return the encoder, the (n, p) matrix, the response, the rows kept and the number dropped.
+
+    As in R, every expression is evaluated on all the rows, and those that lack a value are dropped
+    afterwards. Only the levels of factors come from the rows that remain.
+    """
     check_known("value of missing", missing, ("raise", "drop"))
     data = as_frame("data", data)
     parsed, scope = parse(formula, list(dict.fromkeys(data.columns))), caller_scope()
     sources = dict.fromkeys(itertools.chain(parsed.response, *parsed.terms))
     expressions = {source: Expression(source, parsed, scope) for source in sources}
-    whole = _plain_columns(data, parsed.used_columns())
-    drop, advice = missing == "drop", '; missing="drop" leaves such rows out'
-    rows = np.flatnonzero(~_absent_rows(whole, drop, advice))
-    while rows.size:
-        kept = slice(None) if rows.size == len(whole) else rows
-        frame = whole.iloc[kept].reset_index(drop=True)
-        factors, values, parts = {}, {}, []
-        try:
-            for source in parsed.response:
-                parts.append(_response(expressions[source], frame, rows))
-            for source in dict.fromkeys(itertools.chain(*parsed.terms)):
-                factors[source], values[source] = learn_factor(expressions[source], frame, rows)
-        except NotFinite as fault:
-            if not drop:
-                raise _not_finite(parsed.label(source), rows[fault.rows], advice) from None
-            rows = rows[~fault.rows]  # and start again, so that no dropped row shapes a transform
-            continue
-        numeric = frozenset(column for column in frame if not holds_labels(frame[column]))
-        encoder = FormulaEncoder(factors, _code_terms(parsed, factors), numeric)
-        response = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
-        response = response.set_axis(data.index[kept]).copy()
-        return encoder, encoder.multiply(values, rows), response, frame, len(whole) - rows.size
-    raise ValueError("no row is left once those with missing or infinite values are dropped")
+    data, drop = pick(data, parsed.used_columns()), missing == "drop"
+    values = {source: each.learn(data, drop) for source, each in expressions.items()}
+    n_dropped = 0
+    if drop and (dropped := reduce(np.logical_or, map(is_missing, values.values()))).any():
+        if dropped.all():
+            empty = [expressions[s].label for s in values if is_missing(values[s]).all()]
+            cause = f": {empty[0]} has none but those" if empty else ""
+            raise ValueError(f"no row is left once missing or infinite values are dropped{cause}")
+        values = {source: value[~dropped] for source, value in values.items()}
+        data, n_dropped = data[~dropped], int(dropped.sum())
+    parts = [_response(expressions[source], values[source]) for source in parsed.response]
+    factors, columns = {}, {}
+    for source in dict.fromkeys(itertools.chain(*parsed.terms)):
+        factors[source], columns[source] = learn_factor(expressions[source], values[source])
+    encoder = FormulaEncoder(factors, _code_terms(parsed, factors))
+    response = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
+    return encoder, encoder.multiply(columns, data.index), response.copy(), data, n_dropped
 
 
-def _plain_columns(data: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    picked = pick(data, columns).reset_index(drop=True)
-    plain = {column: as_plain(picked[column]) for column in columns}
-    return pd.DataFrame(plain, index=picked.index, copy=False)
-
-
-def _absent_rows(frame: pd.DataFrame, drop: bool, advice: str) -> NDArray[np.bool_]:
-    absent = np.zeros(len(frame), dtype=bool)
-    for column in frame:
-        absent |= is_absent(frame[column])
-        if not drop and absent.any():
-            raise _not_finite(f"column {column!r}", np.flatnonzero(absent), advice)
-    return absent
-
-
-def _not_finite(what: str, rows: NDArray[np.intp], advice: str = "") -> ValueError:
-    return ValueError(f"{what} has missing or infinite values in {name_positions(rows)}{advice}")
-
-
-def _new_numbers(column: pd.Series) -> pd.Series:
-    try:
-        return column.astype(float) if holds_labels(column) else column
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"column {column.name!r} of new must hold numbers: {error}") from error
-
-
-def _response(expression: Expression, frame: pd.DataFrame, rows: NDArray[np.intp]) -> pd.Series:
-    value = learn_value(expression, frame, rows)
-    value = value.values if isinstance(value, Labels) else value
-    if np.shape(value) != (len(frame),):
+def _response(expression: Expression, value: Value) -> pd.Series:
+    if not isinstance(value, pd.Series):
         raise ValueError(f"the response {expression.label} must give one value per row")
-    response = as_plain(pd.Series(getattr(value, "__wrapped__", value), name=expression.label))
-    if (absent := is_absent(response)).any():
-        raise NotFinite(absent)
+    if expression.declared and expression.declared.levels is not None:
+        factor, codes = learn_factor(expression, value)
+        assert isinstance(factor, Categories)
+        value = pd.Series(pd.Categorical.from_codes(codes, factor.levels), value.index)
+    response = as_plain(value).rename(expression.label)
     if holds_labels(response) and response.nunique() > 2:
-        check_not_numbers(expression.label, response, rows)
+        check_not_numbers(expression.label, response)
     return response
 
 

@@ -22,9 +22,19 @@ _TOKEN = re.compile(
     + _STRING
     + r"|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
     r"|(?P<name>\.?[^\W\d][\w.]*)(?P<use>\s*(?:\(|=(?!=)))?|(?P<sign>[~^.])"
+    r"|(?P<foreign>%(?:in|/)?%|&&|\|\||!(?!=))"
 )
 _ALIAS = re.compile(_STRING + r"|\b_c(?P<index>\d+)_\b")
 _FROM_R = {"TRUE": "True", "FALSE": "False", "as.factor": "factor"}
+# R's operators that Python lacks, or binds in another order, with the spelling that works.
+_INSTEAD = {
+    "%%": "(a % b)",
+    "%/%": "(a // b)",
+    "%in%": "g.isin(['a', 'b']), or a / b to nest b in a",
+    "&&": "a & b",
+    "||": "a | b",
+    "!": "(f == 0)",
+}
 # Stand-ins that cannot be confused with the same signs inside a string or a number.
 _TILDE, _DOT = "\0", "\1"
 
@@ -72,11 +82,14 @@ def parse(formula: str, columns: Sequence[str]) -> ParsedFormula:
     left, right = (side.replace("\n", " ").strip() for side in sides)
     in_response = parsed.aliases(left)
     others = " + ".join(alias for alias in aliases.values() if alias not in in_response)
+    right = right.replace(_DOT, f"({others})" if others else "1")
     try:
-        response, terms = _split_response(left), _expand(right.replace(_DOT, f"({others or 1})"))
-    except (FormulaicError, SyntaxError) as error:
-        reason = error.msg if isinstance(error, SyntaxError) else str(error).splitlines()[0]
-        raise ValueError(f"cannot read the formula {formula!r}: {parsed.label(reason)}") from error
+        response, terms = _split_response(left), _expand(right, parsed)
+    except SyntaxError as error:
+        raise ValueError(f"cannot read the formula {formula!r}: {error.msg}") from error
+    except FormulaicError as error:
+        reason = "a term, an operator or a bracket is missing or out of place"
+        raise ValueError(f"cannot read the formula {formula!r}: {reason}") from error
     for part in response:
         if (part,) in terms:
             raise ValueError(f"the response {parsed.label(part)!r} is also among the terms")
@@ -95,6 +108,8 @@ def _check_quoted(formula: str, columns: Sequence[str]) -> None:
 
 
 def _translate(token: re.Match[str], aliases: dict[str, str]) -> str:
+    if sign := token["foreign"]:
+        raise ValueError(f"a formula does not take R's {sign}: write {_INSTEAD[sign]}")
     if token["sign"]:
         return {"~": _TILDE, ".": _DOT, "^": "**"}[token["sign"]]
     quoted = token["patsy"] or token["quoted"]
@@ -117,7 +132,7 @@ def _translate(token: re.Match[str], aliases: dict[str, str]) -> str:
 def _split_response(left: str) -> tuple[str, ...]:
     """Read ``cbind(s, f)`` and ``s + f`` as two parts, and anything else as arithmetic."""
     match ast.parse(left.replace("{", "I(").replace("}", ")"), mode="eval").body:
-        case ast.Call(func=ast.Name(id="cbind"), args=[_, _] as parts):
+        case ast.Call(func=ast.Name(id="cbind"), args=[_, _] as parts, keywords=[]):
             return tuple(map(ast.unparse, parts))
         case ast.BinOp(left=ast.Name() as first, op=ast.Add(), right=ast.Name() as second):
             return first.id, second.id
@@ -125,13 +140,28 @@ def _split_response(left: str) -> tuple[str, ...]:
             return (ast.unparse(whole),)
 
 
-def _expand(right: str) -> tuple[tuple[str, ...], ...]:
-    for base, operator in itertools.pairwise(token.token for token in tokenize(right)):
-        if operator == "**" and base != ")":
-            raise SyntaxError(f"outside I() a power crosses terms; for a square write I({base}^2)")
+def _expand(right: str, parsed: ParsedFormula) -> tuple[tuple[str, ...], ...]:
+    _check_terms(right, parsed)
     terms = Formula(right)
-    if not isinstance(terms, SimpleFormula):
-        raise SyntaxError("'|' and random effects are not supported")
-    if not terms:
+    if not isinstance(terms, SimpleFormula) or not terms:
         raise SyntaxError("it has no terms")
     return tuple(tuple(f.expr for f in term.factors if f.expr != "1") for term in terms)
+
+
+def _check_terms(right: str, parsed: ParsedFormula) -> None:
+    """Refuse what formulaic would ignore, or expand otherwise than R."""
+    tokens = [token.token for token in tokenize(right)]
+    if any(token.startswith("|") for token in tokens):
+        raise SyntaxError("'|' and random effects are not supported")
+    depth = 0
+    for before, token, after in zip(["+", *tokens], tokens, [*tokens[1:], "+"], strict=False):
+        depth += (token == "(") - (token == ")")
+        if token == "**" and before != ")":
+            square = f"I({parsed.label(before)}^2)"
+            raise SyntaxError(f"outside I() a power crosses terms; for a square write {square}")
+        if token.count("-") > 1:
+            raise SyntaxError("outside I() a minus sign removes a term, so it cannot be doubled")
+        if token[0].isdigit() and before != "**" and (depth or set(before + after) - set("+-")):
+            raise SyntaxError("outside I() a number only adds or removes the intercept: 0 + x")
+        if token.replace(".", "_").isidentifier() and not parsed.aliases(token):
+            check_known("column", token, parsed.columns)  # even one that is only taken away

@@ -122,11 +122,11 @@ def test_names_and_labels_are_never_evaluated():
     assert_array_equal(design.matrix[:, 1:8], data[names])
 
 
-def test_dropping_counts_rows_and_keeps_them_out_of_the_transform():
+def test_dropping_counts_rows_and_comes_after_the_transform():
     data = pd.DataFrame({"y": [1, 2, None, 4, 5, 6], "x": [0, 1, 2, 3, 4, np.inf], "unused": None})
     design, y = Design.from_formula("y ~ center(log(x))", data, missing="drop")
     assert (design.n_dropped, y.tolist()) == (3, [2, 4, 5])
-    assert_allclose(design.matrix[:, 1], np.log([1, 3, 4]) - np.log(12) / 3)
+    assert_allclose(design.matrix[:, 1], np.log([1, 3, 4]) - np.log(24) / 4)
 
 
 def test_without_a_term_needs_none_of_its_columns():
