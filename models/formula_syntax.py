@@ -159,7 +159,7 @@ def _check_terms(right: str, parsed: ParsedFormula) -> None:
         if token == "**" and before != ")":
             square = f"I({parsed.label(before)}^2)"
             raise SyntaxError(f"outside I() a power crosses terms; for a square write {square}")
-        if token.count("-") > 1:
+        if "--" in token.replace("+", "") and not token.strip("+-"):
             raise SyntaxError("outside I() a minus sign removes a term, so it cannot be doubled")
         if token[0].isdigit() and before != "**" and (depth or set(before + after) - set("+-")):
             raise SyntaxError("outside I() a number only adds or removes the intercept: 0 + x")

@@ -21,6 +21,7 @@ def is_row_wise(
 
     A row is given twice in a row, with no other. Its minimum, maximum, mean and rank are then its
     own, and a lag or a running sum differs between the copies, in whatever order the data came.
+    A few rows are also given together, last first, which a running maximum notices.
     """
     # Wide enough for a function that rounds differently on fewer rows, even in single precision.
     tolerance = 1e-5 * np.ptp(matrix, axis=0) + 1e-12 * np.abs(matrix[0])
@@ -55,5 +56,6 @@ def _trials(inputs: Array | pd.DataFrame, matrix: Array) -> list[NDArray[np.intp
     ends = {end(column) for column in (*columns, *matrix.T) for end in (np.argmin, np.argmax)}
     spread = {0, len(matrix) // 2, len(matrix) - 1}
     rest = np.array(sorted(ends - spread), dtype=np.intp)
-    groups = [*np.array(sorted(spread))[:, None], *np.array_split(rest, _MAX_TRIALS)]
+    together = np.array(sorted(spread | {len(matrix) // 2 - 1} - {-1}))
+    groups = [*np.array(sorted(spread))[:, None], together, *np.array_split(rest, _MAX_TRIALS)]
     return [group for group in groups if group.size]
