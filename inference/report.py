@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from exactbayes.inference import plots
-from exactbayes.inference.atomic_write import replacing
+from exactbayes.inference.atomic_write import replace_file
 from exactbayes.inference.tabulated import own_figures
 from exactbayes.inference.verdict import Validation
 from exactbayes.models.exact import Exact
@@ -35,25 +35,24 @@ def write_report(
     """
     validation = result if isinstance(result, Validation) else None
     exact = result.exact if isinstance(result, Validation) else result
-    with replacing(path) as scratch:
-        images = {}
-        for caption, figure in _standard_figures(exact, validation):
-            images[caption] = _embed(figure)
-            plt.close(figure)
-        numbers = {} if exact is None else own_figures(exact)
-        loader = jinja2.PackageLoader("exactbayes.inference", ".")
-        template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.jinja")
-        page = template.render(
-            statements=model.describe().splitlines() if hasattr(model, "describe") else [],
-            exact=exact,
-            summary=_rounded(exact.summary()) if exact and exact.marginals else None,
-            numbers={name: f"{x:.6g}" for name, x in numbers.items() if isinstance(x, Real)},
-            validation=validation,
-            checks=validation.formatted(_MAX_ROWS) if validation else None,
-            images={caption: _embed(each) for caption, each in (figures or {}).items()} | images,
-            versions={"Python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
-        )
-        scratch.write_text(page, encoding="utf-8")
+    images = {}
+    for caption, figure in _standard_figures(exact, validation):
+        images[caption] = _embed(figure)
+        plt.close(figure)
+    numbers = {} if exact is None else own_figures(exact)
+    loader = jinja2.PackageLoader("exactbayes.inference", ".")
+    template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.jinja")
+    page = template.render(
+        statements=model.describe().splitlines() if hasattr(model, "describe") else [],
+        exact=exact,
+        summary=_rounded(exact.summary()) if exact and exact.marginals else None,
+        numbers={name: f"{x:.6g}" for name, x in numbers.items() if isinstance(x, Real)},
+        validation=validation,
+        checks=validation.formatted(_MAX_ROWS) if validation else None,
+        images={caption: _embed(each) for caption, each in (figures or {}).items()} | images,
+        versions={"Python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+    )
+    replace_file(path, page.encode("utf-8"))
 
 
 def _standard_figures(

@@ -14,10 +14,13 @@ from numpy.typing import ArrayLike
 from scipy import special
 from scipy.interpolate import PchipInterpolator
 
+from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.exact import Exact, Marginal
 from exactbayes.models.protocol import Array
 
-_LEVELS = special.ndtr(np.linspace(-6, 6, 481))
+_LEVELS = special.ndtr(np.linspace(-6, 6, 481))  # close enough for five digits in a quantile
+# The most is ten times a default run of NUTS, and so adds little to its error.
+_FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS = 4000, 40_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,14 +107,18 @@ class SavedExact(Exact):
         attribute too.
     idata
         Independent draws from the joint posterior, where they were saved.
+    joint
+        Further independent draws, a column for each marginal, against which `validate` checks
+        the dependence between quantities.
     """
 
     figures: Mapping[str, Any] = field(default_factory=dict)
     idata: xr.DataTree | None = None
+    joint: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, exact: Exact, idata: xr.DataTree | None = None) -> Self:
-        """Tabulate everything that `exact` states without being given new rows."""
+    def of(cls, exact: Exact, max_numbers: int, idata: xr.DataTree | None = None) -> Self:
+        """Tabulate what `exact` states without new rows, with about `max_numbers` in `joint`."""
         if isinstance(exact, cls):
             return exact
         shared = {each.name: getattr(exact, each.name) for each in fields(Exact)}
@@ -120,12 +127,33 @@ class SavedExact(Exact):
             name: TabulatedMarginal.of(value) if hasattr(value, "ppf") else value
             for name, value in own_figures(exact).items()
         }
-        return cls(**shared, figures=figures, idata=idata)
+        # A stream that no whole-number seed gives, so that no draws under test can repeat these.
+        joint = joint_sample(exact, max_numbers, np.random.default_rng(0).spawn(1)[0])
+        table = pd.DataFrame(joint, dtype=float) if joint else None
+        return cls(**shared, figures=figures, idata=idata, joint=table)
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("figures", ()):
             return self.figures[name]
+        if name == "bf10":
+            with np.errstate(over="ignore"):
+                return float(np.exp(self.log_bf10))
         raise AttributeError(f"a saved result has no {name!r}; the model's exact() may")
+
+
+def joint_sample(exact: Exact, max_numbers: int, rng: np.random.Generator) -> dict[str, Array]:
+    """Return independent joint draws by label, each (n_draws,); none if there is no joint."""
+    if len(exact.marginals) < 2:
+        return {}
+    if isinstance(exact, SavedExact):
+        if exact.joint is not None:
+            return {str(name): column.to_numpy() for name, column in exact.joint.items()}
+        idata = exact.idata
+    else:
+        size = np.clip(max_numbers // len(exact.marginals), _FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS)
+        idata = exact.draw(size, chains=1, seed=rng) if exact.joint_draws(1, rng) else None
+    draws = {} if idata is None else labelled_draws(idata)
+    return {name: draws[name].ravel() for name in exact.marginals if name in draws}
 
 
 def own_figures(exact: Exact) -> dict[str, float | pd.Series | pd.DataFrame | Marginal]:
