@@ -12,12 +12,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.checks import as_generator, as_positive, check_known
+from exactbayes.inference.observations import check_comparable
+from exactbayes.models.checks import as_generator, as_positive, by_name, check_known
 from exactbayes.models.exact import Exact
 from exactbayes.models.frames import indexed_like
 from exactbayes.models.mixture import Mixture
 from exactbayes.models.predictive import Predictive
-from exactbayes.models.protocol import Family, Model, Seed
+from exactbayes.models.protocol import Model, Seed
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -95,13 +96,13 @@ def compare_models(
     models
         By name, or a list. All must describe the same observations.
     prior
-        Prior weights of the models, equal by default.
+        Prior weights of the models, equal by default. A dict or a Series is matched by name.
     """
-    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    named = dict(models) if isinstance(models, Mapping | pd.Series) else dict(enumerate(models))
     if len(named) < 2:
         raise ValueError("models must hold at least two models")
     log_prior = _log_prior(prior, list(named))
-    _check_same_observations(named)
+    check_comparable(named)
     rng = as_generator(seed)
     entries = {name: _evaluate(name, model, rng) for name, model in named.items()}
     if len({entry.constant for entry in entries.values()}) > 1:
@@ -119,12 +120,13 @@ def compare_models(
 def _log_prior(prior: Mapping[Any, float] | Sequence[float] | None, names: list) -> NDArray:
     if prior is None:
         return np.zeros(len(names))
-    if len(prior) != len(names):
-        raise ValueError(f"prior has {len(prior)} weights for {len(names)} models")
-    weights = prior if isinstance(prior, Mapping) else dict(zip(names, prior, strict=True))
-    for name in weights:
-        check_known("model", name, names)
-    return np.log([as_positive(f"the prior of {name}", weights[name]) for name in names])
+    if isinstance(prior, Mapping | pd.Series):  # as text, since 0, 1, ... are names here too
+        prior = {str(name): weight for name, weight in prior.items()}
+    weights = by_name("prior", prior, names)
+    if np.shape(weights) != (len(names),):
+        raise ValueError(f"prior has {np.size(weights)} weights for {len(names)} models")
+    pairs = zip(names, weights, strict=True)
+    return np.log([as_positive(f"the prior of {name}", weight) for name, weight in pairs])
 
 
 def _evaluate(name: Any, model: Model | pm.Model, rng: np.random.Generator) -> _Entry:
@@ -171,35 +173,3 @@ def _predictive(name: Any, result: Exact | Evidence, new: Any) -> Predictive:
     if not isinstance(predictive, Predictive):
         raise ValueError(f"model {name} has no exact predictive distribution to average")
     return predictive
-
-
-def _check_same_observations(models: Mapping[Any, Any]) -> None:
-    (first_name, first), *others = ((n, _observations(n, m)) for n, m in models.items())
-    for name, other in others:
-        if not _same_observations(first, other):
-            raise ValueError(
-                f"models {first_name} and {name} describe different observations, so their "
-                "evidences cannot be compared: use the same response, rows and row order in both"
-            )
-
-
-def _observations(name: Any, model: Any) -> list[NDArray]:
-    if isinstance(model, Family):
-        return [np.ravel(values) for values in model.observed.values()]
-    from pymc.backends.arviz import find_observations
-
-    from exactbayes.inference.trace import as_pymc
-
-    observed = find_observations(as_pymc(model))
-    if not observed:
-        raise ValueError(f"model {name} has no observed variable, so its data cannot be told")
-    return [np.ravel(values) for values in observed.values()]
-
-
-def _same_observations(first: list[NDArray], second: list[NDArray]) -> bool:
-    left, right = (np.concatenate(arrays).astype(float) for arrays in (first, second))
-    # Different columns of counts or labels often hold the same values, so only their order tells
-    # them apart. Measurements do not, and data split over variables have no one order.
-    if len(first) > 1 or len(second) > 1 or (left != left.round()).any():
-        left, right = np.sort(left), np.sort(right)
-    return left.shape == right.shape and np.allclose(left, right, rtol=1e-12, atol=0)

@@ -1,10 +1,21 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import special, stats
 
 from exactbayes.inference import Evidence, compare_models, marginal_likelihood
-from exactbayes.models import GPrior, JZSPrior, LinearRegression, LogisticRegression, NormalPrior
+from exactbayes.inference.observations import check_comparable
+from exactbayes.models import (
+    CorrelationTest,
+    GPrior,
+    JZSPrior,
+    LinearRegression,
+    LogisticRegression,
+    NormalPrior,
+    ProportionTest,
+    TTest,
+)
 from tests.data import example
 
 CARS, MTCARS = example("cars"), example("mtcars")
@@ -94,6 +105,79 @@ def test_two_binary_columns_with_the_same_count_are_told_apart():
         compare_models(
             [LogisticRegression.from_formula(f"{y} ~ wt", data) for y in ("am", "other")]
         )
+
+
+def plain(distribution, y, **parameters):
+    with pm.Model() as model:
+        distribution("y", **parameters, observed=np.asarray(y))
+    return model
+
+
+def censored(distribution, y, upper):
+    return plain(pm.Censored, y, dist=distribution, lower=None, upper=upper)
+
+
+LOGISTIC, LINEAR = (
+    f.from_formula("am ~ wt", MTCARS) for f in (LogisticRegression, LinearRegression)
+)
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        [LOGISTIC, LINEAR],
+        [LOGISTIC, plain(pm.Normal, MTCARS.am)],
+        [plain(pm.Bernoulli, MTCARS.am, p=0.4), LINEAR],
+        [plain(pm.Poisson, CARS.dist, mu=40), by_hand()],
+        [censored(pm.Normal.dist(), [0.5, 1], 1), plain(pm.Normal, [0.5, 1])],
+        [plain(pm.HurdleGamma, [0, 1.5], psi=0.5, alpha=1, beta=1), plain(pm.Normal, [0, 1.5])],
+    ],
+)
+def test_a_mass_is_not_ranked_against_a_density(models):
+    with pytest.raises(ValueError, match="mass and the other a density"):
+        compare_models(models)
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        [ProportionTest(5, 10), ProportionTest(5, 1000)],
+        [plain(pm.Poisson, 5, mu=4), ProportionTest(5, 10), plain(pm.Binomial, 5, n=99, p=0.5)],
+        [TTest.from_statistic(2, 10), TTest.from_statistic(2, 100)],
+        [TTest.from_statistic(2, 10, 30), TTest.from_statistic(2, 20, 20)],
+        [CorrelationTest(CARS.speed, CARS.dist), CorrelationTest(*np.tile(CARS.values.T, 2))],
+        [LINEAR, LinearRegression(MTCARS.wt.values, MTCARS.am.values[::-1])],
+    ],
+)
+def test_equal_numbers_from_different_samples_are_refused(models):
+    with pytest.raises(ValueError, match="different observations"):
+        compare_models(models)
+
+
+def test_models_of_one_sample_space_are_accepted():
+    counts = [
+        plain(pm.Poisson, [1, 3], mu=2),
+        plain(pm.Binomial, [1, 3], n=9, p=0.5),
+        censored(pm.Poisson.dist(2), [1, 3], 3),
+    ]
+    check_comparable(dict(enumerate(counts)))
+    tests = ProportionTest(5, 10), TTest(CARS.dist), CorrelationTest(CARS.speed, CARS.dist)
+    for model in LOGISTIC, LINEAR, *tests:
+        check_comparable({"ours": model, "in PyMC": model.to_pymc()})
+
+
+def test_reordered_rows_of_a_measured_response_are_accepted():
+    shuffled = degrees(CARS.sample(frac=1, random_state=1))[1]
+    np.testing.assert_allclose(compare_models([degrees()[1], shuffled]).table["probability"], 0.5)
+
+
+def test_prior_weights_are_matched_by_name():
+    a, b = (LinearRegression.from_formula(f"mpg ~ {x}", MTCARS) for x in ("wt", "disp"))
+    for first, second in ("a", "b"), (1, 0), ((1, "x"), (2, "y")):
+        weights = {second: 0.99, first: 0.01}
+        for prior in weights, pd.Series(weights), [0.01, 0.99]:
+            table = compare_models({first: a, second: b}, prior=prior).table
+            assert table["probability"].to_dict()[second] == pytest.approx(0.937, abs=5e-4)
 
 
 def test_arbitrary_constants_must_cancel():

@@ -1,0 +1,168 @@
+"""Whether the evidences of several models are probabilities of one and the same thing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from exactbayes import models as families
+
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
+
+
+class Observations(NamedTuple):
+    """What a model's evidence is the probability of. Each array is (n_observed,).
+
+    Attributes
+    ----------
+    is_mass
+        Whether the value has a probability, and not a density.
+    trials
+        The number of trials behind a count; NaN if there is no fixed number.
+    n_variables
+        The number of observed variables that hold the values.
+    samples
+        For a summary statistic, the sizes of the samples that it summarises.
+    """
+
+    values: NDArray
+    is_mass: NDArray
+    trials: NDArray
+    n_variables: int = 1
+    samples: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, values: ArrayLike, is_mass: ArrayLike, trials: ArrayLike = np.nan) -> Observations:
+        """Flatten one observed variable."""
+        values, is_mass, trials = map(np.ravel, np.broadcast_arrays(values, is_mass, trials))
+        return cls(values.astype(float), is_mass, trials.astype(float))
+
+    def in_order(self) -> Observations:
+        """Sort the observations by value."""
+        order = np.lexsort((self.trials, self.is_mass, self.values))
+        return Observations(
+            self.values[order], self.is_mass[order], self.trials[order], samples=self.samples
+        )
+
+    @property
+    def identified_by_values(self) -> bool:
+        """Whether another column with the very same values, in another order, is implausible.
+
+        It is not for counts, labels, two-valued columns or ranks.
+        """
+        distinct = np.unique(self.values)
+        if (distinct != distinct.round()).any():
+            return True
+        are_ranks = len(distinct) == len(self.values) and (np.diff(distinct) == 1).all()
+        return len(distinct) > 2 and not are_ranks and not self.is_mass.all()
+
+
+def check_comparable(models: Mapping[Any, Any]) -> None:
+    """Refuse models whose evidences cannot be divided by one another."""
+    found = {name: observations(name, model) for name, model in models.items()}
+    # Those that know most come first, since a model that states no sizes would match any.
+    first, *others = sorted(
+        found, key=lambda name: (not found[name].samples, np.isnan(found[name].trials).sum())
+    )
+    for name in others:
+        if fault := _difference(found[first], found[name]):
+            raise ValueError(f"models {first} and {name} cannot be compared: {fault}")
+
+
+def _difference(a: Observations, b: Observations) -> str | None:
+    # Data that are split over variables have no one order.
+    if max(a.n_variables, b.n_variables) > 1 or a.identified_by_values or b.identified_by_values:
+        a, b = a.in_order(), b.in_order()
+    if a.values.shape != b.values.shape or not np.allclose(a.values, b.values, rtol=1e-12, atol=0):
+        return (
+            "they describe different observations. Use the same response and rows in both, "
+            "and for counts, labels and ranks the same row order"
+        )
+    if (a.is_mass != b.is_mass).any():
+        return (
+            "one gives the observations a probability mass and the other a density, whose ratio "
+            "depends on the units. Use discrete likelihoods in both, or continuous ones "
+            "(a pm.CustomDist is discrete if it has dtype='int64')"
+        )
+    if (differ := np.abs(a.trials - b.trials) > 0).any():
+        sizes = f"{a.trials[differ][0]:.0f} and of {b.trials[differ][0]:.0f}"
+        return f"they describe different observations, out of {sizes} trials"
+    if a.samples and b.samples and a.samples != b.samples:
+        sizes = " and of ".join(" + ".join(map(str, each.samples)) for each in (a, b))
+        return f"they describe different observations, from samples of {sizes}"
+    return None
+
+
+def observations(name: Any, model: Any) -> Observations:
+    """Describe a model's observations, without the seconds that PyMC takes where that can be."""
+    if isinstance(model, families.LogisticRegression):
+        parts = [Observations.of(model.y, True, model.response.trials)]
+    elif isinstance(model, families.ProportionTest):
+        parts = [Observations.of(model.successes, True, model.trials)]
+    elif isinstance(
+        model,
+        families.LinearRegression
+        | families.SpikeSlabRegression
+        | families.GaussianProcess
+        | families.MultivariateNormal
+        | families.NormalMeanTest
+        | families.TTest
+        | families.CorrelationTest,
+    ):
+        parts = [Observations.of(values, False) for values in model.observed.values()]
+    else:
+        parts = _read_pymc(model)
+    if not parts:
+        raise ValueError(f"model {name} has no observed variable, so its data cannot be told")
+    values, is_mass, trials = (np.concatenate(x) for x in zip(*(p[:3] for p in parts), strict=True))
+    return Observations(values, is_mass, trials, len(parts), _samples(model))
+
+
+def _samples(model: Any) -> tuple[int, ...]:
+    if isinstance(model, families.TTest):
+        return tuple(sorted(n for n in (model.statistic.n, model.statistic.n_other) if n))
+    return (model.n,) if isinstance(model, families.CorrelationTest) else ()
+
+
+def _read_pymc(model: Any) -> list[Observations]:
+    from pymc.backends.arviz import find_observations
+
+    from exactbayes.inference.trace import as_pymc
+
+    model = as_pymc(model)
+    return [
+        Observations.of(values, _is_mass(model[name], values), _trials(model[name]))
+        for name, values in find_observations(model).items()
+    ]
+
+
+def _is_mass(rv: TensorVariable, values: NDArray) -> ArrayLike:
+    """Tell discrete values, among them a censored value and the zero of a hurdle model."""
+    import pymc as pm
+    from pymc.distributions.mixture import _HurdleRV
+
+    if isinstance(rv.owner.op, pm.Censored):
+        uncensored, *bounds = rv.owner.inputs
+        at_bound = [values == _fixed_value(bound) for bound in bounds]
+        return _is_mass(uncensored, values) | at_bound[0] | at_bound[1]
+    is_discrete = np.dtype(rv.dtype).kind != "f"
+    return is_discrete | (isinstance(rv.owner.op, _HurdleRV) & (values == 0))
+
+
+def _trials(rv: TensorVariable) -> ArrayLike:
+    import pymc as pm
+
+    if isinstance(rv.owner.op, pm.Binomial | pm.BetaBinomial):
+        return _fixed_value(rv.owner.op.dist_params(rv.owner)[0])
+    return 1 if isinstance(rv.owner.op, pm.Bernoulli) else np.nan
+
+
+def _fixed_value(parameter: TensorVariable) -> ArrayLike:
+    """Evaluate a parameter that the data fix; NaN if it depends on an unknown."""
+    from pymc.pytensorf import rvs_in_graph
+
+    return np.nan if rvs_in_graph(parameter) else parameter.eval(mode="FAST_COMPILE")
