@@ -10,6 +10,7 @@ import xarray as xr
 from benchmarks.harness import ROOT, markdown, publish
 from exactbayes.inference import calibrate, validate
 from exactbayes.models import (
+    Exact,
     JZSPrior,
     LinearRegression,
     NormalInverseGamma,
@@ -19,6 +20,10 @@ from exactbayes.models import (
 
 CARS, MTCARS = (pd.read_csv(ROOT / f"notebooks/data/{name}.csv") for name in ("cars", "mtcars"))
 LINE = LinearRegression.from_formula("dist ~ speed", CARS)
+RIVALS = SpikeSlabRegression.from_formula(
+    "mpg ~ wt + copy",
+    MTCARS.assign(copy=MTCARS.wt + 0.2 * np.random.default_rng(0).standard_normal(32)),
+)
 RIGHT = {
     "cars, default prior": LINE,
     "mtcars, 5 coefficients, JZS": LinearRegression.from_formula(
@@ -31,6 +36,7 @@ RIGHT = {
     "selection among 4 terms": SpikeSlabRegression.from_formula(
         "mpg ~ wt + hp + qsec + drat", MTCARS
     ),
+    "selection between two near copies": RIVALS,
 }
 RUNS, POWER_RUNS, CALIBRATIONS = 200, 100, 3
 BIAS = 0.2
@@ -52,6 +58,21 @@ def planted(plant: Callable, model: LinearRegression, seed: int) -> xr.DataTree:
     idata = model.exact().draw(seed=seed)
     beta = idata.posterior["beta"]
     beta[..., 1] = plant(beta[..., 1])
+    return idata
+
+
+def sticky(exact: Exact, seed: int) -> xr.DataTree:
+    """Return a Markov chain that draws afresh at one step in five, and otherwise stays put."""
+    posterior = exact.draw(4000, seed=seed).posterior.to_dataset()
+    moves = np.random.default_rng([seed, 1]).random((4, 4000)) < 0.2
+    steps = xr.DataArray(moves.cumsum(axis=1), dims=("chain", "draw"))
+    return xr.DataTree.from_dict({"posterior": posterior.drop_vars("draw").isel(draw=steps)})
+
+
+def indicator_decoupled(exact: Exact, seed: int) -> xr.DataTree:
+    idata = exact.draw(seed=seed)
+    included = idata.posterior["included"]
+    included[..., 0] = decouple(included[..., 0])
     return idata
 
 
@@ -79,7 +100,20 @@ def main() -> None:
     for name, model in RIGHT.items():
         exact = model.exact()
         rows.append([name, "none", *count(model, lambda s, e=exact: e.draw(seed=s), RUNS)])
-    errors = {"mean + 0.15 sd": shift, "sd × 1.1": widen, "correlation removed": decouple}
+    rivals, name = RIVALS.exact(), "selection between two near copies"
+    rows.append([f"{name}, sticky chains", "none", *count(RIVALS, partial(sticky, rivals), RUNS)])
+    plant = partial(indicator_decoupled, rivals)
+    rows.append([name, "one indicator shuffled", *count(RIVALS, plant, POWER_RUNS)])
+    stated = validate(LINE, idata=LINE.exact().draw(seed=0), seed=1).detectable[
+        "beta[speed]", "mean"
+    ]
+    smallest = stated / LINE.exact().marginals["beta[speed]"].std()
+    errors = {
+        f"mean + {smallest:.3f} sd, the stated power": partial(shift, by=smallest),
+        "mean + 0.15 sd": shift,
+        "sd × 1.1": widen,
+        "correlation removed": decouple,
+    }
     for name, plant in errors.items():
         rows.append(["cars", name, *count(LINE, partial(planted, plant, LINE), POWER_RUNS)])
     header = ["posterior", "planted error", "runs", "agrees", "disagrees", "inconclusive"]

@@ -29,7 +29,11 @@ from exactbayes.inference.z_scores import Row, number_row
 from exactbayes.models.checks import as_count, as_generator, check_known
 from exactbayes.models.protocol import Family, Seed
 
-_MAX_FAILED_SHARE = 0.1
+_MAX_FAILED_SHARE = 0.1  # some data sets from a vague prior are hard for any sampler
+_NOT_CALIBRATED = (
+    "only the location and spread of each marginal are checked: `validate` checks their shapes, "
+    "their dependence and the evidence"
+)
 
 type Sampler = Callable[[Family, int], xr.DataTree]
 
@@ -164,7 +168,7 @@ def _judge(results: list[_Fit]) -> Validation:
         rows,
         remarks[:1] if too_many_failed else [],
         unlisted_tests=2 * len(ranks) * len(done),
-        notes=() if too_many_failed else tuple(remarks[:1]),
+        notes=[*([] if too_many_failed else remarks[:1]), _NOT_CALIBRATED],
         idata=xr.DataTree.from_dict({"posterior": posterior}),
     )
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.inference.convergence import MIN_ESS
 from exactbayes.inference.marginal_checks import Reference
-from exactbayes.inference.verdict import Rows, Validation, under
+from exactbayes.inference.verdict import Rows, Validation, listed, under
 from exactbayes.inference.z_scores import (
     ROUNDING,
     Row,
@@ -23,6 +23,10 @@ from exactbayes.models.protocol import Seed
 
 # Beyond this share of the squared deviations in one simulation, their sum is no measure of noise.
 _MAX_SHARE = 0.1
+_MIN_EVENTS = 5  # expected; with fewer, seeing none at all would agree with the claim
+_CANCELLED = (
+    1e-13  # relative to the largest entry: what is left of it after a few hundred roundings
+)
 
 
 def check_claim(
@@ -54,11 +58,15 @@ def check_claim(
     names = labels("statistic", *map(range, results.shape[1:]))
     rows: Rows = {}
     problems = [f"{simulations} simulations are too few"] if simulations < MIN_ESS else []
-    untrusted = []
+    untrusted, notes = [], list[str]()
     for moment, claim in {"mean": mean, "variance": variance}.items():
         for name, values, claimed in zip(
             names, entries, _each(moment, claim, results), strict=False
         ):
+            if moment == "mean" and np.isin(values, (0, 1)).all() and 0 < claimed < 1:
+                rows[name, moment] = probability_row(values == 1, float(claimed))
+                problems += _too_rare(name, claimed, values.size)
+                continue
             terms = values if moment == "mean" else _variance_terms(values)
             rows[name, moment] = _empirical_row(terms, claimed)
             if _is_dominated(terms):
@@ -67,13 +75,15 @@ def check_claim(
                 )
                 untrusted.append((name, moment))
     if distribution is not None:
-        check_marginals({"distribution": distribution})
-        reference = Reference("the statistic", distribution)
-        for name, values in zip(names, entries, strict=True):
-            rows |= under(f"{name} distribution", reference.rows(values))
+        found, notes = _distribution_rows(names, entries, distribution)
+        rows |= found
     if coverage is not None:
         rows |= _coverage_rows(names, entries, as_probability("coverage", coverage))
-    return Validation.judge(rows, problems, untrusted=rows if simulations < MIN_ESS else untrusted)
+        problems += _too_rare("a miss", coverage, len(results))
+    if constant := [name for name, x in zip(names, entries, strict=True) if np.ptp(x) == 0]:
+        notes.append(f"every simulation gave the same {listed(constant)}: rarer values are unseen")
+    untrusted = list(rows) if simulations < MIN_ESS else untrusted
+    return Validation.judge(rows, problems, untrusted=untrusted, notes=notes)
 
 
 def check_identity(
@@ -91,17 +101,47 @@ def check_identity(
         raise ValueError(
             "simulate must return two values of one shape: the trusted and the claimed"
         )
-    trusted, claimed = pairs[:, 0].ravel(), pairs[:, 1].ravel()
-    # An entry that cancels to nearly zero carries the rounding of entries of ordinary size.
-    rounding = ROUNDING * np.abs(trusted).mean() or ROUNDING
-    rows = [number_row(*pair, rounding) for pair in zip(trusted, claimed, strict=True)]
-    return Validation.judge({("identity", "worst case"): max(rows, key=lambda row: abs(row.z))})
+    trusted, claimed = (pairs[:, side].reshape(len(pairs), -1) for side in (0, 1))
+    # Each entry has its own scale, so that a large one cannot hide an error in a small one. But an
+    # entry that cancels to zero carries the rounding of the large ones.
+    sizes = np.median(np.abs(trusted), axis=0)
+    largest = sizes.max() or np.abs(trusted).mean() or 1.0
+    cancelled = sizes <= _CANCELLED * largest
+    rounding = np.where(cancelled, ROUNDING * largest, ROUNDING * sizes + _CANCELLED * largest)
+    every = zip(
+        trusted.flat, claimed.flat, np.broadcast_to(rounding, trusted.shape).flat, strict=True
+    )
+    worst = max((number_row(*each) for each in every), key=lambda row: abs(row.z))
+    names, notes = np.array(labels("value", *map(range, pairs.shape[2:]))), []
+    if cancelled.any():
+        notes.append(
+            f"taken for zero, and compared only to within {4 * ROUNDING * largest:.1g}: "
+            + listed(names[cancelled])
+        )
+    if (pairs == pairs[0]).all():
+        notes.append("every simulation gave the same values: does simulate use the generator?")
+    relative = (rounding / np.where(cancelled, largest, sizes)).max()
+    return Validation.judge(
+        {("identity", "worst case"): worst},
+        notes=notes,
+        power=f"would catch a difference of {5 * relative:.1g} times an entry's usual size, "
+        f"at any of the {len(pairs)} inputs tried",
+    )
 
 
 def _repeat(simulate: Callable[[np.random.Generator], Any], count: int, seed: Seed) -> NDArray:
     rng = as_generator(seed)
     results = [simulate(rng) for _ in range(as_count("simulations", count, minimum=2))]
-    return as_array("the result of simulate", results)
+    array = as_array("the result of simulate", results)
+    if not array.size:
+        raise ValueError("simulate returned no numbers")
+    return array
+
+
+def _too_rare(name: str, probability: float, simulations: int) -> list[str]:
+    if min(probability, 1 - probability) * simulations >= _MIN_EVENTS:
+        return []
+    return [f"{simulations} simulations are too few to check the probability of {name}"]
 
 
 def _each(name: str, claim: ArrayLike | None, results: NDArray) -> NDArray:
@@ -126,6 +166,23 @@ def _empirical_row(values: NDArray, claimed: float) -> Row:
 def _is_dominated(values: NDArray) -> bool:
     squares = (values - values.mean()) ** 2
     return bool(squares.max() > _MAX_SHARE * squares.sum())
+
+
+def _distribution_rows(
+    names: list[str], entries: NDArray, distribution: Marginal
+) -> tuple[Rows, list[str]]:
+    """Hold each entry against `distribution`, and say what that leaves unchecked."""
+    check_marginals({"distribution": distribution})
+    reference, notes = Reference("the statistic", distribution), []
+    rows: Rows = {}
+    for name, values in zip(names, entries, strict=True):
+        found = reference.rows(values) | {"worst cdf": reference.shape_row(values)}
+        rows |= under(f"{name} distribution", found)
+    if "score mean" in found and "mean" not in found:
+        notes.append("heavy tails: normal scores stand in for the distribution's mean and sd")
+    if len(names) > 1:
+        notes.append("dependence between the entries of the statistic is not checked")
+    return rows, notes
 
 
 def _coverage_rows(names: list[str], entries: NDArray, coverage: float) -> Rows:

@@ -1,6 +1,4 @@
-"""Rows that hold draws against exact marginals and against exact joint draws."""
-
-from collections.abc import Mapping
+"""Rows that hold draws against exact marginals."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,24 +6,22 @@ from scipy import special
 
 from exactbayes.inference.convergence import MIN_ESS
 from exactbayes.inference.z_scores import (
-    ROUNDING,
     Row,
     Shape,
     mean_row,
-    number_row,
     probability_row,
     square_root,
+    worst_of,
 )
 from exactbayes.models.exact import Marginal
 from exactbayes.models.protocol import Array
 
-_NORMAL_GRID = np.linspace(-6, 6, 81)
-_TAILS = (0.05, 0.95)
+_NORMAL_GRID = np.linspace(-6, 6, 81)  # as far as a numerical distribution function is reliable
+_TAILS = (0.05, 0.95)  # the most extreme levels that 400 effective draws still resolve
+_BODY = np.abs(_NORMAL_GRID) < 1.5  # the quantiles between those tails
 # Past the first kurtosis, moments lose their power to a few extreme draws, so normal scores join
 # them. Past the second, the tails of a numerical reference are too uncertain to use moments at all.
 _HEAVY, _VERY_HEAVY = 4.0, 10.0
-_RARE = 20.0  # kurtosis of an indicator with probability near 0.05
-_PAIRS_SCREENED, _PAIRS_SHOWN = 10, 3
 
 
 class Reference:
@@ -72,6 +68,15 @@ class Reference:
             rows |= self.score_rows(values)
         return rows | {f"{tail:.0%} quantile": self._quantile_row(values, tail) for tail in _TAILS}
 
+    def shape_row(self, values: NDArray) -> Row:
+        """Compare the distribution function where it differs most, which moments could hide."""
+        points = np.unique(self.quantiles[_BODY])
+        exact = np.cumsum(self.bins.weights)[np.searchsorted(self.edges, points)].clip(0, 1)
+        found = np.searchsorted(np.sort(values, axis=None), points, side="right") / values.size
+        worst = np.abs(np.arcsin(np.sqrt(found)) - np.arcsin(np.sqrt(exact))).argmax()
+        row = probability_row(values <= points[worst], float(exact[worst]), self.effective_draws)
+        return worst_of(len(points), row)
+
     def score_rows(self, values: NDArray) -> dict[str, Row]:
         """Compare location and spread on the scale of normal scores, where both always exist."""
         centred = Shape(self.bins.points - self.bins.mean, self.bins.weights)
@@ -96,48 +101,3 @@ class Reference:
         low, high = np.interp(special.ndtri(levels), _NORMAL_GRID, self.quantiles)
         estimate = np.quantile(values, level, method="inverted_cdf")
         return Row(exact, float(estimate), float(high - low) / 2, -below.z)
-
-
-def dependence_rows(
-    references: Mapping[str, Reference],
-    draws: Mapping[str, NDArray],
-    exact_draws: Mapping[str, NDArray],
-) -> tuple[dict[str, Row], int]:
-    """Compare the correlations of normal scores with those of independent exact draws.
-
-    Returns the rows of the pairs that differ most, and the number of pairs looked at.
-    """
-    names = [n for n, ref in references.items() if n in exact_draws and ref.bins.kurtosis < _RARE]
-    if len(names) < 2:
-        return {}, 0
-    sampled, exact = (
-        np.array([references[n].unit_scores(source[n]) for n in names])
-        for source in (draws, exact_draws)
-    )
-    first, second = np.triu_indices(len(names), 1)
-    correlation, found = (_correlations(scores)[first, second] for scores in (exact, sampled))
-    fisher = np.arctanh(np.clip([correlation, found], ROUNDING - 1, 1 - ROUNDING))
-    size = 1 / (1 / exact[0].size + 1 / references[names[0]].effective_draws)
-    rows = {}
-    for pair in np.argsort(-np.abs(fisher[1] - fisher[0]))[:_PAIRS_SCREENED]:
-        both = [first[pair], second[pair]]
-        label = " and ".join(names[index] for index in both)
-        rows[label] = _correlation_row(sampled[both], exact[both], correlation[pair], size)
-    worst = sorted(rows, key=lambda label: -abs(rows[label].z))[:_PAIRS_SHOWN]
-    return {label: rows[label] for label in worst}, len(first)
-
-
-def _correlations(scores: Array) -> Array:
-    flat = scores.reshape(len(scores), -1)
-    return flat @ flat.T / flat.shape[1]
-
-
-def _correlation_row(sampled: Array, exact: Array, correlation: float, size: float) -> Row:
-    """Test through the correlation's influence function, which is precise even near 1."""
-    found, expected = (
-        correlation + a * b - correlation * (a**2 + b**2) / 2 for a, b in (sampled, exact)
-    )
-    # Pooled, the shape includes rare values that one of the two samples happened to miss.
-    pooled = Shape.of_sample(np.r_[found.ravel(), expected.ravel()])
-    row = mean_row(found, correlation, pooled, size)
-    return row if row.error > ROUNDING else number_row(row.exact, row.estimate, row.error)

@@ -1,34 +1,37 @@
 """Hold NUTS and SMC, or draws made elsewhere, against an exact or claimed answer."""
 
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from exactbayes.inference.convergence import convergence_problems, count_divergences
-from exactbayes.inference.marginal_checks import Reference, dependence_rows
+from exactbayes.inference.convergence import MIN_ESS, convergence_problems, count_divergences
+from exactbayes.inference.dependence import MAX_CROSS_TABULATED, dependence_rows
+from exactbayes.inference.marginal_checks import Reference
 from exactbayes.inference.marginal_likelihood import Evidence, ImproperPriorError, evidence
 from exactbayes.inference.nuts import draw_posterior
+from exactbayes.inference.tabulated import joint_sample
 from exactbayes.inference.trace import labelled_draws
-from exactbayes.inference.verdict import Rows, Validation, under
+from exactbayes.inference.verdict import Rows, Validation, listed, under
 from exactbayes.inference.z_scores import number_row
 from exactbayes.models.checks import as_generator, check_known
 from exactbayes.models.exact import Exact
 from exactbayes.models.protocol import HasHypotheses, Model, Seed
 
 MAX_EVIDENCE_ERROR = 0.1  # nats; with more, agreement would say little
-_DRAWS_TO_TRY = (1000, 4000)
-_EXACT_DRAWS = 40_000
-_MAX_EXACT_ENTRIES = 10_000_000
+_DRAWS_TO_TRY = (1000, 4000)  # in each chain; most models need no more than the first
+_MAX_EXACT_ENTRIES = 10_000_000  # 80 MB of exact joint draws
 
 
 class _Part(NamedTuple):
-    """Rows from one source, and whatever makes that source untrustworthy."""
+    """Rows from one source, whatever makes that source untrustworthy, and what it left out."""
 
     rows: Rows
     problems: list[str]
     unlisted_tests: int = 0
+    notes: tuple[str, ...] = ()
 
 
 def validate(
@@ -63,7 +66,16 @@ def validate(
         parts.append(part)
     elif exact.marginals and idata is not None:
         parts.append(_check_draws(exact, idata, rng))
-    if exact.log_evidence is not None and (check_evidence or not parts):
+    else:
+        notes.append("the posterior is not checked: no marginal is claimed")
+    if exact.log_evidence is None:
+        notes.append("the log evidence is not checked: none is claimed")
+    elif parts and not check_evidence:
+        skipped = (
+            "the log evidence and BF10 are" if hasattr(exact, "log_bf10") else "the log evidence is"
+        )
+        notes.append(f"{skipped} not checked: with idata, SMC runs only if exact is given too")
+    else:
         try:
             estimate = evidence(model, seed=rng)
         except ImproperPriorError:
@@ -75,12 +87,14 @@ def validate(
     if check_evidence and isinstance(model, HasHypotheses) and hasattr(exact, "log_bf10"):
         null, alternative = (evidence(each, seed=rng) for each in model.hypotheses())
         parts.append(_check_log_ratio("log BF10", exact.log_bf10, exact, alternative, null))
+    elif check_evidence and hasattr(exact, "log_bf10"):
+        notes.append("log BF10 is not checked: the model does not state its two hypotheses")
     return Validation.judge(
         {key: row for part in parts for key, row in part.rows.items()},
         [problem for part in parts for problem in part.problems] + _unsampled(exact, idata),
         untrusted=[key for part in parts if part.problems for key in part.rows],
         unlisted_tests=sum(part.unlisted_tests for part in parts),
-        notes=tuple(notes),
+        notes=[note for part in parts for note in part.notes] + notes,
         exact=exact,
         idata=idata,
         evidence=estimate,
@@ -124,16 +138,41 @@ def _check_draws(exact: Exact, idata: xr.DataTree, rng: np.random.Generator) -> 
     rows: Rows = {}
     for name, values in draws.items():
         rows |= under(name, references[name].rows(values))
-    pairs, n_pairs = dependence_rows(references, draws, _exact_joint_draws(exact, rng))
-    rows |= {(pair, "correlation"): row for pair, row in pairs.items()}
-    return _Part(rows, convergence_problems(draws, count_divergences(idata)), n_pairs - len(pairs))
+    shapes = {name: references[name].shape_row(values) for name, values in draws.items()}
+    worst = max(shapes, key=lambda name: abs(shapes[name].z))
+    rows[worst, "worst cdf"] = shapes[worst]
+    joint = {n: x for n, x in joint_sample(exact, _MAX_EXACT_ENTRIES, rng).items() if n in draws}
+    pairs, n_pair_tests = dependence_rows(references, draws, joint)
+    problems = convergence_problems(draws, count_divergences(idata))
+    if exact.effective_draws < MIN_ESS:
+        problems.append(f"the exact marginals are worth only {exact.effective_draws:.0f} draws")
+    unlisted = len(shapes) - 1 + n_pair_tests - len(pairs)
+    notes = tuple(_left_unchecked(exact, idata, sampled, rows, joint))
+    return _Part(rows | pairs, problems, unlisted, notes)
 
 
-def _exact_joint_draws(exact: Exact, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    if len(exact.marginals) < 2 or not exact.joint_draws(1, rng):
-        return {}
-    size = min(_EXACT_DRAWS, _MAX_EXACT_ENTRIES // len(exact.marginals))
-    return labelled_draws(exact.draw(size, chains=1, seed=rng))
+def _left_unchecked(
+    exact: Exact, idata: xr.DataTree, sampled: Collection[str], rows: Rows, joint: Collection[str]
+) -> Iterator[str]:
+    """Say what the check of the draws has passed over."""
+    checked = [name for name in exact.marginals if name in sampled]
+    unclaimed = [name for name in sampled if name not in exact.marginals]
+    if exact.method != "claimed":  # a family leaves out the repeated half of a symmetric matrix
+        variables = dict.fromkeys(name.partition("[")[0] for name in unclaimed)
+        unclaimed = [v for v in variables if not any(n.startswith(f"{v}[") for n in checked)]
+    if unclaimed:
+        yield f"not checked, having no exact marginal: {listed(unclaimed)}"
+    if heavy := [n for n in checked if (n, "score mean") in rows and (n, "mean") not in rows]:
+        yield f"heavy tails: normal scores stand in for the mean and sd of {listed(heavy)}"
+    if len(checked) > 1 and (alone := [name for name in checked if name not in joint]):
+        yield f"dependence is not checked: exact has no joint draws of {listed(alone)}"
+    if len(joint) > MAX_CROSS_TABULATED:
+        yield (
+            f"dependence other than correlation is checked among only {MAX_CROSS_TABULATED} "
+            f"of the {len(joint)} quantities"
+        )
+    if "diverging" not in idata.children.get("sample_stats", ()):
+        yield "divergences are not checked: the draws come with no record of them"
 
 
 def _check_log_ratio(
@@ -154,4 +193,4 @@ def _check_log_ratio(
 def _unsampled(exact: Exact, idata: xr.DataTree | None) -> list[str]:
     sampled = labelled_draws(idata) if idata is not None and exact.marginals else {}
     missing = [name for name in exact.marginals if name not in sampled]
-    return [f"idata has no draws of {', '.join(missing[:5])}"] if missing else []
+    return [f"idata has no draws of {listed(missing)}"] if missing else []

@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 # The promise is at most 1%. Effective sizes are estimates and rare events are discrete, so the
 # nominal rate, which is shared out among the rows, has to be lower.
 FALSE_ALARM_RATE = 0.002
+POWER = 0.9  # the chance of being caught that the stated smallest error has
 COLOURS = {"agrees": "green", "disagrees": "red", "inconclusive": "yellow"}
-_MAX_ROWS_PRINTED = 48
-_MAX_REASONS = 5
+_MAX_ROWS_PRINTED = 48  # about a screenful
+_MAX_NAMED = 5  # reasons in a verdict, or quantities in one line of it
 
 type Rows = dict[tuple[str, str], Row]
 
@@ -49,6 +50,8 @@ class Validation:
         What disagrees, or why the run is inconclusive.
     notes
         What was left unchecked, and why.
+    power
+        The smallest errors that the check would have caught, in words; see also `detectable`.
     exact, idata, evidence
         The reference, the draws and the evidence estimate, where the check used them.
     seed
@@ -64,6 +67,12 @@ class Validation:
     idata: xr.DataTree | None = None
     evidence: Evidence | None = None
     seed: int | None = None
+    power: str | None = None
+
+    @property
+    def detectable(self) -> pd.Series:
+        """By row, the error that would be caught about nine times in ten, in the row's units."""
+        return _detectable(self.table, self.threshold)
 
     @classmethod
     def judge(
@@ -73,25 +82,33 @@ class Validation:
         *,
         untrusted: Iterable[tuple[str, str]] = (),
         unlisted_tests: int = 0,
+        notes: Iterable[str] = (),
+        power: str | None = None,
         **fields: Any,
     ) -> Self:
         """Reach the verdict on `rows`.
 
         `problems` rule out agreement, and `untrusted` rows cannot disagree. `unlisted_tests` were
-        made but are not among the rows; they count towards the threshold.
+        made but are not among the rows; they count towards the threshold. `power` is by default
+        worked out from the errors of the rows that are trusted.
         """
         threshold = float(-special.ndtri(FALSE_ALARM_RATE / 2 / (len(rows) + unlisted_tests)))
         excluded = set(untrusted)
         off = [key for key, row in rows.items() if abs(row.z) > threshold and key not in excluded]
         off.sort(key=lambda key: -abs(rows[key].z))
         undefined = [f"{' '.join(key)} is not a number" for key in rows if np.isnan(rows[key].z)]
-        reasons = [_describe_miss(key, rows[key]) for key in off] or [*problems, *undefined]
+        doubts = [*problems, *undefined]
+        reasons = [_describe_miss(key, rows[key]) for key in off] or doubts
         index = pd.MultiIndex.from_tuples(list(rows), names=["quantity", "statistic"])
+        table = pd.DataFrame(list(rows.values()), index=index, dtype=float)
+        trusted = table.loc[[key not in excluded for key in rows]]
         return cls(
             verdict="disagrees" if off else "inconclusive" if reasons else "agrees",
-            table=pd.DataFrame(list(rows.values()), index=index, dtype=float),
+            table=table,
             threshold=threshold,
-            reasons=tuple(reasons[:_MAX_REASONS]),
+            reasons=tuple(reasons[:_MAX_NAMED]),
+            notes=(*notes, *(doubts[:_MAX_NAMED] if off else ())),
+            power=power or _describe_power(trusted, threshold),
             **fields,
         )
 
@@ -114,7 +131,9 @@ class Validation:
         """Return the lines that follow the table, the verdict first."""
         worst = self.table["z"].abs().max()
         lines = [f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"]
-        lines += [f"- {reason}" for reason in self.reasons] + [f"note: {n}" for n in self.notes]
+        lines += [f"- {reason}" for reason in self.reasons]
+        lines += [f"power: {self.power}"] if self.power else []
+        lines += [f"note: {note}" for note in self.notes]
         if len(self.table) > n_shown:
             lines.append(f"note: {n_shown} of {len(self.table)} rows are shown")
         return lines
@@ -144,6 +163,43 @@ class Validation:
 def under(quantity: str, rows: Mapping[str, Row]) -> Rows:
     """File rows keyed by statistic under one quantity."""
     return {(quantity, statistic): row for statistic, row in rows.items()}
+
+
+def listed(names: Iterable[str]) -> str:
+    """Name the first few of `names` and count the rest."""
+    names = list(names)
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
+
+
+def _detectable(table: pd.DataFrame, threshold: float) -> pd.Series:
+    return ((threshold + special.ndtri(POWER)) * table["error"]).rename("detectable")
+
+
+def _describe_power(table: pd.DataFrame, threshold: float) -> str | None:
+    """State, for each kind of statistic, what its least precise row would have caught."""
+    exact, sizes = table["exact"].to_dict(), dict[str, float]()
+    for (quantity, statistic), size in _detectable(table, threshold).to_dict().items():
+        sd = exact.get((quantity, statistic.replace("mean", "sd")))
+        if (variance := exact.get((quantity, "score variance"))) is not None:
+            sd = np.sqrt(variance)
+        if quantity.startswith("ranks of "):  # far weaker than the exact comparison beside them
+            continue
+        if statistic in ("mean", "score mean") and sd is not None:
+            kind, size = "{:.2g} sd in a mean", size / sd if sd else 0.0
+        elif statistic in ("sd", "score sd"):
+            kind, size = "{:.1%} in an sd", size / sd if sd else 0.0
+        elif statistic == "score variance":
+            kind, size = "{:.1%} in an sd", size / variance / 2 if variance else 0.0
+        elif statistic in ("mean", "variance", "probability", "coverage", "correlation"):
+            kind = "{:.2g} in a " + statistic
+        elif statistic == "SMC":
+            kind = "{:.2g} in the " + quantity
+        else:
+            continue
+        sizes[kind] = max(size, sizes.get(kind, 0.0))
+    errors = ", ".join(kind.format(size) for kind, size in sizes.items())
+    return f"would catch, with probability {POWER:g}, an error of {errors}" if sizes else None
 
 
 def _describe_miss(key: tuple[str, str], row: Row) -> str:

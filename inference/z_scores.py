@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize
+from scipy import optimize, special
 
 from exactbayes.inference.convergence import effective_size
 from exactbayes.models.protocol import Array
@@ -83,6 +83,12 @@ def number_row(exact: float, estimate: float, error: float) -> Row:
         return Row(exact, estimate, error, np.inf)
     error = float(np.hypot(error, ROUNDING * max(abs(exact), abs(estimate))))
     return Row(exact, estimate, error, (estimate - exact) / error if error else 0.0)
+
+
+def worst_of(count: int, row: Row) -> Row:
+    """Shrink the z of the worst of `count` tests, by Bonferroni, so that they count as one."""
+    log_tail = min(special.log_ndtr(-abs(row.z)) + np.log(count), np.log(0.5))
+    return row._replace(z=float(np.copysign(special.ndtri_exp(log_tail), row.z)))
 
 
 def square_root(row: Row) -> Row:

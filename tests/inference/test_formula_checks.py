@@ -201,6 +201,52 @@ def test_a_density_under_a_flat_prior_is_checked():
         assert check_density(model, lambda at, f=claim: f.logpdf(at["mu"])).verdict == verdict
 
 
+def test_a_vague_prior_hides_no_wrong_density():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 1e7), 1, observed=[1.0, 2.0])
+    right = stats.norm(1.5, 0.5**0.5)
+    result = check_density(model, lambda at: right.logpdf(at["mu"]), seed=1)
+    log_evidence = stats.norm.logpdf(1, 0, 2**0.5) + stats.norm.logpdf(1.5, 0, 1e7)
+    assert result.exact.log_evidence == pytest.approx(log_evidence, abs=1e-8)
+    wrong = check_density(model, lambda at: right.logpdf(at["mu"] + 1e-4), seed=1)
+    assert wrong.verdict == "disagrees"
+
+
+def test_a_density_where_the_model_has_none_disagrees():
+    with pm.Model() as model:
+        pm.Potential("positive", pm.math.switch(pm.Normal("x") > 0, 0, -np.inf))
+    for claim, verdict in (stats.halfnorm(), "agrees"), (stats.norm(), "disagrees"):
+        assert (
+            check_density(model, lambda at, f=claim: f.logpdf(at["x"]), seed=1).verdict == verdict
+        )
+
+
+def test_a_density_seen_at_one_point_is_inconclusive():
+    with pm.Model() as model:
+        pm.Bernoulli("k", 1e-6)
+    assert check_density(model, lambda at: 0.0, seed=1).verdict == "inconclusive"
+
+
+def test_a_large_entry_hides_no_error_in_a_small_one():
+    def both(rng):
+        x = rng.random()
+        return [1e10 * x, x], [1e10 * x, 1.1 * x]
+
+    def inverse(rng):
+        matrix = rng.standard_normal((5, 5))
+        return np.linalg.inv(matrix) @ matrix, np.eye(5)
+
+    assert check_identity(both, seed=1).verdict == "disagrees"
+    result = check_identity(inverse, seed=1)
+    assert result.verdict == "agrees"
+    assert "taken for zero" in result.notes[0]
+
+
+@pytest.mark.parametrize("claim", [{"mean": 1 - 1e-6}, {"coverage": 1 - 1e-6}])
+def test_an_event_too_rare_to_see_is_inconclusive(claim):
+    assert check_claim(lambda rng: True, **claim, seed=1).verdict == "inconclusive"
+
+
 def test_a_hand_derived_posterior_is_checked_in_three_lines():
     right = Exact(marginals={"p": stats.beta(8, 4)}, log_evidence=-np.log(11))
     assert validate(coin(), exact=right, seed=1).verdict == "agrees"

@@ -4,6 +4,7 @@ import html
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from arviz_base import from_dict
@@ -11,7 +12,7 @@ from rich.console import Console
 from scipy import stats
 
 from exactbayes.inference import validate
-from exactbayes.models import Exact, Mixture
+from exactbayes.models import Exact, Mixture, SpikeSlabRegression
 
 CORRELATION = 0.6
 MARGINALS = {
@@ -106,6 +107,76 @@ def test_heavy_tails_agree_when_right_and_not_when_scaled(marginal):
     draws = arrays(exact)
     assert check(exact, draws).verdict == "agrees"
     assert check(exact, {"x": draws["x"] * 1.25}).verdict == "disagrees"
+
+
+def rival_predictors():
+    rng = np.random.default_rng(3)
+    a = rng.standard_normal(100)
+    b = 0.98 * a + 0.2 * rng.standard_normal(100)
+    data = pd.DataFrame({"a": a, "b": b, "y": a + rng.standard_normal(100)})
+    return SpikeSlabRegression.from_formula("y ~ a + b", data)
+
+
+def test_draws_in_a_model_that_is_all_but_impossible_disagree():
+    model = rival_predictors()
+    idata = model.exact().draw(seed=1)
+    assert validate(model, idata=idata, seed=1).verdict == "agrees"
+    included = idata.posterior["included"][..., 0]
+    included[:] = included.roll(draw=1).values
+    result = validate(model, idata=idata, seed=1)
+    assert result.verdict == "disagrees"
+    assert result.table.xs("worst cell", level="statistic")["z"].item() > result.threshold
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class SharedScale(Exact):
+    """Two Cauchy variables that are uncorrelated but large together."""
+
+    def joint_draws(self, size, rng):
+        a, b, scale = rng.standard_normal((3, size))
+        return {"a": a / scale, "b": b / scale}
+
+
+@pytest.mark.parametrize(
+    "exact",
+    [
+        SharedScale(marginals={"a": stats.cauchy(), "b": stats.cauchy()}),
+        Copula(marginals=dict.fromkeys("ab", stats.bernoulli(0.02)), correlation=0.9),
+        Copula(marginals=dict.fromkeys("ab", stats.poisson(0.03)), correlation=0.9),
+        Copula(marginals={"a": MARGINALS["spike"], "b": stats.norm()}, correlation=0.95),
+    ],
+)
+def test_dependence_that_no_correlation_shows_is_checked(exact):
+    draws = arrays(exact, 4000)
+    assert check(exact, draws).verdict == "agrees"
+    assert "worst cell" in check(exact, draws | {"a": np.roll(draws["a"], 1)}).reasons[0]
+
+
+def test_a_wrong_shape_with_the_right_moments_and_tails_disagrees():
+    normal = np.random.default_rng(1).standard_normal((4, 1000))
+    lumpy = np.where(np.abs(normal) < 1, np.sign(normal) * 0.54, normal)
+    assert "worst cdf" in check(Exact(marginals={"x": stats.norm()}), {"x": lumpy}).reasons[0]
+
+
+def test_notes_list_what_was_not_checked():
+    draws = arrays(NORMALS)
+    claim = Exact(marginals={"a": stats.norm(2, 3), "t": stats.cauchy()})
+    result = check(claim, draws | arrays(Exact(marginals={"t": stats.cauchy()}), seed=2))
+    for skipped in "marginal: b", "sd of t", "dependence", "divergences", "log evidence":
+        assert any(skipped in note for note in result.notes), skipped
+    model = rival_predictors()
+    notes = validate(model, idata=model.exact().draw(seed=1), seed=1).notes
+    assert "log evidence is not checked" in notes[-1]
+
+
+def test_the_stated_shift_is_caught_nine_times_in_ten():
+    exact = Exact(marginals={"x": stats.norm(0, 3)})
+    result = check(exact, arrays(exact))
+    shift = result.detectable["x", "mean"]
+    assert f"with probability 0.9, an error of {shift / 3:.2g} sd in a mean" in str(result)
+    shifted = (check(exact, {"x": arrays(exact, seed=s)["x"] + shift}) for s in range(100))
+    caught = sum(each.verdict == "disagrees" for each in shifted)
+    assert stats.binom.ppf(1e-3, 100, 0.9) <= caught < 100  # all 100 has probability 3e-5
 
 
 def test_autocorrelation_widens_the_error():
