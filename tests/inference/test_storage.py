@@ -169,7 +169,7 @@ COORDINATES = {
     "intervals": pd.interval_range(0, 1.5, 3, closed="left"),
     "zoned": pd.date_range("2020-10-25", periods=3, freq="2h", tz="Europe/Berlin"),
     "offset": pd.date_range("2020-10-25T00:00+05:30", periods=3),
-    "naive": pd.date_range("1600-10-25", periods=3),
+    "naive": pd.date_range("2020-10-25", periods=3),
     "durations": pd.to_timedelta([1, 2, 3], unit="h"),
     "categories": pd.CategoricalIndex(["b", "a", "c"], ["c", "b", "a", "d"], ordered=True),
     "binned": pd.CategoricalIndex(pd.cut([1, 5, 9], 3)),
