@@ -4,6 +4,8 @@ import ast
 import contextlib
 import copy
 import inspect
+import site
+import sysconfig
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
@@ -23,6 +25,12 @@ from exactbayes.models.row_wise import is_row_wise, refusal
 
 # The caller's constants of these types are copied, so that a later change moves no prediction.
 _MUTABLE = (list, dict, np.ndarray, pd.Series)
+# A function from here is a library's, such as math.log, and not meant to replace the formula's own.
+_LIBRARY_FOLDERS = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
 # Above this, two whole numbers can share one float.
 _LARGEST_EXACT = 2**53
 
@@ -260,7 +268,10 @@ def _as_column(result: Any, rows: pd.Index) -> pd.Series:
 def _find_function(name: str, scope: Mapping[str, Any]) -> Callable:
     """Prefer the caller's function, except to ours of the same name imported from a library."""
     own = scope.get(name)
-    written_by_caller = getattr(own, "__module__", None) == scope.get("__name__")
+    file = getattr(inspect.getmodule(own), "__file__", None) if callable(own) else None
+    written_by_caller = getattr(own, "__module__", None) == scope.get("__name__") or (
+        file is not None and not file.startswith(_LIBRARY_FOLDERS)
+    )
     if callable(own) and (name not in FUNCTIONS or written_by_caller):
         return own
     check_known("function", name, FUNCTIONS)
