@@ -6,6 +6,7 @@ never taken for a number.
 
 import ast
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import pandas as pd
 
 from exactbayes.models.checks import check_same_rows
 
-_ARITHMETIC = {
+_ARITHMETIC: dict[str, Callable] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mult": operator.mul,
@@ -71,7 +72,7 @@ def as_floats(value: Any) -> Any:
     content = _content(value)
     if content == "string" or isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
         raise ValueError("labels are not numbers")
-    is_whole = content in ("boolean", "integer") and getattr(value, "ndim", 0)
+    is_whole = content in ("boolean", "integer") and np.ndim(value) > 0
     return value.astype(float) if is_whole else value
 
 

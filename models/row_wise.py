@@ -28,9 +28,10 @@ def is_row_wise(
     for trial in _trials(inputs, matrix):
         rows = np.repeat(trial[::-1], 2)
         alone = inputs.take(rows, axis=0)
+        alone = alone.reset_index(drop=True) if isinstance(alone, pd.DataFrame) else alone
         try:
             with warnings.catch_warnings(action="ignore"):
-                again = function(alone.reset_index(drop=True) if hasattr(alone, "index") else alone)
+                again = function(alone)
         except Exception:  # a function that needs all the rows may fail in any way on a few
             return False
         if again.shape != matrix[rows].shape or not (abs(again - matrix[rows]) <= tolerance).all():
