@@ -1,4 +1,4 @@
-"""Variable selection, summed over every subset of the terms.
+"""Variable selection, summed over every subset of the terms that respects marginality.
 
 examples:
   exactbayes select mtcars.csv "mpg ~ . - model"
@@ -39,6 +39,7 @@ def analyse(args: Namespace) -> Analysis:
         prior=read_setting("--prior", args.prior, *regression.LINEAR_PRIORS),
         prior_inclusion=read_setting("--prior-inclusion", args.prior_inclusion, "BetaBinomial"),
         forced=args.force,
+        marginality=args.marginality,
     )
     exact = model.exact()
     results = {

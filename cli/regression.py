@@ -40,25 +40,30 @@ def add_term_tests(parser: ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--term", action="append", help="give this term's Bayes factor; repeatable")
     group.add_argument("--bayes-factors", action="store_true", help="give every term's")
+    parser.add_argument(
+        "--no-marginality",
+        dest="marginality",
+        action="store_false",
+        help="let a:b be in a model without a, or I(x^2) without x; "
+        "results then depend on origins and on the order of levels",
+    )
 
 
 def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> Regression:
     """Read the columns that the formula uses, and build its model."""
-    from exactbayes.cli.table import Table, naming_file_rows
+    from exactbayes.cli.table import Table
     from exactbayes.models.formula_syntax import parse
 
     formula = unicodedata.normalize("NFC", args.formula)
     table = Table.open(args, {quoted or bare for quoted, bare in _NAME.findall(formula)})
     parsed = parse(formula, table.columns)
-    frame = table.complete(table.read(parsed.used_columns()))
+    whole = table.read(parsed.used_columns())
+    frame = table.complete(whole)
+    # The model gets every row, as a lag must see those that are then dropped.
     # The unused names stay, so that "y ~ . - id" parses and a misspelt name finds its nearest.
-    with naming_file_rows(frame):
-        missing = "drop" if args.drop_missing else "raise"
-        model = from_formula(
-            formula, frame.reindex(columns=table.columns), missing=missing, **options
-        )
-    table.n_used -= model.design.n_dropped
-    table.n_dropped += model.design.n_dropped
+    missing = "drop" if args.drop_missing else "raise"
+    model = from_formula(formula, whole.reindex(columns=table.columns), missing=missing, **options)
+    table.n_used, table.n_dropped = len(model.design), model.design.n_dropped
     inputs = frame[parsed._replace(response=()).used_columns()]
     for name in inputs.select_dtypes(["datetime", "datetimetz"]):
         table.notes.append(f"the dates in {name!r} count as days since 1970-01-01")
@@ -69,10 +74,7 @@ def predictions(exact: Any, new: pd.DataFrame | None, prob: float) -> dict[str, 
     """Return the predictions beside the new rows, under their key in the results."""
     if new is None:
         return {}
-    from exactbayes.cli.table import naming_file_rows
-
-    with naming_file_rows(new):
-        predicted = exact.predict(new, prob).reset_index(drop=True)
+    predicted = exact.predict(new, prob).reset_index(drop=True)
     shown = new.rename(columns={name: f"{name} (input)" for name in predicted.columns})
     return {"predictions": shown.reset_index(drop=True).join(predicted)}
 
@@ -81,11 +83,18 @@ def term_tests(model: Any, args: Namespace) -> dict[str, pd.DataFrame]:
     """Return the log Bayes factors that were asked for, under their key in the results."""
     import pandas as pd
 
-    design = model.design
-    every = [term for term, columns in design.terms.items() if columns != (design.intercept,)]
-    terms = every if args.bayes_factors else args.term or []
-    factors = {term: model.term_log_bf10(term) for term in terms}
-    return {"bayes_factors": pd.DataFrame({"log_bf10": factors})} if factors else {}
+    design, terms = model.design, args.term or []
+    if args.bayes_factors:
+        terms = [
+            term for term, where in design.terms.items() if not design.only_adds_constant(where)
+        ]
+    if not terms:
+        return {}
+    factors = [model.term_log_bf10(term, marginality=args.marginality) for term in terms]
+    table = pd.DataFrame({"log_bf10": factors}, index=terms)
+    if args.marginality and any(left_out := [design.containing(term) for term in terms]):
+        table["left_out_of_both_models"] = left_out
+    return {"bayes_factors": table[~table.index.duplicated()]}
 
 
 def fit_figure(plots: Any, exact: Any, inputs: pd.DataFrame, y: Any, prob: float) -> dict[str, Any]:

@@ -5,19 +5,24 @@ from __future__ import annotations
 import itertools
 import pickle
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
 
 import numpy as np
 import pandas as pd
 
 from exactbayes.models.checks import check_known
 from exactbayes.models.constant import constant_weights
-from exactbayes.models.features import fit_features
+from exactbayes.models.features import FeatureEncoder, fit_features
+from exactbayes.models.marginality import lower_terms
+from exactbayes.models.monomials import TermShape, read_terms
 from exactbayes.models.protocol import Array
 from exactbayes.models.row_wise import is_row_wise
+
+if TYPE_CHECKING:
+    from exactbayes.models.formula import FormulaEncoder
 
 
 class Encoder(Protocol):
@@ -128,6 +133,30 @@ class Design:
     def has_constant(self) -> bool:
         """Whether the columns span a constant."""
         return self.constant is not None
+
+    def only_adds_constant(self, columns: Sequence[int]) -> bool:
+        """Tell whether these columns are one that adds nothing to the others but the constant."""
+        return self.constant is not None and len(columns) == 1 and bool(self.constant[columns[0]])
+
+    @cached_property
+    def contains(self) -> Mapping[str, tuple[str, ...]]:
+        """The lower terms of each term: ``a`` and ``b`` of ``a:b``, and ``x`` of ``I(x^2)``."""
+        shapes: dict[str, TermShape] = {}
+        if not isinstance(self._encoder, FeatureEncoder):
+            shapes = read_terms(cast("FormulaEncoder", self._encoder))
+        return lower_terms(self.matrix, self.terms, shapes)
+
+    def containing(self, term: str) -> tuple[str, ...]:
+        """Return the terms that contain `term`, which its Bayes factor leaves out."""
+        term = self.locate(term)[0]
+        return tuple(other for other, lower in self.contains.items() if term in lower)
+
+    def locate(self, name: str) -> tuple[str, tuple[int, ...]]:
+        """Return the term and the column indices that a term's name or a column's label means."""
+        if name in self.columns:
+            column = self.columns.index(name)
+            return next(term for term, where in self.terms.items() if column in where), (column,)
+        return self.term(name), self.terms[self.term(name)]
 
     def transform(self, new: Any) -> Array:
         """Return the (m, p) matrix of new rows, with the training levels, knots and centres."""

@@ -15,8 +15,9 @@ from exactbayes.models.protocol import Array
 class UnitInformationPrior:
     """beta ~ N(m, n spread² (X'X)⁻¹) and, independently, sigma ~ HalfNormal(spread).
 
-    m is `centre` for the intercept and zero for the slopes. The prior weighs as much as one row
-    whose noise sd is `spread`, and depends on X only through the space that its columns span.
+    X m is `centre` in every row if the columns span a constant, and otherwise m is zero.
+    The prior weighs as much as one row whose noise sd is `spread`, and depends on X only through
+    the space that its columns span.
     Zellner's prior has sigma in place of `spread`, and so inflates sigma when R² is high.
     """
 
@@ -28,14 +29,14 @@ class UnitInformationPrior:
         object.__setattr__(self, "spread", as_positive("spread", self.spread))
 
     @classmethod
-    def scaled_to(cls, y: Array, has_intercept: bool) -> Self:
-        """Take the mean of `y` (zero without an intercept) and its spread about that."""
-        if (np.ptp(y) if has_intercept else np.abs(y).max()) == 0:
+    def scaled_to(cls, y: Array, has_constant: bool) -> Self:
+        """Take the mean of `y` (zero without a constant) and its spread about that."""
+        if (np.ptp(y) if has_constant else np.abs(y).max()) == 0:
             raise ValueError(
                 f"y {'has one row' if y.size == 1 else 'is constant'}, so there is no spread to "
                 "scale a default prior to: give prior=, with its noise stated"
             )
-        centre = float(y.mean()) if has_intercept else 0.0
+        centre = float(y.mean()) if has_constant else 0.0
         return cls(centre, np.sqrt(np.mean((y - centre) ** 2)))
 
 

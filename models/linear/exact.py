@@ -131,7 +131,7 @@ class LinearExact(Exact):
         variances = variance * spectrum.variances(penalty)
         terms = (w - spectrum.means(penalty)) ** 2 / variances + np.log(2 * np.pi * variances)
         given_scales = -terms.sum(axis=0) / 2 - np.linalg.slogdet(spectrum.basis).logabsdet
-        return given_scales + scales.log_density(penalty, variance)
+        return given_scales + scales.log_density(penalty, variance) + scales.prior.log_jacobian
 
     @cached_property
     def _mode(self) -> tuple[Array, Array]:

@@ -22,6 +22,9 @@ from exactbayes.models.scale_priors import HalfNormal, InverseGamma, ScalePrior
 
 type LinearPrior = NormalPrior | NormalInverseGamma | GPrior | JZSPrior | UnitInformationPrior
 
+# What leaves the evidence of a Zellner prior arbitrary where the design has no constant.
+NOISE_CONSTANT = "1/σ² on the noise variance"
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Hierarchy:
@@ -39,7 +42,9 @@ class Hierarchy:
     mixing
         The prior of g. Without one, g is 1.
     flat
-        The index of an intercept with a flat prior. The first z then stands for it.
+        The index of an intercept with a flat prior. The first z then stands for it, and the first
+        column of `root` holds the weights that make a column of ones. Where several columns make
+        it, this is one of them: its level is the "intercept", and the "slopes" are what is left.
     """
 
     mean: Array
@@ -55,7 +60,7 @@ class Hierarchy:
         """Name the improper part of the prior, if there is one."""
         if self.noise is not None:
             return None
-        return "1/σ² on the noise variance" if self.flat is None else ZELLNER_CONSTANT
+        return NOISE_CONSTANT if self.flat is None else ZELLNER_CONSTANT
 
     def times_root(self, matrix: Array) -> Array:
         """Return ``matrix @ root`` for a (m, p) matrix."""
@@ -64,6 +69,17 @@ class Hierarchy:
     def root_times(self, matrix: Array) -> Array:
         """Return ``root @ matrix`` for a (p, m) matrix."""
         return self.root[:, None] * matrix if self.root.ndim == 1 else self.root @ matrix
+
+    @property
+    def log_jacobian(self) -> float:
+        """The log volume of beta for a unit volume of the PyMC model's coefficients."""
+        return 0.0 if self.flat is None else float(np.log(abs(self.root[self.flat, 0])))
+
+    def split(self, beta: Array) -> tuple[Array, Array]:
+        """Split (m, p) coefficients into the flat intercept (m,) and the slopes (m, p - 1)."""
+        assert self.flat is not None
+        intercept = beta[:, self.flat] / self.root[self.flat, 0]
+        return intercept, np.delete(beta - np.outer(intercept, self.root[:, 0]), self.flat, axis=1)
 
     def name_draws(self, beta: Array, sigma: Array, g: Array) -> Draws:
         """Lay out (m, p), (m,) and (m,) draws as the variables of the PyMC model."""
@@ -75,9 +91,9 @@ class Hierarchy:
         if self.mixing is not None:
             draws["g"] = g
         if self.flat is not None:
-            draws["intercept"] = beta[:, self.flat]
+            draws["intercept"], slopes = self.split(beta)
             if beta.shape[1] > 1:
-                draws["slopes"] = np.delete(beta, self.flat, axis=1)
+                draws["slopes"] = slopes
         return draws
 
     def read_draws(self, draws: Draws) -> tuple[Array, Array, Array]:
@@ -87,7 +103,7 @@ class Hierarchy:
         else:
             intercept = np.atleast_1d(draws["intercept"])
             slopes = np.reshape(draws.get("slopes", []), (intercept.size, len(self.mean) - 1))
-            beta = np.insert(slopes, self.flat, intercept, axis=1)
+            beta = np.insert(slopes, self.flat, 0, axis=1) + np.outer(intercept, self.root[:, 0])
         sigma: Any = self.noise if isinstance(self.noise, float) else draws.get("sigma")
         variance = draws["sigma2"] if self.on_variance else sigma**2
         ones = np.ones(len(beta))
@@ -104,8 +120,8 @@ class Hierarchy:
         return dims, coords
 
 
-def as_hierarchy(prior: LinearPrior, reduction: Reduction) -> Hierarchy:
-    """Restate a prior whose settings are resolved for these data."""
+def as_hierarchy(prior: LinearPrior, reduction: Reduction, constant: Array | None) -> Hierarchy:
+    """Restate a prior whose settings are resolved; `constant` is that of the `Design`."""
     match prior:
         case NormalPrior(noise_variance=None):
             return Hierarchy(mean=prior.mean, root=prior.sd, noise=prior.noise_sd)
@@ -124,11 +140,13 @@ def as_hierarchy(prior: LinearPrior, reduction: Reduction) -> Hierarchy:
             )
         case UnitInformationPrior():
             return Hierarchy(
-                mean=prior.centre * (np.arange(len(reduction.order)) == reduction.intercept),
+                mean=np.zeros(len(reduction.order))
+                if constant is None
+                else prior.centre * constant,
                 root=prior.spread * unit_information_root(reduction),
                 noise=HalfNormal(prior.spread),
             )
-    return _zellner(prior, reduction)
+    return _zellner(prior, reduction, constant)
 
 
 def _inverse_root(precision: Array) -> Array:
@@ -137,14 +155,15 @@ def _inverse_root(precision: Array) -> Array:
     return linalg.solve_triangular(linalg.cholesky(precision), np.eye(len(precision)))
 
 
-def _zellner(prior: GPrior | JZSPrior, reduction: Reduction) -> Hierarchy:
+def _zellner(prior: GPrior | JZSPrior, reduction: Reduction, constant: Array | None) -> Hierarchy:
     g = (prior.g or reduction.n) if isinstance(prior, GPrior) else 1.0
-    # The first column of this root moves the intercept alone; the others keep the mean fit fixed.
-    root = reduction.solve(np.sqrt(g) * np.eye(reduction.rank))
-    if reduction.intercept is not None:
-        root[reduction.intercept, 0] = (
-            1  # so that a flat density of 1 for z is one for the intercept
-        )
+    if constant is None:
+        flat, root = None, reduction.solve(np.sqrt(g) * np.eye(reduction.rank))
+    else:
+        # The first column of this root adds one to every row; the others keep the mean fit fixed.
+        axes = linalg.qr((reduction.factor @ constant)[:, None])[0]
+        flat = int(np.flatnonzero(constant)[0])
+        root = np.column_stack([constant, reduction.solve(np.sqrt(g) * axes[:, 1:])])
     return Hierarchy(
         mean=np.zeros(len(root)),
         root=root,
@@ -152,5 +171,5 @@ def _zellner(prior: GPrior | JZSPrior, reduction: Reduction) -> Hierarchy:
         on_variance=True,
         conjugate=True,
         mixing=jzs_mixing(reduction.n, prior.scale) if isinstance(prior, JZSPrior) else None,
-        flat=reduction.intercept,
+        flat=flat,
     )

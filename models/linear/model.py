@@ -20,6 +20,7 @@ from exactbayes.models.linear.reduction import Reduction, reduce_rows
 from exactbayes.models.linear.scales import Scales
 from exactbayes.models.linear.settings import describe_prior, resolve_prior, restrict_prior
 from exactbayes.models.linear.spectrum import decompose
+from exactbayes.models.marginality import term_test
 from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.protocol import Array, SamplingForm
 
@@ -82,8 +83,7 @@ class LinearRegression:
     @cached_property
     def prior(self) -> LinearPrior:
         """The prior with every default filled in. Least squares has no need of one."""
-        has_intercept = self.design.intercept is not None
-        return self._given_prior or UnitInformationPrior.scaled_to(self.y, has_intercept)
+        return self._given_prior or UnitInformationPrior.scaled_to(self.y, self.design.has_constant)
 
     @property
     def observed(self) -> Mapping[str, NDArray]:
@@ -132,26 +132,19 @@ class LinearRegression:
         n, p = self.design.matrix.shape
         return n * np.log(2 * np.pi * noise**2) + self._reduction.rss / noise**2 + p * np.log(n)
 
-    def term_log_bf10(self, term: str) -> float:
-        """Return the log Bayes factor of this model over the same one without `term`.
+    def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
+        """Return the log Bayes factor for `term`: a difference of two exact log evidences.
 
-        It is a difference of two exact log evidences. `term` is a term of the formula, with all
-        its columns, or the label of one column.
+        `term` is a term of the formula, with all its columns, or the label of one column. The
+        terms that contain it, ``design.containing(term)``, are left out of both models, unless
+        `marginality` is false.
         """
-        columns = self.design.columns
-        one_column = {column: (index,) for index, column in enumerate(columns)}
-        dropped = one_column.get(term) or self.design.terms[self.design.term(term)]
-        kept = np.setdiff1d(np.arange(len(columns)), dropped)
         stated = isinstance(self.prior, NormalPrior | NormalInverseGamma)
-        if self.design.intercept in dropped and not stated:
-            raise ValueError(
-                "the intercept has no Bayes factor under a prior that is flat or centred on the "
-                "data: state one with NormalPrior or NormalInverseGamma"
-            )
-        full = self._scales.log_evidence
-        reduction = self._reduction.of_columns(kept)
-        prior = as_hierarchy(restrict_prior(self.prior, kept), reduction)
-        return full - Scales(decompose(reduction, prior), prior).log_evidence
+        test = term_test(self.design, term, marginality=marginality, keep_constant=not stated)
+        larger = self._scales.log_evidence  # with the checks that the whole model must pass
+        if marginality and self.design.containing(term):
+            larger = self._log_evidence_of(test.larger, test.add_ones)
+        return larger - self._log_evidence_of(test.smaller, test.add_ones)
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
@@ -170,6 +163,12 @@ class LinearRegression:
         prior = type(self._given_prior).__name__ if self._given_prior else "default"
         return f"LinearRegression({self.design!r}, {prior} prior)"
 
+    def _log_evidence_of(self, columns: NDArray[np.intp], add_ones: bool) -> float:
+        reduction = self._reduction.of_columns(columns, self.design.constant if add_ones else None)
+        constant = np.eye(1, len(columns) + 1)[0] if add_ones else None
+        prior = as_hierarchy(restrict_prior(self.prior, columns), reduction, constant)
+        return Scales(decompose(reduction, prior), prior).log_evidence
+
     @cached_property
     def _reduction(self) -> Reduction:
         return reduce_rows(self.design.matrix, self.y, self.design.intercept)
@@ -178,7 +177,7 @@ class LinearRegression:
     def _hierarchy(self) -> Hierarchy:
         if isinstance(self.prior, GPrior | JZSPrior):
             self._reduction.check_full_rank(self.design.columns, "Zellner's prior")
-        return as_hierarchy(self.prior, self._reduction)
+        return as_hierarchy(self.prior, self._reduction, self.design.constant)
 
     @cached_property
     def _scales(self) -> Scales:

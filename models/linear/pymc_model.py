@@ -45,11 +45,11 @@ def _coefficients(prior: Hierarchy, scale: Any) -> Any:
         return pm.Normal("beta", prior.mean, scale * prior.root, dims="coefficient")
     if prior.flat is None:
         return _correlated_normal("beta", prior.mean, prior.root, scale, "coefficient")
-    beta = pm.Flat("intercept")[None]
+    beta = pm.Flat("intercept") * prior.root[:, 0]
     if len(prior.mean) > 1:
-        root = np.delete(prior.root, prior.flat, axis=0)[:, 1:]
+        root = prior.split(prior.root[:, 1:].T)[1].T
         slopes = _correlated_normal("slopes", np.zeros(len(root)), root, scale, "predictor")
-        beta = pt.concatenate([slopes[: prior.flat], beta, slopes[prior.flat :]])
+        beta += pt.concatenate([slopes[: prior.flat], pt.zeros(1), slopes[prior.flat :]])
     return pm.Deterministic("beta", beta, dims="coefficient")
 
 

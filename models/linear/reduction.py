@@ -63,10 +63,16 @@ class Reduction:
         combinations[dependent, np.arange(dependent.size)] = 1
         return combinations
 
-    def of_columns(self, kept: NDArray[np.intp]) -> "Reduction":
-        """Return the reduction of the regression on some columns, given in ascending order."""
+    def of_columns(self, kept: NDArray[np.intp], constant: Array | None = None) -> "Reduction":
+        """Return the reduction of the regression on some columns, given in ascending order.
+
+        Given the (p,) weights that make a `constant`, a column of ones goes before them.
+        """
         intercept = next((k for k, column in enumerate(kept) if column == self.intercept), None)
-        rows = np.vstack([self.factor[:, kept], np.zeros(len(kept))])
+        columns = self.factor[:, kept]
+        if constant is not None:
+            intercept, columns = 0, np.column_stack([self.factor @ constant, columns])
+        rows = np.pad(columns, [(0, 1), (0, 0)])
         upper = np.column_stack([rows, np.r_[self.target, np.sqrt(self.rss)]])
         return reduce_factor(upper, intercept, self.n)
 

@@ -19,7 +19,7 @@ def resolve_prior(prior: LinearPrior, design: Design, y: Array) -> LinearPrior:
     """Return the prior with one value per column, and with its defaults scaled to the data."""
     match prior:
         case NormalPrior(noise_sd=None, noise_variance=None):
-            spread = UnitInformationPrior.scaled_to(y, design.intercept is not None).spread
+            spread = UnitInformationPrior.scaled_to(y, design.has_constant).spread
             return replace(prior, noise_sd=HalfNormal(spread)).for_columns(design.columns)
         case NormalPrior() | NormalInverseGamma():
             return prior.for_columns(design.columns)
@@ -71,7 +71,7 @@ def _describe_noise(name: str, noise: object) -> str:
 def _describe_default(prior: UnitInformationPrior, design: Design) -> list[str]:
     spread = f"{prior.spread:.4g}"
     covariance, noise = f"covariance {spread}² n", f"sigma ~ {HalfNormal(prior.spread)}"
-    if design.intercept is None:
+    if not design.has_constant:
         return [f"beta ~ Normal(0, {covariance} (X'X)⁻¹)", noise]
     return [
         f"mean of y at the average row ~ Normal({prior.centre:.4g}, sd {spread})",
@@ -85,7 +85,7 @@ def _describe_zellner(prior: GPrior | JZSPrior, design: Design) -> list[str]:
         g = f"g = {prior.g:.4g}"
     else:
         g = f"g ~ {jzs_mixing(len(design), prior.scale)}: JZS with scale {prior.scale:.4g}"
-    if design.intercept is None:
+    if not design.has_constant:
         return ["beta | σ² ~ Normal(0, covariance g σ² (X'X)⁻¹)", g, "p(σ²) = 1/σ² (improper)"]
     return [
         "slopes | σ² ~ Normal(0, covariance g σ² (Xc'Xc)⁻¹), Xc being the centred predictors",

@@ -67,6 +67,9 @@ def decompose(reduction: Reduction, prior: Hierarchy) -> Spectrum:
     target = reduction.target - reduction.factor @ prior.mean
     rank, p = design.shape
     n_flat = int(prior.flat is not None)
+    if n_flat and design[1:, 0].any():  # the constant is not a column: turn it into the first row
+        axes = linalg.qr(design[:, :1])[0]
+        design, target = axes.T @ design, target @ axes
     left, values, right = _graded_svd(design[n_flat:, n_flat:])
     rotation = linalg.block_diag(np.eye(n_flat), right)
     if n_flat:  # let the flat coordinate absorb the others' effect on its row

@@ -19,10 +19,12 @@ from exactbayes.models.logistic.exact import (
     integrate_posterior,
     solve,
 )
-from exactbayes.models.logistic.laplace import Laplace, Mode, approximate, find_mode
+from exactbayes.models.logistic.laplace import Laplace, approximate, find_mode
 from exactbayes.models.logistic.mle import LogisticMLE, fit_mle
 from exactbayes.models.logistic.prior import Gaussian, Prior, as_gaussian, resolve, restrict
 from exactbayes.models.logistic.response import Response, read_response
+from exactbayes.models.marginality import term_test
+from exactbayes.models.priors import NormalPrior
 from exactbayes.models.protocol import Array, SamplingForm
 
 if TYPE_CHECKING:
@@ -109,7 +111,9 @@ class LogisticRegression:
 
     def exact(self) -> LogisticExact:
         """Return the posterior and the evidence, by quadrature or importance sampling."""
-        return solve(self._mode_to_integrate(), self.design, self.success)
+        self._check_size()
+        mode = find_mode(self.design.matrix, self.response, self._gaussian)
+        return solve(mode, self.design, self.success)
 
     def laplace(self) -> Laplace:
         """Return the posterior mode, and Laplace's approximation to posterior and evidence."""
@@ -124,17 +128,18 @@ class LogisticRegression:
         """Return -2 max log L + p log n, where n is the number of trials."""
         return self.mle().bic
 
-    def term_log_bf10(self, term: str) -> float:
-        """Return the log Bayes factor for a term, against the model with its coefficients zero."""
-        term = self.design.term(term)
-        with_term = integrate_posterior(self._mode_to_integrate()).log_integral
-        dropped = self.design.terms[term]
-        if len(dropped) == len(self.design.columns):
-            return with_term - self.response.log_choices() + self.response.trials.sum() * np.log(2)
-        design = self.design.without(term)
-        prior = as_gaussian(restrict(self.prior, dropped), design, self.response.trials)
-        mode = find_mode(design.matrix, self.response, prior)
-        return with_term - integrate_posterior(mode).log_integral
+    def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
+        """Return the log Bayes factor for a term, against the model with its coefficients zero.
+
+        The terms that contain it, ``design.containing(term)``, are left out of both models, unless
+        `marginality` is false.
+        """
+        self._check_size()
+        is_intercept = self.design.locate(term)[1] == (self.design.intercept,)
+        keep_constant = not is_intercept and not isinstance(self.prior, NormalPrior)
+        test = term_test(self.design, term, marginality=marginality, keep_constant=keep_constant)
+        larger, smaller = (self._log_evidence_of(kept, test.add_ones) for kept in test[:2])
+        return larger - smaller
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model, with the coefficients ``beta`` and the observed ``y``."""
@@ -170,10 +175,18 @@ class LogisticRegression:
         # Lazy, since the default prior costs a pass over the rows that `mle` does not need.
         return as_gaussian(self.prior, self.design, self.response.trials)
 
-    def _mode_to_integrate(self) -> Mode:
+    def _check_size(self) -> None:
         if (size := len(self.design.columns)) > MAX_COEFFICIENTS:
             raise ValueError(
                 f"the posterior can be integrated for up to {MAX_COEFFICIENTS} coefficients, "
                 f"not {size}: use laplace() for an approximation, or sample the model"
             )
-        return find_mode(self.design.matrix, self.response, self._gaussian)
+
+    def _log_evidence_of(self, columns: NDArray[np.intp], add_ones: bool) -> float:
+        matrix, trials = self.design.matrix[:, columns], self.response.trials
+        if add_ones:
+            matrix = np.column_stack([np.ones(len(matrix)), matrix])
+        if matrix.size == 0:
+            return self.response.log_choices() - trials.sum() * np.log(2)
+        prior = as_gaussian(restrict(self.prior, columns), Design.from_array(matrix), trials)
+        return integrate_posterior(find_mode(matrix, self.response, prior)).log_integral

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exactbayes.models.checks import as_positive
 from exactbayes.models.design import Design
@@ -66,8 +67,8 @@ def as_gaussian(prior: Prior, design: Design, trials: Array) -> Gaussian:
     return Gaussian(np.zeros(len(basis)), prior.scale * basis)
 
 
-def restrict(prior: Prior, dropped: tuple[int, ...]) -> Prior:
-    """Return the prior of the other coefficients, given that the `dropped` ones are zero."""
+def restrict(prior: Prior, kept: NDArray[np.intp]) -> Prior:
+    """Return the prior of the `kept` coefficients, given that the others are zero."""
     if isinstance(prior, DesignScaledPrior):
         return prior
-    return replace(prior, mean=np.delete(prior.mean, dropped), sd=np.delete(prior.sd, dropped))
+    return replace(prior, mean=prior.mean[kept], sd=prior.sd[kept])

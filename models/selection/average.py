@@ -32,7 +32,7 @@ class ModelAverage:
 
     def __init__(self, enumeration: Enumeration, totals: Averages, components: Components) -> None:
         self._enumeration, self._totals, self.components = enumeration, totals, components
-        self._df = enumeration.slab.df
+        self._df, self._recoding = enumeration.slab.df, enumeration.recoding
 
     def marginals(self, columns: Sequence[str]) -> dict[str, Marginal]:
         """Return the marginals of the indicators, the coefficients and an unknown noise sd."""
@@ -40,7 +40,7 @@ class ModelAverage:
         marginals: dict[str, Marginal] = dict(
             zip(names, map(bernoulli, totals.inclusion), strict=True)
         )
-        moments = self._moments(np.eye(len(columns)))
+        moments = self._moments(self._recoding)
         for j, label in enumerate(labels("beta", columns)):
             known = (moments[0][j], np.sqrt(moments[1][j])) if moments else None
             marginals[label] = Averaged(partial(self._coefficient, j), known)
@@ -54,7 +54,7 @@ class ModelAverage:
         """Return the predictive distributions at (m, p) rows of the design."""
         noise = self.components.records["variance"]
         latent, observed = [], []
-        for loc, squared in self._project(rows):
+        for loc, squared in self._project(rows @ self._recoding):
             latent.append(self._condensed(loc, squared, COARSE))
             observed.append(self._condensed(loc, squared + noise, COARSE))
         return Predictive(self._batch(latent), self._batch(observed))
@@ -63,13 +63,13 @@ class ModelAverage:
         """Return `Predictive.table` at (m, p) rows, with the moments over every subset."""
         blocks = np.array_split(rows, len(rows) // _ROWS_TABULATED + 1)
         table = pd.concat([self.predictive(x).table(prob) for x in blocks], ignore_index=True)
-        if moments := self._moments(rows):
+        if moments := self._moments(rows @ self._recoding):
             table["mean"], table["sd_latent"] = moments[0], np.sqrt(moments[1])
             table["sd_observed"] = np.sqrt(moments[1] + self._totals.noise_variance)
         return table
 
     def _moments(self, rows: Array) -> tuple[Array, Array] | None:
-        """Return the means and variances of ``rows @ beta``, if the walk gives them accurately."""
+        """Return the means and variances of rows of candidates, if the walk's are accurate."""
         coordinates, totals = self._enumeration.coordinates, self._totals
         if self._df <= 2 or not coordinates.well_conditioned:
             return None
@@ -84,17 +84,17 @@ class ModelAverage:
 
     @cached_property
     def _coefficients(self) -> list[Parts]:
-        rows = np.eye(len(self._totals.mean))
-        return [self._condensed(*each, FINE) for each in self._project(rows)]
+        return [self._condensed(*each, FINE) for each in self._project(self._recoding)]
 
     def _coefficient(self, column: int) -> Mixture:
         """Return one coefficient's mixture, with the exact probability on its atom."""
         parts = self._coefficients[column]
         loc, scale, weights = (part[parts[1] > 0] for part in parts)
         in_term = self._enumeration.subsets.members[:, column]
-        inclusion = self._totals.inclusion[in_term].prod()
+        has_constant = self._recoding[column, ~self._enumeration.subsets.members.any(axis=0)].any()
+        inclusion = 1.0 if has_constant else self._totals.inclusion[in_term].prod()
         if len(loc) == 0:  # no kept subset has it: one component with its moments will do
-            moments = self._moments(np.eye(len(self._totals.mean))[[column]])
+            moments = self._moments(self._recoding[[column]])
             if not moments or moments[1] <= 0:
                 return Mixture(0.0, 0.0)
             loc, weights = moments[0] / inclusion, np.ones(1)

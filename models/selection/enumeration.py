@@ -16,6 +16,7 @@ from exactbayes.models.priors import JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.protocol import Array
 from exactbayes.models.selection import slabs, tree
 from exactbayes.models.selection.coordinates import Coordinates
+from exactbayes.models.selection.subset_prior import SubsetPrior
 from exactbayes.models.selection.table import AveragesTable
 
 if TYPE_CHECKING:
@@ -49,14 +50,16 @@ class Enumeration:
     """The subsets of a model. Bit j of a subset stands for the term ``order[j]``."""
 
     def __init__(self, model: SpikeSlabRegression) -> None:
-        self.subsets, self.intercept = model.subsets, model.design.intercept
+        self.subsets, self.intercept = model.subsets, model.candidates.intercept
+        self.recoding = model.candidates.recoding
         self.n = len(model.y)
         widths, free = self.subsets.members.sum(axis=1), np.flatnonzero(self.subsets.free)
-        # Most nodes are near the leaves, so the wide terms are cheapest near the root.
-        self.order = free[np.argsort(-widths[free], kind="stable")]
+        # A term is decided after its lower terms. Apart from that, most nodes are near the leaves,
+        # so the wide terms are cheapest near the root.
+        self.order = free[np.lexsort((-widths[free], self.subsets.needs.sum(axis=1)[free]))]
         self._widths = widths[self.order].tolist()
-        _check_size(self._widths)
-        data = reduce_rows(model.design.matrix, model.y, self.intercept)
+        _check_size(self._widths, self.subsets)
+        data = reduce_rows(model.candidates.matrix, model.y, self.intercept)
         self.coordinates, self.slab = _read_prior(model, data)
         self._rank, self._rss = data.rank, data.rss
         self._rounding = (RANK_TOLERANCE * np.linalg.norm(model.y)) ** 2 if data.rss == 0 else -1.0
@@ -65,8 +68,12 @@ class Enumeration:
         """Visit every subset, handing them to each keeper in batches of `SUBSET` records."""
         forced = np.flatnonzero(self.subsets.columns_of(self.subsets.inclusion == 1))
         columns = np.concatenate([forced, np.nonzero(self.subsets.members[self.order])[1]])
+        needs = self.subsets.needs[np.ix_(self.order, self.order)] @ 2 ** np.arange(len(self.order))
         walk = tree.Walk(
-            self._widths, self.coordinates.tolerance, lambda x: self._score(x, keepers)
+            self._widths,
+            needs.tolist(),
+            self.coordinates.tolerance,
+            lambda x: self._score(x, keepers),
         )
         start = tree.root(self.coordinates.triangles, columns)
         log_weight, mean, covariance, averages = (
@@ -99,7 +106,7 @@ class Enumeration:
 
     @cached_property
     def _table(self) -> AveragesTable | None:
-        if not isinstance(self.slab, slabs.MixedSlab) or 2 ** len(self.order) < _WORTH_A_TABLE:
+        if not isinstance(self.slab, slabs.MixedSlab) or self.subsets.count < _WORTH_A_TABLE:
             return None
         ranks = range(int(self.intercept is not None), self._rank + 1)
         return AveragesTable(self.slab, ranks, self._rss or _NO_RESIDUAL * self.slab.total)
@@ -107,16 +114,10 @@ class Enumeration:
     @cached_property
     def _log_prior_parts(self) -> tuple[Array, Array, Array]:
         """Tables that add up to the log prior: by the low bits, the high bits and the size."""
-        count, rate = len(self.order), self.subsets.rate
-        chances, sizes = self.subsets.inclusion[self.order], np.arange(count + 1)
-        log_odds, by_size = special.logit(chances), np.full(count + 1, np.log1p(-chances).sum())
-        if rate:
-            log_odds = np.zeros(count)
-            by_size = special.betaln(rate.a + sizes, rate.b + count - sizes)
-            by_size -= special.betaln(rate.a, rate.b)
+        log_odds, by_size = self.subsets.log_probability
         low, high = (
             _unpack(np.arange(2 ** len(part)), len(part)) @ part
-            for part in np.split(log_odds, [_LOW_BITS])
+            for part in np.split(log_odds[self.order], [_LOW_BITS])
         )
         return low, high, by_size
 
@@ -150,14 +151,14 @@ class Enumeration:
         return np.where(saturated, _NO_RESIDUAL * self.slab.total, residual)
 
 
-def _check_size(widths: list[int]) -> None:
+def _check_size(widths: list[int], subsets: SubsetPrior) -> None:
     remedy = "force or drop some terms, or draw from the posterior with sample(model)"
     if len(widths) > MAX_TERMS:
         raise ValueError(
             f"{len(widths)} free terms are too many predictors to enumerate: the limit is "
             f"{MAX_TERMS}; {remedy}"
         )
-    if tree.work(widths) > 2**MAX_TERMS:
+    if tree.work(widths) * subsets.count / 2 ** len(widths) > 2**MAX_TERMS:
         raise ValueError(
             f"{len(widths)} free terms with {sum(widths)} columns are too many to enumerate: the "
             f"limit is the work of {MAX_TERMS} one-column predictors; {remedy}"
@@ -165,7 +166,7 @@ def _check_size(widths: list[int]) -> None:
 
 
 def _read_prior(model: SpikeSlabRegression, data: Reduction) -> tuple[Coordinates, slabs.Slab]:
-    prior, n, intercept = model.prior, data.n, model.design.intercept
+    prior, n, intercept = model.prior, data.n, model.candidates.intercept
     if isinstance(prior, NormalPrior):
         noise_sd = cast(float, prior.noise_sd)
         coordinates = Coordinates.with_prior_rows(data, prior.mean, np.diag(noise_sd / prior.sd))

@@ -13,6 +13,7 @@ from exactbayes.models.checks import as_count
 from exactbayes.models.design import Design
 from exactbayes.models.exact import Exact
 from exactbayes.models.frames import indexed_like
+from exactbayes.models.linear.hierarchy import NOISE_CONSTANT
 from exactbayes.models.predictive import Predictive
 from exactbayes.models.priors import ZELLNER_CONSTANT, GPrior, JZSPrior
 from exactbayes.models.protocol import Draws
@@ -57,15 +58,14 @@ class SelectionExact(Exact):
         average = ModelAverage(enumeration, totals, Components(enumeration, kept))
         mixed = isinstance(slab, slabs.MixedSlab)
         rounding = 10 * np.spacing(abs(totals.log_evidence) + len(model.y))
+        improper = ZELLNER_CONSTANT if model.design.has_constant else NOISE_CONSTANT
         return cls(
             marginals=average.marginals(model.design.columns),
             log_evidence=totals.log_evidence,
             method="quadrature" if mixed else "closed form",
             error=enumeration.table_error + rounding + 1e-11 if mixed else 0.0,
             effective_draws=average.components.effective_draws(effective_draws),
-            arbitrary_constant=ZELLNER_CONSTANT
-            if isinstance(model.prior, GPrior | JZSPrior)
-            else None,
+            arbitrary_constant=improper if isinstance(model.prior, GPrior | JZSPrior) else None,
             dims={"included": ["term"], "beta": ["coefficient"]},
             coords={"term": terms, "coefficient": list(model.design.columns)},
             inclusion=pd.Series(totals.inclusion, pd.Index(terms, name="term"), name="inclusion"),
@@ -109,4 +109,4 @@ class SelectionExact(Exact):
         records, beta, sigma = self._average.components.draw(size, rng)
         included = self._enumeration.indicators(records["bits"]).astype(int)
         noise = {"sigma": sigma} if "sigma" in self.marginals else {}
-        return {"included": included, "beta": beta} | noise
+        return {"included": included, "beta": beta @ self._enumeration.recoding.T} | noise

@@ -82,7 +82,7 @@ def pseudo_shrinkage(model: SpikeSlabRegression) -> float:
 
 def frame_of(model: SpikeSlabRegression) -> Frame:
     """Rotate a model's data."""
-    X, y, prior = model.design.matrix, model.y, model.prior
+    X, y, prior = model.candidates.matrix, model.y, model.prior
     if isinstance(prior, NormalPrior):
         noise_sd = cast(float, prior.noise_sd)
         return _with_normal_slab(X, y, prior.mean, np.diag(noise_sd / prior.sd), noise_sd)
@@ -90,7 +90,8 @@ def frame_of(model: SpikeSlabRegression) -> Frame:
         precision = prior.precision if prior.precision.ndim == 2 else np.diag(prior.precision)
         root = np.linalg.cholesky(precision).T
         return _with_normal_slab(X, y, prior.mean, root, np.sqrt(prior.scale / prior.shape))
-    return _centred(X, y, model.design.intercept, prior)
+    frame, recoding = _centred(X, y, model.candidates.intercept, prior), model.candidates.recoding
+    return frame._replace(basis=recoding @ frame.basis, shift=recoding @ frame.shift)
 
 
 def _with_normal_slab(X: Array, y: Array, mean: Array, root: Array, unit: float) -> Frame:

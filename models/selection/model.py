@@ -15,8 +15,9 @@ from exactbayes.models.design import Design
 from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.linear.hierarchy import LinearPrior
 from exactbayes.models.linear.settings import describe_prior, resolve_prior
-from exactbayes.models.priors import GPrior, JZSPrior, NormalPrior
+from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.protocol import Array, SamplingForm
+from exactbayes.models.selection.candidates import Candidates
 from exactbayes.models.selection.exact import SelectionExact
 from exactbayes.models.selection.subset_prior import SubsetPrior
 
@@ -33,7 +34,7 @@ class SpikeSlabRegression:
     Parameters
     ----------
     X
-        (n, p) numbers, a frame or a `Design`. No intercept is added; a column of ones is always in.
+        (n, p) numbers, a frame or a `Design`. No intercept is added; a constant is always in.
     y
         (n,) numbers.
     prior
@@ -44,6 +45,9 @@ class SpikeSlabRegression:
         dict by term (0.5 for those left out), or a `BetaBinomial`.
     forced
         Terms that are in every model.
+    marginality
+        Whether a term enters only with the terms that it contains, as ``a:b`` with ``a`` and
+        ``b``. If false every subset counts, and the result depends on origins and on labels.
     features
         A map from rows of `X` to the columns to select from. New rows go through it too.
     """
@@ -51,6 +55,7 @@ class SpikeSlabRegression:
     design: Design
     y: Array
     prior: LinearPrior
+    candidates: Candidates
     subsets: SubsetPrior
 
     def __init__(
@@ -61,15 +66,20 @@ class SpikeSlabRegression:
         prior_inclusion: Any = 0.5,
         *,
         forced: str | Iterable[str] = (),
+        marginality: bool = True,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
         design, response = Design.from_array(X, features), as_vector("y", y)
         check_same_rows(X=X, y=y)
         if len(design.columns) > MAX_COLUMNS:
             raise ValueError(f"X has {len(design.columns)} columns; the limit is {MAX_COLUMNS}")
-        subsets = SubsetPrior.resolve(design, prior_inclusion, forced)
+        stated = isinstance(prior, NormalPrior | NormalInverseGamma)
+        candidates = Candidates.of(design, keep_constant=not stated)
+        subsets = SubsetPrior.resolve(design, candidates, prior_inclusion, forced, marginality)
         prior = _resolve_slab(prior, design, response)
-        vars(self).update(design=design, y=response, prior=prior, subsets=subsets)
+        vars(self).update(
+            design=design, y=response, prior=prior, candidates=candidates, subsets=subsets
+        )
 
     @classmethod
     def from_formula(
@@ -80,12 +90,13 @@ class SpikeSlabRegression:
         prior_inclusion: Any = 0.5,
         *,
         forced: str | Iterable[str] = (),
+        marginality: bool = True,
         missing: Literal["raise", "drop"] = "raise",
     ) -> Self:
         """Select among the terms of a formula; the columns of a factor enter together."""
         design, response = Design.from_formula(formula, data, missing)
         y = as_vector(f"the response of {formula!r}", response)
-        return cls(design, y, prior, prior_inclusion, forced=forced)
+        return cls(design, y, prior, prior_inclusion, forced=forced, marginality=marginality)
 
     @property
     def observed(self) -> Mapping[str, NDArray]:
@@ -102,9 +113,9 @@ class SpikeSlabRegression:
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
         dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
-        count = 2 ** int(self.subsets.free.sum())
+        count = f"{self.subsets.count:,.15g}"
         lines = [
-            f"Spike-and-slab regression of {len(self.y)} rows{dropped}, over {count:,} subset(s)",
+            f"Spike-and-slab regression of {len(self.y)} rows{dropped}, over {count} subset(s)",
             "y ~ Normal(X beta, sd sigma), X holding the included terms; other coefficients are 0",
             str(self.subsets),
             *describe_prior(self.prior, self.design),
@@ -115,11 +126,17 @@ class SpikeSlabRegression:
         """Return the posterior and the evidence, summed over every subset of up to 28 terms."""
         return SelectionExact.of(self)
 
-    def term_log_bf10(self, term: str) -> float:
-        """Return the log Bayes factor for including `term`, averaged over the other terms."""
+    def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
+        """Return the log Bayes factor for including `term`, averaged over the other terms.
+
+        Where the model respects marginality, both sides have the terms that `term` contains and
+        lack those that contain it. With `marginality` false here, it is the posterior odds of
+        inclusion over the prior odds, which also credits `term` with the terms that contain it.
+        """
+        term = self.design.term(term)
         inside, outside = (copy.copy(self) for _ in range(2))
         for model, included in ((inside, True), (outside, False)):
-            vars(model).update(subsets=self.subsets.given(self.design.term(term), included))
+            vars(model).update(subsets=self.subsets.given(term, included, matched=marginality))
         return inside.exact().log_evidence - outside.exact().log_evidence  # type: ignore[operator]
 
     def to_pymc(self) -> pm.Model:
@@ -139,9 +156,8 @@ class SpikeSlabRegression:
 
 
 def _resolve_slab(prior: LinearPrior | None, design: Design, y: Array) -> LinearPrior:
-    has_intercept = design.intercept is not None
     if prior is None:
-        return UnitInformationPrior.scaled_to(y, has_intercept)
+        return UnitInformationPrior.scaled_to(y, design.has_constant)
     if isinstance(prior, NormalPrior):
         if isinstance(prior.noise_variance, float):
             prior = NormalPrior(prior.mean, prior.sd, prior.noise_variance**0.5)
@@ -150,7 +166,7 @@ def _resolve_slab(prior: LinearPrior | None, design: Design, y: Array) -> Linear
                 "prior: a NormalPrior slab is conjugate only if noise_sd is a known number. "
                 "For unknown noise use NormalInverseGamma, or the default"
             )
-    if isinstance(prior, GPrior | JZSPrior) and not np.any(y - has_intercept * y[0]):
+    if isinstance(prior, GPrior | JZSPrior) and not np.any(y - design.has_constant * y[0]):
         raise ValueError(
             "y is constant or has one row, so the posterior under Zellner's prior is improper: "
             "use a prior that states the noise"

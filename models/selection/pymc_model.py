@@ -25,7 +25,7 @@ from exactbayes.models.selection.frame import (
     pseudo_shrinkage,
     span,
 )
-from exactbayes.models.selection.subset_prior import SubsetPrior
+from exactbayes.models.selection.indicators import add_indicators
 
 if TYPE_CHECKING:
     from exactbayes.models.selection.model import SpikeSlabRegression
@@ -35,9 +35,9 @@ def build_model(model: SpikeSlabRegression) -> pm.Model:
     """Return the model of ``included``, ``beta``, ``sigma`` unless known, and observed ``y``."""
     frame, subsets, n = frame_of(model), model.subsets, len(model.y)
     coords = {"term": subsets.terms, "coefficient": model.design.columns, "obs": range(n)}
-    with pm.Model(coords=coords | {"direction": range(len(frame.shift))}) as pymc_model:
+    with pm.Model(coords=coords | {"direction": range(len(frame.slabbed))}) as pymc_model:
         X = pm.Data("X", model.design.matrix, dims=("obs", "coefficient"))
-        included = pm.Bernoulli("included", _inclusion(subsets), dims="term")
+        included = add_indicators(subsets)
         mask = (1 - (1 - included) @ (1.0 * subsets.members)) * frame.slabbed
         fit = span(pt, frame.data[:-1, :-1], mask, frame.tolerance)
         sigma = _noise_sd(model)
@@ -50,9 +50,9 @@ def build_model(model: SpikeSlabRegression) -> pm.Model:
             signature="(p),(p,p),(p)->(p)",
             dims="direction",
         )
-        unseen = level = np.zeros(len(frame.shift))
+        unseen = level = np.zeros(len(frame.slabbed))
         if frame.tolerance and isinstance(model.prior, UnitInformationPrior):
-            unseen = pm.Normal("unseen", 0.0, np.sqrt(n), dims="coefficient")
+            unseen = pm.Normal("unseen", 0.0, np.sqrt(n), dims="direction")
         if not frame.slabbed.all():
             level = pm.Flat("level") * (1 - frame.slabbed) * np.sqrt(n) / frame.unit
         beta = coefficients(frame, mask, fit, slab, unseen, level)
@@ -60,13 +60,6 @@ def build_model(model: SpikeSlabRegression) -> pm.Model:
         observed = pm.Data("y_observed", model.y, dims="obs")
         pm.Normal("y", mu, sigma, observed=observed, shape=mu.shape, dims="obs")
     return pymc_model
-
-
-def _inclusion(subsets: SubsetPrior) -> Any:
-    if subsets.rate is None:
-        return subsets.inclusion
-    rate = pm.Beta("inclusion_rate", subsets.rate.a, subsets.rate.b)
-    return pt.where(subsets.free, rate, subsets.inclusion)
 
 
 def _noise_sd(model: SpikeSlabRegression) -> Any:

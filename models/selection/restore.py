@@ -21,7 +21,8 @@ def restore(
     """Return draws of the free variables and deterministics of ``model.to_pymc()``."""
     subsets = model.subsets
     bits = draws["bits"] if "bits" in draws else draws["scores"] > 0
-    chosen = (bits @ flips[: bits.shape[1]] % 2).astype(int)
+    wanted = (bits @ flips[: bits.shape[1]] % 2).astype(int)
+    chosen = wanted * ((1 - wanted) @ subsets.needs.T == 0)
     included = chosen + (subsets.inclusion == 1)
     scales = {name: draws[name] for name in ("relative_sigma", "relative_g") if name in draws}
     restored: dict[str, Array] = {}
@@ -33,7 +34,7 @@ def restore(
             if name not in restored:
                 restored[name] = np.empty((len(included), *values.shape[1:]))
             restored[name][rows] = values
-    if subsets.rate:
+    if subsets.rate and not subsets.needs.any():
         size, rate = chosen.sum(axis=1), subsets.rate
         restored["inclusion_rate"] = rng.beta(rate.a + size, rate.b + subsets.free.sum() - size)
     return {"included": included, **restored}

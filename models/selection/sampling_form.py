@@ -3,8 +3,8 @@
 Gibbs updates flip one bit at a time, which exchanges two correlated predictors only through an
 unlikely model with both or neither. So the free variable is a longer vector of fair bits: one for
 each free term, and one for each closely correlated pair. A term is in when an odd number of its
-bits are set, so flipping a pair's bit is a swap. Every subset arises from equally many settings,
-and a Potential turns that uniform prior into the stated one.
+bits are set, so flipping a pair's bit is a swap. A term that lacks a lower term is out whatever its
+bits, so no setting is impossible. A Potential turns the implied prior into the stated one.
 
 SMC needs no swaps, but continuous variables: there each free term is in when its score is positive.
 """
@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import special
 
 from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma
 from exactbayes.models.protocol import Array, SamplingForm
@@ -46,12 +45,15 @@ def build_form(model: SpikeSlabRegression) -> SamplingForm:
 
 
 def _weigh_subset(model: SpikeSlabRegression, frame: Frame, chosen: Any) -> None:
-    """Add the Potential of `chosen`, (n_terms,), which is one for each free term that is in."""
-    subsets = model.subsets
+    """Add the Potential of `chosen`, (n_terms,): one for a free term that is in unless barred."""
+    subsets, n_barred = model.subsets, 0
+    if subsets.needs.any():
+        barred = pt.minimum(pm.Data("needs", 1.0 * subsets.needs) @ (1 - chosen), 1)
+        chosen, n_barred = chosen * (1 - barred), barred.sum()
     always = pm.Data("always", subsets.columns_of(subsets.inclusion == 1) * frame.slabbed)
     mask = always + chosen @ pm.Data("members", 1.0 * subsets.members)
     likelihood = _log_likelihood(model, frame, mask)
-    pm.Potential("collapsed", likelihood + _log_prior_ratio(subsets, chosen))
+    pm.Potential("collapsed", likelihood + _log_prior_ratio(subsets, chosen, n_barred))
 
 
 def _flips(model: SpikeSlabRegression) -> Array:
@@ -60,7 +62,7 @@ def _flips(model: SpikeSlabRegression) -> Array:
     single = np.eye(len(subsets.terms))[subsets.free]
     if len(single) == 0:  # samplers need something to move
         return np.zeros((1, len(subsets.terms)))
-    centred = model.design.matrix - model.design.matrix.mean(axis=0)
+    centred = model.candidates.matrix - model.candidates.matrix.mean(axis=0)
     lengths = np.linalg.norm(centred, axis=0)
     unit = centred / np.where(lengths > 0, lengths, 1)
     columns = np.abs(unit.T @ unit)
@@ -75,16 +77,12 @@ def _flips(model: SpikeSlabRegression) -> Array:
     return np.vstack([single, *(single[a] + single[b] for a, b in sorted(pairs))])
 
 
-def _log_prior_ratio(subsets: SubsetPrior, chosen: Any) -> Any:
-    """Return the log of the stated prior of a subset over the uniform one."""
-    count, rate = subsets.free.sum(), subsets.rate
-    sizes, chances = np.arange(count + 1), np.where(subsets.free, subsets.inclusion, 0.5)
-    log_odds, by_size = special.logit(chances), np.log(2 - 2 * chances).sum() + 0 * sizes
-    if rate:
-        ways = special.betaln(rate.a + sizes, rate.b + count - sizes)
-        log_odds, by_size = 0 * log_odds, ways - special.betaln(rate.a, rate.b) + count * np.log(2)
+def _log_prior_ratio(subsets: SubsetPrior, chosen: Any, n_barred: Any) -> Any:
+    """Return the log of the stated prior of a subset over the chance that fair bits give it."""
+    log_odds, by_size = subsets.log_probability
+    by_size = pm.Data("by_size", by_size + subsets.free.sum() * np.log(2))
     size = chosen.sum().astype("int64")
-    return chosen @ pm.Data("log_odds", log_odds) + pm.Data("by_size", by_size)[size]
+    return chosen @ pm.Data("log_odds", log_odds) + by_size[size] - n_barred * np.log(2)
 
 
 def _log_likelihood(model: SpikeSlabRegression, frame: Frame, mask: Any) -> Any:

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import special
 
 from exactbayes.models.checks import as_array, as_number, as_positive, check_known
 from exactbayes.models.design import Design
+from exactbayes.models.marginality import count_models, log_chance_of_respect, respects
 from exactbayes.models.protocol import Array
+from exactbayes.models.selection.candidates import Candidates
 
-_UNLISTED = 0.5
+_UNLISTED = 0.5  # the probability of a term that a dict leaves out: even odds, as by default
+_LARGEST_BATCH = 10_000  # subsets tried at once, which bounds memory
 
 
 @dataclass(frozen=True)
@@ -37,30 +43,41 @@ class SubsetPrior:
     Attributes
     ----------
     members
-        (n_terms, n_columns), true where a column belongs to a term.
+        (n_terms, n_columns), true where one of the `Candidates`' columns belongs to a term.
     inclusion
         (n_terms,) prior probabilities; 1 for a forced term.
     rate
         If given, the terms that are free share one unknown rate.
+    contains
+        (n_terms, n_terms), true at [i, j] where term i enters only with term j. Other subsets have
+        probability zero, and the rest keep the ratios that `inclusion` or `rate` gives them.
     """
 
     terms: tuple[str, ...]
     members: NDArray[np.bool_]
     inclusion: Array
     rate: BetaBinomial | None
+    contains: NDArray[np.bool_]
 
     @classmethod
-    def resolve(cls, design: Design, prior_inclusion: Any, forced: str | Iterable[str]) -> Self:
+    def resolve(
+        cls,
+        design: Design,
+        candidates: Candidates,
+        prior_inclusion: Any,
+        forced: str | Iterable[str],
+        marginality: bool,
+    ) -> Self:
         """Check a caller's settings against the terms of `design`."""
-        columns = {
-            term: where for term, where in design.terms.items() if where != (design.intercept,)
-        }
-        terms = tuple(columns)
+        terms = tuple(candidates.terms)
         if not terms:
             raise ValueError("there are no terms to select: the design has only an intercept")
-        members = np.zeros((len(terms), len(design.columns)), bool)
-        for row, where in zip(members, columns.values(), strict=True):
-            row[[column for column in where if column != design.intercept]] = True
+        members = np.zeros((len(terms), candidates.matrix.shape[1]), bool)
+        contains = np.zeros((len(terms), len(terms)), bool)
+        for position, (term, where) in enumerate(candidates.terms.items()):
+            members[position, list(where)] = True
+            if marginality and design.contains[term]:
+                contains[position] = np.isin(terms, design.contains[term])
 
         rate = prior_inclusion if isinstance(prior_inclusion, BetaBinomial) else None
         chances = rate.a / (rate.a + rate.b) if rate else prior_inclusion
@@ -70,25 +87,74 @@ class SubsetPrior:
             if inclusion[terms.index(term)] == 0:
                 raise ValueError(f"{term!r} is forced, but its prior_inclusion is 0")
             inclusion[terms.index(term)] = 1.0
-        members.flags.writeable = inclusion.flags.writeable = False
-        return cls(terms, members, inclusion, rate)
+        for higher, lower in np.argwhere(contains & np.outer(inclusion == 1, inclusion == 0)):
+            raise ValueError(
+                f"{terms[higher]!r} is always in, but it contains {terms[lower]!r}, whose "
+                "prior_inclusion is 0: change one of them, or pass marginality=False"
+            )
+        inclusion[contains[inclusion == 1].any(axis=0)] = 1.0
+        inclusion[contains[:, inclusion == 0].any(axis=1)] = 0.0
+        members.flags.writeable = inclusion.flags.writeable = contains.flags.writeable = False
+        return cls(terms, members, inclusion, rate, contains)
 
     @property
     def free(self) -> NDArray[np.bool_]:
         """(n_terms,), true for the terms that may be in or out."""
         return (self.inclusion > 0) & (self.inclusion < 1)
 
+    @property
+    def needs(self) -> NDArray[np.bool_]:
+        """The part of `contains` that links two free terms, and so rules subsets out."""
+        return self.contains & np.outer(self.free, self.free)
+
+    @cached_property
+    def count(self) -> float:
+        """The number of subsets that have positive probability."""
+        return self._counts_by_size.sum() if self.needs.any() else 2.0 ** self.free.sum()
+
+    @cached_property
+    def log_probability(self) -> tuple[Array, Array]:
+        """The log odds of each term, zero unless it is free, and an addend for each size.
+
+        A permitted subset has the log probability ``chosen @ log_odds + by_size[chosen.sum()]``,
+        where `chosen` marks the free terms that are in.
+        """
+        chances, rate = self.inclusion[self.free], self.rate
+        log_odds, sizes = np.zeros(len(self.terms)), np.arange(len(chances) + 1)
+        if rate:
+            by_size = special.betaln(rate.a + sizes, rate.b + len(chances) - sizes)
+            return log_odds, by_size - special.logsumexp(by_size + np.log(self._counts_by_size))
+        log_odds[self.free], log_empty = special.logit(chances), np.log1p(-chances).sum()
+        if self.needs.any():
+            log_empty -= log_chance_of_respect(self.needs[np.ix_(self.free, self.free)], chances)
+        return log_odds, np.full(len(sizes), log_empty)
+
+    @cached_property
+    def _counts_by_size(self) -> Array:
+        if self.needs.any():
+            return count_models(self.needs[np.ix_(self.free, self.free)])
+        return special.comb(self.free.sum(), np.arange(self.free.sum() + 1))
+
     def columns_of(self, included: NDArray) -> NDArray[np.bool_]:
         """Turn (..., n_terms) indicators into (..., n_columns) ones; the intercept is always in."""
         return (included @ self.members.astype(float) > 0) | ~self.members.any(axis=0)
 
-    def given(self, term: str, included: bool) -> Self:
-        """Return the prior once `term` is known to be in, or out."""
+    def given(self, term: str, included: bool, matched: bool) -> Self:
+        """Return the prior once `term` is known to be in, or out.
+
+        If `matched`, the terms that it contains are in and those that contain it are out, either
+        way. Otherwise they are settled only as far as marginality requires.
+        """
         check_known("term", term, self.terms)
         position, rate, inclusion = self.terms.index(term), self.rate, self.inclusion.copy()
-        if rate and self.free[position]:
-            rate = BetaBinomial(rate.a + included, rate.b + (not included))
         inclusion[position] = included
+        if matched or included:
+            inclusion[self.contains[position]] = 1
+        if matched or not included:
+            inclusion[self.contains[:, position]] = 0
+        if rate:
+            settled = inclusion[self.free]
+            rate = BetaBinomial(rate.a + (settled == 1).sum(), rate.b + (settled == 0).sum())
         return replace(self, inclusion=inclusion, rate=rate)
 
     def __str__(self) -> str:
@@ -98,13 +164,42 @@ class SubsetPrior:
             if self.rate:
                 free = f"in at one unknown rate ~ Beta({self.rate.a:g}, {self.rate.b:g})"
             groups.setdefault({0: "never in", 1: "always in"}.get(chance, free), []).append(term)
-        return "\n".join(f"{words}: {', '.join(terms)}" for words, terms in groups.items())
+        lines = [f"{words}: {', '.join(terms)}" for words, terms in groups.items()]
+        for term, lower in zip(self.terms, self.contains, strict=True):
+            if lower.any():
+                lines.append(f"{term} enters only with {', '.join(compress(self.terms, lower))}")
+        if self.needs.any():
+            lines.append("the prior is renormalised over the subsets that this leaves")
+        return "\n".join(lines)
+
+
+def draw_subsets(
+    inclusion: Array,
+    rate: BetaBinomial | None,
+    needs: NDArray[np.bool_],
+    size: int,
+    rng: np.random.Generator,
+) -> NDArray[np.bool_]:
+    """Draw (size, n_terms) indicators from a `SubsetPrior` with these fields, by rejection."""
+    found, batch = np.empty((0, len(inclusion)), bool), size
+    while len(found) < size:
+        chances = inclusion
+        if rate:
+            free = (inclusion > 0) & (inclusion < 1)
+            chances = np.where(free, rng.beta(rate.a, rate.b, (batch, 1)), inclusion)
+        tried = rng.random((batch, len(inclusion))) < chances
+        found = np.vstack([found, tried[respects(needs, tried)]])
+        batch = min(2 * batch, _LARGEST_BATCH)
+    return found[:size]
 
 
 def _per_term(values: Any, terms: Sequence[str], design: Design) -> Array:
-    labelled = isinstance(values, pd.Series) and values.index.inferred_type == "string"
+    labelled = isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex)
     if labelled or isinstance(values, Mapping):
-        values = {design.term(term): value for term, value in values.items()}
+        named = [design.term(str(term)) for term, _ in values.items()]
+        if len(set(named)) < len(named):
+            raise ValueError(f"prior_inclusion names {max(named, key=named.count)!r} twice")
+        values = dict(zip(named, (value for _, value in values.items()), strict=True))
         for term, value in values.items():
             check_known("term in prior_inclusion", term, terms)
             as_number(f"prior_inclusion[{term!r}]", value)

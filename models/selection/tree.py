@@ -56,6 +56,7 @@ class Walk(NamedTuple):
     """What stays the same throughout one enumeration."""
 
     widths: Sequence[int]  # columns of each undecided term
+    needs: Sequence[int]  # for each, the bits of the earlier terms without which it stays out
     tolerance: float  # a column whose pivot is no larger adds nothing to those before it
     at_leaves: Callable[[Nodes], Totals]
 
@@ -117,18 +118,30 @@ def _descend(nodes: Nodes, term: int, walk: Walk) -> Totals:
         return walk.at_leaves(nodes)
     count = len(nodes.subset)
     if count > 1 and nodes.triangles.size > _BLOCK:
-        return _join(*(_descend(half, term, walk) for half in _halves(nodes)))
+        return _join(*(_descend(half, term, walk) for half in _split(nodes, count // 2)))
     width = walk.widths[term]
     without = nodes._replace(triangles=_exclude(nodes.triangles, width))
+    if needs := walk.needs[term]:
+        may_enter = nodes.subset & needs == needs
+        nodes = nodes._make(x[..., may_enter] for x in nodes)
     within, rows = include(nodes._replace(subset=nodes.subset | 1 << term), width, walk.tolerance)
-    excluded, included = _halves(_descend(_join(without, within), term + 1, walk))
-    return _merge(excluded, _substitute(included, rows))
+    excluded, included = _split(_descend(_join(without, within), term + 1, walk), count)
+    included = _substitute(included, rows)
+    return _merge(excluded, _spread(included, may_enter) if needs else included)
 
 
-def _halves(batch: Any) -> list[Any]:
+def _split(batch: Any, place: int) -> list[Any]:
     """Split `Nodes` or `Totals` in two."""
-    middle = batch[0].shape[-1] // 2
-    return [batch._make(x[..., half] for x in batch) for half in np.s_[:middle, middle:]]
+    return [batch._make(x[..., part] for x in batch) for part in np.s_[:place, place:]]
+
+
+def _spread(totals: Totals, present: NDArray[np.bool_]) -> Totals:
+    """Put the totals in the places marked `present`, and subtrees of no weight in the others."""
+    spread = Totals(*(np.zeros(x.shape[:-1] + present.shape) for x in totals))
+    spread.log_weight[:] = -np.inf
+    for target, values in zip(spread, totals, strict=True):
+        target[..., present] = values
+    return spread
 
 
 def _join(first: Any, second: Any) -> Any:

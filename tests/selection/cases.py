@@ -46,7 +46,8 @@ class OneByOne:
     def __init__(self, model):
         subsets, self.model = model.subsets, model
         choices = [[0, 1] if 0 < chance < 1 else [int(chance)] for chance in subsets.inclusion]
-        self.included = np.array(list(itertools.product(*choices)))
+        every = map(np.array, itertools.product(*choices))
+        self.included = np.array([x for x in every if x[subsets.contains[x == 1].any(0)].all()])
         self.columns = [np.flatnonzero(row) for row in subsets.columns_of(self.included)]
         self.fits = [
             LinearRegression(
@@ -55,7 +56,8 @@ class OneByOne:
             for kept in self.columns
         ]
         self.log_evidences = np.array([fit.log_evidence for fit in self.fits])
-        log_joint = self.log_evidences + self._log_prior()
+        self.log_prior = special.log_softmax(self._log_prior())
+        log_joint = self.log_evidences + self.log_prior
         self.log_evidence, self.weights = special.logsumexp(log_joint), special.softmax(log_joint)
 
     def _log_prior(self):
