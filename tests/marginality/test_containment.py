@@ -20,7 +20,8 @@ def lower(design):
 @pytest.mark.parametrize(
     ("terms", "expected"),
     [
-        ("wt + hp + g + h + log(wt) + I(wt / hp) + I(wt + hp) + vs + gear + cyl", {}),
+        ("wt + hp + g + h + log(wt) + I(wt / hp) + vs + gear + cyl", {}),
+        ("wt + sqrt(wt) + I(wt + hp)", {}),
         ("wt * g", {"wt:g": {"wt", "g"}}),
         ("g / h", {"g:h": {"g"}}),
         ("wt + I(wt^2) + I(wt**3)", {"I(wt ** 2)": {"wt"}, "I(wt ** 3)": {"wt", "I(wt ** 2)"}}),
