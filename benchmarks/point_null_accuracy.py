@@ -1,5 +1,9 @@
-"""The largest error of log BF10 against mpmath on random tests, as a table in the manual."""
+"""Two tables of the manual: the error of log BF10, and how often two samples mislead.
 
+Name ``accuracy`` or ``rates`` to make one alone.
+"""
+
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -76,7 +80,7 @@ FORMS = [
 ]
 
 
-def main() -> None:
+def accuracy() -> None:
     rows = []
     for name, count, build, reference in FORMS:
         tests = [build() for _ in range(count)]
@@ -88,5 +92,37 @@ def main() -> None:
     publish("point-null.md", "accuracy", table, "python -m benchmarks.point_null_accuracy")
 
 
+DESIGNS = [  # n, n_other, sd / sd_other, delta
+    (10, 60, 4, 0),
+    (10, 60, 2, 0),
+    (10, 60, 1e6, 0),
+    (10, 60, 0.25, 0),
+    (5, 500, 100, 0),
+    (3, 30, 4, 0),
+    (3, 30, 1e3, 0),
+    (100, 1000, 1.5, 0),
+    (10, 60, 1, 0),
+    (10, 60, 1, 1),
+    (30, 30, 1, 0.8),
+]
+RUNS = 500
+
+
+def rates() -> None:
+    rows = []
+    for n, n_other, ratio, delta in DESIGNS:
+        draws, mean = np.random.default_rng(0), delta * np.sqrt((ratio**2 + 1) / 2)
+        factors = []
+        for _ in range(RUNS):
+            exact = TTest(draws.normal(mean, ratio, n), draws.normal(0, 1, n_other)).exact()
+            factors.append([exact.bf10, *exact.by_variance.bf10])
+        shares = (np.array(factors) > 10).mean(axis=0)
+        rows.append([f"{n}, {n_other}", f"{ratio:g}", f"{delta:g}", *map("{:.1%}".format, shares)])
+        print(*rows[-1], flush=True)
+    table = markdown(["sizes", "ratio of sds", "delta", "default", "equal", "unequal"], rows)
+    publish("point-null.md", "rates", table, "python -m benchmarks.point_null_accuracy rates")
+
+
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or ["accuracy", "rates"]:
+        {"accuracy": accuracy, "rates": rates}[name]()

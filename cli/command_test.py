@@ -9,6 +9,7 @@ examples:
   exactbayes test mtcars.csv am --kind proportion --null 0.3
   exactbayes test cars.csv speed dist --kind correlation
   exactbayes test --t 2.4 --n 30                                 from a reported statistic
+  exactbayes test --means 5 4 --sds 2 1 --n 10 --n-other 60      from reported summaries
 """
 
 from __future__ import annotations
@@ -30,11 +31,12 @@ _SLAB_OPTIONS = {
     "correlation": ("eta",),
 }
 _DATA_OPTIONS = {
-    "t": ("t", "n_other", "paired", "pair_by"),
+    "t": ("t", "means", "sds", "n_other", "paired", "pair_by", "variances"),
     "mean": (),
     "proportion": ("successes", "success"),
     "correlation": ("r",),
 }
+_EQUAL_VARIANCE = {"both": None, "equal": True, "unequal": False}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -59,6 +61,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("t-test").add_argument
     add("--paired", action="store_true", default=None, help="the two samples are pairs")
     add("--pair-by", metavar="COLUMN", help='pair the rows of "response ~ group" by this column')
+    add("--variances", choices=_EQUAL_VARIANCE, help="of two samples (default: average over both)")
     add("--scale", type=float, help="of the Cauchy slab on the effect size (default: 0.707)")
     add("--slab-location", type=float, metavar="DELTA", help="centre of an informed slab")
     add("--slab-df", type=float, metavar="DF", help="its degrees of freedom (default: 1)")
@@ -71,7 +74,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--slab", type=float, nargs=2, metavar=("A", "B"), help="a beta slab (default: 1 1)")
     add("--eta", type=float, help="of the LKJ slab on a correlation (default: 1, uniform)")
     add = parser.add_argument_group("a reported statistic, in place of FILE").add_argument
-    add("--t", type=float, help="a t statistic")
+    add("--t", type=float, help="a t statistic; of two samples, the pooled one")
+    add("--means", type=float, nargs=2, metavar=("FIRST", "SECOND"), help="of two samples")
+    add("--sds", type=float, nargs=2, metavar=("FIRST", "SECOND"), help="of two samples")
     add("--r", type=float, help="a Pearson correlation")
     add("--successes", type=at_least(0), metavar="K", help="a count of successes")
     add("--n", "--trials", type=at_least(1), help="observations, pairs or trials")
@@ -80,20 +85,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def analyse(args: Namespace) -> Analysis:
     """Run the test."""
-    import numpy as np
-
-    kind = _kind(args)
-    options = {name: getattr(args, name) for name in _given(args, _SHARED + _SLAB_OPTIONS[kind])}
-    statistics = _given(args, ("t", "r", "successes", "n", "n_other"))
-    if args.file and statistics:
-        raise ValueError(f"{_flag(statistics[0])} takes the place of FILE: give one or the other")
-    test, table = _of_file(kind, args, options) if args.file else _of_statistic(kind, args, options)
+    test, table = _build(args)
     exact = test.exact()
-    with np.errstate(over="ignore"):
-        bf10 = float(np.exp(exact.log_bf10))
-    results = {"log_bf10": exact.log_bf10, "bf10": bf10, "prob_null": exact.prob_null}
-    slab = models.Exact(marginals={test.parameter: exact.slab})
-    results["under_the_alternative"] = slab.summary(args.prob)
+    results = {"log_bf10": exact.log_bf10, "bf10": exact.bf10, "prob_null": exact.prob_null}
+    if args.json:  # in text it is the first row of the estimates
+        slab = models.Exact(marginals={test.parameter: exact.slab})
+        results["under_the_alternative"] = slab.summary(args.prob)
+    if isinstance(exact, models.TwoSampleExact):
+        results["by_variance"] = exact.by_variance
     if args.losses:
         decision = exact.decide(false_rejection=args.losses[0], false_retention=args.losses[1])
         results["decision"] = decision._asdict()
@@ -109,6 +108,20 @@ def analyse(args: Namespace) -> Analysis:
         return {caption: plots.plot_bayes_factor(curve) for caption, curve in curves.items()}
 
     return Analysis(test, exact, table, results, figures)
+
+
+def _build(args: Namespace) -> tuple[Any, Table | None]:
+    kind = _kind(args)
+    options = {name: getattr(args, name) for name in _given(args, _SHARED + _SLAB_OPTIONS[kind])}
+    statistics = _given(args, ("t", "r", "successes", "means", "sds", "n", "n_other"))
+    if args.variances:
+        options["equal_variance"] = _EQUAL_VARIANCE[args.variances]
+    if args.file and statistics:
+        raise ValueError(f"{_flag(statistics[0])} takes the place of FILE: give one or the other")
+    test, table = _of_file(kind, args, options) if args.file else _of_statistic(kind, args, options)
+    if args.variances and test.statistic.n_other is None:
+        raise ValueError("--variances is for two independent samples")
+    return test, table
 
 
 def _given(args: Namespace, names: tuple[str, ...]) -> list[str]:
@@ -132,6 +145,8 @@ def _kind(args: Namespace) -> str:
 
 
 def _of_statistic(kind: str, args: Namespace, options: dict[str, Any]) -> tuple[Any, None]:
+    if args.means or args.sds:
+        return _of_summaries(args, options), None
     if args.n is None or not _given(args, ("t", "r", "successes")):
         raise ValueError("give FILE and a column, or --n with one of --t, --r and --successes")
     if kind == "proportion":
@@ -142,7 +157,18 @@ def _of_statistic(kind: str, args: Namespace, options: dict[str, Any]) -> tuple[
         raise ValueError("--t already measures the distance from the null, so --null has no use")
     if args.paired and args.n_other:
         raise ValueError("--n counts the pairs, so --paired does not go with --n-other")
+    if args.n_other and args.variances in ("both", "unequal"):
+        raise ValueError("a pooled --t says nothing of the two variances: give --means and --sds")
     return models.TTest.from_statistic(args.t, args.n, args.n_other, **options), None
+
+
+def _of_summaries(args: Namespace, options: dict[str, Any]) -> Any:
+    if None in (args.means, args.sds, args.n, args.n_other):
+        raise ValueError("--means, --sds, --n and --n-other go together")
+    if unused := _given(args, ("t", "paired", "pair_by")):
+        raise ValueError(f"{_flag(unused[0])} does not go with --means and --sds")
+    first, second = zip(args.means, args.sds, (args.n, args.n_other), strict=True)
+    return models.TTest.from_summary(*first, *second, **options)
 
 
 def _of_file(kind: str, args: Namespace, options: dict[str, Any]) -> tuple[Any, Table]:

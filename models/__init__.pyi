@@ -24,6 +24,7 @@ from .point_null import PointNullExact as PointNullExact
 from .point_null import PointNullTest as PointNullTest
 from .point_null import ProportionTest as ProportionTest
 from .point_null import TTest as TTest
+from .point_null import TwoSampleExact as TwoSampleExact
 from .point_null import t_test_log_bf10 as t_test_log_bf10
 from .predictive import Predictive as Predictive
 from .priors import GPrior as GPrior

@@ -7,6 +7,7 @@ from exactbayes.models.point_null.jzs import t_test_log_bf10
 from exactbayes.models.point_null.normal_mean import NormalMeanTest
 from exactbayes.models.point_null.proportion import ProportionTest
 from exactbayes.models.point_null.t_test import TTest
+from exactbayes.models.point_null.two_samples import TwoSampleExact
 
 __all__ = [
     "CorrelationTest",
@@ -16,5 +17,6 @@ __all__ = [
     "PointNullTest",
     "ProportionTest",
     "TTest",
+    "TwoSampleExact",
     "t_test_log_bf10",
 ]

@@ -49,6 +49,7 @@ class PointNullTest(ABC):
 
     parameter: ClassVar[str]
     support: ClassVar[Region] = Region(-np.inf, np.inf)
+    is_discrete: ClassVar[bool] = False  # whether the evidence is a probability, not a density
 
     prior_null: float = 0.5
     alternative: str = "two-sided"
@@ -74,10 +75,10 @@ class PointNullTest(ABC):
 
     def exact(self) -> PointNullExact:
         """Return the Bayes factor and the posterior, without sampling."""
-        return solve(self)
+        return solve(self, self._integrals())
 
     def bayes_factor_by_scale(self, scales: ArrayLike | None = None) -> pd.DataFrame:
-        """Tabulate `log_bf10` and `prob_null` by slab scale, with all else unchanged.
+        """Tabulate `log_bf10`, `bf10` and `prob_null` by slab scale, with all else unchanged.
 
         The default runs from a hundredth to a thousand times the test's own `slab_scale`.
         """
@@ -87,7 +88,7 @@ class PointNullTest(ABC):
         return _tabulate("scale", [(scale, self._with_scale(scale).exact()) for scale in scales])
 
     def bayes_factor_by_n(self, sizes: ArrayLike | None = None) -> pd.DataFrame:
-        """Tabulate `log_bf10` and `prob_null` for the first n observations, in the order given.
+        """Tabulate `log_bf10`, `bf10` and `prob_null` for the first n observations, in order.
 
         The default is every n up to 500 observations, and for more a geometric grid of at most 500
         sizes. An n at which the statistic does not yet exist has no row.
@@ -160,6 +161,11 @@ class PointNullTest(ABC):
     def observed(self) -> Mapping[str, NDArray]:
         """The data whose probability the evidence is."""
 
+    @property
+    @abstractmethod
+    def sample_space(self) -> str:
+        """What `observed` is an outcome of. Evidences can be compared only within one."""
+
     @abstractmethod
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the same test of other observations."""
@@ -201,5 +207,5 @@ class PointNullTest(ABC):
 
 
 def _tabulate(index: str, results: list[tuple[Any, PointNullExact]]) -> pd.DataFrame:
-    rows = [(key, result.log_bf10, result.prob_null) for key, result in results]
-    return pd.DataFrame(rows, columns=[index, "log_bf10", "prob_null"]).set_index(index)
+    rows = [(key, result.log_bf10, result.bf10, result.prob_null) for key, result in results]
+    return pd.DataFrame(rows, columns=[index, "log_bf10", "bf10", "prob_null"]).set_index(index)

@@ -60,12 +60,13 @@ class Branches:
 
     def log_densities(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """Return log p(branch, position) and log p(branch, position, data)."""
-        u, log_slope = self._place(position)
-        on_slab = self.statement.log_slab(u) + log_slope
-        pseudo_prior = -(position[..., None] ** 2) / 2
-        shape = library(position).where(self.maps.width > 0, on_slab, pseudo_prior)
-        log_prior = self.maps.log_constant + shape
+        u, log_prior = self._place_and_prior(position)
         return log_prior, log_prior + self.statement.log_likelihood(u)
+
+    def prior_and_parameter(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        """Return log p(branch, position) and the parameter, for a likelihood stated elsewhere."""
+        u, log_prior = self._place_and_prior(position)
+        return log_prior, self.statement.to_parameter(u)
 
     def log_prior(self, position: Tensor) -> Tensor:
         """Return the position's log prior density, (...), summed over the branches."""
@@ -88,6 +89,13 @@ class Branches:
                 position[here] = (_unclip(clipped, lower, upper) - shift) / stretch
         return position
 
+    def _place_and_prior(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        u, log_slope = self._place(position)
+        on_slab = self.statement.log_slab(u) + log_slope
+        pseudo_prior = -(position[..., None] ** 2) / 2
+        shape = library(position).where(self.maps.width > 0, on_slab, pseudo_prior)
+        return u, self.maps.log_constant + shape
+
     def _place(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """Return the point on the line, and the log of the map's slope up to a constant."""
         maps = self.maps
@@ -96,9 +104,12 @@ class Branches:
         return maps.centre + maps.width * (free + below - above), -below - above
 
 
-def branches_of(test: PointNullTest, prior_null: float) -> Branches:
-    """Lay out a test's hypotheses; a `prior_null` of 0 or 1 leaves just one of them."""
-    statement = test._statement()
+def branches_of(test: PointNullTest, prior_null: float, pilot: Statement | None = None) -> Branches:
+    """Lay out a test's hypotheses; a `prior_null` of 0 or 1 leaves just one of them.
+
+    The maps are fitted to the likelihood of `pilot`, by default the test's own.
+    """
+    statement = pilot or test._statement()
     hypotheses = (prior_null, (test.null_region,)), (1 - prior_null, test.alternative_regions)
     rows = [row for each in hypotheses if each[0] > 0 for row in _lay_out(statement, *each)]
     regions, slabs, log_weights, maps = zip(*rows, strict=True)

@@ -105,10 +105,7 @@ class BetaIntegrals(Integrals):
 
     def _log_density_at_null(self, a: float, b: float) -> float:
         """Return the normalised log density of logit(p) under Beta(a, b)."""
-        mode = np.log(a / b)
-        log_peak = np.log(a * b / (a + b)) / 2 - _LOG_ROOT_2PI
-        log_peak += _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
-        return float(log_peak + _log_beta_ratio(a, b, mode, special.logit(self.null) - mode))
+        return float(log_logit_beta_density(a, b, special.logit(self.null) - np.log(a / b)))
 
     def _integrate(self, a: float, b: float, region: Region) -> LineDensity:
         lower, upper = special.logit(region)
@@ -123,6 +120,13 @@ class BetaIntegrals(Integrals):
         return replace(
             line, log_integral=float(line.log_integral + log_height), transform=transform
         )
+
+
+def log_logit_beta_density(a: float, b: float, step: Array) -> Array:
+    """Return the log density of logit(p) under Beta(a, b), at `step` from its mode, log(a / b)."""
+    log_peak = np.log(a * b / (a + b)) / 2 - _LOG_ROOT_2PI
+    log_peak += _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
+    return log_peak + _log_beta_ratio(a, b, np.log(a / b), step)
 
 
 def _log_beta_ratio(a: float, b: float, start: float, step: Array) -> Array:

@@ -101,6 +101,11 @@ class CorrelationTest(PointNullTest):
         """Pearson's r, not the raw data."""
         return {"r": np.array(self.r)}
 
+    @property
+    def sample_space(self) -> str:
+        """What `observed` is an outcome of."""
+        return f"r of {self.n} pairs"
+
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the same test of another r, from as many pairs."""
         z = np.arctanh(_as_correlation("r", observed["r"]))

@@ -12,12 +12,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from exactbayes.models.checks import as_positive
 from exactbayes.models.exact import Exact
 from exactbayes.models.mixture import Mixture
-from exactbayes.models.point_null.integrals import LogValue
+from exactbayes.models.point_null import printing
+from exactbayes.models.point_null.integrals import Integrals, LogValue
 from exactbayes.models.point_null.posterior import Parameter, Posterior
 from exactbayes.models.point_null.slabs import Region
 from exactbayes.models.protocol import Draws
@@ -64,6 +66,7 @@ class PointNullExact(Exact):
         Its posterior over both hypotheses; ``averaged.atoms`` holds the mass at a point null.
     """
 
+    log_evidence: float
     log_bf10: float
     prior_null: float
     slab: Parameter
@@ -77,15 +80,29 @@ class PointNullExact(Exact):
         return -self.log_bf10
 
     @property
+    def bf10(self) -> float:
+        """The Bayes factor itself: infinite above 1e308, where `log_bf10` is still exact."""
+        return printing.bayes_factor(self.log_bf10)
+
+    @property
+    def bf01(self) -> float:
+        """The Bayes factor with the hypotheses swapped."""
+        return printing.bayes_factor(self.log_bf01)
+
+    @property
     def prob_null(self) -> float:
         """P(H0 | data)."""
-        return _probabilities(self.log_bf10, self.prior_null)[0]
+        return hypothesis_probabilities(self.log_bf10, self.prior_null)[0]
+
+    def estimates(self, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate the parameter under H1, then averaged over H0 and H1, as `summary` does."""
+        return printing.estimates(self, prob)
 
     def decide(self, *, false_rejection: float = 1.0, false_retention: float = 1.0) -> Decision:
         """Choose an action, given the losses of rejecting a true null and retaining a false one."""
         rejection = as_positive("false_rejection", false_rejection)
         retention = as_positive("false_retention", false_retention)
-        null, alternative = _probabilities(self.log_bf10, self.prior_null)
+        null, alternative = hypothesis_probabilities(self.log_bf10, self.prior_null)
         if_rejected, if_retained = rejection * null, retention * alternative
         action = "reject" if if_rejected < if_retained else "retain"
         return Decision(action, retention / (rejection + retention), if_rejected, if_retained)
@@ -99,18 +116,17 @@ class PointNullExact(Exact):
         return {self._parameter: values, "is_null": is_null.astype(np.int64)}
 
     def __repr__(self) -> str:
-        verdict = f"log BF10 {self.log_bf10:.6f}, P(H0 | data) {self.prob_null:.6g}"
-        return f"{verdict}\n{super().__repr__()}"
+        return printing.describe_result(self)
 
 
-def solve(test: PointNullTest) -> PointNullExact:
+def solve(test: PointNullTest, integrals: Integrals) -> PointNullExact:
     """Weigh the two hypotheses of a test."""
-    integrals, null = test._integrals(), test.null_region
+    null = test.null_region
     under_null = Posterior(integrals, (null,))
     under_slab = Posterior(integrals, test.alternative_regions)
     null_fit, slab_fit = _fit(under_null, test.support), _fit(under_slab, test.support)
     log_bf10 = float(slab_fit.value - null_fit.value)
-    prob_null, prob_slab = _probabilities(log_bf10, test.prior_null)
+    prob_null, prob_slab = hypothesis_probabilities(log_bf10, test.prior_null)
     if null.is_point:
         averaged = Parameter(((prob_slab, under_slab),), {null.lower: prob_null})
     else:
@@ -167,7 +183,7 @@ def _log_evidence(posterior: Posterior, fit: LogValue, support: Region) -> LogVa
     return LogValue(integrals.log_likelihood_at_null() + fit.value, fit.error + rounding)
 
 
-def _probabilities(log_bf10: float, prior_null: float) -> tuple[float, float]:
+def hypothesis_probabilities(log_bf10: float, prior_null: float) -> tuple[float, float]:
     """Return P(H0 | data) and P(H1 | data), each with full relative precision."""
     log_odds = special.logit(prior_null) - log_bf10
     return float(special.expit(log_odds)), float(special.expit(-log_odds))

@@ -13,15 +13,17 @@ like exp(-π² / step) however many peaks there are. Only the range depends on t
 import math
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from exactbayes.models.checks import as_array
+from exactbayes.models.checks import as_array, check_same_rows
 from exactbayes.models.point_null.slabs import IMPROPER, LARGEST
 from exactbayes.models.protocol import Array
 
 DEFAULT_SCALE = math.sqrt(0.5)
 ERROR = 1e-9  # of the log Bayes factor, rounding apart; the tests hold it against mpmath
 
+_ROUNDING = 1e-14  # of a count that comes from arithmetic, as 0.07 * 100 does
 _STEP = 0.36
 _LAST_PRECISION = 56.0  # χ²(3), the heaviest right tail there can be, has 4e-12 beyond it
 _CHUNK = 512  # tests at a time, so that the work arrays stay in the cache
@@ -37,15 +39,21 @@ def t_test_log_bf10(
 ) -> Array:
     """Return the natural log of the two-sided JZS Bayes factor; the arguments broadcast.
 
+    Arguments that have row labels must have the same ones.
+
     Parameters
     ----------
     t
-        The t statistic; of two samples, the one with a pooled variance.
+        The t statistic; of two samples, the one with a pooled variance, which assumes equal ones.
     n, n_other
         The number of observations or pairs, and the size of the second sample if there is one.
     scale
         Scale of the Cauchy slab on the standardised effect.
     """
+    arguments = {"t": t, "n": n, "n_other": n_other, "scale": scale}
+    check_same_rows(
+        **{k: v for k, v in arguments.items() if isinstance(v, pd.Series | pd.DataFrame)}
+    )
     t, (df, size) = as_array("t", t), sample_sizes(n, n_other)
     if (np.abs(t) > LARGEST).any():
         raise ValueError(f"t must not exceed {LARGEST:g} in size")
@@ -84,6 +92,11 @@ def sample_sizes(n: ArrayLike, n_other: ArrayLike | None) -> tuple[Array, Array]
 
 def log_bf10(t: Array, df: Array, signal: Array) -> Array:
     """Integrate for checked numbers, or (m,) arrays; `signal` is N scale²."""
+    return (df + 1) / 2 * np.log1p(t * t / df) + log_kernel(t, df, signal)
+
+
+def log_kernel(t: Array, df: Array, signal: Array) -> Array:
+    """Return the log density of t under the slab, less that of t = 0 under the null."""
     ratio, power = t * t / df, (df + 1) / 2
     bend = signal / (signal + 1 + 2 * power * ratio)
     count = _NODES.searchsorted(_LAST_PRECISION / bend.min()) + 1
@@ -92,11 +105,12 @@ def log_bf10(t: Array, df: Array, signal: Array) -> Array:
     # Near the bend the exponent is of order one, so the sum needs no rescaling.
     terms = np.exp(-power * np.log1p(noise_share * ratio) - precision / 2)
     terms *= np.sqrt(noise_share * precision)
-    return power * np.log1p(ratio) + np.log(_WEIGHTS[:count] @ terms)
+    return np.log(_WEIGHTS[:count] @ terms)
 
 
 def _as_counts(name: str, values: ArrayLike, minimum: int) -> Array:
-    counts = as_array(name, values)[()]
-    if ((counts < minimum) | (counts > LARGEST) | (counts != np.floor(counts))).any():
+    given = as_array(name, values)[()]
+    counts = np.rint(given)
+    if ((counts < minimum) | (counts > LARGEST) | (abs(counts - given) > _ROUNDING * counts)).any():
         raise ValueError(f"{name} must be a whole number from {minimum} to {LARGEST:g}")
     return counts

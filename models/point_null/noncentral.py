@@ -7,6 +7,7 @@ at W = √k exp(q), q = asinh(b / 2√k), and is integrated around that peak.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -22,6 +23,7 @@ from exactbayes.models.protocol import Array
 _GRID = np.arange(-11.6, 8.1, 0.35)
 _NODES = _GRID - 0.5 * np.exp(-_GRID / 3) + 0.5
 _WEIGHTS = 1 + np.exp(-_GRID / 3) / 6
+_KNOTS = 1000  # a cubic between this many follows the area of the peak to about 1e-12
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class StudentSlab(LineSlab):
     location: float
     scale: float
     df: float
+
+    @property
+    def is_central_cauchy(self) -> bool:
+        """Whether this is the slab of the JZS test."""
+        return self.location == 0 and self.df == 1
 
     @property
     def transform(self) -> Transform:
@@ -65,8 +72,7 @@ class TIntegrals(Integrals):
     slab: StudentSlab
 
     def log_likelihood_at_null(self) -> float:
-        log_peak = -np.log(self.df) / 2 - special.betaln(0.5, self.df / 2)
-        return log_peak - (self.df + 1) / 2 * np.log1p(self.t**2 / self.df)
+        return float(NoncentralT(self.df).log_central(np.float64(self.t)))
 
     def prior(self, region: Region) -> LineDensity:
         return integrate_slab(self.slab, region)
@@ -85,7 +91,7 @@ class TIntegrals(Integrals):
         return line.mapped(self.slab.transform)
 
     def unrestricted_log_bf10(self) -> LogValue | None:
-        if self.slab.location != 0 or self.slab.df != 1:
+        if not self.slab.is_central_cauchy:
             return None
         t, df, signal = np.array([self.t, self.df, self.size * self.slab.scale**2])
         return LogValue(float(jzs.log_bf10(t, df, signal)), jzs.ERROR, "quadrature")
@@ -101,6 +107,48 @@ class TIntegrals(Integrals):
         q = np.arcsinh(shrunk * self.t / (2 * np.sqrt(k)))
         log_height = k * (q - np.expm1(-2 * q) / 2) - self.df * shrunk**2 / 2
         return log_height + np.log(_peak_area(k, q) / _peak_area(k, np.zeros(())))
+
+
+@dataclass(frozen=True)
+class NoncentralT:
+    """The density of t at many values of both t and the noncentrality, for one `df`."""
+
+    df: float
+
+    def log_central(self, t: Array) -> Array:
+        """Return Student's log density."""
+        log_peak = -np.log(self.df) / 2 - special.betaln(0.5, self.df / 2)
+        return log_peak - (self.df + 1) / 2 * np.log1p(t**2 / self.df)
+
+    def log_density(self, t: Array, shift: Array) -> Array:
+        """Return log p(t | noncentrality `shift`), in terms of which no large ones cancel."""
+        k = self.df + 1
+        q = np.arcsinh(shift * (t / np.sqrt(4 * k * (self.df + t**2))))
+        # At the peak the sample sd over the true one is exp(s) √(k / df), and t misses by `gap`.
+        s = q - np.log1p(t**2 / self.df) / 2
+        growth, spread = np.expm1(2 * s), np.exp(s) * np.sqrt(k / self.df)
+        is_large = t**2 > self.df
+        gap = np.where(
+            is_large, k * growth / (spread * np.where(is_large, t, 1)), t * spread - shift
+        )
+        x = 1 / (1 + np.exp(2 * q))
+        return k * (s - growth / 2) - (gap**2 - np.log(x)) / 2 + self._log_area(x)
+
+    def _log_area(self, x: Array) -> Array:
+        cell = np.minimum((x * _KNOTS).astype(np.intp), _KNOTS - 1)
+        offset = x * _KNOTS - cell
+        a, b, c, d = (row.take(cell, mode="clip") for row in self._cubics)
+        return ((a * offset + b) * offset + c) * offset + d
+
+    @cached_property
+    def _cubics(self) -> Array:
+        """The log of the peak's area over its width, constant included, in x = 1 / (1 + exp 2q)."""
+        from scipy.interpolate import CubicSpline  # slow to import, and seldom needed
+
+        k, knots = self.df + 1, np.arange(_KNOTS + 1)
+        x = np.clip(knots / _KNOTS, 1e-30, 1 - 1e-16)
+        area = _peak_area(k, -special.logit(x) / 2) / _peak_area(k, np.zeros(()))
+        return CubicSpline(knots, np.log(area / np.sqrt(x)) + self.log_central(np.zeros(()))).c
 
 
 def _peak_area(k: float, q: Array) -> Array:

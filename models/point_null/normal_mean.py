@@ -54,6 +54,11 @@ class NormalMeanTest(PointNullTest):
         """The observations themselves."""
         return {"y": self.y}
 
+    @property
+    def sample_space(self) -> str:
+        """What `observed` is an outcome of."""
+        return f"{self.y.size} measurements"
+
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the same test of other observations."""
         return replace(self, y=observed["y"])

@@ -31,6 +31,13 @@ class Posterior:
         return special.softmax([piece.log_integral for piece in self.pieces])
 
 
+class Integrated:
+    """A posterior on the whole line that is known already, with the attributes of `Posterior`."""
+
+    def __init__(self, line: LineDensity) -> None:
+        self.regions, self.pieces, self.weights = (Region(-np.inf, np.inf),), [line], np.ones(1)
+
+
 @dataclass(frozen=True, eq=False)
 class Parameter:
     """A distribution of the tested parameter, with SciPy's methods.
@@ -43,7 +50,7 @@ class Parameter:
         Probability by place of the point mass, if there is one.
     """
 
-    parts: tuple[tuple[float, Posterior], ...]
+    parts: tuple[tuple[float, Posterior | Integrated], ...]
     atoms: dict[float, float]
 
     def mean(self) -> float:

@@ -13,6 +13,7 @@ from exactbayes.models.checks import (
     as_count,
     as_probability,
     as_vector,
+    by_name,
     name_rows,
 )
 from exactbayes.models.point_null.base import PointNullTest
@@ -41,6 +42,7 @@ class ProportionTest(PointNullTest):
 
     parameter: ClassVar[str] = "p"
     support: ClassVar[Region] = Region(0.0, 1.0)
+    is_discrete: ClassVar[bool] = True
 
     successes: int
     trials: int
@@ -49,6 +51,7 @@ class ProportionTest(PointNullTest):
     outcomes: Array | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        self._set(slab=by_name("slab", self.slab, ["a", "b"]))
         if np.shape(self.slab) != (2,):
             raise ValueError(f"slab must be the two shapes (a, b) of a beta, not {self.slab!r}")
         self._set(
@@ -75,6 +78,11 @@ class ProportionTest(PointNullTest):
         null_interval: tuple[float, float] | None = None,
     ) -> Self:
         """Test a sequence of zeros and ones, or of booleans."""
+        if _holds_text(outcomes):
+            raise ValueError(
+                "outcomes must be zeros and ones, or booleans, not labels: compare them with the "
+                "label that counts as a success, as in outcomes == 'yes'"
+            )
         outcomes = as_vector("outcomes", outcomes)
         if (stray := (outcomes != 0) & (outcomes != 1)).any():
             raise ValueError(f"outcomes must be 0 or 1, unlike {name_rows(stray)}")
@@ -94,6 +102,11 @@ class ProportionTest(PointNullTest):
     def observed(self) -> Mapping[str, NDArray]:
         """The number of successes, so the evidence includes the binomial coefficient."""
         return {"successes": np.array(self.successes)}
+
+    @property
+    def sample_space(self) -> str:
+        """What `observed` is an outcome of."""
+        return f"successes in {self.trials} trials"
 
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the same test of another count from as many trials."""
@@ -132,3 +145,9 @@ class ProportionTest(PointNullTest):
         from exactbayes.models.point_null.statements import Proportion
 
         return Proportion.of(self.successes, self.trials, *self.slab)
+
+
+def _holds_text(values: ArrayLike) -> bool:
+    """Tell labels from numbers: read as numbers, the labels "1" and "01" would become one."""
+    array = np.asarray(values)
+    return array.dtype.kind in "OSUT" and any(isinstance(x, str | bytes) for x in array.flat)

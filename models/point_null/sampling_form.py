@@ -22,7 +22,7 @@ from exactbayes.models.protocol import Draws, SamplingForm
 if TYPE_CHECKING:
     from exactbayes.models.point_null.base import PointNullTest
 
-_START_DF = 4.0
+START_DF = 4.0  # tails heavy enough to cover a posterior that the pilot misjudged
 
 
 def sampling_form(test: PointNullTest) -> SamplingForm:
@@ -39,21 +39,22 @@ def hypotheses(test: PointNullTest) -> tuple[pm.Model, pm.Model]:
 def _position_model(branches: Branches) -> pm.Model:
     numbers = asdict(branches.statement)
     with pm.Model() as model:
-        statement = replace(branches.statement, **_as_data("{}_data", numbers))
-        maps = Maps(**_as_data("branch_{}", branches.maps._asdict()))
+        statement = replace(branches.statement, **as_data("{}_data", numbers))
+        maps = Maps(**as_data("branch_{}", branches.maps._asdict()))
         graph = replace(branches, statement=statement, maps=maps)
-        start = pm.StudentT.dist(nu=_START_DF)
+        start = pm.StudentT.dist(nu=START_DF)
 
         def log_likelihood(statistic: Tensor, position: Tensor) -> Tensor:
             given = replace(graph, statement=replace(statement, statistic=statistic))
             return log_sum(given.log_densities(position)[1]) - pm.logp(start, position)
 
-        position = pm.StudentT("position", nu=_START_DF)
+        position = pm.StudentT("position", nu=START_DF)
         pm.CustomDist("statistic", position, logp=log_likelihood, observed=statement.statistic)
     return model
 
 
-def _as_data(pattern: str, numbers: dict[str, Tensor]) -> dict[str, Tensor]:
+def as_data(pattern: str, numbers: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Put each number in the current model as ``pm.Data``, named by `pattern`."""
     return {name: pm.Data(pattern.format(name), np.array(x, float)) for name, x in numbers.items()}
 
 

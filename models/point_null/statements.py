@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -96,6 +97,36 @@ class NormalMean(Statement):
         pm.Normal("y", mu=parameter, sigma=self.noise_sd, observed=data, dims="obs")
 
 
+class NoncentralT(NamedTuple):
+    """The distribution of (Z + shift) / S, where Z is standard normal and df S² ~ χ²(df)."""
+
+    df: Tensor
+    log_constant: Tensor
+
+    @classmethod
+    def of(cls, df: float) -> NoncentralT:
+        return cls(df, stats.chi.logpdf(1, df, scale=df**-0.5) + stats.norm.logpdf(0))
+
+    def draw(self, shift: Tensor, size: Tensor) -> Tensor:
+        spread = pt.sqrt(pm.ChiSquared.dist(self.df, size=size) / self.df)
+        return pm.Normal.dist(shift, size=size) / spread
+
+    def log_density(self, t: Tensor, shift: Tensor) -> Tensor:
+        """Integrate S N(t S; shift, 1) p(S) by Gauss-Legendre in the cube root of S."""
+        xp, df = library(shift), self.df
+        t, shift = (t[..., None] if getattr(t, "ndim", 0) else t), shift[..., None]
+        balance = xp.sqrt((df + 1) / (df + t**2))
+        pull = xp.arcsinh(held_fixed(shift) * t * balance / (2 * (df + 1)))
+        reach = _REACH / 3 / xp.sqrt((df + 1) * (1 + xp.exp(2 * pull)))
+        # The range stops just short of S = 0, where the cube root has no gradient.
+        span = reach + 1 - xp.maximum(1 - 3 * reach, 1e-30) ** (1 / 3)
+        log_root = xp.log1p(reach - span * _LEGENDRE_NODES)
+        log_s = xp.log(balance) + pull + 3 * log_root
+        terms = (df + 1) * log_s - df * xp.expm1(2 * log_s) / 2
+        terms -= (t * xp.exp(log_s) - shift) ** 2 / 2 + log_root
+        return self.log_constant + log_sum(terms + xp.log(3 * span * _LEGENDRE_WEIGHTS))
+
+
 @dataclass(frozen=True)
 class Effect(Statement):
     """t = (Z + delta √size) / S, where df S² ~ χ²(df), and delta = location + scale sinh(u)."""
@@ -111,7 +142,7 @@ class Effect(Statement):
     def of(
         cls, t: float, df: float, size: float, location: float, scale: float, slab_df: float
     ) -> Effect:
-        log_constant = stats.chi.logpdf(1, df, scale=df**-0.5) + stats.norm.logpdf(0)
+        log_constant = NoncentralT.of(df).log_constant
         return cls(t, df, np.sqrt(size), log_constant, location, scale, min(slab_df, _NORMAL_DF))
 
     def to_line(self, parameter: Array) -> Array:
@@ -134,23 +165,10 @@ class Effect(Statement):
         pm.CustomDist("t", parameter, dist=self._draw, logp=self._log_density, observed=data)
 
     def _draw(self, delta: Tensor, size: Tensor) -> Tensor:
-        spread = pt.sqrt(pm.ChiSquared.dist(self.df, size=size) / self.df)
-        return pm.Normal.dist(delta * self.root_size, size=size) / spread
+        return NoncentralT(self.df, self.log_constant).draw(delta * self.root_size, size)
 
     def _log_density(self, t: Tensor, delta: Tensor) -> Tensor:
-        """Integrate S N(t S; delta √size, 1) p(S) by Gauss-Legendre in the cube root of S."""
-        xp, df = library(delta), self.df
-        shift = (delta * self.root_size)[..., None]
-        balance = xp.sqrt((df + 1) / (df + t**2))
-        pull = xp.arcsinh(held_fixed(shift) * t * balance / (2 * (df + 1)))
-        reach = _REACH / 3 / xp.sqrt((df + 1) * (1 + xp.exp(2 * pull)))
-        # The range stops just short of S = 0, where the cube root has no gradient.
-        span = reach + 1 - xp.maximum(1 - 3 * reach, 1e-30) ** (1 / 3)
-        log_root = xp.log1p(reach - span * _LEGENDRE_NODES)
-        log_s = xp.log(balance) + pull + 3 * log_root
-        terms = (df + 1) * log_s - df * xp.expm1(2 * log_s) / 2
-        terms -= (t * xp.exp(log_s) - shift) ** 2 / 2 + log_root
-        return self.log_constant + log_sum(terms + xp.log(3 * span * _LEGENDRE_WEIGHTS))
+        return NoncentralT(self.df, self.log_constant).log_density(t, delta * self.root_size)
 
 
 @dataclass(frozen=True)

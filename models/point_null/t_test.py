@@ -1,10 +1,11 @@
-"""The JZS t-test of one sample, of pairs, or of two samples."""
+"""The t-test of one sample, of pairs, or of two samples."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,40 +13,50 @@ from numpy.typing import NDArray
 from exactbayes.models.checks import (
     as_count,
     as_number,
+    as_positive,
     as_vector,
     check_same_rows,
 )
 from exactbayes.models.point_null.base import NoVariationError, PointNullTest
+from exactbayes.models.point_null.exact import PointNullExact
 from exactbayes.models.point_null.jzs import DEFAULT_SCALE, sample_sizes
 from exactbayes.models.point_null.noncentral import StudentSlab, TIntegrals
 from exactbayes.models.point_null.slabs import LARGEST, as_slab_scale
-from exactbayes.models.protocol import Array
+from exactbayes.models.point_null.t_statistic import TStatistic
+from exactbayes.models.point_null.two_samples import solve_two_samples
+from exactbayes.models.point_null.unequal_variances import UnequalIntegrals
+from exactbayes.models.protocol import Array, SamplingForm
 
 if TYPE_CHECKING:
+    import pymc as pm
+
     from exactbayes.models.point_null.statements import Statement
 
 
-class TStatistic(NamedTuple):
-    """A t statistic with the sizes of its one or two samples."""
-
-    t: float
-    n: int
-    n_other: int | None
+# Of the Cauchy prior on the log ratio of unequal sds: even odds that one is over twice the other.
+# An exponential tail, as a beta prior on a share of the precision has, would act as extra
+# observations that shrink the larger sd, however far apart the samples show the two to be.
+RATIO_SCALE = math.log(2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TTest(PointNullTest):
     """Normal data of unknown sd. H0: delta = 0. H1: delta ~ Cauchy(0, scale).
 
-    delta is (the mean of `y`, less that of `other`, less `null`) / sd. The sd is common to two
-    samples, and for pairs it is that of the differences. The evidence is that of the t statistic:
-    it is proper, and has the Bayes factor of the raw data under the prior 1/σ² on the variance.
+    delta is (the mean of `y`, less that of `other`, less `null`) / sd. For pairs the sd is that of
+    the differences, and for two samples the root of the mean of their variances. The evidence is
+    that of the t statistic, with the samples' sd ratio unless the variances are assumed equal: it
+    is proper, and has the Bayes factor of the raw data under the prior 1/σ² on the variance.
     See `PointNullTest` for the options that all tests share; `null_interval` bounds delta.
 
     Attributes
     ----------
     y, other
         The samples, (n,) and (n_other,). `from_statistic` puts a `TStatistic` in place of `y`.
+    equal_variance
+        For two samples. None averages over equal and unequal variances, at even prior odds; True
+        is the JZS test; False has unequal ones alone. The log of the ratio of unequal sds is
+        Cauchy(0, log 2). One sample and pairs have a single variance, and ignore it.
     null
         The mean, or the difference of means, under H0, in the units of the data.
     slab_location, slab_df
@@ -59,6 +70,7 @@ class TTest(PointNullTest):
     other: Array | None = None
     _: KW_ONLY
     paired: bool = False
+    equal_variance: bool | None = None
     null: float = 0.0
     scale: float = DEFAULT_SCALE
     slab_location: float = 0.0
@@ -76,7 +88,13 @@ class TTest(PointNullTest):
             raise ValueError(f"scale must lie between {1 / LARGEST:g} and {LARGEST:g}")
         if self.slab_df != np.inf and as_number("slab_df", self.slab_df) < 1:
             raise ValueError(f"slab_df must be at least 1, not {self.slab_df}")
+        if self.equal_variance is not None:
+            self._set(equal_variance=_as_flag("equal_variance", self.equal_variance))
         statistic = self.y if isinstance(self.y, TStatistic) else self._check_samples()
+        if self.equal_variance is False and statistic.n_other and statistic.log_sd_ratio is None:
+            raise ValueError("unequal variances need both samples' sds: use TTest.from_summary")
+        if abs(statistic.log_sd_ratio or 0) > math.log(LARGEST):
+            raise ValueError(f"one sample's sd must not exceed {LARGEST:g} times the other's")
         if not abs(statistic.t) <= LARGEST:
             raise ValueError(f"t must not exceed {LARGEST:g} in size")
         sizes = tuple(map(float, sample_sizes(statistic.n, statistic.n_other)))
@@ -90,6 +108,7 @@ class TTest(PointNullTest):
         n: int,
         n_other: int | None = None,
         *,
+        equal_variance: bool | None = None,
         scale: float = DEFAULT_SCALE,
         slab_location: float = 0.0,
         slab_df: float = 1.0,
@@ -97,10 +116,14 @@ class TTest(PointNullTest):
         alternative: str = "two-sided",
         null_interval: tuple[float, float] | None = None,
     ) -> Self:
-        """Test a reported t: of `n` observations or pairs, or the pooled t of two samples."""
+        """Test a reported t: of `n` observations or pairs, or the pooled t of two samples.
+
+        A pooled t says nothing of the two variances, so they are assumed equal; see `from_summary`.
+        """
         n_other = None if n_other is None else as_count("n_other", n_other)
         return cls(
             TStatistic(as_number("t", t), as_count("n", n), n_other),
+            equal_variance=equal_variance,
             scale=scale,
             slab_location=slab_location,
             slab_df=slab_df,
@@ -109,9 +132,69 @@ class TTest(PointNullTest):
             null_interval=null_interval,
         )
 
+    @classmethod
+    def from_summary(
+        cls,
+        mean: float,
+        sd: float,
+        n: int,
+        mean_other: float,
+        sd_other: float,
+        n_other: int,
+        **options: Any,
+    ) -> Self:
+        """Test two samples from their means, sds (with divisor n - 1) and sizes.
+
+        The `options` are those of `TTest`, and the result is that of the raw data.
+        """
+        if options.get("paired"):
+            raise ValueError("pairs need the sd of their differences: use TTest.from_statistic")
+        difference = as_number("mean", mean) - as_number("mean_other", mean_other)
+        statistic = TStatistic.of_summary(
+            difference - as_number("null", options.get("null", 0.0)),
+            (as_positive("sd", sd), as_positive("sd_other", sd_other)),
+            (as_count("n", n, minimum=2), as_count("n_other", n_other, minimum=2)),
+        )
+        return cls(statistic, **options)
+
+    def exact(self) -> PointNullExact:
+        """Return the Bayes factor and the posterior, without sampling."""
+        if self._log_sd_ratio is None:
+            return super().exact()
+        equal, n, n_other = self._integrals(), self.statistic.n, self.statistic.n_other or 0
+        unequal = UnequalIntegrals(self.t, self._log_sd_ratio, n, n_other, equal.slab, RATIO_SCALE)
+        return solve_two_samples(self, equal if self.equal_variance is None else None, unequal)
+
+    def to_pymc(self, indicator: bool = False) -> pm.Model:
+        """Return the spike-and-slab model; `indicator` makes `is_null` a free Bernoulli variable.
+
+        Where two variances may differ, it is one in any case.
+        """
+        if self._log_sd_ratio is None:
+            return super().to_pymc(indicator)
+        from exactbayes.models.point_null.two_sample_pymc import textbook_model
+
+        return textbook_model(self, RATIO_SCALE)
+
+    def hypotheses(self) -> tuple[pm.Model, pm.Model]:
+        """Return PyMC models of H0 and H1, whose evidences have the Bayes factor as their ratio."""
+        if self._log_sd_ratio is None:
+            return super().hypotheses()
+        from exactbayes.models.point_null.two_sample_form import hypotheses
+
+        return hypotheses(self, RATIO_SCALE)
+
+    def sampling_form(self) -> SamplingForm:
+        """Return the form that drives the samplers."""
+        if self._log_sd_ratio is None:
+            return super().sampling_form()
+        from exactbayes.models.point_null.two_sample_form import sampling_form
+
+        return sampling_form(self, RATIO_SCALE)
+
     @property
     def t(self) -> float:
-        """The t statistic."""
+        """The t statistic; of two samples, the one with a pooled variance."""
         return self.statistic.t
 
     @property
@@ -121,12 +204,22 @@ class TTest(PointNullTest):
 
     @property
     def observed(self) -> Mapping[str, NDArray]:
-        """The t statistic, not the raw data."""
-        return {"t": np.array(self.t)}
+        """The t statistic, and the log ratio of the samples' sds where the true ones may differ."""
+        if self._log_sd_ratio is None:
+            return {"t": np.array(self.t)}
+        return {"t": np.array(self.t), "sample_log_sd_ratio": np.array(self._log_sd_ratio)}
+
+    @property
+    def sample_space(self) -> str:
+        """What `observed` is an outcome of."""
+        return f"{' and '.join(self.observed)} of {self._describe_design()}"
 
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
-        """Return the same test of another t statistic, from samples of the same sizes."""
+        """Return the same test of other statistics, from samples of the same sizes."""
         statistic = self.statistic._replace(t=as_number("t", observed["t"]))
+        if self._log_sd_ratio is not None:
+            ratio = as_number("sample_log_sd_ratio", observed["sample_log_sd_ratio"])
+            statistic = statistic._replace(log_sd_ratio=ratio)
         return replace(self, y=statistic, other=None)
 
     @property
@@ -139,22 +232,28 @@ class TTest(PointNullTest):
         return 0.0
 
     @property
+    def _log_sd_ratio(self) -> float | None:
+        """The samples' log sd ratio, or None if the model has a single variance."""
+        return None if self.equal_variance else self.statistic.log_sd_ratio
+
+    @property
     def _n_ordered(self) -> int | None:
         if isinstance(self.y, TStatistic):
             return None
         return self.statistic.n + (self.statistic.n_other or 0)
 
     def _check_samples(self) -> TStatistic:
-        if not isinstance(self.paired, int | np.bool_):  # any text would count as true
-            raise ValueError(f"paired must be True or False, not {self.paired!r}")
-        if self.paired:
+        if _as_flag("paired", self.paired):
             if self.other is None:
                 raise ValueError("paired=True needs the second sample, other")
             check_same_rows(y=self.y, other=self.other)
         y = as_vector("y", cast(Array, self.y))
         other = None if self.other is None else as_vector("other", self.other)
         self._set(y=y, other=other)
-        return _t_statistic(y, other, self.paired, self.null)
+        statistic = TStatistic.of_samples(y, other, self.paired, self.null)
+        if other is None or self.paired or self.equal_variance:
+            return statistic
+        return statistic.with_sd_ratio(y, other)
 
     def _with_scale(self, scale: float) -> Self:
         return replace(self, y=self.statistic, other=None, scale=scale)
@@ -169,18 +268,33 @@ class TTest(PointNullTest):
             raise NoVariationError("one sample is still empty")
         return replace(self, y=y[:n_first], other=other[: n - n_first])
 
-    def _describe_data(self) -> list[str]:
-        t, n, n_other = self.statistic
+    def _describe_design(self) -> str:
+        n, n_other = self.statistic.n, self.statistic.n_other
         if n_other is not None:
-            design, effect = f"two samples of {n} and {n_other}", "difference of means"
-        elif self.paired:
-            design, effect = f"{n} pairs", "mean difference"
-        else:
-            design, effect = f"one sample of {n}", "mean"
+            return f"two samples of {n} and {n_other}"
+        return f"{n} pairs" if self.paired else f"one sample of {n}"
+
+    def _describe_data(self) -> list[str]:
+        two_samples = self.statistic.n_other is not None
+        effect = (
+            "difference of means" if two_samples else "mean difference" if self.paired else "mean"
+        )
         effect = f"({effect} - {self.null:.12g})" if self.null else effect
+        data = f"t = {self.t:.6g} with {self.df} degrees of freedom, from {self._describe_design()}"
+        if self._log_sd_ratio is None:
+            return [
+                f"{data}; delta = {effect} / sd",
+                *(["the two variances are assumed equal"] if two_samples else []),
+                "the evidence is that of the t statistic, not of the raw data",
+            ]
+        unequal = f"log_sd_ratio ~ Cauchy(0, scale {RATIO_SCALE:.3g})"
         return [
-            f"t = {t:.6g} with {self.df} degrees of freedom, from {design}; delta = {effect} / sd",
-            "the evidence is that of the t statistic, not of the raw data",
+            f"pooled {data} whose sds have the ratio {math.exp(self._log_sd_ratio):.6g}",
+            f"delta = {effect} / root of the mean of the two variances",
+            f"the variances are equal with prior probability 0.5, and otherwise {unequal}"
+            if self.equal_variance is None
+            else f"the variances are unequal: {unequal}",
+            "the evidence is that of t and the log of the samples' sd ratio, not of the raw data",
         ]
 
     def _describe_slab(self) -> str:
@@ -198,21 +312,7 @@ class TTest(PointNullTest):
         return Effect.of(self.t, *self._sizes, self.slab_location, self.scale, self.slab_df)
 
 
-def _t_statistic(y: Array, other: Array | None, paired: bool, null: float) -> TStatistic:
-    name = "y" if other is None else "y - other" if paired else "y and other"
-    magnitude = max(np.abs(sample).max() for sample in (y, other) if sample is not None)
-    samples = [y] if other is None else [y - other] if paired else [y, other]
-    if sum(sample.size - 1 for sample in samples) < 1:
-        raise NoVariationError(f"too few observations in {name} to estimate the variance")
-    # Differences from one observation are exact under a large origin, where means are not.
-    origin = samples[0][0]
-    shifted = [sample - origin for sample in samples]
-    residuals = np.concatenate([sample - sample.mean() for sample in shifted])
-    largest = np.abs(residuals).max()
-    if largest <= 2 * np.spacing(magnitude):
-        raise NoVariationError(f"no variation in {name}: the sd is zero, so t does not exist")
-    n_other = samples[1].size if len(samples) == 2 else None
-    df, size = sample_sizes(y.size, n_other)
-    effect = shifted[0].mean() + (-shifted[1].mean() - null if n_other else origin - null)
-    t = effect / largest / np.linalg.norm(residuals / largest) * np.sqrt(df * size)
-    return TStatistic(float(t), y.size, n_other)
+def _as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_):  # any text would count as true
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

@@ -25,6 +25,7 @@ def test_t_test_of_data(case):
     test = TTest(
         *(column(table, spec[key]) for key in "xy" if key in spec),
         paired=spec["design"] == "paired",
+        equal_variance=True,
         null=spec["mu0"],
         scale=spec["r"],
         alternative=spec["alternative"],

@@ -18,6 +18,7 @@ TESTS = [
     NormalMeanTest(Y, noise_sd=1.3, slab_sd=2, null=0.1, prior_null=0.3),
     NormalMeanTest(Y, noise_sd=1.3, slab_sd=2, null_interval=(-0.2, 0.3)),
     TTest(Y, OTHER, paired=True, null=0.1, alternative="greater"),
+    TTest(Y, OTHER, null_interval=(-0.1, 0.2)),
     TTest(Y, slab_location=0.4, slab_df=3, null_interval=(-np.inf, 0.1)),
     ProportionTest.from_outcomes(Y > 0.3, null=0.4, slab=(2, 3), alternative="less"),
     CorrelationTest(Y, OTHER, eta=2, null=0.2),

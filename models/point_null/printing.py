@@ -1,0 +1,36 @@
+"""A test's result in words. It reads only what a saved result keeps too."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.models.exact import Exact
+
+
+def bayes_factor(log_bf: float) -> float:
+    """Return exp(log_bf), which is infinite past the range of floating point."""
+    with np.errstate(over="ignore"):
+        return float(np.exp(log_bf))
+
+
+def estimates(result: Any, prob: float = 0.95) -> pd.DataFrame:
+    """Tabulate as `Exact.summary` does, in rows that name their estimands, that under H1 first."""
+    parameter, *others = (name for name in result.marginals if not name.startswith("is_"))
+    named = {f"{parameter} under H1": result.slab}
+    for name in (parameter, *others):
+        named[f"{name} averaged over H0 and H1"] = result.marginals[name]
+    return Exact(marginals=named).summary(prob)
+
+
+def describe_result(result: Any) -> str:
+    """State the Bayes factor, the estimates, the test under each model of the variances if any."""
+    lines = [
+        f"BF10 {bayes_factor(result.log_bf10):.6g}, log BF10 {result.log_bf10:.6f}, "
+        f"P(H0 | data) {result.prob_null:.6g}",
+        estimates(result).to_string(),
+    ]
+    if hasattr(result, "by_variance"):
+        table = result.by_variance.rename(index="{} variances".format).rename_axis(None)
+        lines.append(table.to_string(float_format="{:.6g}".format))
+    return "\n".join([*lines, result.describe_evidence()])

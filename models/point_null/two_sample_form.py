@@ -1,0 +1,147 @@
+"""The two-sample model in coordinates that NUTS and SMC can cross, with its indicators summed out.
+
+One position gives delta on every branch (see `branches`), through maps fitted to the pooled t for
+equal variances and to Welch's t for unequal ones. A second gives the log sd ratio, in standard
+errors from that of the samples; under equal variances it has a standard normal pseudo-prior. As in
+`sampling_form`, Student t distributions stand in for the priors and the likelihood makes up for it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pymc as pm
+from scipy import special
+
+from exactbayes.models.point_null.arrays import Tensor, library, log_sum
+from exactbayes.models.point_null.branches import Branches, Maps, branches_of
+from exactbayes.models.point_null.pymc_model import draw_pick
+from exactbayes.models.point_null.sampling_form import START_DF, as_data
+from exactbayes.models.point_null.statements import Effect, NoncentralT
+from exactbayes.models.point_null.two_sample_pymc import Design, slab_names
+from exactbayes.models.protocol import Draws, SamplingForm
+
+if TYPE_CHECKING:
+    from exactbayes.models.point_null.t_test import TTest
+
+
+class Ratio(NamedTuple):
+    """The samples' log sd ratio with its standard error, and the scale of the Cauchy prior."""
+
+    estimate: Tensor
+    standard_error: Tensor
+    prior_scale: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The branches under unequal variances, then those under equal ones if the test has them."""
+
+    t: Tensor
+    design: Design
+    noncentral: NoncentralT
+    ratio: Ratio
+    branches: tuple[Branches, ...]
+
+    @classmethod
+    def of(cls, test: TTest, ratio_scale: float, prior_null: float) -> Layout:
+        design = Design.of(test.statistic.n, test.statistic.n_other or 0)
+        sizes, estimate = np.array(design[:2]), test.observed["sample_log_sd_ratio"]
+        error = np.sqrt(special.polygamma(1, (sizes - 1) / 2).sum()) / 2
+        errors = special.expit([2 * estimate, -2 * estimate]) / sizes
+        welch_df = errors.sum() ** 2 / (errors**2 / (sizes - 1)).sum()
+        pilots = [(estimate, welch_df), (np.zeros(()), sizes.sum() - 2)]
+        branches = []
+        for ratio, df in pilots[: 2 if test.equal_variance is None else 1]:
+            t, size = test.t / design.scale_of_t(ratio, estimate), design.root_size(ratio) ** 2
+            pilot = Effect.of(t, df, size, test.slab_location, test.scale, test.slab_df)
+            branches.append(branches_of(test, prior_null, pilot))
+        noncentral = NoncentralT.of(sizes.sum() - 2)
+        return cls(test.t, design, noncentral, Ratio(estimate, error, ratio_scale), tuple(branches))
+
+    def log_sd_ratio(self, ratio_position: Tensor) -> Tensor:
+        """Return the log sd ratio under unequal variances."""
+        return self.ratio.estimate + self.ratio.standard_error * ratio_position
+
+    def log_densities(self, position: Tensor, ratio_position: Tensor) -> Tensor:
+        """Return log p(branch, both positions, data), (..., n_branches of all variance models)."""
+        xp, (estimate, error, scale) = library(position), self.ratio
+        unequal = self.log_sd_ratio(ratio_position)
+        models = [
+            (unequal, xp.log(error / (np.pi * scale)) - xp.log1p((unequal / scale) ** 2)),
+            (xp.zeros_like(unequal), -(ratio_position**2 + np.log(2 * np.pi)) / 2),
+        ]
+        terms = []
+        for branches, (ratio, log_prior) in zip(self.branches, models, strict=False):
+            log_effect_prior, delta = branches.prior_and_parameter(position)
+            t_scale = self.design.scale_of_t(ratio, estimate)
+            shift = delta * self.design.root_size(ratio)[..., None]
+            log_t = self.noncentral.log_density((self.t / t_scale)[..., None], shift)
+            shared = log_prior + self.design.log_fisher_z(estimate, ratio) - xp.log(t_scale)
+            terms.append(log_effect_prior + log_t + shared[..., None])
+        return xp.concatenate(terms, axis=-1) - np.log(len(terms))
+
+
+def sampling_form(test: TTest, ratio_scale: float) -> SamplingForm:
+    """Return the form of both hypotheses together."""
+    layout = Layout.of(test, ratio_scale, test.prior_null)
+    return SamplingForm(_position_model(layout), partial(_restore, test, layout))
+
+
+def hypotheses(test: TTest, ratio_scale: float) -> tuple[pm.Model, pm.Model]:
+    """Return the same form for the null alone and for the alternative alone."""
+    null, slab = (_position_model(Layout.of(test, ratio_scale, each)) for each in (1.0, 0.0))
+    return null, slab
+
+
+def _position_model(layout: Layout) -> pm.Model:
+    with pm.Model() as model:
+        graph = Layout(
+            pm.Data("t_data", np.array(layout.t, float)),
+            Design(**as_data("{}_data", layout.design._asdict())),
+            NoncentralT(**as_data("{}_data", layout.noncentral._asdict())),
+            Ratio(**as_data("ratio_{}", layout.ratio._asdict())),
+            tuple(_as_graph(f"model{i}_{{}}", each) for i, each in enumerate(layout.branches)),
+        )
+        start = pm.StudentT.dist(nu=START_DF)
+
+        def log_likelihood(t: Tensor, *positions: Tensor) -> Tensor:
+            log_start = sum(pm.logp(start, position) for position in positions)
+            return log_sum(replace(graph, t=t).log_densities(*positions)) - log_start
+
+        positions = [pm.StudentT(name, nu=START_DF) for name in ("position", "ratio_position")]
+        pm.CustomDist("statistic", *positions, logp=log_likelihood, observed=graph.t)
+    return model
+
+
+def _as_graph(pattern: str, branches: Branches) -> Branches:
+    slab = {name: asdict(branches.statement)[name] for name in ("location", "scale", "slab_df")}
+    statement = replace(branches.statement, **as_data(pattern, slab))
+    maps = Maps(**as_data(pattern, branches.maps._asdict()))
+    return replace(branches, statement=statement, maps=maps)
+
+
+def _restore(test: TTest, layout: Layout, draws: Draws, rng: np.random.Generator) -> Draws:
+    """Draw the indicators, and from its prior every variable that they leave unused."""
+    position, ratio_position = np.asarray(draws["position"]), np.asarray(draws["ratio_position"])
+    size, first = position.size, layout.branches[0]
+    pick = draw_pick(layout.log_densities(position, ratio_position), rng).astype(np.int64)
+    is_equal, branch = np.divmod(pick, len(first.slabs))
+    delta = np.hstack([each.parameter(position) for each in layout.branches])[np.arange(size), pick]
+    ratio = np.where(is_equal, 0.0, layout.log_sd_ratio(ratio_position))
+    restored = {"delta": delta, "is_null": (branch == 0).astype(np.int64), "log_sd_ratio": ratio}
+    for index, name in enumerate(["delta_h0", *slab_names(test)]):
+        if (slab := first.slabs[index]) is not None:
+            unused = first.statement.to_parameter(slab.ppf(rng.random(size)))
+            restored[name] = np.where(branch == index, delta, unused)
+    if len(first.slabs) == 3:
+        unused = rng.random(size) < special.expit(first.log_weights[2] - first.log_weights[1])
+        restored["is_above"] = np.where(branch == 0, unused, branch == 2).astype(np.int64)
+    if test.equal_variance is None:
+        unused = layout.ratio.prior_scale * rng.standard_cauchy(size)
+        restored["is_equal_variance"] = is_equal
+        restored["log_sd_ratio_unequal"] = np.where(is_equal, unused, ratio)
+    return restored
