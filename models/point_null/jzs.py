@@ -16,14 +16,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from exactbayes.models.checks import as_array, check_same_rows
+from exactbayes.models.checks import as_array, check_same_rows, snap_to_whole
 from exactbayes.models.point_null.slabs import IMPROPER, LARGEST
 from exactbayes.models.protocol import Array
 
 DEFAULT_SCALE = math.sqrt(0.5)
 ERROR = 1e-9  # of the log Bayes factor, rounding apart; the tests hold it against mpmath
 
-_ROUNDING = 1e-14  # of a count that comes from arithmetic, as 0.07 * 100 does
 _STEP = 0.36
 _LAST_PRECISION = 56.0  # χ²(3), the heaviest right tail there can be, has 4e-12 beyond it
 _CHUNK = 512  # tests at a time, so that the work arrays stay in the cache
@@ -109,8 +108,7 @@ def log_kernel(t: Array, df: Array, signal: Array) -> Array:
 
 
 def _as_counts(name: str, values: ArrayLike, minimum: int) -> Array:
-    given = as_array(name, values)[()]
-    counts = np.rint(given)
-    if ((counts < minimum) | (counts > LARGEST) | (abs(counts - given) > _ROUNDING * counts)).any():
+    counts = snap_to_whole(as_array(name, values))[()]
+    if ((counts < minimum) | (counts > LARGEST) | (counts != np.floor(counts))).any():
         raise ValueError(f"{name} must be a whole number from {minimum} to {LARGEST:g}")
     return counts

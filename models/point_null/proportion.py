@@ -14,7 +14,9 @@ from exactbayes.models.checks import (
     as_probability,
     as_vector,
     by_name,
+    index_of,
     name_rows,
+    snap_to_whole,
 )
 from exactbayes.models.point_null.base import PointNullTest
 from exactbayes.models.point_null.conjugate import BetaIntegrals
@@ -83,9 +85,9 @@ class ProportionTest(PointNullTest):
                 "outcomes must be zeros and ones, or booleans, not labels: compare them with the "
                 "label that counts as a success, as in outcomes == 'yes'"
             )
-        outcomes = as_vector("outcomes", outcomes)
+        index, outcomes = index_of(outcomes), snap_to_whole(as_vector("outcomes", outcomes))
         if (stray := (outcomes != 0) & (outcomes != 1)).any():
-            raise ValueError(f"outcomes must be 0 or 1, unlike {name_rows(stray)}")
+            raise ValueError(f"outcomes must be 0 or 1, unlike {name_rows(stray, index)}")
         test = cls(
             int(outcomes.sum()),
             outcomes.size,

@@ -22,7 +22,7 @@ from exactbayes.models.point_null.pymc_model import draw_pick
 from exactbayes.models.point_null.sampling_form import START_DF, as_data
 from exactbayes.models.point_null.statements import Effect, NoncentralT
 from exactbayes.models.point_null.two_sample_pymc import Design, slab_names
-from exactbayes.models.protocol import Draws, SamplingForm
+from exactbayes.models.protocol import Array, Draws, SamplingForm
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.t_test import TTest
@@ -44,7 +44,8 @@ class Layout:
     design: Design
     noncentral: NoncentralT
     ratio: Ratio
-    branches: tuple[Branches, ...]
+    branches: Branches
+    is_equal: Array  # (n_branches,), whether the variances are equal on each
 
     @classmethod
     def of(cls, test: TTest, ratio_scale: float, prior_null: float) -> Layout:
@@ -55,34 +56,45 @@ class Layout:
         welch_df = errors.sum() ** 2 / (errors**2 / (sizes - 1)).sum()
         pilots = [(estimate, welch_df), (np.zeros(()), sizes.sum() - 2)]
         branches = []
-        for ratio, df in pilots[: 2 if test.equal_variance is None else 1]:
-            t, size = test.t / design.scale_of_t(ratio, estimate), design.root_size(ratio) ** 2
+        for rho, df in pilots[: 2 if test.equal_variance is None else 1]:
+            t, size = test.t / design.scale_of_t(rho, estimate), design.root_size(rho) ** 2
             pilot = Effect.of(t, df, size, test.slab_location, test.scale, test.slab_df)
             branches.append(branches_of(test, prior_null, pilot))
         noncentral = NoncentralT.of(sizes.sum() - 2)
-        return cls(test.t, design, noncentral, Ratio(estimate, error, ratio_scale), tuple(branches))
+        is_equal = np.repeat([False, True][: len(branches)], len(branches[0].slabs))
+        ratio = Ratio(estimate, error, ratio_scale)
+        return cls(test.t, design, noncentral, ratio, _side_by_side(branches), is_equal)
 
     def log_sd_ratio(self, ratio_position: Tensor) -> Tensor:
         """Return the log sd ratio under unequal variances."""
         return self.ratio.estimate + self.ratio.standard_error * ratio_position
 
     def log_densities(self, position: Tensor, ratio_position: Tensor) -> Tensor:
-        """Return log p(branch, both positions, data), (..., n_branches of all variance models)."""
+        """Return log p(branch, both positions, data), (..., n_branches)."""
         xp, (estimate, error, scale) = library(position), self.ratio
-        unequal = self.log_sd_ratio(ratio_position)
-        models = [
-            (unequal, xp.log(error / (np.pi * scale)) - xp.log1p((unequal / scale) ** 2)),
-            (xp.zeros_like(unequal), -(ratio_position**2 + np.log(2 * np.pi)) / 2),
-        ]
-        terms = []
-        for branches, (ratio, log_prior) in zip(self.branches, models, strict=False):
-            log_effect_prior, delta = branches.prior_and_parameter(position)
-            t_scale = self.design.scale_of_t(ratio, estimate)
-            shift = delta * self.design.root_size(ratio)[..., None]
-            log_t = self.noncentral.log_density((self.t / t_scale)[..., None], shift)
-            shared = log_prior + self.design.log_fisher_z(estimate, ratio) - xp.log(t_scale)
-            terms.append(log_effect_prior + log_t + shared[..., None])
-        return xp.concatenate(terms, axis=-1) - np.log(len(terms))
+        log_prior, delta = self.branches.prior_and_parameter(position)
+        free = ratio_position[..., None]
+        ratio = xp.where(self.is_equal, 0.0, self.log_sd_ratio(free))
+        log_prior += xp.where(
+            self.is_equal,
+            -(free**2 + np.log(2 * np.pi)) / 2,
+            xp.log(error / (np.pi * scale)) - xp.log1p((ratio / scale) ** 2),
+        )
+        t_scale = self.design.scale_of_t(ratio, estimate)
+        log_t = self.noncentral.log_density(self.t / t_scale, delta * self.design.root_size(ratio))
+        return log_prior + self.design.log_fisher_z(estimate, ratio) + log_t - xp.log(t_scale)
+
+
+def _side_by_side(models: list[Branches]) -> Branches:
+    """Join the branches of equally probable models that have one slab."""
+    maps, log_share = Maps(*np.hstack([each.maps for each in models])), -np.log(len(models))
+    return Branches(
+        models[0].statement,
+        maps._replace(log_constant=maps.log_constant + log_share),
+        np.hstack([each.log_weights for each in models]) + log_share,
+        np.hstack([each.limits for each in models]),
+        models[0].slabs * len(models),
+    )
 
 
 def sampling_form(test: TTest, ratio_scale: float) -> SamplingForm:
@@ -104,7 +116,8 @@ def _position_model(layout: Layout) -> pm.Model:
             Design(**as_data("{}_data", layout.design._asdict())),
             NoncentralT(**as_data("{}_data", layout.noncentral._asdict())),
             Ratio(**as_data("ratio_{}", layout.ratio._asdict())),
-            tuple(_as_graph(f"model{i}_{{}}", each) for i, each in enumerate(layout.branches)),
+            _as_graph(layout.branches),
+            layout.is_equal,
         )
         start = pm.StudentT.dist(nu=START_DF)
 
@@ -117,28 +130,28 @@ def _position_model(layout: Layout) -> pm.Model:
     return model
 
 
-def _as_graph(pattern: str, branches: Branches) -> Branches:
+def _as_graph(branches: Branches) -> Branches:
     slab = {name: asdict(branches.statement)[name] for name in ("location", "scale", "slab_df")}
-    statement = replace(branches.statement, **as_data(pattern, slab))
-    maps = Maps(**as_data(pattern, branches.maps._asdict()))
+    statement = replace(branches.statement, **as_data("{}_data", slab))
+    maps = Maps(**as_data("branch_{}", branches.maps._asdict()))
     return replace(branches, statement=statement, maps=maps)
 
 
 def _restore(test: TTest, layout: Layout, draws: Draws, rng: np.random.Generator) -> Draws:
     """Draw the indicators, and from its prior every variable that they leave unused."""
     position, ratio_position = np.asarray(draws["position"]), np.asarray(draws["ratio_position"])
-    size, first = position.size, layout.branches[0]
+    size, branches, names = position.size, layout.branches, ["delta_h0", *slab_names(test)]
     pick = draw_pick(layout.log_densities(position, ratio_position), rng).astype(np.int64)
-    is_equal, branch = np.divmod(pick, len(first.slabs))
-    delta = np.hstack([each.parameter(position) for each in layout.branches])[np.arange(size), pick]
+    is_equal, branch = np.divmod(pick, len(names))
+    delta = branches.parameter(position)[np.arange(size), pick]
     ratio = np.where(is_equal, 0.0, layout.log_sd_ratio(ratio_position))
     restored = {"delta": delta, "is_null": (branch == 0).astype(np.int64), "log_sd_ratio": ratio}
-    for index, name in enumerate(["delta_h0", *slab_names(test)]):
-        if (slab := first.slabs[index]) is not None:
-            unused = first.statement.to_parameter(slab.ppf(rng.random(size)))
+    for index, name in enumerate(names):
+        if (slab := branches.slabs[index]) is not None:
+            unused = branches.statement.to_parameter(slab.ppf(rng.random(size)))
             restored[name] = np.where(branch == index, delta, unused)
-    if len(first.slabs) == 3:
-        unused = rng.random(size) < special.expit(first.log_weights[2] - first.log_weights[1])
+    if len(names) == 3:
+        unused = rng.random(size) < special.expit(branches.log_weights[2] - branches.log_weights[1])
         restored["is_above"] = np.where(branch == 0, unused, branch == 2).astype(np.int64)
     if test.equal_variance is None:
         unused = layout.ratio.prior_scale * rng.standard_cauchy(size)

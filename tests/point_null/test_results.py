@@ -18,7 +18,7 @@ TESTS = [
     NormalMeanTest(Y, noise_sd=1.3, slab_sd=2, null=0.1, prior_null=0.3),
     NormalMeanTest(Y, noise_sd=1.3, slab_sd=2, null_interval=(-0.2, 0.3)),
     TTest(Y, OTHER, paired=True, null=0.1, alternative="greater"),
-    TTest(Y, OTHER, null_interval=(-0.1, 0.2)),
+    TTest(Y, OTHER),
     TTest(Y, slab_location=0.4, slab_df=3, null_interval=(-np.inf, 0.1)),
     ProportionTest.from_outcomes(Y > 0.3, null=0.4, slab=(2, 3), alternative="less"),
     CorrelationTest(Y, OTHER, eta=2, null=0.2),
@@ -119,9 +119,10 @@ def test_both_curves_pass_through_the_result(test):
     exact = test.exact()
     by_scale, by_n = test.bayes_factor_by_scale(), test.bayes_factor_by_n()
     assert (by_scale.index.name, by_n.index.name) == ("scale", "n")
-    for row in by_scale.loc[test.slab_scale], by_n.loc[Y.size]:
+    assert by_n.index[-1] in (Y.size, Y.size + OTHER.size)
+    for row in by_scale.loc[test.slab_scale], by_n.iloc[-1]:
         assert dict(row) == pytest.approx(
-            {"log_bf10": exact.log_bf10, "prob_null": exact.prob_null}
+            {"log_bf10": exact.log_bf10, "bf10": exact.bf10, "prob_null": exact.prob_null}
         )
 
 

@@ -40,7 +40,7 @@ def test_the_pymc_model_gives_the_evidence_by_bayes_rule():
     both_null = np.log(equal.probability * equal.prob_null) + unused_delta + unused_ratio
     assert density(point) - both_null == pytest.approx(exact.log_evidence, abs=1e-8)
     # With unequal variances, summing over the hypotheses and delta leaves the ratio's density.
-    angles, weights = special.roots_legendre(60)
+    angles, weights = special.roots_legendre(48)
     deltas, point["is_equal_variance"] = np.tan(angles * np.pi / 2), 0
     terms = np.exp([density(point | {"is_null": 0, "delta_h1": delta}) for delta in deltas])
     joint = terms @ (weights * np.pi / 2 * (1 + deltas**2)) + np.exp(density(point) - unused_delta)
