@@ -11,9 +11,8 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
-from exactbayes.inference.batched_tape import Slot, Tape, Value
-
-_LARGEST_GAMMA = 1e11
+from exactbayes.inference.batched_tape import Slot, Tape, Value, working_dtype
+from exactbayes.inference.reference import LARGEST_GAMMA
 
 
 def _softplus(x: NDArray) -> NDArray:
@@ -29,7 +28,12 @@ def _log_gamma(x: NDArray) -> NDArray:
 
     A beta-binomial with a huge concentration would otherwise show peaks of any height.
     """
-    return np.where(x < _LARGEST_GAMMA, special.gammaln(x), np.nan)
+    return np.where(x < LARGEST_GAMMA, special.gammaln(x), np.nan)
+
+
+def _clip(x: NDArray, low: NDArray, high: NDArray) -> NDArray:
+    """Test the bounds in PyTensor's order: they cross where PyMC passes x for an absent one."""
+    return np.where(x < low, low, np.where(x > high, high, x))
 
 
 def _where(condition: NDArray, if_true: NDArray, if_false: NDArray) -> NDArray:
@@ -46,7 +50,7 @@ _FUNCTIONS: dict[type, Callable[..., NDArray]] = {
     ps.Softplus: _softplus,
     ps.Log1mexp: _log1mexp,
     ps.Switch: _where,
-    ps.Clip: lambda x, low, high: np.maximum(np.minimum(x, high), low),
+    ps.Clip: _clip,
     ps.Identity: np.asarray,
     ps.TriGamma: partial(special.polygamma, 1),
 }
@@ -66,12 +70,13 @@ def elementwise(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | Non
     op = node.op.scalar_op
     if len(node.outputs) > 1:
         return None
-    dtype = _working_dtype(node)
+    dtype = working_dtype(node.outputs[0])
     if isinstance(op, ps.Cast):
-        return [_cast(tape, values[0], dtype)]
-    if dtype.kind == "f":  # NumPy would take the logarithm of an int8 in half precision
-        skipped = int(isinstance(op, ps.Switch))
-        values = values[:skipped] + [_cast(tape, x, dtype) for x in values[skipped:]]
+        return [tape.cast(values[0], dtype)]
+    # NumPy would add booleans by OR, and take the logarithm of an int8 in half precision.
+    if dtype.kind != "b":
+        skipped = int(isinstance(op, ps.Switch | ps.Second))
+        values = values[:skipped] + [_promoted(tape, x, dtype) for x in values[skipped:]]
     if (shortcut := _shortcut(tape, op, values)) is not None:
         return [shortcut]
     if isinstance(op, ps.GammaLn) and isinstance(values[0], Slot):
@@ -86,19 +91,14 @@ def elementwise(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | Non
 def reduction(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     """Sum, multiply, or take the extremes along axes of the value at each point."""
     axes = tuple(range(values[0].ndim)) if node.op.axis is None else tuple(node.op.axis)
-    ufunc = _function_of(node.op.scalar_op, dtype := _working_dtype(node))
+    ufunc = _function_of(node.op.scalar_op, dtype := working_dtype(node.outputs[0]))
     if not isinstance(ufunc, np.ufunc):
         return None
     return [tape.call(partial(ufunc.reduce, axis=axes, dtype=dtype), *values)]
 
 
-def _working_dtype(node: Apply) -> np.dtype:
-    dtype = np.dtype(node.outputs[0].dtype)
-    return np.dtype(np.float64) if dtype.kind == "f" else dtype
-
-
-def _cast(tape: Tape, value: Value, dtype: np.dtype) -> Value:
-    return value if value.dtype == dtype else tape.call(lambda x: x.astype(dtype), value)
+def _promoted(tape: Tape, value: Value, dtype: np.dtype) -> Value:
+    return tape.cast(value, np.promote_types(value.dtype, dtype))
 
 
 def _function_of(op: ps.ScalarOp, dtype: np.dtype) -> Callable[..., NDArray]:
@@ -119,7 +119,7 @@ def _shortcut(tape: Tape, op: ps.ScalarOp, values: list[Any]) -> Value | None:
             return _broadcast(tape, values[1], values)
         return None if first.any() else _broadcast(tape, last, values)
     if isinstance(op, ps.Pow) and not isinstance(last, Slot) and last.size == 1:
-        power = _POWERS.get(last.item())
+        power = _POWERS.get(last.item()) if first.dtype.kind == "f" else None
         return tape.call(power, first) if power else None
     return None
 

@@ -13,7 +13,7 @@ from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape
 from scipy import sparse
 
-from exactbayes.inference.batched_tape import Slot, Tape, Value
+from exactbayes.inference.batched_tape import Slot, Tape, Value, working_dtype
 
 
 def _varies(values: list[Any]) -> bool:
@@ -42,6 +42,8 @@ def _take(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
         return [tape.call(operator.itemgetter(_index_of(node, indices)), source)]
     if any(isinstance(entry, slice) for entry in node.op.idx_list):
         return None
+    if any(index.dtype == bool for index in indices):  # a mask selects a number that varies
+        return None
     n_indexed, index_ndim = len(indices), max(index.ndim for index in indices)
 
     def take(x: NDArray, *places: NDArray) -> NDArray:
@@ -55,6 +57,8 @@ def _put(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     target, entries, *indices = values
     if _varies(indices):
         return None
+    target = tape.cast(target, working_dtype(node.outputs[0]))
+    entries = tape.cast(entries, np.promote_types(entries.dtype, target.dtype))
     index, replaces = _index_of(node, indices), node.op.set_instead_of_inc
     places = np.arange(target.size).reshape(target.shape)[index]
     ignores_repeats = getattr(node.op, "ignore_duplicates", False)
@@ -76,7 +80,7 @@ def _scatterer(places: NDArray, shape: tuple[int, ...]) -> Any:
 
     def scatter(y: NDArray) -> NDArray:
         spread = np.broadcast_to(y, (*places.shape, y.shape[-1]))
-        return (sums @ spread.reshape(places.size, -1)).reshape(*shape, -1)
+        return (sums @ spread.reshape(places.size, y.shape[-1])).reshape(*shape, y.shape[-1])
 
     return scatter
 
@@ -92,17 +96,24 @@ def _rearrange(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None
         np.arange(end - source.size, end).reshape(source.shape)
         for source, end in zip(sources, ends, strict=True)
     ]
+    flat = tape.call(_flatten_and_join, *sources)
+    return [tape.call(_gatherer(each, ends[-1]), flat) for each in _layouts(node, labels, settings)]
+
+
+def _layouts(node: Apply, labels: list[NDArray], settings: list[Any]) -> list[NDArray]:
+    # These two would convert the positions to the type of the entries, which may be too narrow.
+    if isinstance(node.op, basic.Join):
+        return [np.concatenate(labels, axis=node.op.axis)]
+    if isinstance(node.op, basic.MakeVector):
+        return [np.array(labels)]
     layouts: list[list[Any]] = [[None] for _ in node.outputs]
     node.op.perform(node, labels + settings, layouts)
-    flat = tape.call(_flatten_and_join, *sources)
-    return [
-        tape.call(_gatherer(np.asarray(layout, dtype=int), ends[-1]), flat) for (layout,) in layouts
-    ]
+    return [np.asarray(layout, dtype=int) for (layout,) in layouts]
 
 
 def _flatten_and_join(*arrays: NDArray) -> NDArray:
     size = max(x.shape[-1] for x in arrays)
-    rows = [_spread(x.reshape(-1, x.shape[-1]), size) for x in arrays]
+    rows = [_spread(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), size) for x in arrays]
     return np.concatenate(rows) if len(rows) > 1 else rows[0]
 
 

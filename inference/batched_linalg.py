@@ -22,7 +22,7 @@ from pytensor.tensor.linalg.summary import Det, SLogDet
 from pytensor.tensor.math import Dot
 from scipy import linalg
 
-from exactbayes.inference.batched_tape import Slot, Tape, Value
+from exactbayes.inference.batched_tape import Slot, Tape, Value, working_dtype
 
 _SMALL = 24  # rows
 _BLAS_SPEED = 10  # multiplications in the time of one elementwise operation
@@ -43,7 +43,7 @@ def transpose(x: NDArray) -> NDArray:
 
 def _fixed_times_varying(a: NDArray, b: NDArray) -> NDArray:
     """Multiply for all points in one BLAS call."""
-    flat = a[..., 0] @ b.reshape(*b.shape[:-2], -1)
+    flat = a[..., 0] @ b.reshape(*b.shape[:-2], b.shape[-2] * b.shape[-1])
     return flat.reshape(*flat.shape[:-1], *b.shape[-2:])
 
 
@@ -55,7 +55,7 @@ def product(a: NDArray, b: NDArray) -> NDArray:
 
 
 def _dot(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
-    a, b = values
+    a, b = (tape.cast(each, working_dtype(node.outputs[0])) for each in values)
     call = partial(tape.call, cost=a.size * b.shape[-1] / _BLAS_SPEED)
     if not isinstance(a, Slot):
         return [call(_fixed_times_varying, *values)]

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
@@ -18,10 +19,12 @@ from pytensor.graph import FunctionGraph, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out
 
-from exactbayes.inference.batched import BatchedFunction
+from exactbayes.inference.batched import BatchedFunction, without_named_dims
+from exactbayes.inference.reference import Reference
 from exactbayes.models.protocol import Array, Draws
 
 _MAX_STORED = 2**25  # numbers
+_NEGLIGIBLE = 1e-5  # nats: far below any stated error
 # PyTensor's own rewrite misses this form, which gives a Beta prior no density within 1e-16 of 1.
 _LOG_COMPLEMENT = PatternNodeRewriter(
     (pt.log1p, (pt.neg, (pt.sigmoid, "x"))),
@@ -45,18 +48,22 @@ class BatchedModel:
     """Converts between points (m, dim) and a model's variables, and builds batched log densities.
 
     A point holds the continuous free variables in the model's order, each transformed and
-    ravelled, as PyMC's and nutpie's samplers hold them. Nothing is compiled.
-
+    ravelled, as PyMC's and nutpie's samplers hold them.
     Parameters
     ----------
     transforms
         Replacements for the transforms of some free variables.
+
+    Attributes
+    ----------
+    compiled
+        Whether the functions that are built from now on use PyTensor's compiled code.
     """
 
     def __init__(
         self, model: pm.Model, transforms: Mapping[Variable, Transform | None] | None = None
     ) -> None:
-        self.model = model
+        self.model, self.compiled = model, False
         self.transforms = dict(model.rvs_to_transforms) | dict(transforms or {})
         self.values = dict(model.rvs_to_values)
         for rv, transform in (transforms or {}).items():
@@ -73,22 +80,48 @@ class BatchedModel:
     ) -> BatchedFunction:
         """Batch graphs of the values of `free`: by default the continuous, then the discrete."""
         free = self.continuous + self.discrete if free is None else free
-        inputs = [self.values[rv] for rv in free]
-        return BatchedFunction(inputs, outputs, [self.examples[rv] for rv in free])
+        inputs, examples = [self.values[rv] for rv in free], [self.examples[rv] for rv in free]
+        return BatchedFunction(inputs, outputs, examples, compiled=self.compiled)
+
+    def constants(self, outputs: Sequence[Variable]) -> list[NDArray] | None:
+        """Return the values of graphs that are the same at every point, else None."""
+        inputs = [self.values[rv] for rv in self.examples]
+        return BatchedFunction(inputs, outputs, list(self.examples.values())).constants()
 
     def of_points(self, outputs: Sequence[Variable], free: Sequence[Variable]) -> OfPoints:
         """Batch graphs as a function of points that hold the continuous variables `free`."""
         return OfPoints(self.function(outputs, free), [self.examples[rv].shape for rv in free])
 
-    def log_terms(self) -> dict[Variable, Variable]:
-        """Return the unsummed log density of each variable, Jacobian included, and Potential."""
+    @cached_property
+    def log_densities(self) -> list[tuple[Variable, Variable]]:
+        """Each variable and Potential, with its unsummed log density, Jacobian included.
+
+        A tensor that is in two Potentials is here twice.
+        """
         rvs, potentials = self.model.basic_RVs, self.model.potentials
         terms = transformed_conditional_logp(
             rvs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
         )
         graphs = [*terms, *self.in_values(potentials)]
         graphs = _stabilised([pt.as_tensor(each, allow_xtensor_conversion=True) for each in graphs])
-        return dict(zip([*rvs, *potentials], graphs, strict=True))
+        return list(zip([*rvs, *potentials], graphs, strict=True))
+
+    def log_terms(self) -> dict[Variable, Variable]:
+        """Return all that each variable and Potential adds to the log density."""
+        return merged(self.log_densities)
+
+    def confirms(self, values: Sequence[NDArray], log_joint: Array) -> bool:
+        """Say whether PyTensor's own evaluation gives this log density (m,) at a few points.
+
+        `values`, each (m, *its shape), are those of the continuous, then the discrete variables.
+        """
+        return self._reference.confirms(values, [log_joint], _NEGLIGIBLE)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        total = pt.add(np.float64(0), *(term.sum() for _, term in self.log_densities), 0)
+        inputs = [self.values[rv] for rv in self.continuous + self.discrete]
+        return Reference(*without_named_dims(inputs, [total]))
 
     def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Restate graphs of the random variables in terms of the value variables."""
@@ -112,7 +145,7 @@ class BatchedModel:
                 del wanted[variable]
         if len(wanted) < len(named):
             function = self.function(list(wanted.values()))
-        values = function(len(points), *split(points, self.shapes), *discrete)
+        values = function.checked(len(points), *split(points, self.shapes), *discrete)
         return {variable.name: value for variable, value in zip(wanted, values, strict=True)}
 
     def unconstrained(self, free: Sequence[Variable]) -> list[Variable]:
@@ -129,7 +162,7 @@ class BatchedModel:
         function = BatchedFunction(
             self.model.free_RVs, self.unconstrained(self.continuous), examples
         )
-        return join(len(values[0]), function(len(values[0]), *values))
+        return join(len(values[0]), function.checked(len(values[0]), *values))
 
     def _central_values(self) -> list[NDArray]:
         if not self.model.free_RVs:
@@ -158,6 +191,14 @@ def split(points: NDArray, shapes: Sequence[tuple[int, ...]]) -> list[NDArray]:
 def join(size: int, values: Sequence[Array]) -> Array:
     """Ravel arrays (size, *shape) into points (size, dim)."""
     return np.hstack([np.empty((size, 0)), *(value.reshape(size, -1) for value in values)])
+
+
+def merged(terms: Sequence[tuple[Variable, Variable]]) -> dict[Variable, Variable]:
+    """Add up the terms that have the same owner."""
+    totals: dict[Variable, Variable] = {}
+    for owner, term in terms:
+        totals[owner] = totals[owner] + term if owner in totals else term
+    return totals
 
 
 def gradients(total: Variable, values: Sequence[Variable]) -> list[Variable]:

@@ -1,20 +1,20 @@
 """Translate PyTensor operations into NumPy calls on arrays with the points last.
 
 A rule returns the values of a node's outputs, or None to decline. An operation without a rule
-runs its own ``perform`` once per point, so every graph works and only its speed varies.
+runs its own ``perform`` once per point, and raises `ShapeVaries` if its result changes shape.
 """
 
 import math
 import operator
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.multivariate import CARRV
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.compile.sharedvalue import SharedVariable
@@ -32,12 +32,19 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
 from exactbayes.inference import batched_indexing, batched_linalg
 from exactbayes.inference.batched_elementwise import elementwise, reduction
-from exactbayes.inference.batched_tape import Randomness, Slot, Tape, Value
+from exactbayes.inference.batched_tape import (
+    Randomness,
+    ShapeVaries,
+    Slot,
+    Tape,
+    Value,
+    working_dtype,
+)
+from exactbayes.inference.compiled import Compiled
 
 type Rule = Callable[[Tape, Apply, list[Any]], Sequence[Value] | None]
 
 _CALL_COST = 10_000  # a Python call takes as long as this many elementwise operations
-_COMPILED_CALL = threading.Lock()  # a compiled function keeps its working storage in itself
 
 
 def trace(tape: Tape, outputs: Sequence[Variable], given: Mapping[Variable, Value]) -> list[Value]:
@@ -58,8 +65,23 @@ def trace(tape: Tape, outputs: Sequence[Variable], given: Mapping[Variable, Valu
     for node in toposort(outputs, blockers=given):
         results = _translate(tape, node, [value_of(variable) for variable in node.inputs])
         for variable, result in zip(node.outputs, results, strict=True):
-            known.setdefault(variable, result)
+            known.setdefault(variable, _as_declared(tape, result, variable))
     return [value_of(output) for output in outputs]
+
+
+def record_compiled(
+    tape: Tape, inputs: Sequence[Variable], outputs: Sequence[Variable], slots: Sequence[Slot]
+) -> list[Value]:
+    """Record the whole graph as one call of PyTensor's compiled function for each point."""
+    values = [tape.randomness, *slots]
+    return _looped(tape, Compiled(inputs, outputs), values, outputs, _CALL_COST)[1]
+
+
+def _as_declared(tape: Tape, value: Any, variable: Variable) -> Any:
+    """Give a result the type that the graph declares, where NumPy's own rules chose another."""
+    if isinstance(variable.type, pt.TensorType) and isinstance(value, Slot | np.ndarray):
+        return tape.cast(value, working_dtype(variable))
+    return value
 
 
 def _translate(tape: Tape, node: Apply, values: list[Any]) -> Sequence[Value]:
@@ -83,7 +105,7 @@ def _performer(node: Apply) -> Callable[..., list[Any]]:
     # A copy that is cut off from the rest of the graph, which would otherwise be pickled with it.
     node = Apply(node.op, inputs, [variable.type() for variable in node.outputs])
     if isinstance(node.op, Scan):
-        return partial(_call_compiled, pytensor.function(inputs, node.outputs))
+        return partial(Compiled(inputs, node.outputs), None)
 
     def perform(*values: Any) -> list[Any]:
         storage: list[list[Any]] = [[None] for _ in node.outputs]
@@ -91,11 +113,6 @@ def _performer(node: Apply) -> Callable[..., list[Any]]:
         return [np.asarray(x) if np.isscalar(x) else x for (x,) in storage]
 
     return perform
-
-
-def _call_compiled(function: Callable[..., list[Any]], *values: Any) -> list[Any]:
-    with _COMPILED_CALL:
-        return function(*values)
 
 
 def _blockwise_performer(node: Apply) -> Callable[..., list[Any]]:
@@ -116,29 +133,57 @@ def _blockwise_performer(node: Apply) -> Callable[..., list[Any]]:
 
 
 def _point_by_point(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
-    perform = _performer(node)
-    varying = [place for place, value in enumerate(values) if isinstance(value, Slot)]
-    is_random = [isinstance(output.type, RandomType) for output in node.outputs]
-
-    def loop(randomness: Randomness, *batches: Any) -> list[NDArray | None]:
-        arguments, results = list(values), []
-        for point in range(randomness.size):
-            for place, batch in zip(varying, batches, strict=True):
-                if isinstance(batch, Randomness):
-                    arguments[place] = batch.rng and batch.rng.spawn(1)[0]
-                else:  # one value may serve all the points
-                    arguments[place] = batch[..., point % batch.shape[-1]]
-            results.append(perform(*arguments))
-        return [
-            None if skip else np.moveaxis(np.array(each), 0, -1)
-            for skip, each in zip(is_random, zip(*results, strict=True), strict=True)
-        ]
-
+    is_random = any(isinstance(each.type, RandomType) for each in node.inputs)
+    if isinstance(node.op, IfElse) or (is_random and isinstance(node.op, Scan)):
+        raise ShapeVaries  # branches of two shapes, or a loop that draws until it succeeds
     # Operations without a rule are mostly factorisations, whose work grows as size^1.5.
     size = max(math.prod(getattr(value, "shape", ())) for value in values)
     cost = _CALL_COST + size**1.5 / 30
+    joined, results = _looped(tape, _performer(node), values, node.outputs, cost)
+    if not is_random and any(None in getattr(x.type, "shape", ()) for x in node.outputs):
+        tape.guards.append(joined)
+    return results
+
+
+def _looped(
+    tape: Tape,
+    perform: Callable[..., list[Any]],
+    values: list[Any],
+    outputs: Sequence[Variable],
+    cost: float,
+) -> tuple[Value, list[Value]]:
+    """Record a call of `perform` for each point; return its results together, and singly."""
+    varying = [place for place, value in enumerate(values) if isinstance(value, Slot)]
+    fixed = [None if isinstance(value, Slot) else value for value in values]
+    is_array = [not isinstance(output.type, RandomType) for output in outputs]
+    shapes: dict[int, tuple[int, ...]] = {}  # at the example, which is the first point met
+
+    def stack(k: int, arrays: Sequence[NDArray]) -> NDArray:
+        if {np.shape(each) for each in arrays} != {shapes.setdefault(k, np.shape(arrays[0]))}:
+            raise ShapeVaries("a variable's shape changes with the values of the parameters")
+        return np.moveaxis(np.array(arrays), 0, -1)
+
+    def loop(randomness: Randomness, *batches: Any) -> list[NDArray | None]:
+        arguments, results = list(fixed), []
+        for point in range(randomness.size):
+            for place, batch in zip(varying, batches, strict=True):
+                if isinstance(batch, Randomness):
+                    arguments[place] = _own_generator(batch.rng)
+                else:  # one value may serve all the points
+                    arguments[place] = batch[..., point % batch.shape[-1]]
+            results.append(perform(*arguments))
+        columns = enumerate(zip(*results, strict=True))
+        return [stack(k, each) if is_array[k] else None for k, each in columns]
+
     joined = tape.call(loop, tape.randomness, *(values[place] for place in varying), cost=cost)
-    return [tape.call(operator.itemgetter(k), joined) for k in range(len(node.outputs))]
+    return joined, [tape.call(operator.itemgetter(k), joined) for k in range(len(outputs))]
+
+
+def _own_generator(rng: np.random.Generator | int | None) -> np.random.Generator | None:
+    """Return a generator that ``perform`` may copy without repeating a later draw."""
+    if isinstance(rng, np.random.Generator):
+        return rng.spawn(1)[0]
+    return None if rng is None else np.random.default_rng(rng)
 
 
 def _inline(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
@@ -174,8 +219,13 @@ def _stack(*arrays: NDArray) -> NDArray:
     return np.stack(np.broadcast_arrays(*arrays))
 
 
-def _draw(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
+def _draw(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     op, (_, size, *parameters) = node.op, values
+    varies = any(isinstance(each, Slot) for each in parameters)
+    # A user's function may take the points for entries of one draw, and CAR takes one scale only.
+    is_doubtful = isinstance(op, CustomDistRV) and not tape.custom_draws_broadcast
+    if isinstance(size, Slot) or isinstance(op, CARRV) or (is_doubtful and varies):
+        return None
     batches = [x.shape[: x.ndim - n] for x, n in zip(parameters, op.ndims_params, strict=True)]
     batch = np.broadcast_shapes(*batches) if size is None else tuple(map(int, size))
     padding = [tuple(range(1, 1 + len(batch) - len(each))) for each in batches]
@@ -187,7 +237,9 @@ def _draw(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
             )
         points_first = (np.moveaxis(x, -1, 0) for x in arrays)
         aligned = map(np.expand_dims, points_first, padding)
-        draws = op.rng_fn(randomness.rng, *aligned, (randomness.size, *batch))
+        draws = op.rng_fn(
+            np.random.default_rng(randomness.rng), *aligned, (randomness.size, *batch)
+        )
         return np.moveaxis(np.asarray(draws, dtype=node.outputs[1].dtype), 0, -1)
 
     return [tape.randomness, tape.call(draw, tape.randomness, *parameters)]
@@ -205,12 +257,14 @@ def _check(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     return [tape.call(lambda ok, x: np.where(ok, x, np.nan), holds, result)]
 
 
-def _choose(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
+def _choose(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     """Evaluate both branches of an ``ifelse``, since the points may differ in which they take."""
     condition, count = values[0], len(node.outputs)
-    pairs = zip(values[1 : 1 + count], values[1 + count :], strict=True)
+    pairs = list(zip(values[1 : 1 + count], values[1 + count :], strict=True))
     if not isinstance(condition, Slot):
         return [first if condition else second for first, second in pairs]
+    if any(first.shape != second.shape for first, second in pairs):
+        return None
     return [tape.call(np.where, condition, *pair) for pair in pairs]
 
 

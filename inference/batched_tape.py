@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pytensor.graph import Variable
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,17 @@ class Slot:
 type Value = Slot | NDArray  # an array is the same at every point
 
 
-class Randomness(NamedTuple):
-    """What a random variable needs to draw a value for each of `size` points."""
+class ShapeVaries(ValueError):
+    """A value's shape depends on the point, so its points cannot share one array."""
 
-    rng: np.random.Generator | None
+
+class Randomness(NamedTuple):
+    """What a random variable needs to draw a value for each of `size` points.
+
+    Given a seed instead of a generator, every random variable starts afresh from it.
+    """
+
+    rng: np.random.Generator | int | None
     size: int
 
 
@@ -47,11 +55,19 @@ class Step(NamedTuple):
 
 
 class Tape:
-    """Runs each call on one example point, to learn the shape of its result, and keeps it."""
+    """Runs each call on one example point, to learn the shape of its result, and keeps it.
+
+    Attributes
+    ----------
+    guards
+        Values that are computed even if only their shape is used, to see that it stays the same.
+    """
 
     RANDOMNESS = 0
 
-    def __init__(self) -> None:
+    def __init__(self, custom_draws_broadcast: bool = False) -> None:
+        self.custom_draws_broadcast = custom_draws_broadcast
+        self.guards: list[Value] = []
         self._examples: list[Any] = []
         self._steps: list[Step] = []
         self.randomness = self.new_slot(Randomness(np.random.default_rng(0), 1))
@@ -78,9 +94,13 @@ class Tape:
         self._steps.append(Step(function, arguments, result.index, (), width, width + cost))
         return result
 
+    def cast(self, value: Value, dtype: np.dtype) -> Value:
+        """Convert a value to `dtype`."""
+        return value if value.dtype == dtype else self.call(lambda x: x.astype(dtype), value)
+
     def steps_for(self, results: Sequence[Value]) -> list[Step]:
         """Return the steps that `results` need, each freeing what it is the last to read."""
-        needed = {result.index for result in results if isinstance(result, Slot)}
+        needed = {result.index for result in [*results, *self.guards] if isinstance(result, Slot)}
         steps = []
         for step in reversed(self._steps):
             if step.result in needed:
@@ -88,6 +108,12 @@ class Tape:
                 steps.append(step._replace(finished=tuple(read - needed)))
                 needed |= read
         return steps[::-1]
+
+
+def working_dtype(variable: Variable) -> np.dtype:
+    """Return a variable's own type, but double precision for every real."""
+    dtype = np.dtype(variable.type.dtype)
+    return np.dtype(np.float64) if dtype.kind == "f" else dtype
 
 
 def split_steps(steps: list[Step], sources: Sequence[int]) -> tuple[list[Step], list[Step]]:

@@ -47,6 +47,7 @@ def log_density(n_dim, point, gradient_out, value_out, table):
 class _Compiled(NamedTuple):
     logp: pt.TensorVariable
     inputs: list[pt.TensorVariable]
+    n_free: int  # the inputs that are in the point; the others are data
     function: Any
 
 
@@ -107,7 +108,8 @@ def _table(shapes: Sequence[tuple[int, ...]], data: Mapping[str, NDArray]) -> ND
 def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: int) -> Any:
     for known in _recent:
         same_types = [var.type for var in known.inputs] == [var.type for var in inputs]
-        if same_types and equal_computations([known.logp], [logp], known.inputs, inputs):
+        same_inputs = same_types and known.n_free == n_free
+        if same_inputs and equal_computations([known.logp], [logp], known.inputs, inputs):
             return known.function
     stable = rewrite_graph(logp, include=("canonicalize", "stabilize"), clone=True)
     parts = [
@@ -121,7 +123,7 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
     scope = {"graph": graph, "np": np, "carray": numba.carray, "at": address_as_void_pointer}
     wrapper = compile_numba_function_src(source, "log_density", globals() | scope, cache_key=key)
     function = numba.cfunc(_LOGP_SIGNATURE, cache=key is not None)(wrapper)
-    _recent.append(_Compiled(logp, inputs, function))
+    _recent.append(_Compiled(logp, inputs, n_free, function))
     return function
 
 

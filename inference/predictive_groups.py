@@ -89,11 +89,17 @@ class _Source:
         model = as_pymc(cloudpickle.loads(self.snapshot)[0])
         examples = [self.draws[rv.name][0] for rv in model.free_RVs]
         function = BatchedFunction(model.free_RVs, model.observed_RVs, examples)
-        return self._evaluate(function, model.free_RVs, model)
+        return self._evaluate(function, model.free_RVs, model, np.random.default_rng(self.seed))
 
-    def _evaluate(self, function: BatchedFunction, inputs: list, model: pm.Model) -> Draws:
+    def _evaluate(
+        self,
+        function: BatchedFunction,
+        inputs: list,
+        model: pm.Model,
+        rng: np.random.Generator | None = None,
+    ) -> Draws:
         values = [self.draws[rv.name] for rv in inputs]
-        outputs = function(len(values[0]), *values, rng=np.random.default_rng(self.seed))
+        outputs = function.checked(len(values[0]), *values, rng=rng)
         return {rv.name: x for rv, x in zip(model.observed_RVs, outputs, strict=True)}
 
 

@@ -62,6 +62,7 @@ class IntegratedOut:
     ) -> None:
         self._shapes = [batched.examples[rv].shape for rv in kept]
         self.normal_shapes = [batched.examples[rv].shape for rv in normal]
+        self._order = [[*kept, *normal].index(rv) for rv in batched.continuous]
         self._totals = batched.function(totals, [*kept, *normal])
         self.branches = find_branches(batched, totals, kept)
         slopes = gradients(totals[1], [batched.values[rv] for rv in normal])
@@ -93,6 +94,18 @@ class IntegratedOut:
         if not (gaps.mean() < _MEAN_GAP and gaps.max() < _LARGEST_GAP):
             raise NotIntegrable
         return draws
+
+    def completed(self, points: Array, rng: np.random.Generator) -> tuple[list[NDArray], Array]:
+        """Add normal draws to points, and give the log joint that the integral assumes there.
+
+        If that is the model's, then `draw` vouches for the rest of the calculation.
+        """
+        draws = np.empty((len(points), self._dense.arrow.dim))
+        for normal in self._normals(points):
+            noise = rng.standard_normal(normal.slope.shape)
+            draws[normal.rows] = self._given(points, normal, noise)[0]
+        values = split(points, self._shapes) + split(np.nan_to_num(draws), self.normal_shapes)
+        return [values[k] for k in self._order], np.add(*self._totals(len(points), *values))
 
     def _given(
         self, points: Array, normal: _Normal, noise: Array | None = None

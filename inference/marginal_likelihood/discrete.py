@@ -86,8 +86,24 @@ class SummedOut:
         for batch in self._batches(points):
             log_joint = np.add(*self._by_state(batch)[:2])
             chosen.append(choose(log_joint.reshape(len(log_joint), -1), rng))
+        return self._values(np.concatenate(chosen), len(points))
+
+    def completed(self, points: Array, rng: np.random.Generator) -> tuple[list[NDArray], Array]:
+        """Add discrete values to points, and give the log joint that the sums assume for them.
+
+        Every second point takes values from their posterior, and the others take any. The sites
+        differ in their state, so a link between sites that was missed shows here.
+        """
+        site_prior, site_likelihood, *rest = self._by_state(points)
+        by_site = site_prior + site_likelihood
+        chosen = choose(by_site.reshape(len(by_site), -1), rng).reshape(len(points), -1)
+        chosen[1::2] = rng.integers(len(by_site), size=chosen[1::2].shape)
+        log_joint = np.take_along_axis(by_site, chosen[None], 0)[0].sum(axis=1) + np.add(*rest)[0]
+        return split(points, self._shapes) + self._values(chosen, len(points)), log_joint
+
+    def _values(self, chosen: NDArray, size: int) -> list[NDArray]:
         return [
-            states[np.concatenate(chosen)].reshape(len(points), *shape)
+            states[chosen].reshape(size, *shape)
             for states, shape in zip(self._states, self._discrete_shapes, strict=True)
         ]
 
@@ -129,7 +145,7 @@ def _values_of(rv: Variable, batched: BatchedModel) -> range:
     }.get(op.name)
     if bounds is not None:
         ends = batched.in_values([pt.as_tensor(end) for end in bounds()])
-        if fixed := batched.function(ends).constants():
+        if fixed := batched.constants(ends):
             return range(int(fixed[0]), int(fixed[1]) + 1)
     raise ValueError(
         f"the discrete variable {rv.name!r} has no fixed, finite set of values, so it cannot be "
@@ -151,7 +167,7 @@ def _by_site(
     linked = [
         [t for t in terms if values.intersection(ancestors([t]))] for terms in (prior, likelihood)
     ]
-    shapes = batched.function([term.shape for terms in linked for term in terms]).constants()
+    shapes = batched.constants([term.shape for terms in linked for term in terms])
     if not shapes or any(tuple(each[: len(shape)]) != shape for each in shapes):
         return None
     n_sites = math.prod(shape)

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 
-from exactbayes.inference.batched import BatchedFunction
+from exactbayes.inference.batched import BatchedFunction, spread_rows
 from exactbayes.inference.batched_model import OfPoints, gradients, join, split
 from exactbayes.inference.marginal_likelihood import priors
 from exactbayes.inference.marginal_likelihood.branches import find_branches
@@ -42,6 +43,9 @@ class _Continuous(NamedTuple):
         log_prior, log_likelihood = self.totals(points).T
         return log_prior, log_likelihood
 
+    def completed(self, points: Array, rng: np.random.Generator) -> tuple[list[NDArray], Array]:
+        return split(points, self.totals.shapes), np.add(*self(points))
+
 
 class Target:
     """Everything that the estimators need to know of a model.
@@ -68,8 +72,10 @@ class Target:
         self.dim = len(self.centre)
         self._prior = [term for each, term in terms.prior.items() if each not in normal]
         self.sampler, trials = self._prior_sampler()
-        rest = [*(terms.prior[rv] for rv in normal), *terms.likelihood]
-        self.densities = self._integrated(rest, trials) if normal else self._densities(rest)
+        near = self.centre + np.random.default_rng(0).normal(size=(2, self.dim))
+        self._trials = np.vstack([near, trials[:_PATTERN_DRAWS]])
+        self.densities = self._model_densities()
+        self.confirm(self._trials[np.isfinite(self._trials).all(axis=1)])
         # Draws stray outside the support where PyMC cuts a distribution without renormalising it,
         # as it does a normal sd_dist. Those that overflow or underflow are no sign of that.
         strays = (np.isnan(trials).any(axis=1) & ~np.isinf(trials).any(axis=1)).any()
@@ -90,6 +96,25 @@ class Target:
         log_joint = np.add(*self.densities(points))
         return np.where(np.isfinite(log_joint), log_joint, -np.inf)
 
+    def confirm(self, points: Array) -> bool:
+        """Hold `densities` against PyTensor's own evaluation at a few of `points` (m, dim).
+
+        Returns
+        -------
+        False if they disagreed. `densities` has then been replaced by PyTensor's compiled
+        function, and whatever was computed from the old one must be computed again.
+        """
+        if self.batched.compiled:
+            return True
+        rng = np.random.default_rng(0)
+        with np.errstate(all="ignore"):
+            completed = self.densities.completed(points[spread_rows(len(points))], rng)
+            if self.batched.confirms(*completed):
+                return True
+        self.batched.compiled = True
+        self.densities = self._model_densities()
+        return False
+
     def prior_alone(self) -> Densities:
         """Return the densities of the model without its likelihood."""
         return self._densities([])
@@ -106,19 +131,20 @@ class Target:
             points = join(len(points), [values[rv] for rv in self.batched.continuous])
         return self.batched.variables(points)
 
-    def _densities(self, likelihood: Sequence[Variable]) -> Densities:
+    def _model_densities(self) -> _Continuous | SummedOut | IntegratedOut:
+        rest = [*(self.terms.prior[rv] for rv in self._normal), *self.terms.likelihood]
+        if not self._normal:
+            return self._densities(rest)
+        totals = [self.terms.total(self._prior), self.terms.total(rest)]
+        return IntegratedOut(self.batched, self.kept, self._normal, totals, self._trials)
+
+    def _densities(self, likelihood: Sequence[Variable]) -> _Continuous | SummedOut:
         if self.batched.discrete:
             return SummedOut(self.batched, self._prior, likelihood)
         totals = [self.terms.total(self._prior), self.terms.total(likelihood)]
         function = self.batched.of_points(totals, self.kept)
         gradient = self._gradient(totals[0] + totals[1], function.function.cost)
         return _Continuous(function, gradient, find_branches(self.batched, totals, self.kept))
-
-    def _integrated(self, rest: Sequence[Variable], trials: Array) -> Densities:
-        near = self.centre + np.random.default_rng(0).normal(size=(2, self.dim))
-        totals = [self.terms.total(self._prior), self.terms.total(rest)]
-        trials = np.vstack([near, trials[:_PATTERN_DRAWS]])
-        return IntegratedOut(self.batched, self.kept, self._normal, totals, trials)
 
     def _gradient(self, log_joint: Variable, cost: float) -> OfPoints | None:
         ops = (each.owner.op for each in ancestors([log_joint]) if each.owner)
@@ -134,7 +160,10 @@ class Target:
     def _prior_sampler(self) -> tuple[BatchedFunction | None, Array]:
         """Return the sampler and some of its draws; None and NaN if there is no sampler."""
         try:
-            sampler = BatchedFunction([], self.terms.prior_draws(self.kept), [])
-            return sampler, join(_TRIAL_DRAWS, sampler(_TRIAL_DRAWS, rng=np.random.default_rng(0)))
+            # The draws of a user's CustomDist are later held against its density.
+            graphs = self.terms.prior_draws(self.kept)
+            sampler = BatchedFunction([], graphs, [], custom_draws_broadcast=True)
+            trials = sampler.checked(_TRIAL_DRAWS, rng=np.random.default_rng(0))
+            return sampler, join(_TRIAL_DRAWS, trials)
         except (NotImplementedError, ValueError):  # no random method, or invalid parameters
             return None, np.full((1, self.dim), np.nan)

@@ -10,7 +10,7 @@ from pytensor.graph import Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
-from exactbayes.inference.batched_model import BatchedModel
+from exactbayes.inference.batched_model import BatchedModel, merged
 from exactbayes.inference.batched_sums import summed
 from exactbayes.inference.marginal_likelihood import priors
 from exactbayes.inference.quadratic import is_quadratic
@@ -41,9 +41,10 @@ class Terms:
             BatchedModel(model, priors.integrable_transforms(model)),
             trusted,
         )
-        terms = self.batched.log_terms()
-        self.prior = {each: terms.pop(each) for each in model.free_RVs + self.prior_potentials}
-        self.likelihood = list(terms.values())
+        terms, prior = list(self.batched.log_densities), []
+        for each in model.free_RVs + self.prior_potentials:
+            prior.append(terms.pop([owner for owner, _ in terms].index(each)))
+        self.prior, self.likelihood = merged(prior), [term for _, term in terms]
         self._stand_ins = priors.stand_ins(model)
         for rv, stand_in in self._stand_ins.items():
             self.prior[rv] = pm.logp(stand_in, self.batched.values[rv])
@@ -63,7 +64,8 @@ class Terms:
     def total(self, terms: Sequence[Variable]) -> Variable:
         """Return the sum of all the entries of `terms`."""
         values = self._values(self.batched.continuous)
-        return pt.add(np.float64(0), *(summed(term, values) for term in terms), 0)
+        sums = [term.sum() if self.batched.compiled else summed(term, values) for term in terms]
+        return pt.add(np.float64(0), *sums, 0)
 
     def size(self, variables: Sequence[Variable]) -> int:
         """Count the unconstrained coordinates of free variables."""
