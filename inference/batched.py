@@ -21,8 +21,8 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from exactbayes.inference.batched_rules import record_compiled, trace
 from exactbayes.inference.batched_tape import (
+    NotBatchable,
     Randomness,
-    ShapeVaries,
     Slot,
     Step,
     Tape,
@@ -74,7 +74,7 @@ class BatchedFunction:
             self._program = _Program(graph, Tape(custom_draws_broadcast), compiled)
         except Exception as error:
             # Without a ``perform`` only compiled code can run. Any other error may be the model's.
-            unsupported = isinstance(error, ShapeVaries) or _lacks_perform(graph)
+            unsupported = isinstance(error, NotBatchable) or _lacks_perform(graph)
             if compiled or not (unsupported or self._reference()(*examples) is not None):
                 raise
             self._compile()
@@ -137,7 +137,7 @@ class BatchedFunction:
         program = self._program
         try:
             return job(program)
-        except ShapeVaries:
+        except NotBatchable:
             if program.is_compiled:
                 raise
         if self._program is program:  # unless another thread has done it
@@ -156,7 +156,7 @@ class BatchedFunction:
                 claims = [np.concatenate(each) for each in zip(*singly, strict=True)]
         except Exception as error:
             points = ([x[k] for x in values] for k in range(size))
-            if isinstance(error, ShapeVaries) or all(reference(*x) is not None for x in points):
+            if isinstance(error, NotBatchable) or all(reference(*x) is not None for x in points):
                 return False
             raise
         return not reference.is_repeatable or reference.confirms(values, claims)

@@ -13,24 +13,16 @@ from numpy.typing import NDArray
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.transforms import Transform
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs_by_values
-from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import FunctionGraph, Variable
-from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out
+from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.graph import Variable
 
 from exactbayes.inference.batched import BatchedFunction, without_named_dims
 from exactbayes.inference.reference import Reference
+from exactbayes.inference.rewrites import stabilised
 from exactbayes.models.protocol import Array, Draws
 
 _MAX_STORED = 2**25  # numbers
 _NEGLIGIBLE = 1e-5  # nats: far below any stated error
-# PyTensor's own rewrite misses this form, which gives a Beta prior no density within 1e-16 of 1.
-_LOG_COMPLEMENT = PatternNodeRewriter(
-    (pt.log1p, (pt.neg, (pt.sigmoid, "x"))),
-    (pt.neg, (pt.softplus, "x")),
-    allow_multiple_clients=True,
-)
 
 
 @dataclass(frozen=True)
@@ -93,7 +85,7 @@ class BatchedModel:
         return OfPoints(self.function(outputs, free), [self.examples[rv].shape for rv in free])
 
     @cached_property
-    def log_densities(self) -> list[tuple[Variable, Variable]]:
+    def log_densities(self) -> tuple[tuple[Variable, Variable], ...]:
         """Each variable and Potential, with its unsummed log density, Jacobian included.
 
         A tensor that is in two Potentials is here twice.
@@ -103,8 +95,8 @@ class BatchedModel:
             rvs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
         )
         graphs = [*terms, *self.in_values(potentials)]
-        graphs = _stabilised([pt.as_tensor(each, allow_xtensor_conversion=True) for each in graphs])
-        return list(zip([*rvs, *potentials], graphs, strict=True))
+        graphs = stabilised([pt.as_tensor(each, allow_xtensor_conversion=True) for each in graphs])
+        return tuple(zip([*rvs, *potentials], graphs, strict=True))
 
     def log_terms(self) -> dict[Variable, Variable]:
         """Return all that each variable and Potential adds to the log density."""
@@ -204,10 +196,3 @@ def merged(terms: Sequence[tuple[Variable, Variable]]) -> dict[Variable, Variabl
 def gradients(total: Variable, values: Sequence[Variable]) -> list[Variable]:
     """Return the graph of a scalar's gradient for each of `values`."""
     return pt.grad(total, list(values), disconnected_inputs="ignore")
-
-
-def _stabilised(graphs: list[Variable]) -> list[Variable]:
-    """Apply PyTensor's stabilising rewrites, and make invalid parameters give -inf."""
-    graph = FunctionGraph(outputs=clone_replace(graphs), clone=False)
-    in2out(local_check_parameter_to_ninf_switch, _LOG_COMPLEMENT).rewrite(graph)
-    return rewrite_pregrad(graph).outputs

@@ -1,7 +1,7 @@
 """Translate PyTensor operations into NumPy calls on arrays with the points last.
 
 A rule returns the values of a node's outputs, or None to decline. An operation without a rule
-runs its own ``perform`` once per point, and raises `ShapeVaries` if its result changes shape.
+runs its own ``perform`` once per point, and raises `NotBatchable` if its result changes shape.
 """
 
 import math
@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.multivariate import CARRV
+from pytensor import scalar as ps
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.compile.sharedvalue import SharedVariable
@@ -33,8 +34,8 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from exactbayes.inference import batched_indexing, batched_linalg
 from exactbayes.inference.batched_elementwise import elementwise, reduction
 from exactbayes.inference.batched_tape import (
+    NotBatchable,
     Randomness,
-    ShapeVaries,
     Slot,
     Tape,
     Value,
@@ -85,6 +86,8 @@ def _as_declared(tape: Tape, value: Any, variable: Variable) -> Any:
 
 
 def _translate(tape: Tape, node: Apply, values: list[Any]) -> Sequence[Value]:
+    if _adds_as_booleans(node):
+        raise NotBatchable
     for op_type, rule in _ALWAYS:
         if isinstance(node.op, op_type) and (results := rule(tape, node, values)) is not None:
             return results
@@ -95,6 +98,12 @@ def _translate(tape: Tape, node: Apply, values: list[Any]) -> Sequence[Value]:
         if isinstance(op, op_type) and (results := rule(tape, node, values)) is not None:
             return results
     return _point_by_point(tape, node, values)
+
+
+def _adds_as_booleans(node: Apply) -> bool:
+    """Spot a sum that is declared boolean: a count or an OR, as the compiler happens to fuse it."""
+    adds = isinstance(getattr(node.op, "scalar_op", node.op), ps.Add | extra_ops.CumOp)
+    return adds and node.outputs[0].dtype == "bool"
 
 
 def _performer(node: Apply) -> Callable[..., list[Any]]:
@@ -135,7 +144,7 @@ def _blockwise_performer(node: Apply) -> Callable[..., list[Any]]:
 def _point_by_point(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     is_random = any(isinstance(each.type, RandomType) for each in node.inputs)
     if isinstance(node.op, IfElse) or (is_random and isinstance(node.op, Scan)):
-        raise ShapeVaries  # branches of two shapes, or a loop that draws until it succeeds
+        raise NotBatchable  # branches of two shapes, or a loop that draws until it succeeds
     # Operations without a rule are mostly factorisations, whose work grows as size^1.5.
     size = max(math.prod(getattr(value, "shape", ())) for value in values)
     cost = _CALL_COST + size**1.5 / 30
@@ -160,7 +169,7 @@ def _looped(
 
     def stack(k: int, arrays: Sequence[NDArray]) -> NDArray:
         if {np.shape(each) for each in arrays} != {shapes.setdefault(k, np.shape(arrays[0]))}:
-            raise ShapeVaries("a variable's shape changes with the values of the parameters")
+            raise NotBatchable("a variable's shape changes with the values of the parameters")
         return np.moveaxis(np.array(arrays), 0, -1)
 
     def loop(randomness: Randomness, *batches: Any) -> list[NDArray | None]:

@@ -29,8 +29,8 @@ class Slot:
 type Value = Slot | NDArray  # an array is the same at every point
 
 
-class ShapeVaries(ValueError):
-    """A value's shape depends on the point, so its points cannot share one array."""
+class NotBatchable(ValueError):
+    """Only compiled code gives the graph's values, as when a shape depends on the point."""
 
 
 class Randomness(NamedTuple):

@@ -16,6 +16,8 @@ from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pytensor.graph import Variable
 from pytensor.graph.replace import clone_replace
 
+from exactbayes.inference.rewrites import widened
+
 _LOCK = threading.RLock()  # neither compiling nor a compiled function's storage is thread-safe
 _NOT_ALLOWED = AssertionError, ParameterValueError, np.linalg.LinAlgError
 
@@ -29,7 +31,7 @@ class Compiled:
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         roots = [variable.type() for variable in inputs]
         outputs = clone_replace(list(outputs), dict(zip(inputs, roots, strict=True)))
-        outputs = replace_rng_nodes(outputs)  # so that the model's own are left as they are
+        outputs = replace_rng_nodes(widened(outputs))  # the model's own are left alone
         self._rngs = find_rng_nodes(outputs)
         self._dtypes = [variable.type.dtype for variable in inputs]
         self._last: list[NDArray] = []

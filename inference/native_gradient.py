@@ -23,6 +23,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
+from exactbayes.inference.rewrites import widened
 from exactbayes.models.protocol import Array
 
 POINT = "point"  # the one variable in nutpie's trace: all unconstrained values in a row
@@ -111,7 +112,7 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
         same_inputs = same_types and known.n_free == n_free
         if same_inputs and equal_computations([known.logp], [logp], known.inputs, inputs):
             return known.function
-    stable = rewrite_graph(logp, include=("canonicalize", "stabilize"), clone=True)
+    stable = rewrite_graph(widened([logp])[0], include=("canonicalize", "stabilize"), clone=True)
     parts = [
         pt.as_tensor(g, allow_xtensor_conversion=True) for g in pt.grad(stable, inputs[:n_free])
     ]

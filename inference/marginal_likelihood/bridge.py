@@ -40,6 +40,8 @@ def bridge_sample(
     if is_from_bambi(idata):
         idata = with_offsets(idata, target.batched.model)
     chains = _points(target, idata, names)
+    if not target.confirm(chains.reshape(-1, target.dim)):
+        path = path._replace(densities=target.densities)
     bridge = Bridge(target.log_joint, chains, path.layout)
     budget = effort.budget(path)
     size = min(_DRAWS_PER_GIVEN * bridge.given.size, max(effort.patience(path), bridge.given.size))

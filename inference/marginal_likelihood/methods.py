@@ -143,6 +143,8 @@ def _estimate(
         joint, points = _laplace(path, effort, rng)
     else:
         joint, points = _smc(target, path, effort, rng)
+    if idata is None and not target.confirm(points):
+        return _estimate(target, method, idata, effort, rng)
     fault = prior_mass.fault or joint.fault or target.terms.caveat
     error = np.hypot(joint.error, prior_mass.error)
     return Estimate(joint.log_value - prior_mass.log_value, error, fault), points
