@@ -26,7 +26,7 @@ from exactbayes.models.formula_expression import (
     check_finite,
     is_missing,
 )
-from exactbayes.models.formula_factor import MAX_LEVELS, Categories, Factor, learn_factor
+from exactbayes.models.formula_factor import MAX_LEVELS, Factor, learn_factor
 from exactbayes.models.formula_syntax import ParsedFormula, parse
 from exactbayes.models.frames import (
     as_frame,
@@ -149,9 +149,7 @@ def _response(expression: Expression, value: Value) -> pd.Series:
     if not isinstance(value, pd.Series):
         raise ValueError(f"the response {expression.label} must give one value per row")
     if expression.declared and expression.declared.levels is not None:
-        factor, codes = learn_factor(expression, value)
-        assert isinstance(factor, Categories)
-        value = pd.Series(pd.Categorical.from_codes(codes, factor.levels), value.index)
+        raise ValueError(f"{expression.label}: a response takes no levels; name one with success=")
     response = as_plain(value).rename(expression.label)
     if holds_labels(response) and response.nunique() > 2:
         check_not_numbers(expression.label, response)

@@ -149,6 +149,13 @@ def test_terms_see_the_rows_that_are_dropped(term, gap):
     assert_array_equal(design.matrix, expected[["z", "x"]])
 
 
+def test_a_lag_within_groups_drops_each_groups_first_row():
+    design = design_of("I(x.groupby(g).shift(1))", missing="drop")
+    assert (design.index.tolist(), design.matrix[:, 0].tolist()) == ([2, 3], [1, 10])
+    with pytest.raises(ValueError, match="depend on the others"):
+        design.transform(DATA)
+
+
 def test_a_function_neither_trips_on_a_gap_nor_hides_it():
     data = DATA.assign(x=[1, NAN, 3, 5])
     whole, high = (lambda x: x.astype(int)), (lambda x: x > x.median())  # noqa: F841

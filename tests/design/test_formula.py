@@ -153,6 +153,7 @@ def test_without_a_term_needs_none_of_its_columns():
         ("mpg ~ poly(am, 2)", "distinct values, 2"),
         ("mpg ~ C(wt > 0)", "one level"),
         ("mpg ~ C(cyl, 4)", "the coding must be like"),
+        ("factor(am, levels=[1, 0]) ~ wt", "success="),
         ("mpg ~ wt +", "cannot read"),
         ("mpg ~ wt | cyl", "random effects"),
         ("mpg", "response ~ terms"),
