@@ -11,6 +11,7 @@ from scipy import special
 
 from benchmarks.harness import markdown, publish
 from exactbayes.models import GaussianProcess, kernels
+from exactbayes.models.gp.default_priors import floored
 
 POINTS = 200
 
@@ -33,9 +34,12 @@ def on_grid(model: GaussianProcess) -> tuple[float, float, float]:
     size, new = np.log(model.y.std()), [[10.2]]
     logs = [
         np.linspace(*ends, POINTS)
-        for ends in [(size - 17, size + 3), (-11, 9), (size - 10, size + 4)]
+        for ends in [(size - 17, size + 3), (-11, 9), (size - 14, size + 4)]
     ]
-    amplitude, noise = np.exp(2 * logs[0])[:, None, None], np.exp(2 * logs[2])[:, None]
+    amplitude, noise = (
+        np.exp(2 * logs[0])[:, None, None],
+        floored(np.exp(logs[2]), model.noise_floor)[:, None] ** 2,
+    )
     layers = []
     for length in np.exp(logs[1]):
         kernel = kernels.Matern(1, length)
@@ -49,6 +53,8 @@ def on_grid(model: GaussianProcess) -> tuple[float, float, float]:
     log_joint, mean, variance = np.stack(layers, axis=2)
     for u, prior in zip(np.ix_(*logs), model.settings, strict=True):
         log_joint += prior.logpdf(np.exp(u)) + u + np.log(np.ptp(u) / (POINTS - 1))
+    # Below the grid the likelihood is constant, and the prior's terms are a geometric series.
+    log_joint[..., 0] -= np.log1p(-np.exp(-model.noise_sd.shape * np.diff(logs[2])[0]))
     weights = special.softmax(log_joint)
     centre = np.vdot(weights, mean)
     sd = np.sqrt(np.vdot(weights, variance + (mean - centre) ** 2))

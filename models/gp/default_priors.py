@@ -2,14 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from exactbayes.models.gp import kernels
-from exactbayes.models.gp.covariance import variances
+from exactbayes.models.gp.covariance import covariance_matrix, variances
 from exactbayes.models.gp.layout import Layout, Term, scale_groups
 from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import HalfNormal, InverseGamma, LogNormal, ScalePrior
+from exactbayes.models.scale_priors import Gamma, HalfNormal, LogNormal, ScalePrior
+
+# As a share of the spread of y. With less noise, rounding swamps the covariance of close rows.
+NOISE_FLOOR = 1e-5
+# Of the corner between the floor and the noise sd: at 1.5 floors they differ by 0.5%.
+FLOOR_SHARPNESS = 8
+# The kernels whose correlation only falls with distance.
+_DECAYING = (kernels.SquaredExponential, kernels.Matern, kernels.RationalQuadratic)
 
 
 def default_priors(layout: Layout, x: Array, residual: Array) -> list[ScalePrior | None]:
@@ -33,9 +41,17 @@ def default_priors(layout: Layout, x: Array, residual: Array) -> list[ScalePrior
         if size and unit_size:
             priors[position] = HalfNormal(2 * size / unit_size)
             typical[position] = _median(layout.settings[position] or priors[position])
-    # Data without noise would drive the noise sd down until the covariance matrix is singular.
-    # This prior is nearly flat in log sd, but vanishes fast enough below 1% of the spread.
-    return [*priors, InverseGamma(0.5, size / 100) if size else None]
+    # This prior reaches down to zero, so that precise data are not overruled.
+    return [*priors, Gamma(0.5, 1 / size) if size else None]
+
+
+def floored(noise_sd: Any, floor: Any, math: Any = np) -> Any:
+    """Return the larger of the two, with the corner rounded so that it has a gradient.
+
+    `math` is NumPy, or PyTensor's counterpart for tensors.
+    """
+    powers = FLOOR_SHARPNESS * math.log(noise_sd), FLOOR_SHARPNESS * math.log(floor)
+    return math.exp(math.logaddexp(*powers) / FLOOR_SHARPNESS)
 
 
 def with_default_priors(
@@ -88,10 +104,18 @@ def _median(setting: kernels.Setting) -> float:
 
 
 def _unit_size(layout: Layout, term: Term, carrier: int, typical: Array, x: Array) -> float:
-    """Return the root mean square of a term's paths when its own amplitude is 1."""
-    values = typical.copy()
+    """Return the root mean square of a term's paths when its own amplitude is 1.
+
+    Paths whose length scale exceeds the span of the data count only for their change across it.
+    """
+    values, alone = typical.copy(), replace(layout, terms=(term,))
     values[carrier] = 1.0
-    return float(np.sqrt(variances(replace(layout, terms=(term,)), values, x).mean()))
+    variance = variances(alone, values, x).mean()
+    if term.factors and all(isinstance(factor.kernel, _DECAYING) for factor in term.factors):
+        corners = np.array([x.min(axis=0), x.max(axis=0)])
+        change = variance - covariance_matrix(alone, values, corners)[0, 1]
+        variance = change if change > 1e-12 * variance else variance  # else they never change
+    return float(np.sqrt(variance))
 
 
 def spacing_and_span(x: Array, columns: Sequence[int], n_inputs: int = 1) -> tuple[float, float]:

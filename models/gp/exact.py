@@ -140,7 +140,9 @@ class IntegratedExact(GaussianProcessExact):
         from exactbayes.models.gp.hyperposterior import Hyperposterior
         from exactbayes.models.numerics.integral import LazyMarginals
 
-        posterior = Hyperposterior(solver, model.settings, list(model.free.values()))
+        posterior = Hyperposterior(
+            solver, model.settings, list(model.free.values()), model.noise_floor
+        )
         # Threads cannot speed up small matrices, and on a busy machine they wait for each other.
         with threadpool_limits(1 if len(model.y) < _THREADS_PAY else None):
             integral = posterior.integrate()
@@ -166,7 +168,9 @@ class IntegratedExact(GaussianProcessExact):
     def map(self) -> pd.Series:
         from exactbayes.models.gp.hyperposterior import Density
 
-        density = Density(self.solver, self.posterior.settings, self.posterior.free)
+        density = Density(
+            self.solver, self.posterior.settings, self.posterior.free, self.model.noise_floor
+        )
         start = self.integral.points[self.integral.weights.argmax()]
         modes = [*density.climb(start), *density.modes(6, np.random.default_rng(0))]
         best = max(modes, key=lambda mode: mode.height)

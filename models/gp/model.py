@@ -22,7 +22,7 @@ from exactbayes.models.checks import (
     shared_index,
 )
 from exactbayes.models.gp import kernels
-from exactbayes.models.gp.default_priors import with_default_priors
+from exactbayes.models.gp.default_priors import NOISE_FLOOR, with_default_priors
 from exactbayes.models.gp.exact import GaussianProcessExact, IntegratedExact
 from exactbayes.models.gp.inputs import Inputs
 from exactbayes.models.gp.kernels import Kernel, Setting
@@ -63,6 +63,7 @@ class GaussianProcess:
     x: Array
     y: Array
     noise_sd: float | Array | ScalePrior
+    noise_floor: float  # the least noise sd in the likelihood; 0 unless `noise_sd` was left out
     mean: Mean
     inputs: Inputs
     layout: Layout
@@ -84,6 +85,8 @@ class GaussianProcess:
         layout = Layout.of(kernels.Matern() if kernel is None else kernel, inputs, numbers)
         vars(self).update(x=numbers, y=response, mean=mean, inputs=inputs, layout=layout)
         vars(self).update(noise_sd=_checked_noise(noise_sd), index=index)
+        spread = float(np.sqrt(np.mean(self.residual**2))) if noise_sd is None else 0.0
+        vars(self).update(noise_floor=NOISE_FLOOR * spread)
         if None in self.settings:
             settings = with_default_priors(layout, self.settings, numbers, self.residual)
             vars(self).update(vars(self._with_settings(settings)))
@@ -162,7 +165,7 @@ class GaussianProcess:
             raise ValueError("y does not vary about the mean, so the likelihood has no maximum")
         surface = Surface(choose_solver(self, "optimize"), self.settings, moving)
         modes = surface.modes(as_count("restarts", restarts, 0), as_generator(seed))
-        return self._with_settings(surface.values(modes[0].point).tolist())
+        return self._with_settings(surface.values(modes[0].point).tolist())._with(noise_floor=0.0)
 
     def bic(self) -> float:
         """Return -2 max log L + d log n, maximised over the d hyperparameters with priors."""
@@ -219,6 +222,8 @@ class GaussianProcess:
             lines.append("noise_sd is known for each row")
         elif isinstance(self.noise_sd, float):
             lines.append(f"noise_sd = {self.noise_sd:.6g}")
+        elif self.noise_floor:
+            lines.append(f"any noise_sd below {self.noise_floor:.3g} acts as that value")
         dates = zip(self.inputs.columns, self.inputs.first_dates, strict=True)
         return "\n".join(lines + [f"{c} is in days since {day}" for c, day in dates if day])
 

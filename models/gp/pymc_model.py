@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.ops import wrap_py
 
+from exactbayes.models.gp.default_priors import floored
 from exactbayes.models.gp.layout import Layout
 from exactbayes.models.gp.model import GaussianProcess
 from exactbayes.models.gp.pymc_covariance import PairTensors, Tensor, anchored, covariance
@@ -27,6 +28,8 @@ def build(model: GaussianProcess) -> pm.Model:
             else pt.as_tensor(np.float64(setting))
             for name, setting in model.hyperparameters.items()
         )
+        if model.noise_floor:
+            noise_sd = floored(noise_sd, np.float64(model.noise_floor), pt)
         noise = pm.gp.cov.WhiteNoise(noise_sd)
         if isinstance(model.noise_sd, np.ndarray):
             noise = _RowNoise(noise_sd, x, pm.Data("noise_sd", model.noise_sd, dims="obs"))

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 from numpy.typing import NDArray
 
 from exactbayes.models.gp import kernels
-from exactbayes.models.gp.default_priors import typical_values
+from exactbayes.models.gp.default_priors import floored, typical_values
 from exactbayes.models.gp.layout import Factor
 from exactbayes.models.gp.model import GaussianProcess
 from exactbayes.models.gp.normal_op import NormalLogDensity
@@ -36,6 +37,8 @@ def build(model: GaussianProcess) -> SamplingForm:
                 multiple = setting.scaled(1 / units[position])
                 value = value * multiple.to_pymc(f"multiple_{position}", as_data=True)
             values.append(value)
+        if model.noise_floor:
+            values[-1] = floored(values[-1], pm.Data("noise_floor", model.noise_floor), pt)
         data = {key: pm.Data(f"pairs_{k}", x) for k, (key, x) in enumerate(features.items())}
         pairs = PairTensors(data.__getitem__, data.__getitem__, data["same row"])
         entries = covariance(model.layout, values, pairs) + values[-1] ** 2 * data["noise"]
@@ -74,5 +77,7 @@ def _left_out(model: GaussianProcess, draws: Draws) -> Array:
     """Return log p(y[i] | other y, hyperparameters), (n_draws, n)."""
     columns: list[Any] = [draws.get(name, x) for name, x in model.hyperparameters.items()]
     values = np.column_stack(np.broadcast_arrays(*columns))
+    if model.noise_floor:
+        values[:, -1] = floored(values[:, -1], model.noise_floor)
     solver = choose_solver(model, "integrate")
     return np.array([solver.leave_one_out(each)[0] for each in values])

@@ -10,7 +10,13 @@ import numpy as np
 from scipy import optimize
 
 from exactbayes.models.gp import kernels
-from exactbayes.models.gp.default_priors import spacing_and_span, survey_ranges, typical_values
+from exactbayes.models.gp.default_priors import (
+    FLOOR_SHARPNESS,
+    floored,
+    spacing_and_span,
+    survey_ranges,
+    typical_values,
+)
 from exactbayes.models.gp.kernels import Setting
 from exactbayes.models.gp.solver import SINGULAR, Solver, tolerable_rounding
 from exactbayes.models.protocol import Array
@@ -36,12 +42,13 @@ class Surface:
 
     `settings` has an entry for each of the kernel's hyperparameters and for the noise sd. Those
     that are not free are numbers. The others only guide the search, unless a subclass adds them
-    in as priors.
+    in as priors. The likelihood takes a free noise sd below `noise_floor` as that floor.
     """
 
     solver: Solver
     settings: tuple[Setting, ...]
     free: list[int]
+    noise_floor: float = 0.0
     _surveyed_per_start: ClassVar[int] = 8
 
     def values(self, points: Array) -> Array:
@@ -49,6 +56,8 @@ class Surface:
         numbers = [each if isinstance(each, float) else np.nan for each in self.settings]
         values = np.tile(numbers, (*points.shape[:-1], 1))
         values[..., self.free] = np.exp(points)
+        if self.noise_floor:
+            values[..., -1] = floored(values[..., -1], self.noise_floor)
         return values
 
     def log_priors(self, points: Array) -> Array:
@@ -120,7 +129,10 @@ class Surface:
         return [] if best.height == -np.inf or is_known() else [best]
 
     def _slope(self, point: Array) -> tuple[float, Array]:
-        log_likelihood, rounding, gradient = self.solver.gradient(self.values(point))
+        values = self.values(point)
+        log_likelihood, rounding, gradient = self.solver.gradient(values)
+        if self.noise_floor:
+            gradient[-1] *= (np.exp(point[-1]) / values[-1]) ** FLOOR_SHARPNESS
         if not rounding < tolerable_rounding(log_likelihood) / 10:
             return -np.inf, point
         below, at, above = self.log_priors(point + np.array([[-1e-5], [0], [1e-5]]))

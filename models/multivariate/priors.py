@@ -10,15 +10,18 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import linalg
 
 from exactbayes.models import labelled
 from exactbayes.models.checks import as_positive, by_name
+from exactbayes.models.multivariate import roots
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.protocol import Array
 from exactbayes.models.scale_priors import HalfNormal, ScalePrior
 
 _WIDTH = 2.5  # of a default prior, in sample standard deviations
-_MEAN_WEIGHT = 1 / _WIDTH**2
+_RARELY = 1e-3  # how seldom independent columns should pass for closely tied ones
+_LEAST_SHARE = 1e-12  # of the sample variances in a default scale; collinear columns would give 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,8 @@ class LKJPrior(labelled.ColumnSettings):
         A scale prior, or one for each column, all of one kind. By default HalfNormal, with 2.5
         sample sds.
     mean, mean_sd
-        The prior of each mean. By default the sample mean, and 2.5 sample sds.
+        The prior of each mean. By default the sample mean, and 2.5 sample sds or, if that is
+        more, the distance from `mean` to the sample mean.
     """
 
     eta: float = 2.0
@@ -49,11 +53,13 @@ class LKJPrior(labelled.ColumnSettings):
         sd = self.sd
         if sd is None:
             sd = [HalfNormal(_WIDTH * each) for each in _spread(moments, "sd")]
-        mean_sd = _WIDTH * _spread(moments, "mean_sd") if self.mean_sd is None else self.mean_sd
+        mean, mean_sd = _prior_mean(self.mean, moments), self.mean_sd
+        if mean_sd is None:
+            mean_sd = np.maximum(_WIDTH * _spread(moments, "mean_sd"), abs(mean - moments.centre))
         return replace(
             self,
             sd=_scale_priors(sd, moments.columns),
-            mean=_prior_mean(self.mean, moments),
+            mean=mean,
             mean_sd=labelled.column_vector("mean_sd", mean_sd, moments.columns, positive=True),
         )
 
@@ -73,19 +79,21 @@ class NormalInverseWishart(labelled.ColumnSettings):
     Parameters
     ----------
     mean, mean_weight
-        The prior mean (the sample mean by default), and how many rows it is worth.
+        The prior mean (the sample mean by default), and how many rows it is worth: by default
+        0.16, or less if the data lie far from `mean`.
     df, scale
         Above k - 1, and positive definite. By default k + 2 and the diagonal of the sample
-        covariance, which is then the prior mean of cov.
+        covariance, which is then the prior mean of cov; less where columns are closely tied.
     """
 
     mean: Any = None
-    mean_weight: float = _MEAN_WEIGHT
+    mean_weight: Any = None
     df: Any = None
     scale: Any = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "mean_weight", as_positive("mean_weight", self.mean_weight))
+        if self.mean_weight is not None:
+            object.__setattr__(self, "mean_weight", as_positive("mean_weight", self.mean_weight))
 
     def resolved(self, moments: SampleMoments) -> Self:
         """Return the prior with every setting checked and spelt out for each column."""
@@ -93,9 +101,11 @@ class NormalInverseWishart(labelled.ColumnSettings):
         df = k + 2.0 if self.df is None else as_positive("df", self.df)
         if df <= k - 1:
             raise ValueError(f"df must exceed {k - 1} for {k} columns, or the prior is improper")
-        scale = _spread(moments, "scale") ** 2 if self.scale is None else self.scale
+        scale = _default_scale(moments) if self.scale is None else self.scale
         scale = labelled.positive_definite("scale", scale, moments.columns)
-        return replace(self, mean=_prior_mean(self.mean, moments), df=df, scale=scale)
+        mean = _prior_mean(self.mean, moments)
+        weight = self.mean_weight or _default_weight(mean, moments, scale)
+        return replace(self, mean=mean, mean_weight=weight, df=df, scale=scale)
 
     def statements(self, columns: labelled.Columns) -> list[str]:
         """State the resolved prior, one line at a time."""
@@ -115,25 +125,30 @@ class LKJPrecisionPrior(labelled.ColumnSettings):
     eta
         1 is uniform; larger values favour weak *partial* correlations.
     scale
-        In the inverse of each column's units. By default 1 / sample sd.
+        In the inverse of each column's units. By default 1 / sample sd; more where columns are
+        closely tied.
     mean, mean_weight
-        The prior mean (the sample mean by default), and how many rows it is worth.
+        The prior mean (the sample mean by default), and how many rows it is worth: by default
+        0.16, or less if the data lie far from `mean`.
     """
 
     eta: float = 2.0
     scale: Any = None
     mean: Any = None
-    mean_weight: float = _MEAN_WEIGHT
+    mean_weight: Any = None
 
     def __post_init__(self) -> None:
-        for name in ("eta", "mean_weight"):
-            object.__setattr__(self, name, as_positive(name, getattr(self, name)))
+        object.__setattr__(self, "eta", as_positive("eta", self.eta))
+        if self.mean_weight is not None:
+            object.__setattr__(self, "mean_weight", as_positive("mean_weight", self.mean_weight))
 
     def resolved(self, moments: SampleMoments) -> Self:
         """Return the prior with every setting checked and spelt out for each column."""
-        scale = 1 / _spread(moments, "scale") if self.scale is None else self.scale
+        scale = _default_scale(moments) ** -0.5 if self.scale is None else self.scale
         scale = labelled.column_vector("scale", scale, moments.columns, positive=True)
-        return replace(self, scale=scale, mean=_prior_mean(self.mean, moments))
+        mean = _prior_mean(self.mean, moments)
+        weight = self.mean_weight or _default_weight(mean, moments, np.diag(scale**-2.0))
+        return replace(self, scale=scale, mean=mean, mean_weight=weight)
 
     def as_inverse_wishart(self) -> NormalInverseWishart:
         """Return the resolved prior under its other name."""
@@ -153,7 +168,8 @@ class LKJPrecisionPrior(labelled.ColumnSettings):
 class KnownCovariance(labelled.ColumnSettings):
     """The covariance is `cov`, and mu ~ N(mean, mean_cov).
 
-    By default `mean` is the sample mean and `mean_cov` is 2.5² cov.
+    By default `mean` is the sample mean and `mean_cov` is 2.5² cov, or the larger multiple that
+    reaches the sample mean from `mean`.
     """
 
     cov: Any
@@ -163,9 +179,11 @@ class KnownCovariance(labelled.ColumnSettings):
     def resolved(self, moments: SampleMoments) -> Self:
         """Return the prior with every setting checked and spelt out for each column."""
         cov = labelled.positive_definite("cov", self.cov, moments.columns)
-        mean_cov = _WIDTH**2 * cov if self.mean_cov is None else self.mean_cov
+        mean, mean_cov = _prior_mean(self.mean, moments), self.mean_cov
+        if mean_cov is None:
+            mean_cov = cov * _mean_variance(mean - moments.centre, np.linalg.cholesky(cov))
         mean_cov = labelled.positive_definite("mean_cov", mean_cov, moments.columns)
-        return replace(self, cov=cov, mean=_prior_mean(self.mean, moments), mean_cov=mean_cov)
+        return replace(self, cov=cov, mean=mean, mean_cov=mean_cov)
 
     def statements(self, columns: labelled.Columns) -> list[str]:
         """State the resolved prior, one line at a time."""
@@ -178,6 +196,34 @@ type MultivariatePrior = LKJPrior | LKJPrecisionPrior | NormalInverseWishart | K
 
 def _spread(moments: SampleMoments, setting: str) -> Array:
     return moments.spread(f"the prior's {setting} cannot be scaled to the data: give it yourself")
+
+
+def _default_scale(moments: SampleMoments) -> Array:
+    """Return the sample variances, (k,), shrunk if adding them would swamp the scatter.
+
+    The posterior's scale is the prior's plus the scatter. Along the thinnest axis of the data, of
+    variance λ on the correlation scale, the share √n λ adds less than one standard error.
+    """
+    n, k, sd = moments.n, len(moments.columns), _spread(moments, "scale")
+    if n <= k:
+        return sd**2
+    thinnest = linalg.svdvals(moments.scatter_root / sd[:, None])[-1] ** 2 / (n - 1)
+    # Few rows make independent columns look thin too: down to Marchenko and Pastur's lower edge,
+    # and t times that with a probability of order t^((n - k) / 2).
+    by_chance = (1 - np.sqrt((k - 1) / (n - 1))) ** 2 * _RARELY ** (2 / (n - k))
+    return sd**2 * np.clip(np.sqrt(n) * thinnest / by_chance, _LEAST_SHARE, 1)
+
+
+def _default_weight(mean: Array, moments: SampleMoments, scale: Array) -> float:
+    """Return the `mean_weight` that suits the covariance which the rows and `scale` suggest."""
+    root = roots.triangular_root(moments.scatter_root, np.linalg.cholesky(scale))
+    return 1 / _mean_variance(mean - moments.centre, root / np.sqrt(moments.n))
+
+
+def _mean_variance(shift: Array, root: Array) -> float:
+    """Return the multiple of ``root @ root.T`` under which a mean may be off by `shift`."""
+    scores = linalg.solve_triangular(root, shift, lower=True)
+    return max(_WIDTH**2, float(np.mean(scores**2)))
 
 
 def _prior_mean(mean: Any, moments: SampleMoments) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from exactbayes.models import GaussianProcess, HalfCauchy, LogNormal, kernels
+from exactbayes.models import GaussianProcess, HalfCauchy, InverseGamma, LogNormal, kernels
 from tests.gp.oracle import fixed_model, matern52, squared_exponential_grid, wiggly
 
 
@@ -17,7 +17,9 @@ def two_scales():
 
 def test_quadrature_matches_a_grid_when_the_length_scale_has_two_modes():
     x, y = two_scales()
-    model = GaussianProcess(x, y, kernel=kernels.SquaredExponential())
+    model = GaussianProcess(
+        x, y, kernel=kernels.SquaredExponential(), noise_sd=InverseGamma(0.5, y.std() / 100)
+    )
     logs = np.linspace(-9, 2.5, 130), np.linspace(-7, 8, 260), np.linspace(-9, 1.5, 200)
     log_joint = squared_exponential_grid(x, model.residual, *map(np.exp, logs))
     for u, prior in zip(np.ix_(*logs), model.settings, strict=True):
@@ -128,6 +130,38 @@ def test_data_without_noise_have_a_posterior_under_the_default_priors(kernel):
     model = GaussianProcess(x, np.sin(x), kernel=kernel)
     for fitted in model, model.optimize():
         assert fitted.exact().predict([2.5])["mean"][0] == pytest.approx(np.sin(2.5), abs=1e-3)
+
+
+@pytest.mark.parametrize("noise_sd", [0.01, 1.0])
+def test_the_default_prior_leaves_small_noise_to_the_data(noise_sd):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 60)
+    posterior = GaussianProcess(x, 100 * x + rng.normal(0, noise_sd, 60)).exact().marginals
+    lower, upper = posterior["noise_sd"].ppf([5e-5, 1 - 5e-5])  # 1 false alarm in 10,000
+    assert noise_sd / 2 < lower < noise_sd < upper < 2 * noise_sd
+
+
+def test_noise_below_the_floor_is_left_open_and_the_evidence_matches_a_grid():
+    x = np.linspace(0, 10, 20)
+    y = 100 * x + np.random.default_rng(0).normal(0, 1e-4, 20)
+    model = GaussianProcess(x, y, kernel=kernels.Linear(100, 5))
+    exact, logs = model.exact(), np.linspace(-60, 0, 6001)
+    lower, upper = exact.marginals["noise_sd"].ppf([0.025, 0.975])
+    assert lower < 1e-4 < upper < model.noise_floor
+    noise = (np.exp(8 * logs) + (1e-5 * y.std()) ** 8) ** (1 / 4)
+    line, squares = x - 5, ((x - 5) ** 2).sum()
+    slope, along = line @ y / squares, noise + 100**2 * squares
+    misfit = ((model.residual - slope * line) ** 2).sum() / noise + slope**2 * squares / along
+    log_joint = -(20 * np.log(2 * np.pi) + 19 * np.log(noise) + np.log(along) + misfit) / 2
+    log_joint += stats.gamma(0.5, scale=y.std()).logpdf(np.exp(logs)) + logs + np.log(0.01)
+    assert abs(exact.log_evidence - special.logsumexp(log_joint)) < exact.error < 0.01
+
+
+def test_the_default_amplitude_suits_a_length_scale_far_beyond_the_data():
+    x = np.linspace(0, 10, 60)
+    y = 3 * x + np.random.default_rng(0).normal(0, 0.1, 60)
+    exact = GaussianProcess(x, y, kernel=kernels.Matern(length_scale=1e4)).exact()
+    assert exact.marginals["noise_sd"].ppf(1 - 1e-4) < 0.2
 
 
 def test_restarts_leave_a_poor_start_behind():
