@@ -116,15 +116,11 @@ def is_absent(column: pd.Series) -> NDArray[np.bool_]:
     return column.isna().to_numpy() if holds_labels(column) else ~np.isfinite(column.to_numpy())
 
 
-def check_not_numbers(name: str, column: pd.Series, rows: NDArray[np.intp] | None = None) -> None:
-    """Refuse text that is mostly numbers, which would otherwise get a coefficient per value.
-
-    `rows` holds each entry's position in the caller's table.
-    """
+def check_not_numbers(name: str, column: pd.Series) -> None:
+    """Refuse text that is mostly numbers, which would otherwise get a coefficient per value."""
     if not holds_labels(column) or isinstance(column.dtype, pd.CategoricalDtype):
         return
-    if rows is None:
-        column = column.dropna()
+    column = column.dropna()
     codes, uniques = pd.factorize(column)
     if not len(codes):
         return
@@ -135,8 +131,7 @@ def check_not_numbers(name: str, column: pd.Series, rows: NDArray[np.intp] | Non
     advice = f"or write C({name}) if they are labels"
     if not numeric.all():
         words = ", ".join(map(repr, text[~numeric][:3]))
-        stray = ~numeric[codes]
-        where = name_rows(stray, column) if rows is None else name_positions(rows[stray])
+        where = name_rows(~numeric[codes], column)
         raise ValueError(
             f"column {name!r} holds numbers but also {words} in {where}: correct that, {advice}"
         )
@@ -145,8 +140,3 @@ def check_not_numbers(name: str, column: pd.Series, rows: NDArray[np.intp] | Non
         raise ValueError(
             f"column {name!r} holds numbers as text, such as {text[0]!r}: convert them, {advice}"
         )
-
-
-def name_positions(rows: NDArray[np.intp]) -> str:
-    """Name the rows at these positions, for an error message."""
-    return name_rows(np.bincount(rows) > 0)
