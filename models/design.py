@@ -18,8 +18,9 @@ from exactbayes.models.constant import constant_weights
 from exactbayes.models.features import FeatureEncoder, fit_features
 from exactbayes.models.marginality import lower_terms
 from exactbayes.models.monomials import TermShape, read_terms
+from exactbayes.models.products import lost_to_rounding
 from exactbayes.models.protocol import Array
-from exactbayes.models.row_wise import is_row_wise
+from exactbayes.models.row_wise import is_row_wise, refusal
 
 if TYPE_CHECKING:
     from exactbayes.models.formula import FormulaEncoder
@@ -97,20 +98,11 @@ class Design:
         """
         from exactbayes.models.formula import fit_formula
 
-        encoder, matrix, response, inputs, n_dropped = fit_formula(formula, data, missing)
+        encoder, matrix, response, _, n_dropped = fit_formula(formula, data, missing)
         names = {term: encoder.names(term) for term in encoder.terms}
         columns = tuple(itertools.chain(*names.values()))
         terms = _number_columns({term: len(labels) for term, labels in names.items()})
-        row_wise = is_row_wise(encoder, inputs, matrix)
-        design = cls(
-            matrix,
-            columns,
-            terms,
-            encoder,
-            index=response.index,
-            _row_wise=row_wise,
-            n_dropped=n_dropped,
-        )
+        design = cls(matrix, columns, terms, encoder, index=response.index, n_dropped=n_dropped)
         return design, response
 
     @cached_property
@@ -133,6 +125,26 @@ class Design:
     def has_constant(self) -> bool:
         """Whether the columns span a constant."""
         return self.constant is not None
+
+    @property
+    def obs_labels(self) -> Sequence[Any]:
+        """The rows' coordinates in a PyMC model: `index`, unless it cannot be a coordinate."""
+        usable = self.index.is_unique and not self.index.inferred_type.startswith("mixed")
+        return self.index.tolist() if usable else range(len(self))
+
+    def labelled(self, index: pd.Index) -> Design:
+        """Return the same design with these labels on its rows."""
+        return self if index.equals(self.index) else replace(self, index=index)
+
+    def check_powers(self) -> None:
+        """Refuse a power or product that only rounding makes collinear with its lower terms."""
+        for term, lower in self.contains.items():
+            columns = [j for each in (*lower, term) for j in self.terms[each]]
+            if len(columns) > 1 and lost_to_rounding(self.matrix[:, columns]):
+                raise ValueError(
+                    f"rounding has erased the difference between {term} and its lower powers, as "
+                    "the variable lies far from zero: centre it first, or use poly(x, degree)"
+                )
 
     def only_adds_constant(self, columns: Sequence[int]) -> bool:
         """Tell whether these columns are one that adds nothing to the others but the constant."""
@@ -161,11 +173,7 @@ class Design:
     def transform(self, new: Any) -> Array:
         """Return the (m, p) matrix of new rows, with the training levels, knots and centres."""
         if not self._row_wise:
-            raise ValueError(
-                "cannot transform new rows: a function in the design makes each row depend on "
-                "the others (as ranking or standardising inside it does). Use scale(x) or "
-                "center(x) in a formula, or fix the function's constants beforehand"
-            )
+            raise refusal("features")
         return self._encoder(new)
 
     def term(self, name: str) -> str:

@@ -38,6 +38,19 @@ def find_products(matrix: Array) -> list[Product]:
     return [*_choose(list(readings.values())), *_powers(matrix, rows, sizes)]
 
 
+def lost_to_rounding(columns: Array) -> bool:
+    """Tell whether (n, k) powers or products are collinear only because their origin is far off.
+
+    Their singular values then fall by steps until they reach rounding. Those of columns that are
+    truly collinear drop there at once.
+    """
+    n, k = columns.shape
+    if not columns.all() or len(np.unique(columns[:, -1])) <= k:
+        return False
+    sizes = np.linalg.svdvals(_unit(np.column_stack([np.ones(n), columns / columns[0]])))
+    return bool(sizes[-1] < _ROUNDING and sizes[sizes >= _ROUNDING][-1] < _TOLERANCE)
+
+
 def _likely_products(rows: Array) -> Iterator[Product]:
     """Screen for columns that lie in the span of a constant, two others and their product."""
     centred = _unit(rows - rows.mean(axis=0))

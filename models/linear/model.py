@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.checks import as_vector, check_same_rows
+from exactbayes.models.checks import as_vector, shared_index
 from exactbayes.models.design import Design
 from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.linear.exact import LinearExact
@@ -60,7 +60,7 @@ class LinearRegression:
         features: Callable[[Any], Any] | None = None,
     ) -> None:
         design, response = Design.from_array(X, features), as_vector("y", y)
-        check_same_rows(X=X, y=y)
+        design = design.labelled(shared_index(X=X, y=y))
         if len(design.columns) > MAX_COLUMNS:
             raise ValueError(f"X has {len(design.columns)} columns; the limit is {MAX_COLUMNS}")
         if prior is not None:
@@ -175,6 +175,9 @@ class LinearRegression:
 
     @cached_property
     def _hierarchy(self) -> Hierarchy:
+        stated = isinstance(self.prior, NormalPrior | NormalInverseGamma)
+        if not stated and self._reduction.rank < len(self.design.columns):
+            self.design.check_powers()
         if isinstance(self.prior, GPrior | JZSPrior):
             self._reduction.check_full_rank(self.design.columns, "Zellner's prior")
         return as_hierarchy(self.prior, self._reduction, self.design.constant)

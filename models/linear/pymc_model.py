@@ -14,7 +14,7 @@ from exactbayes.models.protocol import Array
 def build_model(design: Design, y: Array, prior: Hierarchy) -> pm.Model:
     """Return the model of ``beta``, ``sigma`` unless it is known, and the observed ``y``."""
     _, coords = prior.dims_and_coords(design.columns)
-    with pm.Model(coords=coords | {"obs": range(len(y))}) as model:
+    with pm.Model(coords=coords | {"obs": design.obs_labels}) as model:
         # PyMC copies the matrix; borrowing spares PyTensor a second copy.
         X = pm.Data("X", design.matrix, dims=("obs", "coefficient"), borrow=True)
         sigma = _noise_sd(prior)

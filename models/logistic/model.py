@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import as_vector, check_same_rows
+from exactbayes.models.checks import as_vector, check_same_rows, shared_index
 from exactbayes.models.design import Design
 from exactbayes.models.logistic.exact import (
     MAX_COEFFICIENTS,
@@ -69,7 +69,8 @@ class LogisticRegression:
     ) -> None:
         design = Design.from_array(X, features)
         response = read_response(y, trials, success)
-        check_same_rows(X=X, y=y)
+        rows = {"X": X, "y": y} | ({"trials": trials} if np.ndim(trials) else {})
+        design = design.labelled(shared_index(**rows))
         vars(self).update(design=design, response=response, prior=resolve(prior, design))
 
     @classmethod
@@ -104,7 +105,7 @@ class LogisticRegression:
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of other successes in the same trials, under the same prior."""
         successes = as_vector("y", observed["y"])
-        check_same_rows(X=self.design, y=successes)
+        check_same_rows(X=self.design, y=observed["y"])
         other = copy.copy(self)
         vars(other)["response"] = replace(self.response, successes=successes)
         return other
@@ -137,6 +138,8 @@ class LogisticRegression:
         self._check_size()
         is_intercept = self.design.locate(term)[1] == (self.design.intercept,)
         keep_constant = not is_intercept and not isinstance(self.prior, NormalPrior)
+        if keep_constant:
+            self.design.check_powers()
         test = term_test(self.design, term, marginality=marginality, keep_constant=keep_constant)
         larger, smaller = (self._log_evidence_of(kept, test.add_ones) for kept in test[:2])
         return larger - smaller

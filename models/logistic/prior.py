@@ -63,7 +63,9 @@ def as_gaussian(prior: Prior, design: Design, trials: Array) -> Gaussian:
     """Return the numbers of a resolved prior."""
     if isinstance(prior, NormalPrior):
         return Gaussian(prior.mean, np.diag(prior.sd))
-    basis = span(design.matrix, trials, design.intercept).basis
+    basis, rank = span(design.matrix, trials, design.intercept)
+    if rank < len(basis):
+        design.check_powers()
     return Gaussian(np.zeros(len(basis)), prior.scale * basis)
 
 

@@ -11,7 +11,7 @@ from exactbayes.models.protocol import Array
 
 def build(design: Design, response: Response, prior: Gaussian) -> pm.Model:
     """Return the model of coefficients ``beta`` and observed ``y``, in the user's units."""
-    coords = {"coefficient": design.columns, "obs": range(len(design))}
+    coords = {"coefficient": design.columns, "obs": design.obs_labels}
     with pm.Model(coords=coords) as model:
         X = pm.Data("X", design.matrix, dims=("obs", "coefficient"))
         observed = pm.Data("y_observed", response.successes.astype(np.int64), dims="obs")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.checks import as_vector, check_same_rows
+from exactbayes.models.checks import as_vector, check_same_rows, shared_index
 from exactbayes.models.design import Design
 from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.linear.hierarchy import LinearPrior
@@ -70,10 +70,12 @@ class SpikeSlabRegression:
         features: Callable[[Any], Any] | None = None,
     ) -> None:
         design, response = Design.from_array(X, features), as_vector("y", y)
-        check_same_rows(X=X, y=y)
+        design = design.labelled(shared_index(X=X, y=y))
         if len(design.columns) > MAX_COLUMNS:
             raise ValueError(f"X has {len(design.columns)} columns; the limit is {MAX_COLUMNS}")
         stated = isinstance(prior, NormalPrior | NormalInverseGamma)
+        if not stated:
+            design.check_powers()
         candidates = Candidates.of(design, keep_constant=not stated)
         subsets = SubsetPrior.resolve(design, candidates, prior_inclusion, forced, marginality)
         prior = _resolve_slab(prior, design, response)
@@ -106,7 +108,7 @@ class SpikeSlabRegression:
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of another response, with the same design and the very same prior."""
         y, model = as_vector("y", observed["y"]), copy.copy(self)
-        check_same_rows(X=self.design, y=y)
+        check_same_rows(X=self.design, y=observed["y"])
         vars(model).update(y=y, prior=_resolve_slab(self.prior, self.design, y))
         return model
 

@@ -34,7 +34,11 @@ if TYPE_CHECKING:
 def build_model(model: SpikeSlabRegression) -> pm.Model:
     """Return the model of ``included``, ``beta``, ``sigma`` unless known, and observed ``y``."""
     frame, subsets, n = frame_of(model), model.subsets, len(model.y)
-    coords = {"term": subsets.terms, "coefficient": model.design.columns, "obs": range(n)}
+    coords = {
+        "term": subsets.terms,
+        "coefficient": model.design.columns,
+        "obs": model.design.obs_labels,
+    }
     with pm.Model(coords=coords | {"direction": range(len(frame.slabbed))}) as pymc_model:
         X = pm.Data("X", model.design.matrix, dims=("obs", "coefficient"))
         included = add_indicators(subsets)

@@ -19,6 +19,9 @@ def awkward_models():
         "equal columns": LinearRegression(X[:, [0, 1, 0]], y),
         "raw powers of years": LinearRegression(np.vander(2000 + np.arange(12.0), 3), y),
         "intercept alone": LinearRegression(X[:, 1], y, GPrior()),
+        "a constant in two columns": LinearRegression(
+            np.c_[X[:, 0], 3 * (X[:, 2] > X[0, 2]), -2 * (X[:, 2] <= X[0, 2])], y, PRIORS["JZS"]
+        ),
         "no intercept": LinearRegression(X[:, [0, 2]], y, PRIORS["JZS"]),
     }
 

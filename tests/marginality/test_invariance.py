@@ -146,3 +146,17 @@ def test_a_column_that_adds_only_the_constant_has_no_bayes_factor():
     assert model.term_log_bf10("wt") == pytest.approx(4.44, abs=0.005)
     with pytest.raises(ValueError, match="adds only the constant"):
         model.term_log_bf10("factor(cyl)[6]")
+
+
+@pytest.mark.parametrize("family", [LinearRegression, LogisticRegression, SpikeSlabRegression])
+@pytest.mark.parametrize("terms", ["t + I(t^2) + I(t^3)", "poly(t, 3, raw=True)"])
+def test_a_power_that_rounding_has_erased_is_refused(family, terms):
+    with pytest.raises(ValueError, match="rounding has erased"):
+        family.from_formula(f"am ~ {terms}", MTCARS.assign(t=1.7e9 + 1e3 * MTCARS.wt)).exact()
+    family.from_formula(f"am ~ {terms}", MTCARS.assign(t=2000 + MTCARS.cyl)).exact()
+
+
+@pytest.mark.parametrize("family", [LinearRegression, LogisticRegression, SpikeSlabRegression])
+def test_the_rows_keep_the_labels_of_the_response(family):
+    model = family(np.c_[np.ones(32), MTCARS.wt], MTCARS.set_index("model")["am"])
+    assert list(model.design.index) == list(model.to_pymc().coords["obs"]) == list(MTCARS.model)

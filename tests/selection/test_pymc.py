@@ -22,6 +22,7 @@ MODELS = {
     },
     "twins": SpikeSlabRegression(_TWINS, _Y),
     "twins-g": SpikeSlabRegression(_TWINS, _Y, GPrior()),
+    "dummies": SpikeSlabRegression(_X.assign(one=_X["x0"] > 0, x0=_X["x0"] <= 0), _Y, GPrior()),
     "no-intercept": SpikeSlabRegression(_X.iloc[:, 1:], _Y, JZSPrior()),
     "vague": SpikeSlabRegression(_X * [1, 1e4, 1, 1e-3], _Y, NormalInverseGamma(0, 1e-6, 1, 1)),
 }
