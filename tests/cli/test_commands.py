@@ -122,6 +122,24 @@ def test_an_interruption_or_a_crash_is_no_verdict(run, monkeypatch, fault, statu
     assert run(LINEAR, exact_only=False)[0] == status
 
 
+def test_the_exact_result_survives_samplers_that_cannot_run(run, monkeypatch, tmp_path, capsys):
+    fault = ValueError("too many rows to sample")
+
+    def fail(*_, **__):
+        raise fault
+
+    monkeypatch.setattr(inference, "validate", fail)
+    assert main(shlex.split(LINEAR)) == 0
+    assert "not checked: too many rows to sample" in capsys.readouterr().out
+    status, result = run(f"{LINEAR} --save {tmp_path / 'a.nc'}", exact_only=False)
+    assert (status, result["verdict"], result["samplers_skipped"]) == (0, None, str(fault))
+    assert inference.load(tmp_path / "a.nc").log_evidence == result["exact"]["log_evidence"]
+    fault = KeyboardInterrupt()
+    status, stopped = run(f"{LINEAR} --save {tmp_path / 'b.nc'}", exact_only=False)
+    assert (status, stopped["exact"]) == (130, result["exact"])
+    assert inference.load(tmp_path / "b.nc").log_evidence == result["exact"]["log_evidence"]
+
+
 def test_each_verdict_has_its_status(run, monkeypatch, tmp_path):
     files = f"--save {tmp_path / 'out.nc'} --report {tmp_path / 'out.html'}"
     status, result = run(f"{LINEAR} --seed 1 {files}", exact_only=False)
