@@ -147,6 +147,7 @@ class Table:
         if values is None:
             values = labels.read_labels(cells)
             labels.refuse_two_spellings(values)
+            labels.refuse_unread_values(values)
             self._as_text.add(str(cells.name))
         return values
 
@@ -155,10 +156,12 @@ class Table:
         text, values = labels.read_labels(cells), None
         with contextlib.suppress(ValueError):  # what a label might mean as a number is no matter
             values = None if cells.name in self._as_text else self._values(cells)
-        if values is not None and values.nunique() == text.nunique():
+        if values is not None:
             is_rounded = values.dtype.kind in "iuf" and values.abs().max() >= 2**53
-            if not is_rounded:
+            if not is_rounded and values.nunique() == text[values.notna()].nunique():
                 return values
+            shown = sorted(text.dropna().unique())[:6]
+            self.notes.append(f"each spelling in {cells.name!r} is a label of its own: {shown}")
         self._as_text.add(str(cells.name))
         return text
 

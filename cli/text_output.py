@@ -40,6 +40,8 @@ def exact_result(analysis: Analysis, summary: pd.DataFrame, prob: float) -> Grou
         dropped = f", {table.n_dropped} dropped for missing values" if table.n_dropped else ""
         parts += _section("Data", f"{table.name}: {table.n_used} rows{dropped}", *table.notes)
     parts += _section("Model", *analysis.model.describe().split("\n"))
+    if hasattr(analysis.exact, "estimates"):  # a test names the hypothesis behind each row
+        summary = analysis.exact.estimates(prob)
     tables = [summary] if len(summary) else []
     heading = f"Exact posterior, with {100 * prob:g}% intervals" if tables else "Exact evidence"
     parts += _section(heading, *tables, analysis.exact.describe_evidence())

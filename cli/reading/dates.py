@@ -71,4 +71,5 @@ def _readings(text: pd.Series) -> list[pd.Series]:
 
 def _parse(text: pd.Series, spelling: str) -> pd.Series:
     with warnings.catch_warnings(action="ignore"):
+        text = text.where(text.str.contains(r"\d"))  # pandas would read "now" and "today"
         return pd.to_datetime(text, format=spelling, errors="coerce", utc=True)

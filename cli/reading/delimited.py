@@ -37,7 +37,7 @@ def read_delimited(content: bytes, args: Namespace, wanted: Collection[str]) -> 
     header, names, notes = find_header(head, args.header_row, wanted)
     above = lines[: records[header][1]]
     below = [row for row in head[header + 1 :] if any(row)]
-    if _has_row_names(names, below):
+    if _has_row_names(names, below, separator, "".join(lines[len(above) :][:1])):
         names, notes = ["", *names], (*notes, "the first field of each row is taken as its name")
     width = max(_usual_width(below)[0], *(j + 1 for j, name in enumerate(names) if name))
     body, misfits = _body(content, len("".join(above).encode()), separator, width, header + 2)
@@ -87,14 +87,19 @@ def _separator(lines: list[str], wanted: Collection[str]) -> str:
     return " " if rows_alike(" ") > 2 * rows_alike(best) + 1 and not is_one_name else best
 
 
-def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
-    """Tell whether each row starts with a name that the header has no field for, as from R."""
+def _has_row_names(names: list[str], rows: list[list[str]], separator: str, line: str) -> bool:
+    """Tell whether each row, such as `line`, starts with a name that has no heading, as from R."""
     wider = [row for row in rows if len(row) == len(names) + 1]
     if 2 * len(wider) <= len(rows) or not any(row[-1].strip() for row in wider):
         return False
-    first = pd.Series([row[0] for row in wider])
-    numbers = pd.to_numeric(first, errors="coerce")
-    return first.is_unique and (numbers.isna().all() or first.str.isdecimal().all())
+    first = [row[0] for row in wider]
+    if line.startswith('"'):
+        return len(set(first)) == len(first)
+    if separator == "," and all(row[-1].isdecimal() and "." not in row[-2] for row in wider):
+        return False  # the field too many may come from a decimal comma
+    are_words = pd.to_numeric(pd.Series(first), errors="coerce").isna().all()
+    counts = [str(number) for number in range(len(first) + 1)]
+    return first in (counts[1:], counts[:-1]) or (are_words and len(set(first)) == len(first))
 
 
 def _body(

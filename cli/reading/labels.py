@@ -1,8 +1,9 @@
-"""Read a column as labels, and refuse one that seems to be spelt in two ways."""
+"""Read a column as labels, and refuse those that seem to be slips."""
 
 import pandas as pd
 
 from exactbayes.cli.reading.cells import as_text, describe_first
+from exactbayes.cli.reading.numbers import is_number
 
 
 def read_labels(cells: pd.Series) -> pd.Series:
@@ -26,4 +27,18 @@ def refuse_two_spellings(labels: pd.Series) -> None:
         raise ValueError(
             f"{describe_first(labels[labels.astype('str') == rare])} beside {usual!r}: correct "
             f"that, or write C({labels.name}) in the formula if they are different labels"
+        )
+
+
+def refuse_unread_values(labels: pd.Series) -> None:
+    """Refuse 12 kg, or dates in an unknown spelling, which would get a coefficient each."""
+    given = labels.dropna().astype("str")
+    seen = given.drop_duplicates()
+    # Bands and doses, such as 20-29 and 5 mg, are few, and each has many rows.
+    if len(seen) > max(4, len(given) / 3) and seen.str.match(r"\W*\d").all():
+        strays_first = seen.sort_values(key=is_number, kind="stable")
+        raise ValueError(
+            f"{describe_first(strays_first)}, "
+            "and does not read as numbers or dates in one spelling: correct that, see "
+            f"--date-format, or write C({labels.name}) in the formula if they are labels"
         )

@@ -78,11 +78,11 @@ def read_numbers(cells: pd.Series, marks: Iterable[str], usual: set[str]) -> pd.
 
 
 def _plain(cells: pd.Series) -> pd.Series:
-    """Respell full-width digits, no-break spaces, the long minus and the accountant's (2)."""
+    """Respell full-width digits, no-break spaces, the long minus, and (2) and 2- for -2."""
     text = as_measurements(cells)
     text = text.str.normalize("NFKC").mask(text.str.contains("[²³¹⁰-₟¼-¾]"), text)
     text = text.str.replace("−", "-").str.replace("’", "'")
-    return text.str.replace(r"^\(([\d.,' ]+)\)$", r"-\1", regex=True)
+    return text.str.replace(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2", regex=True)
 
 
 def _as_floats(text: pd.Series) -> pd.Series:

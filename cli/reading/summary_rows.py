@@ -18,8 +18,7 @@ _FOOTER_ROWS = 8  # as many as pandas' describe() writes
 _MIN_ROWS = 3  # of data: 1, 2, 3 is no total
 _MAX_CHANCE = 1e-3
 _MISMATCH = 20.0  # what a cell that is not the statistic multiplies the chance by
-# Among more rows than this, only a total can move a result, and the rest cost time to compute.
-_MANY_ROWS = 50_000
+_MANY_ROWS = 50_000  # beyond which a subsample tells whether the statistics are worth their time
 _STATISTICS: dict[str, Callable[..., Array]] = {
     "sum": np.nansum,
     "mean": np.nanmean,
@@ -44,14 +43,16 @@ def find_summary(numbers: Array, cells: pd.DataFrame) -> Summary | None:
     with warnings.catch_warnings(action="ignore"):  # about columns that hold only gaps
         for rows, others, allowance in _candidates(numbers):
             data = numbers[others]
-            odds = min(len(data), 100)  # against an ordinary row looking unlike all the others
-            names = ["sum"] if len(data) > _MANY_ROWS or allowance > 1 else list(_STATISTICS)
+            odds = 3 * min(len(data), 100)  # against an ordinary row looking unlike all others
+            names = ["sum"] if allowance > 1 else list(_STATISTICS)
             for name in names:
                 expected = _STATISTICS[name](data, axis=0)
                 for row in rows:
                     chance = allowance * _chance(numbers[row], expected, data, name)
                     if chance / odds < best and _stands_out(cells, row, others):
                         chance /= odds
+                    elif 0 < rows[0] < len(numbers) - 1:
+                        chance *= _MISMATCH  # the row looks ordinary, and is not the last
                     if chance < best:
                         best, found = chance, Summary(row, rows[0], name)
     return found
@@ -62,8 +63,8 @@ def _candidates(numbers: Array) -> Iterator[tuple[range, slice, float]]:
     n = len(numbers)
     if n <= _MIN_ROWS:
         return
-    if n <= _MANY_ROWS:
-        for start in range(max(_MIN_ROWS, n - _FOOTER_ROWS), n):
+    for start in range(max(_MIN_ROWS, n - _FOOTER_ROWS), n):
+        if n <= _MANY_ROWS or _is_near_a_statistic(numbers[start], numbers[:start]):
             yield range(start, n), slice(start), 1
     yield range(1), slice(1, n), 2
     # Wherever the first subtotal stands, it doubles the running sum.
@@ -76,12 +77,21 @@ def _candidates(numbers: Array) -> Iterator[tuple[range, slice, float]]:
         yield range(row, row + 1), slice(row), 10
 
 
+def _is_near_a_statistic(values: Array, data: Array) -> bool:
+    """Tell cheaply if most cells are near the mean or the sd, or one is far beyond the rest."""
+    sample = data[np.random.default_rng(0).integers(len(data), size=_MANY_ROWS // 5)]
+    mean, sd = np.nanmean(sample, axis=0), np.nanstd(sample, axis=0)
+    is_near = np.minimum(np.abs(values - mean), np.abs(values - sd)) < 0.05 * sd
+    return 2 * is_near.sum() > np.isfinite(values).sum() or (np.abs(values - mean) > 20 * sd).any()
+
+
 def _chance(values: Array, expected: Array, data: Array, statistic: str) -> float:
     """Estimate the chance that an ordinary row comes this close to the statistic of `data`."""
     unit, error = _last_digit(values), np.abs(values - expected)
     # A published total is the rounded sum, which differs from the sum of the rounded parts.
     matches = error <= unit * (0.51 * np.sqrt(len(data)) if statistic == "sum" else 0.51)
-    if not matches.any():
+    # Ordinary rows often tie with the median or an extreme of one column.
+    if matches.sum() < (2 if statistic in ("median", "minimum", "maximum") else 1):
         return np.inf
     # Blank cells, and a column that numbers the rows, speak neither for nor against.
     mismatches = (~matches & np.isfinite(values) & (values != data[-1] + 1)).sum()

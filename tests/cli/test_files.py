@@ -40,6 +40,7 @@ def assert_clean(outcome, data=DATA):
         (CLEAN.replace(",", "\t").rstrip(), ""),
         (CLEAN.replace(",", " "), ""),
         (CLEAN.encode("utf-16"), ""),
+        (CLEAN.replace("-2.25", "2.25-"), ""),
         (CLEAN.replace("\n", ",\n").replace("y,", "y"), ""),
         (CLEAN.replace("y", "y,"), ""),
         (CLEAN.replace("26", "26,"), ""),
@@ -76,7 +77,7 @@ def test_other_formats(linear, tmp_path):
 @pytest.mark.parametrize(
     "spelling",
     [
-        *"%Y-%m-%d %d/%m/%Y %m/%d/%y %d.%m.%Y %d-%b-%y %d%b%Y".split(),
+        *["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", "%d%b%Y"],
         "%d %B %Y",
         "%m/%d/%Y %I:%M %p",
     ],
@@ -109,7 +110,7 @@ def test_yes_and_no_in_any_case(run, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("Title\n\n" + CLEAN.replace("\n3,", "\n\nthree,"), "'three' in row"),
+        ("Title\n\n" + CLEAN.replace("\n3,", "\n\nthree,"), "'three' in row 7"),
         (CLEAN.replace("\n3,", "\n,"), "'x' has missing or infinite values in row 4"),
         (CLEAN.replace("\n3,", "\n3,1,"), "row 4 has 3 fields"),
         (CLEAN + "Total,1283.625\n", "--skip-footer 1"),
@@ -121,6 +122,8 @@ def test_yes_and_no_in_any_case(run, tmp_path):
         ("x,x,y\n1,2,3\n", "more than one column named 'x'"),
         ("1,2\n3,4\n", "no row of column names"),
         ("x,y\n", "no rows"),
+        ("x,y\n1,2,5\n2,3,5\n3,2,25\n", "row 2 has 3 fields"),
+        ("x,y\n1 kg,1\n2 kg,5\n4 kg,2\n7 kg,3\n9 kg,8\n", "'1 kg' in row 2"),
         ("x,y\n1,2,5\n1,3,5\n4,2,25\n", "row 2 has 3 fields"),
         ("x,y,note\n1,2,\n1,5,3,\n4,2,ok\n", "row 3 has 4 fields"),
         ("x,y\n20-Nov-55,1\n21-Nov-99,2\n", "with their century"),
@@ -188,6 +191,12 @@ def test_totals_above_and_among_the_rows_and_a_footer_skipped_in_part(linear):
         assert f"row {position + 2} of" in linear(content)[1]["error"]
     content = cars_with_notes({}) + "15.4,42.98,Mean\n5.29,25.77,SD\n"
     assert "--skip-footer 2" in linear(content, "--skip-footer 1")[1]["error"]
+
+
+def test_an_sd_below_very_many_rows(linear):
+    data = pd.concat([CARS + 2000] * 1100)
+    content = pd.concat([data, data.agg(["std"]).round(3)]).to_csv(index=False)
+    assert "holds the standard deviation" in linear(content)[1]["error"]
 
 
 def test_an_observation_called_total_is_used(linear):
