@@ -55,6 +55,7 @@ def _validation(validation: Validation) -> dict[str, Any]:
         "threshold": validation.threshold,
         "reasons": validation.reasons,
         "notes": validation.notes,
+        "power": validation.power,
         "evidence": evidence and {field: getattr(evidence, field) for field in fields},
         "table": validation.table.reset_index(),
     }

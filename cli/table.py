@@ -14,15 +14,12 @@ import pandas as pd
 from exactbayes.cli.reading import dates, labels, numbers
 from exactbayes.cli.reading.cells import Cells, as_measurements, tidy_name, without_blanks
 from exactbayes.cli.reading.formats import read_cells
-from exactbayes.cli.reading.summary_rows import find_summary
+from exactbayes.cli.reading.summary_rows import FOOTER_ROWS, find_summary
 from exactbayes.models.checks import name_rows
 from exactbayes.models.frames import as_plain, holds_labels, is_absent, pick
 
 _DECLARED_LABELS = re.compile(r"\b(?:C|factor)\(\s*(?:`([^`]*)`|([\w.]+))\s*[,)]")
 _SUMMARY_COLUMNS = 30  # more add time, and no evidence that is needed
-
-# Rows are named by the frame's own index, so there is nothing to restate.
-naming_file_rows = contextlib.nullcontext
 
 
 class Table:
@@ -172,6 +169,8 @@ class Table:
         cells = cells.infer_objects()
         if not (pd.api.types.is_string_dtype(cells.dtype) and holds_labels(as_plain(cells))):
             return cells
+        if numbers.holds_words(cells):
+            return None
         cells = cells if cells.dtype == object else cells.astype("str")
         values = numbers.read_numbers(cells, self.args.decimal or ".,", self._usual_marks)
         return dates.read_dates(cells, self.args.date_format) if values is None else values
@@ -192,7 +191,7 @@ class Table:
         if not columns or not (found := find_summary(np.array(columns).T, cells)):
             return
         footer = len(cells) - found.start + (self.args.skip_footer or 0)
-        is_last = found.start > 0 and len(cells) - found.start <= 8
+        is_last = found.start > 0 and len(cells) - found.start <= FOOTER_ROWS
         remedy = f"--skip-footer {footer} leaves it out" if is_last else "delete such rows"
         raise ValueError(
             f"row {cells.index[found.row]} of {self.name} holds the {found.statistic} of other "

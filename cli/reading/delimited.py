@@ -132,7 +132,8 @@ def _body(
 
 def _refuse_open_quotes(cells: pd.Series, separator: str, width: int, is_spaced: bool) -> None:
     """Refuse a cell whose lines split like rows. Two stray quotes make that valid CSV."""
-    for row, cell in cells[cells.str.contains(r"[\r\n]")].items():
+    has_break = cells.str.contains("\n", regex=False) | cells.str.contains("\r", regex=False)
+    for row, cell in cells[has_break].items():
         # The commas of prose have a space after them.
         lines = (cell if is_spaced else cell.replace(f"{separator} ", "")).splitlines()
         first, *rest = [line.count(separator) for line in [lines[0], *filter(None, lines[1:])]]

@@ -22,7 +22,16 @@ def is_number(cells: pd.Series) -> pd.Series:
 
 def mostly_numbers(cells: pd.Series) -> bool:
     """Tell from its first rows whether a column is meant to hold numbers."""
-    return bool(is_number(as_measurements(cells.head(1000)).dropna()).mean() >= 0.5)
+    head = cells.head(1000).astype("str")
+    with contextlib.suppress(ValueError):
+        return bool(_as_floats(head).notna().any())
+    return not holds_words(head) and is_number(as_measurements(head).dropna()).mean() >= 0.5
+
+
+def holds_words(cells: pd.Series) -> bool:
+    """Tell quickly, from first rows without any digit, that a column holds no numbers or dates."""
+    head = cells.head(100).astype("str")
+    return not head.str.contains("(?i)[0-9０-９]|inf").any() and as_measurements(head).notna().any()
 
 
 def decimal_marks(cells: pd.Series, separator: str | None) -> set[str]:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from exactbayes.models.protocol import Array
 
-_FOOTER_ROWS = 8  # as many as pandas' describe() writes
+FOOTER_ROWS = 8  # as many as pandas' describe() writes
 _MIN_ROWS = 3  # of data: 1, 2, 3 is no total
 _MAX_CHANCE = 1e-3
 _MISMATCH = 20.0  # what a cell that is not the statistic multiplies the chance by
@@ -63,7 +63,7 @@ def _candidates(numbers: Array) -> Iterator[tuple[range, slice, float]]:
     n = len(numbers)
     if n <= _MIN_ROWS:
         return
-    for start in range(max(_MIN_ROWS, n - _FOOTER_ROWS), n):
+    for start in range(max(_MIN_ROWS, n - FOOTER_ROWS), n):
         if n <= _MANY_ROWS or _is_near_a_statistic(numbers[start], numbers[:start]):
             yield range(start, n), slice(start), 1
     yield range(1), slice(1, n), 2
@@ -73,7 +73,7 @@ def _candidates(numbers: Array) -> Iterator[tuple[range, slice, float]]:
         running = np.nancumsum(column)
         hits += (column != 0) & (np.abs(running - 2 * column) <= 1e-6 * np.abs(column))
     hits[:_MIN_ROWS] = 0
-    for row in np.flatnonzero(hits == hits.max())[:_FOOTER_ROWS] if hits.any() else ():
+    for row in np.flatnonzero(hits == hits.max())[:FOOTER_ROWS] if hits.any() else ():
         yield range(row, row + 1), slice(row), 10
 
 
