@@ -7,8 +7,12 @@ slopes times the predictors' means.
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pytensor.graph.traversal import ancestors
+from pytensor import scalar as ps
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import DimShuffle
 
+from exactbayes.inference.marginal_likelihood.graph_search import operation
 from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.models.protocol import Array
 
@@ -42,7 +46,7 @@ def with_centred_intercepts(points: Array, target: Target) -> Array:
     """
     free = target.batched.continuous
     sizes = [target.terms.size([rv]) for rv in free]
-    is_intercept = np.repeat([rv.name.split("_")[-1] == "Intercept" for rv in free], sizes)
+    is_intercept = np.repeat([_is_intercept(rv, target.batched.model) for rv in free], sizes)
     is_common = ["|" not in rv.name and not target.batched.transforms[rv] for rv in free]
     slopes = points[:, np.repeat(is_common, sizes) & ~is_intercept]
     if not is_intercept.any() or not slopes.size:
@@ -55,6 +59,19 @@ def with_centred_intercepts(points: Array, target: Target) -> Array:
         if not max(gains) > _SETTLED:
             break
     return points
+
+
+def _is_intercept(rv: Variable, model: pm.Model) -> bool:
+    """Know an intercept by its name, or if it has an alias, by its being only ever added."""
+    if rv.name.split("_")[-1] == "Intercept":
+        return True
+    nodes, carriers = toposort(model.observed_RVs), {rv}
+    for node in nodes:
+        if carriers.intersection(node.inputs):
+            if not isinstance(node.op, DimShuffle):
+                return isinstance(operation(node.outputs[0]), ps.Add) and "|" not in rv.name
+            carriers.update(node.outputs)
+    return False
 
 
 def _shear(points: Array, column: int, slopes: Array, target: Target) -> float:

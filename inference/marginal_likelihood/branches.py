@@ -9,14 +9,15 @@ from collections.abc import Sequence
 
 import pytensor.tensor as pt
 from pytensor import scalar as ps
-from pytensor.graph import Constant, Op, Variable
+from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.basic import Join, MakeVector
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot, Max, Prod, Sum
 from pytensor.tensor.special import LogAddExp, LogSumExp
 
 from exactbayes.inference.batched_model import BatchedModel, OfPoints
+from exactbayes.inference.marginal_likelihood.graph_search import operation
 
 MAX_BRANCHES = 24
 _FEWEST_COORDINATES = 4  # in fewer, blind climbs find a narrow component
@@ -57,7 +58,7 @@ def _is_worth_climbing(whole: Variable, batched: BatchedModel, free: Sequence[Va
 
 def _hand_written_parts(whole: Variable) -> list[Variable]:
     """Return the log components of a single number that looks like a mixture's log density."""
-    op, inputs = _op(whole), whole.owner.inputs
+    op, inputs = operation(whole), whole.owner.inputs
     is_real = isinstance(whole.type, pt.TensorType) and whole.type.dtype.startswith("float")
     if not (is_real and all(whole.type.broadcastable)):
         return []
@@ -65,17 +66,19 @@ def _hand_written_parts(whole: Variable) -> list[Variable]:
         return _exponents(inputs[0])
     if isinstance(op, ps.Softplus):
         return [pt.zeros_like(whole), *inputs]
-    is_floored = any(isinstance(each, Constant) for each in inputs)
-    return inputs if isinstance(op, ps.Maximum | Max) and not is_floored else []
+    if not isinstance(op, ps.Maximum | Max | ps.Switch):
+        return []
+    parts = inputs if isinstance(op, ps.Maximum | Max) else inputs[1:]
+    return [] if any(isinstance(each, Constant) for each in parts) else parts  # a floor or a bound
 
 
 def _exponents(total: Variable) -> list[Variable]:
     """Return the logs of the exponentials and products of which `total` is a weighted sum."""
 
     def operands(x: Variable) -> list[Variable] | None:
-        return x.owner.inputs if isinstance(_op(x), _ADDING + _WEIGHTING) else None
+        return x.owner.inputs if isinstance(operation(x), _ADDING + _WEIGHTING) else None
 
-    met = [(_op(x), x.owner.inputs) for x in walk([total], operands) if x.owner]
+    met = [(operation(x), x.owner.inputs) for x in walk([total], operands) if x.owner]
     if not any(isinstance(op, _ADDING) for op, _ in met):
         return []
     products = [pt.log(inputs[0]).sum(op.axis) for op, inputs in met if isinstance(op, Prod)]
@@ -83,8 +86,3 @@ def _exponents(total: Variable) -> list[Variable]:
     return products + [
         inputs[0] for op, inputs in met if isinstance(op, ps.Exp) and inputs[0].owner
     ]
-
-
-def _op(x: Variable) -> Op | None:
-    op = x.owner and x.owner.op
-    return op.scalar_op if isinstance(op, Elemwise) else op

@@ -8,12 +8,16 @@ from scipy.special import chdtrc
 from exactbayes.inference.marginal_likelihood.importance import HEAVY_TAIL, Weighted
 from exactbayes.inference.marginal_likelihood.particles import Particles
 from exactbayes.inference.marginal_likelihood.pool import log_weights_of
+from exactbayes.inference.marginal_likelihood.record import Check
 from exactbayes.inference.marginal_likelihood.tempering import Tempered
 
 LARGEST_ERROR = 0.025  # beyond this, too few weights count for their variance to be known
 _FALSE_ALARM = 1e-3
 _UNREACHED = 0.01  # share of the posterior
 _WITNESSES = 1000
+_FEWEST_POSSIBLE = 100  # draws; they miss a piece with 5% of the region's mass once in 170 times
+_COVERAGE = "coverage of the draws"
+_TEMPERING = "agreement with tempering from the prior"
 
 
 class Run(NamedTuple):
@@ -25,43 +29,57 @@ class Run(NamedTuple):
     n_evaluations: int
 
 
-def find_fault(runs: list[Run], earlier: list[Run]) -> str | None:
-    """Return why the runs cannot be trusted, or None; `earlier` runs serve as witnesses."""
-    if min(run.tempered.power for run in runs) < 1:
-        return (
-            "the budget ran out before the particles reached the posterior: raise max_evaluations"
-        )
+def check_runs(runs: list[Run], earlier: list[Run]) -> tuple[Check, ...]:
+    """Check runs against each other; `earlier` runs serve as witnesses."""
+    reached = Check.that(
+        "posterior reached",
+        all(run.tempered.power == 1 for run in runs),
+        "the budget ran out before the particles reached the posterior: raise max_evaluations",
+    )
     return (
-        wild_weights(runs)
-        or _disagreement(runs)
-        or _unreached_mass(runs, earlier)
-        or _lost_mass(runs)
+        reached,
+        _possible_region(runs),
+        check_tails(runs),
+        _agreement(runs),
+        _coverage(runs, earlier),
+        _tempering(runs),
     )
 
 
-def wild_weights(runs: list[Run]) -> str | None:
-    """Report weights with a heavy tail, which understate their error even after refits."""
-    if (shape := max(run.weighted.tail for run in runs)) <= HEAVY_TAIL:
-        return None
-    return (
+def check_tails(runs: list[Run]) -> Check:
+    """Fail weights with a heavy tail, which understate their error even after refits."""
+    shape = np.max([run.weighted.tail for run in runs])
+    return Check.that(
+        "tail of the weights",
+        shape <= HEAVY_TAIL,
         f"the importance weights have a heavy tail (Pareto shape {shape:.2f}), so part of the "
-        "posterior, such as the neck of a funnel, is out of reach: reparameterise the model"
+        "posterior, such as the neck of a funnel, is out of reach: reparameterise the model",
     )
 
 
-def _disagreement(runs: list[Run]) -> str | None:
+def _possible_region(runs: list[Run]) -> Check:
+    n_possible = sum(run.tempered.n_possible for run in runs)
+    return Check.that(
+        "possible region",
+        n_possible >= _FEWEST_POSSIBLE,
+        f"the likelihood is positive at only {n_possible} draws from the prior, too few to show "
+        "all of that region: raise max_evaluations, or give a prior that keeps to it",
+    )
+
+
+def _agreement(runs: list[Run]) -> Check:
     estimates = np.array([run.weighted.log_evidence for run in runs])
     precisions = np.array([run.weighted.error for run in runs]) ** -2.0
     scatter = precisions @ (estimates - precisions @ estimates / precisions.sum()) ** 2
-    if chdtrc(len(runs) - 1, scatter) > _FALSE_ALARM:
-        return None
-    return (
+    return Check.that(
+        "agreement of runs",
+        chdtrc(len(runs) - 1, scatter) > _FALSE_ALARM,
         f"independent runs differ by {np.ptp(estimates):.2g}, more than their errors allow: the "
-        "posterior may have modes or tails that some of them missed"
+        "posterior may have modes or tails that some of them missed",
     )
 
 
-def _unreached_mass(runs: list[Run], earlier: list[Run]) -> str | None:
+def _coverage(runs: list[Run], earlier: list[Run]) -> Check:
     """Look for posterior draws that lie where a run's proposal never went.
 
     Runs that each miss a different one of several equal modes agree on a wrong number; this is
@@ -74,25 +92,31 @@ def _unreached_mass(runs: list[Run], earlier: list[Run]) -> str | None:
         groups = [other.weighted.witnesses for other in credible]
         groups += [other.weighted.draws for other in credible if other is not run]
         share = max(_share_outweighing(group, run.weighted) for group in groups)
-        if share > _UNREACHED + 2 * run.weighted.error:
-            return (
+        if not share <= _UNREACHED + 2 * run.weighted.error:
+            return Check(
+                _COVERAGE,
+                "failed",
                 f"{share:.0%} of one run's posterior draws lie where another's proposal does not "
-                "reach: the posterior has modes or tails that are hard to cover"
+                "reach: the posterior has modes or tails that are hard to cover",
             )
-    return None
+    return Check(_COVERAGE, "passed")
 
 
 def _share_outweighing(particles: Particles, weighted: Weighted) -> float:
     thinned = particles.take(slice(None, None, -(-len(particles.points) // _WITNESSES)))
     log_weights = log_weights_of(thinned, weighted.proposal, weighted.prior_share)
-    return float(np.mean(log_weights > weighted.largest_log_weight + np.log(1.5)))
+    return 1 - float(np.mean(log_weights <= weighted.largest_log_weight + np.log(1.5)))
 
 
-def _lost_mass(runs: list[Run]) -> str | None:
+def _tempering(runs: list[Run]) -> Check:
     """Compare with tempering, whose estimate still counts mass that its particles later left."""
-    excess = min(run.tempered.log_evidence - run.weighted.log_evidence for run in runs)
+    excess = np.min([run.tempered.log_evidence - run.weighted.log_evidence for run in runs])
     # Each stage adds 1/size to the variance if the moves mix perfectly, and they do not.
     variance = max(4 * run.tempered.n_stages / len(run.tempered.particles.points) for run in runs)
-    if excess < 0.5 + 4 * np.sqrt(variance):
-        return None
-    return f"tempering finds {excess:.2g} more log evidence than importance sampling does"
+    check = Check.that(
+        _TEMPERING,
+        excess < 0.5 + 4 * np.sqrt(variance),
+        f"tempering finds {excess:.2g} more log evidence than importance sampling does",
+    )
+    from_prior = any(run.tempered.from_prior for run in runs)
+    return check if check.fault or from_prior else Check(_TEMPERING, "not run")

@@ -5,35 +5,36 @@ that cannot be computed counts as zero, which would lose such mass without a tra
 """
 
 import numpy as np
-from pymc.logprob.transforms import LogOddsTransform
 
+from exactbayes.inference.marginal_likelihood.record import Check
 from exactbayes.inference.marginal_likelihood.stick_breaking import StickBreaking
 from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.models.protocol import Array
 
+EDGES = "density beside the draws"
 _NEAR_ONE, _NEAR_OVERFLOW = 30, 600  # log odds round to 1 from 37, and logs overflow at 710
 _STRETCH = 1.2
-_NOTABLE = 0.002  # share of the posterior
+NOTABLE = 0.002  # share of the posterior
 
 
 def is_near_rounding(target: Target, points: Array) -> bool:
     """Say whether posterior points (m, dim) come near where PyMC's values round to a bound."""
-    return bool(_near_bound(target, points).mean() > _NOTABLE)
+    return bool(_near_bound(target, points).mean() > NOTABLE)
 
 
-def undefined_nearby(target: Target, points: Array) -> str | None:
-    """Report a density that cannot be computed just beyond the posterior points (m, dim)."""
+def check_edges(target: Target, points: Array) -> Check:
+    """Fail a density that cannot be computed just beyond the posterior points (m, dim)."""
     middle = np.median(points, axis=0)
     outermost = np.unique([points.argsort(axis=0)[k] for k in (*range(16), *range(-16, 0))])
     beyond = middle + _STRETCH * (points[outermost] - middle)
     log_prior, log_likelihood = target.densities(beyond)
     failed = (log_prior > -np.inf) & ~(log_likelihood < np.inf) | ~(log_prior < np.inf)
     failed |= _near_bound(target, beyond) & (log_prior == -np.inf)
-    if failed.sum() <= _NOTABLE * len(points):
-        return None
-    return (
+    return Check.that(
+        EDGES,
+        failed.sum() <= NOTABLE * len(points),
         "the density is undefined, or lost to rounding, right beside the posterior: look for a "
-        "parameter whose draws are extreme or at a bound, and narrow its prior"
+        "parameter whose draws are extreme or at a bound, and narrow its prior",
     )
 
 
@@ -41,7 +42,7 @@ def _near_bound(target: Target, points: Array) -> np.ndarray:
     limits = []
     for rv in target.kept:
         transform = target.batched.transforms[rv]
-        is_share = isinstance(transform, LogOddsTransform | StickBreaking)
+        is_share = getattr(transform, "name", None) in ("logodds", StickBreaking.name)
         limit = _NEAR_ONE if is_share else _NEAR_OVERFLOW if transform else np.inf
         limits += [limit] * target.terms.size([rv])
     return (np.abs(points) > limits).any(axis=1)

@@ -12,6 +12,7 @@ from pytensor import scalar as ps
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.xtensor.type import XTensorVariable
 
 from exactbayes.inference.batched_model import BatchedModel, OfPoints, split
 from exactbayes.models.protocol import Array
@@ -64,7 +65,7 @@ def find_hierarchy(batched: BatchedModel, free: Sequence[Variable]) -> Hierarchy
         if rv in parents or rule is None:
             continue
         factor = factors.get(rv, _ONE) if batched.transforms[rv] is None else _ONE
-        graphs = batched.in_values([*rule(*rv.owner.op.dist_params(rv.owner)), factor])
+        graphs = batched.in_values([*rule(*_parameters(rv)), factor])
         needed, for_spread = (
             {owners[x] for x in ancestors(graphs[first:]) if x in owners} for first in (0, 1)
         )
@@ -81,6 +82,17 @@ def find_hierarchy(batched: BatchedModel, free: Sequence[Variable]) -> Hierarchy
         for k, place in enumerate(columns)
     ]
     return Hierarchy(np.concatenate(columns, axis=None), parameters, np.hstack(sources))
+
+
+def _parameters(rv: Variable) -> list[Variable]:
+    """Return a distribution's parameters as plain tensors, whose axes line up with its own."""
+    if not isinstance(rv, XTensorVariable):
+        return rv.owner.op.dist_params(rv.owner)
+    named = rv.owner.inputs[1 + len(rv.owner.op.extra_dims) :]  # after the generator and the sizes
+    lacking = [[dim for dim in rv.dims if dim not in each.dims] for each in named]
+    return [
+        x.expand_dims(new).transpose(*rv.dims).values for x, new in zip(named, lacking, strict=True)
+    ]
 
 
 def _numbered(shapes: Sequence[tuple[int, ...]]) -> list[NDArray]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from exactbayes.inference.marginal_likelihood.angles import Angles
 from exactbayes.inference.marginal_likelihood.hierarchy import Hierarchy
 from exactbayes.inference.marginal_likelihood.weights import effective_size
 from exactbayes.models.protocol import Array
@@ -29,7 +30,8 @@ class Layout(NamedTuple):
     """The coordinates in the order modelled; the first `n_scalars` have a block each.
 
     `turn`, (dim, dim), takes the ordered coordinates to other axes first. If `pooled`, the effects
-    of the `hierarchy` are standardised before that.
+    of the `hierarchy` are standardised before that. Particles may step round the `angles`.
+    The `oscillating` coordinates enter a sine or the like, so their modes may have aliases.
     """
 
     order: NDArray[np.intp]
@@ -38,6 +40,8 @@ class Layout(NamedTuple):
     turn: Array | None = None
     hierarchy: Hierarchy | None = None
     pooled: bool = False
+    angles: Angles | None = None
+    oscillating: tuple[int, ...] = ()
 
     def arrange(self, points: Array) -> Array:
         """Return the coordinates that are modelled, (m, dim)."""

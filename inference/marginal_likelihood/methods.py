@@ -10,18 +10,20 @@ from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.marginal_likelihood.bridge import bridge_sample
 from exactbayes.inference.marginal_likelihood.collapsed import NotIntegrable
-from exactbayes.inference.marginal_likelihood.edges import is_near_rounding, undefined_nearby
+from exactbayes.inference.marginal_likelihood.edges import EDGES, check_edges, is_near_rounding
 from exactbayes.inference.marginal_likelihood.effort import Effort
-from exactbayes.inference.marginal_likelihood.normalisation import path_and_prior_mass
+from exactbayes.inference.marginal_likelihood.normalisation import PRIOR_MASS, path_and_prior_mass
 from exactbayes.inference.marginal_likelihood.paths import FromProposal, Path
+from exactbayes.inference.marginal_likelihood.penalties import PENALTIES, check_penalties
 from exactbayes.inference.marginal_likelihood.priors import (
     Potentials,
     check_no_point_mass,
     check_proper,
 )
 from exactbayes.inference.marginal_likelihood.pymc_smc import run_pymc_smc
-from exactbayes.inference.marginal_likelihood.record import Estimate, Evidence
-from exactbayes.inference.marginal_likelihood.scouting import scout
+from exactbayes.inference.marginal_likelihood.record import Check, Estimate, Evidence
+from exactbayes.inference.marginal_likelihood.scouting import MODES, scout
+from exactbayes.inference.marginal_likelihood.singularities import SCALES, check_scales
 from exactbayes.inference.marginal_likelihood.smc import N_DRAWS, integrate
 from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.inference.marginal_likelihood.terms import Terms
@@ -31,6 +33,10 @@ from exactbayes.models.protocol import Array, Draws, Family, Model, Seed
 
 MAX_DIM = 500
 _CHAINS = 4  # that the draws are laid out in
+_FEW_DRAWS = 64  # as many as the check on penalties looks at, and some to spare
+_POTENTIALS = "roles of the Potentials"
+# Every result reports on these, whatever its method, so that one that was skipped shows.
+_ALWAYS_LISTED = PRIOR_MASS, _POTENTIALS, PENALTIES, SCALES, EDGES, MODES
 
 
 def evidence(
@@ -111,43 +117,59 @@ def _estimate_and_draw(
 ) -> tuple[Estimate, Draws]:
     """Integrate out what is normal; sample it with the rest where that fails."""
 
-    def sample(target: Target) -> tuple[Estimate, Draws]:
-        estimate, points = _estimate(target, method, None, effort, rng)
-        return estimate, target.variables(points, rng)
-
     if method == "smc" and (normal := terms.conditionally_normal()):
         with suppress(NotIntegrable):
-            return sample(Target(terms, normal))
-    return sample(Target(terms))
+            return _estimate(Target(terms, normal), method, None, effort, rng)
+    return _estimate(Target(terms), method, None, effort, rng)
 
 
 def _estimate(
     target: Target, method: str, idata: xr.DataTree | None, effort: Effort, rng: np.random.Generator
-) -> tuple[Estimate, Array]:
-    """Return the log evidence, and posterior points unless `idata` has them."""
-    points: Array = np.empty((N_DRAWS, 0))
+) -> tuple[Estimate, Draws]:
+    """Return the log evidence with all its checks, and posterior draws."""
+    caveat = target.terms.caveat
+    roles = Check.that(_POTENTIALS, not caveat, caveat or "")
     if not target.dim:
-        log_prior, log_joint = target.densities(points[:1])[0], target.log_joint(points[:1])
-        return Estimate((log_joint - log_prior).item(), 0.0, target.terms.caveat), points
+        return _sum_exactly(target, roles), target.variables(np.empty((N_DRAWS, 0)), rng)
+    estimate, points = _integrate(target, method, idata, effort, rng)
+    if idata is not None:  # the caller has the draws, and the checks need only a few
+        draws = target.variables(points[:: -(-len(points) // _FEW_DRAWS)], rng)
+    else:
+        draws = target.variables(points, rng)
+    # A fault in the model comes first, since it explains any fault in the sampling.
+    of_model = check_scales(target, points, estimate), check_penalties(target.terms, draws)
+    return estimate._replace(checks=(*of_model, *estimate.checks, roles)), draws
+
+
+def _sum_exactly(target: Target, roles: Check) -> Estimate:
+    """With no continuous variable every state is visited, so nothing can be missed."""
+    nowhere = np.empty((1, 0))
+    log_value = (target.log_joint(nowhere) - target.densities(nowhere)[0]).item()
+    checks = [Check(name, "passed") for name in _ALWAYS_LISTED if name != roles.name]
+    return Estimate(log_value, 0.0, (*checks, roles))
+
+
+def _integrate(
+    target: Target, method: str, idata: xr.DataTree | None, effort: Effort, rng: np.random.Generator
+) -> tuple[Estimate, Array]:
+    """Return the log evidence, and posterior points."""
     if target.dim > MAX_DIM and idata is None:
         raise ValueError(
             f"model has {target.dim} continuous parameters, and method={method!r} takes at "
             f"most {MAX_DIM}: integrate some out, or use method='bridge'"
         )
     path, prior_mass = path_and_prior_mass(target, effort.for_half(), rng)
-    if prior_mass.error:
-        effort = effort.for_half()
+    share = effort.for_half() if prior_mass.error else effort
     if idata is not None:
-        joint = bridge_sample(target, path, idata, effort, rng)
+        joint, points = bridge_sample(target, path, idata, share, rng)
     elif method == "laplace":
-        joint, points = _laplace(path, effort, rng)
+        joint, points = _laplace(path, share, rng)
     else:
-        joint, points = _smc(target, path, effort, rng)
+        joint, points = _smc(target, path, share, rng)
     if idata is None and not target.confirm(points):
-        return _estimate(target, method, idata, effort, rng)
-    fault = prior_mass.fault or joint.fault or target.terms.caveat
-    error = np.hypot(joint.error, prior_mass.error)
-    return Estimate(joint.log_value - prior_mass.log_value, error, fault), points
+        return _integrate(target, method, idata, effort, rng)
+    error, checks = np.hypot(joint.error, prior_mass.error), prior_mass.checks + joint.checks
+    return Estimate(joint.log_value - prior_mass.log_value, error, checks), points
 
 
 def _smc(
@@ -158,7 +180,7 @@ def _smc(
         joint, points, _ = integrate(
             FromProposal(path.layout, path.densities, proposal), effort, rng
         )
-    return joint._replace(fault=undefined_nearby(target, points) or joint.fault), points
+    return joint._replace(checks=(check_edges(target, points), *joint.checks)), points
 
 
 def _laplace(path: Path, effort: Effort, rng: np.random.Generator) -> tuple[Estimate, Array]:
@@ -166,7 +188,8 @@ def _laplace(path: Path, effort: Effort, rng: np.random.Generator) -> tuple[Esti
     if not peaks:
         raise ValueError("the posterior has no smooth peak for method='laplace': use method='smc'")
     fault = "Laplace's method is an approximation, and its error is unknown"
-    return Estimate(peaks[0].log_mass, np.nan, fault), peaks[0].draw(N_DRAWS, rng)
+    unchecked = Check("standard error", "not run", fault)
+    return Estimate(peaks[0].log_mass, np.nan, (unchecked,)), peaks[0].draw(N_DRAWS, rng)
 
 
 def _tree(model: pm.Model, draws: Draws, n_chains: int) -> xr.DataTree:
@@ -177,5 +200,11 @@ def _tree(model: pm.Model, draws: Draws, n_chains: int) -> xr.DataTree:
 
 
 def _record(estimate: Estimate, method: str, idata: xr.DataTree) -> Evidence:
-    log_value, error, fault = estimate
-    return Evidence(float(log_value), float(error), fault is None, fault, method, idata)
+    log_value, error, checks = estimate
+    undefined = "the estimate is not finite: the data may be impossible under the model"
+    checks += (Check.that("finite estimate", np.isfinite(log_value), undefined),)
+    outcomes = dict.fromkeys(_ALWAYS_LISTED, "not run") | {
+        each.name: each.outcome for each in checks
+    }
+    fault = estimate._replace(checks=checks).fault
+    return Evidence(float(log_value), float(error), fault is None, fault, method, idata, outcomes)

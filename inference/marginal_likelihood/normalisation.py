@@ -6,12 +6,15 @@ from exactbayes.inference.marginal_likelihood.bridge_estimator import Bridge
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.particles import evaluate
 from exactbayes.inference.marginal_likelihood.paths import FromPrior, FromProposal, Path
+from exactbayes.inference.marginal_likelihood.penalties import check_prior_penalties
+from exactbayes.inference.marginal_likelihood.periodicity import periodic_layout
 from exactbayes.inference.marginal_likelihood.proposal import Proposal, fit_proposal
-from exactbayes.inference.marginal_likelihood.record import Estimate
+from exactbayes.inference.marginal_likelihood.record import Check, Estimate
 from exactbayes.inference.marginal_likelihood.smc import integrate
 from exactbayes.inference.marginal_likelihood.target import Target
 from exactbayes.models.protocol import Array
 
+PRIOR_MASS = "mass of the prior"
 _N_DRAWS = 20_000
 _OUT_OF_REACH = 1000  # a weight, over the mean weight
 
@@ -20,20 +23,24 @@ def path_and_prior_mass(
     target: Target, effort: Effort, rng: np.random.Generator
 ) -> tuple[Path, Estimate]:
     """Return a path that starts at or near the prior, and the log of the prior's mass."""
+    layout = periodic_layout(target)
     if target.sampler and target.draws_follow_prior:
-        path = FromPrior(target.layout, target.densities, target.sampler)
+        path = FromPrior(layout, target.densities, target.sampler)
         if not target.may_lack_constant or _has_unit_mass(
             target, path.draw_start(_N_DRAWS, rng), rng
         ):
-            return path, Estimate(0.0, 0.0, None)
+            return path, Estimate(0.0, 0.0, (Check(PRIOR_MASS, "passed"),))
     drawn = _forward_draws(target, rng)
     to_prior = FromProposal(target.layout, target.prior_alone(), _around(drawn, target, rng))
-    mass, _, proposal = integrate(to_prior, effort, rng)
+    mass, points, proposal = integrate(to_prior, effort, rng)
     log_weights = evaluate(to_prior._replace(start=proposal), drawn).log_ratio - mass.log_value
-    if mass.fault or np.mean(log_weights > np.log(_OUT_OF_REACH)) > 0.01:
-        cause = mass.fault or "some of its own draws lie outside the part that was integrated"
-        mass = mass._replace(fault=f"the prior's total mass could not be measured: {cause}")
-    return FromProposal(target.layout, target.densities, proposal), mass
+    cause = mass.fault or check_prior_penalties(target.terms, target.kept, points).fault
+    if not cause and np.mean(log_weights > np.log(_OUT_OF_REACH)) > 0.01:
+        cause = "some of its own draws lie outside the part that was integrated"
+    check = Check.that(
+        PRIOR_MASS, not cause, f"the prior's total mass could not be measured: {cause}"
+    )
+    return FromProposal(layout, target.densities, proposal), mass._replace(checks=(check,))
 
 
 def _has_unit_mass(target: Target, drawn: Array, rng: np.random.Generator) -> bool:

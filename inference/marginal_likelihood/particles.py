@@ -16,6 +16,7 @@ _MEMORY = 0.35  # moving stops once the particles keep about this correlation wi
 _FRESH_ENOUGH = 0.3  # below this acceptance rate, independent proposals need local moves' help
 _WELL_FITTED = 0.5  # and below this one, the particles also roam
 _ROAMING_SWEEPS, _ROAMING_WORK = 32, 1.5e8  # the most of each
+_WRAPPING_SWEEPS = 8  # at each stage, and three times as many at the posterior
 _MAX_ROAMING_DIM = 16  # in more, a random walk gets nowhere in that time
 
 
@@ -79,7 +80,22 @@ class Walker:
                 memory *= self._move_locally(chains)
             if memory.mean() < _MEMORY or self.spent > self.budget:
                 break
-        return chains.particles if self.acceptance > _WELL_FITTED else self._roam(chains)
+        moved = chains.particles if self.acceptance > _WELL_FITTED else self._roam(chains)
+        return self.wrap_round(moved, power)
+
+    def wrap_round(self, particles: Particles, power: float) -> Particles:
+        """Step along differences of random pairs, in place, across the ends of any angles."""
+        if (angles := self.path.layout.angles) is None:
+            return particles
+        points, size = particles.points, len(particles.points)
+        for _ in range(_WRAPPING_SWEEPS * (3 if power == 1 else 1)):
+            first, second = points[self.rng.integers(size, size=(2, size))]
+            factors = np.exp(-self.rng.exponential(1.0, (size, 1)))
+            new = self.evaluate(angles.shift(points, first, second, factors))
+            gain = new.log_density(power) - particles.log_density(power)
+            gain += angles.log_jacobian(points) - angles.log_jacobian(new.points)
+            _accept(particles, new, gain, self.rng)
+        return particles
 
     def _roam(self, chains: "_Chains") -> Particles:
         """Take random steps that owe nothing to the proposal.

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pymc as pm
 
-from exactbayes.inference.marginal_likelihood.record import Estimate
+from exactbayes.inference.marginal_likelihood.record import Check, Estimate
 from exactbayes.inference.trace import pooled_draws
 from exactbayes.models.protocol import Draws
 
@@ -29,4 +29,5 @@ def run_pymc_smc(model: pm.Model, chains: int, rng: np.random.Generator) -> tupl
     stages = idata["sample_stats"]["log_marginal_likelihood"].values
     estimates = np.array([row[-1] for row in stages], dtype=float)
     error = estimates.std(ddof=1) / np.sqrt(chains)
-    return Estimate(estimates.mean(), error, _UNCHECKED), pooled_draws(idata)
+    unchecked = Check("standard error", "not run", _UNCHECKED)
+    return Estimate(estimates.mean(), error, (unchecked,)), pooled_draws(idata)

@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+class Check(NamedTuple):
+    """The outcome of one check; a `fault` says why it keeps an estimate from being reliable."""
+
+    name: str
+    outcome: Literal["passed", "failed", "not run"]
+    fault: str | None = None
+
+    @classmethod
+    def that(cls, name: str, holds: object, otherwise: str) -> Check:
+        """Pass only if `holds`, a comparison written so that NaN makes it false."""
+        return cls(name, "passed") if holds else cls(name, "failed", otherwise)
+
+
 class Estimate(NamedTuple):
-    """The log of an integral and its standard error; `fault` says why not to trust them."""
+    """The log of an integral, its standard error, and the checks on them."""
 
     log_value: float
     error: float
-    fault: str | None
+    checks: tuple[Check, ...]
+
+    @property
+    def fault(self) -> str | None:
+        """The first reason not to trust the estimate."""
+        return next((check.fault for check in self.checks if check.fault), None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,13 +47,15 @@ class Evidence:
     standard_error
         Monte Carlo standard error of `log_evidence`; NaN where the method has none.
     reliable
-        True if every check on the estimate and on its error passed.
+        True if the estimate and its error were checked, and no check failed.
     reason
         Why the estimate is not reliable; None if it is.
     method
         ``"smc"``, ``"bridge"``, ``"laplace"`` or ``"pymc-smc"``.
     idata
         Posterior draws of the free variables and the deterministics, as a DataTree.
+    checks
+        ``"passed"``, ``"failed"`` or ``"not run"`` for each check, by name.
     """
 
     log_evidence: float
@@ -43,8 +64,15 @@ class Evidence:
     reason: str | None
     method: str
     idata: xr.DataTree
+    checks: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def not_checked(self) -> list[str]:
+        """The names of the checks that were not run."""
+        return [name for name, outcome in self.checks.items() if outcome == "not run"]
 
     def __repr__(self) -> str:
         error = f" ± {self.standard_error:.2g}" if self.standard_error >= 0 else ""
         verdict = "reliable" if self.reliable else f"NOT reliable: {self.reason}"
-        return f"log evidence {self.log_evidence:.4f}{error} ({self.method}), {verdict}"
+        skipped = f"\nnot checked: {', '.join(self.not_checked)}" if self.not_checked else ""
+        return f"log evidence {self.log_evidence:.4f}{error} ({self.method}), {verdict}{skipped}"

@@ -19,8 +19,12 @@ from exactbayes.inference.marginal_likelihood.peaks import (
     evaluations_with_gradient,
 )
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
+from exactbayes.inference.marginal_likelihood.record import Check
 from exactbayes.models.protocol import Array
 
+MODES = "search for other modes"
+_MISSED_SHARE = 0.005  # of the evidence: about the standard error that is aimed for
+_FOR_ALIASES = 8  # times the work of the blind search, since aliases are many and narrow
 _MAX_STARTS = 150
 _LARGEST_BATCH = 2**20  # numbers
 _MAX_ADDED = 32
@@ -68,6 +72,52 @@ def scout(
     if not starts:
         return peaks
     return distinct(peaks + climb(log_density, gradient, np.array(starts), high - low))
+
+
+def find_aliases(
+    path: Path, points: Array, n_evaluations: float, rng: np.random.Generator
+) -> list[Peak]:
+    """Climb from the best of many posterior `points` whose oscillating coordinates are redrawn.
+
+    With the amplitude and the noise already right, this is a random periodogram: it finds narrow
+    peaks that a search in all the coordinates at once does not.
+    """
+    if not (columns := list(path.layout.oscillating)):
+        return []
+    size = int(np.clip(_FOR_ALIASES * n_evaluations, 1000, _LARGEST_BATCH / points.shape[1]))
+    tried, drawn = points[rng.integers(len(points), size=size)], path.draw_start(size, rng)
+    redrawn = rng.random((size, len(columns))) < min(0.8, 2.5 / len(columns))
+    tried[:, columns] = np.where(redrawn, drawn[:, columns], tried[:, columns])
+    low, high = np.quantile(points, [0.01, 0.99], axis=0)
+    # The known modes would take all the best places, so only points outside them compete.
+    outside = np.zeros(size, bool)
+    for k in columns:
+        known = np.sort(points[:, k])
+        below, above = (
+            np.searchsorted(known, tried[:, k] + side * 1e-3 * (high - low)[k]) for side in (-1, 1)
+        )
+        outside |= below == above
+
+    def log_density(points: Array) -> Array:
+        return evaluate(path, points).log_density()
+
+    if not outside.any():
+        return []
+    heights = log_density(tried := tried[outside])
+    n_starts = int(np.clip(n_evaluations / evaluations_per_climb(path), 8, _MAX_STARTS))
+    starts = tried[np.argsort(-heights)[:n_starts]]
+    spread = np.median(np.abs(np.diff(points[:: len(points) // 200 + 1], axis=0)), axis=0)
+    return climb(log_density, path.densities.gradient, starts, spread)
+
+
+def check_modes(proposal: Proposal, peaks: Sequence[Peak], log_evidence: float) -> Check:
+    """Fail if peaks that the proposal neglects hold a notable share of the evidence."""
+    missed = [peak for peak in uncovered(proposal, peaks, log_evidence) if peak.converged]
+    share = sum(np.exp(peak.log_mass - log_evidence) for peak in missed)
+    fault = (
+        "the draws missed a mode that climbing finds: narrow the prior, or raise max_evaluations"
+    )
+    return Check.that(MODES, share < _MISSED_SHARE, fault)
 
 
 def _tops_of_branches(

@@ -13,8 +13,8 @@ import numpy as np
 from exactbayes.inference.marginal_likelihood.diagnostics import (
     LARGEST_ERROR,
     Run,
-    find_fault,
-    wild_weights,
+    check_runs,
+    check_tails,
 )
 from exactbayes.inference.marginal_likelihood.effort import Effort, work_per_point
 from exactbayes.inference.marginal_likelihood.importance import importance_sample
@@ -23,9 +23,12 @@ from exactbayes.inference.marginal_likelihood.paths import Path
 from exactbayes.inference.marginal_likelihood.peaks import Peak
 from exactbayes.inference.marginal_likelihood.pool import Goal
 from exactbayes.inference.marginal_likelihood.proposal import Proposal
-from exactbayes.inference.marginal_likelihood.record import Estimate
+from exactbayes.inference.marginal_likelihood.record import Check, Estimate
 from exactbayes.inference.marginal_likelihood.scouting import (
+    MODES,
+    check_modes,
     evaluations_per_climb,
+    find_aliases,
     scout,
     sole_peak,
 )
@@ -66,11 +69,17 @@ def integrate(path: Path, effort: Effort, rng: np.random.Generator) -> Integral:
         budget -= int(scouting)
         job = partial(_run, path, size, peaks, shortcut, budget // effort.runs, goal)
         runs = _execute(job, rng.spawn(effort.runs), effort.executor, size * work_per_point(path))
-        rounds.append(_pooled(runs, fault := find_fault(runs, earlier), effort.precision))
-        if not fault:
+        checks = check_runs(runs, earlier)
+        if not any(check.fault for check in checks):
+            peaks += (aliases := _aliases(path, runs, scouting, rng))
+            checks += (_modes(runs, peaks, aliases),)
+        else:
+            checks += (Check(MODES, "not run"),)
+        rounds.append(_pooled(runs, checks, effort.precision))
+        if not any(check.fault for check in checks):
             return rounds[-1]
         budget -= sum(run.n_evaluations for run in runs)
-        growth, hopeless = (1, None) if shortcut else (4, wild_weights(runs))
+        growth, hopeless = (1, None) if shortcut else (4, check_tails(runs).fault)
         needed = growth * (scouting + 1.5 * sum(run.n_tempering for run in runs))
         if hopeless or len(rounds) == _MAX_ROUNDS or budget < needed:
             return min(rounds, key=lambda each: np.nan_to_num(each.estimate.error, nan=np.inf))
@@ -88,15 +97,32 @@ def _goal(path: Path, effort: Effort) -> Goal:
     )
 
 
-def _pooled(runs: list[Run], fault: str | None, precision: float | None) -> Integral:
+def _aliases(path: Path, runs: list[Run], scouting: float, rng: np.random.Generator) -> list[Peak]:
+    points = np.concatenate([run.weighted.draws.points for run in runs])
+    return find_aliases(path, points, scouting, rng)
+
+
+def _modes(runs: list[Run], peaks: list[Peak], aliases: list[Peak]) -> Check:
+    """The runs were given every peak but the `aliases`, which they must have found themselves."""
+    checks = [
+        check_modes(run.weighted.proposal, aliases, run.weighted.log_evidence) for run in runs
+    ]
+    failed = (check for check in checks if check.fault)
+    return next(failed, Check(MODES, "passed" if peaks else "not run"))
+
+
+def _pooled(runs: list[Run], checks: tuple[Check, ...], precision: float | None) -> Integral:
     estimates = np.array([run.weighted.log_evidence for run in runs])
     error = float(np.linalg.norm(normalised(estimates) * [run.weighted.error for run in runs]))
-    if fault:  # runs that disagree show that the error is at least their spread
+    if any(
+        check.fault for check in checks
+    ):  # runs that disagree show that the error is at least their spread
         error = float(np.fmax(error, estimates.std(ddof=1)))
-    elif not error <= (wanted := precision or LARGEST_ERROR):
-        fault = f"the budget ran out at a standard error above {wanted:g}: raise max_evaluations"
+    wanted = precision or LARGEST_ERROR
+    fault = f"the budget ran out at a standard error above {wanted:g}: raise max_evaluations"
+    checks += (Check.that("standard error", error <= wanted, fault),)
     points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]
-    return Integral(Estimate(log_mean(estimates), error, fault), points, runs[0].weighted.proposal)
+    return Integral(Estimate(log_mean(estimates), error, checks), points, runs[0].weighted.proposal)
 
 
 def _run(

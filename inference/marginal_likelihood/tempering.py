@@ -37,6 +37,8 @@ class Tempered(NamedTuple):
     power: float
     log_evidence: float
     n_stages: int
+    n_possible: int  # draws from the start that had a positive likelihood
+    from_prior: bool  # or else from a peak
     fitting: Layout | None  # the layout of the last proposal, if that was one flow and fitted well
 
 
@@ -62,13 +64,13 @@ def reach_posterior(
     normal = Proposal([flow_at(shortcut.peak, walker.rng)], np.ones(1))
     walker.path = FromProposal(path.layout, path.densities, normal)
     tempered, walker.path = _temper(walker, size, report), path
-    return tempered._replace(particles=walker.evaluate(tempered.particles.points))
+    return tempered._replace(particles=walker.evaluate(tempered.particles.points), from_prior=False)
 
 
 def _temper(walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
     """Run adaptive tempered SMC with `size` particles."""
     particles, log_evidence = _start(walker, size)
-    power, n_stages, layout = 0.0, 0, walker.path.layout
+    power, n_stages, layout, n_possible = 0.0, 0, walker.path.layout, len(particles.points)
     next_search, failed_searches = 1, 0  # for clusters, which is costly and mostly in vain
     while power < 1 and (walker.spent < walker.budget or not n_stages):
         step = _next_step(particles.log_ratio, 1 - power)
@@ -86,7 +88,8 @@ def _temper(walker: Walker, size: int, report: Callable[[float], None]) -> Tempe
         n_stages += 1
         report(power**0.2)
     fits = walker.acceptance >= _GOOD_FIT and len(proposal.flows) == 1
-    return Tempered(particles, power, log_evidence, n_stages, layout if fits else None)
+    fitting = layout if fits else None
+    return Tempered(particles, power, log_evidence, n_stages, n_possible, True, fitting)
 
 
 def _start(walker: Walker, size: int) -> tuple[Particles, float]:

@@ -69,6 +69,7 @@ MIXTURES = {
     # The modes are so far apart that the larger component is the whole sum.
     "maximum": lambda logs: pt.maximum(logs[0], logs[1]) - np.log(2),
     "max": lambda logs: logs.max() - np.log(2),
+    "switch": lambda logs: pt.switch(logs[0] > logs[1], logs[0], logs[1]) - np.log(2),
 }
 
 
@@ -154,13 +155,30 @@ def run_on(mean, stop=None):
     return smc._run(path, 300, [], None, 10**5, goal, np.random.default_rng(int(abs(mean))), stop)
 
 
+def fault_of(runs):
+    return next((check.fault for check in diagnostics.check_runs(runs, []) if check.fault), None)
+
+
+def test_a_check_that_meets_nan_fails():
+    good = run_on(3.0)
+    for field, name in [
+        ("tail", "tail of the weights"),
+        ("error", "agreement of runs"),
+        ("largest_log_weight", "coverage of the draws"),
+        ("log_evidence", "agreement with tempering from the prior"),
+    ]:
+        bad = good._replace(weighted=good.weighted._replace(**{field: np.nan}))
+        outcomes = {check.name: check.outcome for check in diagnostics.check_runs([good, bad], [])}
+        assert outcomes[name] == "failed"
+
+
 def test_runs_that_found_different_mass_are_caught():
     right, left, far = run_on(3.0), run_on(-3.0), run_on(4.0)
-    assert diagnostics.find_fault([right, right], []) is None
-    assert "differ by" in diagnostics.find_fault([right, far], [])
-    assert "does not reach" in diagnostics.find_fault([right, left], [])
+    assert fault_of([right, right]) is None
+    assert "differ by" in fault_of([right, far])
+    assert "does not reach" in fault_of([right, left])
     inflated = right._replace(tempered=right.tempered._replace(log_evidence=5.0))
-    assert "tempering finds" in diagnostics.find_fault([inflated, inflated], [])
+    assert "tempering finds" in fault_of([inflated, inflated])
 
 
 def test_a_run_stops_when_told_to():
