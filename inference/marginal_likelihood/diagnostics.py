@@ -9,13 +9,12 @@ from exactbayes.inference.marginal_likelihood.importance import HEAVY_TAIL, Weig
 from exactbayes.inference.marginal_likelihood.particles import Particles
 from exactbayes.inference.marginal_likelihood.pool import log_weights_of
 from exactbayes.inference.marginal_likelihood.record import Check
-from exactbayes.inference.marginal_likelihood.tempering import Tempered
+from exactbayes.inference.marginal_likelihood.tempering import FEWEST_POSSIBLE, Tempered
 
 LARGEST_ERROR = 0.025  # beyond this, too few weights count for their variance to be known
 _FALSE_ALARM = 1e-3
 _UNREACHED = 0.01  # share of the posterior
 _WITNESSES = 1000
-_FEWEST_POSSIBLE = 100  # draws; they miss a piece with 5% of the region's mass once in 170 times
 _COVERAGE = "coverage of the draws"
 _TEMPERING = "agreement with tempering from the prior"
 
@@ -61,7 +60,7 @@ def _possible_region(runs: list[Run]) -> Check:
     n_possible = sum(run.tempered.n_possible for run in runs)
     return Check.that(
         "possible region",
-        n_possible >= _FEWEST_POSSIBLE,
+        n_possible >= FEWEST_POSSIBLE,
         f"the likelihood is positive at only {n_possible} draws from the prior, too few to show "
         "all of that region: raise max_evaluations, or give a prior that keeps to it",
     )

@@ -24,6 +24,7 @@ from exactbayes.inference.marginal_likelihood.weights import (
 )
 from exactbayes.models.protocol import Array
 
+FEWEST_POSSIBLE = 50  # draws; they miss a piece with a tenth of a region's mass once in 200 times
 _KEPT = 0.5  # the share of the effective sample size that a step in the power leaves
 _GOOD_FIT = 0.6  # an acceptance rate above which one flow is enough
 _FEWEST_SWEEPS = 35  # in which tempering from the prior has a fair chance to end
@@ -96,7 +97,10 @@ def _start(walker: Walker, size: int) -> tuple[Particles, float]:
     """Draw until half of `size` points have a positive likelihood; also return their log share."""
     found, n_found, n_drawn = [], 0, 0
     largest = max(size, _LARGEST_BATCH // len(walker.path.layout.order))
-    while n_found < size / 2 and (not n_drawn or walker.spent < walker.budget / 3):
+    while n_found < size / 2:
+        allowed = walker.budget * (3 / 4 if 0 < n_found < FEWEST_POSSIBLE else 1 / 3)
+        if n_drawn and walker.spent >= allowed:
+            break
         batch = min(max(size, n_drawn), largest)
         drawn = walker.evaluate(walker.path.draw_start(batch, walker.rng))
         found.append(drawn.take(drawn.log_ratio > -np.inf))

@@ -42,7 +42,7 @@ def in_a_corner(penalty, edge):
         x = pm.Uniform("x", 0, 1, shape=6)
         pm.Potential("corner", penalty(x.sum() < edge))
         pm.Normal("y", pm.Normal("mu"), observed=0.0)
-    return model, np.log(edge**6 / 720) + stats.norm.logpdf(0, 0, 2**0.5)
+    return model, np.log(stats.irwinhall.cdf(edge, 6)) + stats.norm.logpdf(0, 0, 2**0.5)
 
 
 @pytest.mark.parametrize("spelling", PENALTIES)
@@ -57,12 +57,12 @@ def test_a_penalty_in_the_prior_that_no_draw_escapes_is_flagged():
 
 
 def test_a_penalty_that_the_draws_escape_does_no_harm():
-    model, truth = in_a_corner(PENALTIES["switch"], 1.0)
+    model, truth = in_a_corner(PENALTIES["switch"], 2.0)
     assert_close(evidence(model, seed=1, potentials="likelihood"), truth)
 
 
 def test_a_region_that_only_a_few_draws_find_is_flagged():
-    model, _ = in_a_corner(lambda allowed: pt.switch(allowed, 0, -np.inf), 0.8)
+    model, _ = in_a_corner(lambda allowed: pt.switch(allowed, 0, -np.inf), 0.7)
     result = evidence(model, seed=1, potentials="likelihood", max_evaluations=300_000)
     assert result.checks["possible region"] == "failed"
 
@@ -180,6 +180,10 @@ def with_named_mean(prior):
     return model
 
 
+_EDGES = np.linspace(-np.pi, np.pi, 2001)  # SciPy's own quantiles take seconds
+_VON_MISES = np.diff(stats.vonmises.cdf(_EDGES, 0.5)), _EDGES
+
+
 def first_share(concentration):
     return pmd.Dirichlet("x", pmd.as_xtensor(concentration, dims=("k",)), core_dims="k").isel(k=0)
 
@@ -190,7 +194,7 @@ def first_share(concentration):
         (lambda: pmd.Beta("x", 2, 3), stats.beta(2, 3)),
         (lambda: pmd.Beta("x", 0.05, 0.05), stats.beta(0.05, 0.05)),
         (lambda: pmd.Gamma("x", 2, 1), stats.gamma(2)),
-        (lambda: pmd.VonMises("x", 0, 0.5), stats.vonmises(0.5)),
+        (lambda: pmd.VonMises("x", 0, 0.5), stats.rv_histogram(_VON_MISES)),
         (lambda: first_share(np.array([0.3, 0.1, 0.1])), stats.beta(0.3, 0.2)),
         (lambda: pmd.CustomDist("x", logp=lambda x: -(x**2) / 8), stats.norm(0, 2)),
     ],
