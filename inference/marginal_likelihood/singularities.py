@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from pytensor.graph import Variable
 
 from exactbayes.inference.marginal_likelihood.collapsed import NotIntegrable
 from exactbayes.inference.marginal_likelihood.peaks import climb
@@ -22,8 +23,9 @@ SCALES = "vanishing scales"
 _DEPTHS = np.arange(2.0, 21, 2)  # in log scale; deeper, the rounding of the mean would show
 _SHALLOW_DEPTHS = 0.6 * _DEPTHS  # a normal integral squares the scale, and rounds sooner
 _MOST_PROBES = 1000  # pairs of a coordinate and a set of ties: a small part of a run's work
-_MOST_FOLLOWED = 6  # spikes whose mass is measured
+_MOST_FOLLOWED = 8  # spikes whose mass is measured
 _MOST_CLIMBED = 30  # coordinates, beyond which differences cost too much
+_WIDEST_LOG = 30.0  # an unconstrained coordinate whose draws span more is not the log of a scale
 _GROWTH = 0.2  # nats for each unit of depth; a single point gives 0.5 to a variance
 _LEVEL = 0.02  # nats for each unit of depth, within which the measured mass is constant
 _NOTABLE = 0.02  # share of the evidence
@@ -47,39 +49,51 @@ def check_scales(target: Target, points: Array, estimate: Estimate) -> Check:
     graphs = _unbounded_terms(target)
     if not graphs:
         return Check(SCALES, "passed")  # probabilities are at most one
-    with suppress(NotIntegrable):
+    with suppress(NotIntegrable, IndexError):  # the latter where shapes change with the point
         few = points[:: len(points) // 16 + 1]
         start, ends = few[target.log_joint(few).argmax()], (points.min(0), points.max(0))
-        fault = _search(target, graphs, start, ends, estimate.log_value)
-        if not fault and any(check.outcome == "failed" for check in estimate.checks):
-            # The draws may be so deep in a spike that all is rounding there.
+        is_sound = all(check.outcome != "failed" for check in estimate.checks)
+        # Without a sound estimate to compare with, only an infinite mass means anything.
+        fault = _search(target, graphs, start, ends, estimate.log_value if is_sound else np.inf)
+        if not (fault or is_sound):  # the draws may be so deep in a spike that all is rounding
             centre = target.centre + 0.1 * np.random.default_rng(0).normal(size=target.dim)
             fault = _search(target, graphs, centre, (centre, centre), np.inf)
-        return Check.that(SCALES, not fault, fault)
+        if fault or is_sound:
+            return Check.that(SCALES, not fault, fault)
     return Check(SCALES, "not run")
 
 
-def _unbounded_terms(target: Target) -> list:
+def _unbounded_terms(target: Target) -> list[Variable]:
     observed, likelihood = target.batched.model.observed_RVs, target.terms.likelihood
     is_count = [not rv.dtype.startswith("float") for rv in observed]
     return [term for k, term in enumerate(likelihood) if k >= len(observed) or not is_count[k]]
 
 
 def _search(
-    target: Target, graphs: list, start: Array, ends: tuple[Array, Array], log_evidence: float
+    target: Target,
+    graphs: list[Variable],
+    start: Array,
+    ends: tuple[Array, Array],
+    log_evidence: float,
 ) -> str:
     """Return the fault of the first spike that matters, or an empty string."""
     is_whole = target.dim == target.batched.dim
     depths = _DEPTHS if is_whole else _SHALLOW_DEPTHS
+    sizes = [target.terms.size([rv]) for rv in target.kept]
+    is_scale = np.repeat([target.batched.transforms[rv] is not None for rv in target.kept], sizes)
+    if np.isfinite(log_evidence):
+        is_scale |= ends[1] - ends[0] < _WIDEST_LOG
+    if not is_scale.any():
+        return ""
     fits = [(start, -1)]
     if is_whole:  # otherwise the means are integrated out, which fits the ties by itself
-        most = max(4, _MOST_PROBES // (2 * target.dim))
+        most = max(4, _MOST_PROBES // (2 * int(is_scale.sum())))
         fits += zip(*exact_fits(target, graphs, start, most), strict=True)
     spikes = [
         _Spike(np.where(np.arange(target.dim) == scale, end, point), scale, sign, mean)
         for point, mean in fits
         for sign, end in zip((-1.0, 1.0), ends, strict=True)
-        for scale in range(target.dim)
+        for scale in np.flatnonzero(is_scale).tolist()
         if scale != mean
     ]
     for spike in _growing(target, spikes, depths):
@@ -100,7 +114,9 @@ def _search(
 
 
 def _growing(target: Target, spikes: list[_Spike], depths: Array) -> list[_Spike]:
-    """Return the spikes along which the likelihood grows fastest, one for each scale."""
+    """Return the spikes along which the likelihood grows fastest, at most two a scale."""
+    if not spikes:
+        return []
     pair = depths[[2, 4]]
     shallow = target.densities(np.vstack([spike.at(pair[:1]) for spike in spikes]))
     alive = np.flatnonzero(np.isfinite(np.add(*shallow)))
@@ -111,15 +127,19 @@ def _growing(target: Target, spikes: list[_Spike], depths: Array) -> list[_Spike
     # The prior of a bounded scale stops its growth early, so a high density counts as well.
     heights = np.add(*shallow)[alive] - target.log_joint(spikes[0].start[None])
     promise = np.nan_to_num(np.fmax(growth, heights / pair[0]), nan=0.0, posinf=0.0)
-    best: dict[int, _Spike] = {}
+    best: dict[tuple[int, bool], _Spike] = {}
     for k in np.argsort(-promise)[: np.sum(promise > _GROWTH)]:
-        best.setdefault(spikes[alive[k]].scale, spikes[alive[k]])
+        spike = spikes[alive[k]]
+        best.setdefault((spike.scale, spike.mean < 0), spike)
     return list(best.values())[:_MOST_FOLLOWED]
 
 
 def _log_mass(target: Target, spike: _Spike, depths: Array) -> float:
     """Return the rough log mass of a spike: inf if it diverges, -inf if it only dwindles."""
     points = spike.at(depths)
+    # A coordinate that only undoes the harm of moving the mean leaves the width as it is.
+    if spike.mean >= 0 and not np.diff(_log_widths(target, points[[0, 2]], spike.mean)) < -0.5:
+        return -np.inf
     log_widths = _log_widths(target, points, spike.mean)
     profile = np.nan_to_num(target.log_joint(points) + log_widths, nan=-np.inf, neginf=-np.inf)
     spacing, top = depths[1] - depths[0], int(profile.argmax())

@@ -10,6 +10,7 @@ from scipy import special, stats
 
 from exactbayes.inference import ImproperPriorError, evidence
 from exactbayes.inference.trace import posterior_tree
+from tests.data import example
 from tests.evidence.test_models import Z_MAX, Y, assert_close, with_mean
 
 
@@ -123,6 +124,16 @@ def test_an_infinite_evidence_is_flagged_with_its_scale(likelihood, scales, n_ti
 )
 def test_a_finite_evidence_stays_reliable(scales, n_tied):
     assert two_groups(mixture, scales, n_tied).reason is None
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e3])
+def test_a_regression_with_repeated_rows_stays_reliable(unit):
+    cars = example("cars")
+    speed, dist = cars["speed"].to_numpy(), unit * cars["dist"].to_numpy()
+    with pm.Model() as model:
+        mean = pm.Normal("a", 0, 50 * unit) + pm.Normal("b", 0, 10 * unit) * speed
+        pm.StudentT("y", nu=4, mu=mean, sigma=pm.HalfNormal("sd", 30 * unit), observed=dist)
+    assert evidence(model, seed=1).reason is None
 
 
 def test_a_finite_spike_that_outweighs_the_draws_is_flagged():
