@@ -122,12 +122,14 @@ def count_models(contains: Flags) -> Array:
     """Count the subsets of k terms that respect marginality, for each size from 0 to k."""
     counts = np.ones(1)
     for lower, subsets, highest in _groups(contains):
-        n_open = sum(_may_enter(contains[term, lower], subsets) * 1 for term in highest)
+        n_open = np.zeros(subsets.shape[1], int)
+        for term in highest:
+            n_open += _may_enter(contains[term, lower], subsets)
         tally = np.zeros((len(highest) + 1, len(lower) + 1))
         np.add.at(tally, (n_open, subsets.sum(axis=0)), 1)
         taken = np.arange(len(highest) + 1)
         ways = special.comb(taken[:, None], taken)
-        counts = np.convolve(counts, sum(map(np.convolve, tally, ways)))
+        counts = np.convolve(counts, np.sum(list(map(np.convolve, tally, ways)), axis=0))
     return counts
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exactbayes.models.protocol import Array
 
@@ -12,7 +13,7 @@ _MAX_POWER = 10  # for a power whose next lower one is absent; the others are fo
 _TOLERANCE = 1e-6  # of the part that only the product explains: allows for eight written digits
 _SCREEN = 1e-9  # the same for squared cosines, which keep half as many digits
 _ROUNDING = 1e-13  # of a column's length
-_SCREENED_ROWS = 40  # besides those where some column is least or greatest
+_SCREENED_ROWS = 40  # besides the extremes of the columns that hardly vary among them
 _SPARE_VALUES = 3  # fewer distinct rows than this beyond the coefficients can fit by chance
 
 type Product = tuple[int, int, int]  # a column, then its two factors, which are equal for a power
@@ -20,11 +21,9 @@ type Product = tuple[int, int, int]  # a column, then its two factors, which are
 
 def find_products(matrix: Array) -> list[Product]:
     """List the columns of an (n, p) matrix that are products, whatever their units and origins."""
-    n, p = matrix.shape
-    if not 2 <= p <= MAX_COLUMNS:
+    if not 2 <= matrix.shape[1] <= MAX_COLUMNS:
         return []
-    spaced = np.linspace(0, n - 1, _SCREENED_ROWS, dtype=int)
-    some = np.unique(np.r_[spaced, matrix.argmin(axis=0), matrix.argmax(axis=0)])
+    some = _screened_rows(matrix)
     sizes = np.abs(matrix[some]).max(axis=0)
     sizes[sizes == 0] = 1
     rows = matrix[some] / sizes
@@ -51,18 +50,31 @@ def lost_to_rounding(columns: Array) -> bool:
     return bool(sizes[-1] < _ROUNDING and sizes[sizes >= _ROUNDING][-1] < _TOLERANCE)
 
 
+def _screened_rows(matrix: Array) -> NDArray[np.intp]:
+    spaced = np.unique(np.linspace(0, len(matrix) - 1, _SCREENED_ROWS, dtype=int))
+    n_unusual = (matrix[spaced] != np.median(matrix[spaced], axis=0)).sum(axis=0)
+    sparse = matrix[:, n_unusual <= _SPARE_VALUES]
+    return np.unique(np.r_[spaced, sparse.argmin(axis=0), sparse.argmax(axis=0)])
+
+
 def _likely_products(rows: Array) -> Iterator[Product]:
     """Screen for columns that lie in the span of a constant, two others and their product."""
     centred = _unit(rows - rows.mean(axis=0))
+    probe = np.sin(np.arange(len(rows)) ** 2) / np.sqrt(len(rows))
     for first, column in enumerate(centred.T):
         rest = _unit(centred - np.outer(column, column @ centred))
         products = _unit(centred[:, first:] * column[:, None])
         products -= products.mean(axis=0) + np.outer(column, column @ products)
         products = _unit(products - rest[:, first:] * np.vecdot(rest[:, first:].T, products.T))
-        by_product, by_second = (products.T @ rest) ** 2, (rest[:, first:].T @ rest) ** 2
+        # A column in the span is orthogonal to what is left of an arbitrary vector outside it.
+        left = probe[:, None] - sum(axes * (probe @ axes) for axes in (rest[:, first:], products))
+        close = np.flatnonzero(np.abs(left.T @ rest) < _TOLERANCE)
+        second, whole = np.divmod(close, rows.shape[1])
+        by_product = np.vecdot(products.T[second], rest.T[whole]) ** 2
+        by_second = np.vecdot(rest.T[first + second], rest.T[whole]) ** 2
         likely = (by_product + by_second > 1 - _SCREEN) & (by_product > _SCREEN**2)
-        for second, whole in np.argwhere(likely).tolist():
-            yield whole, first, first + second
+        for k, j in zip(whole[likely].tolist(), second[likely].tolist(), strict=True):
+            yield k, first, first + j
 
 
 def _unit(columns: Array) -> Array:

@@ -31,7 +31,7 @@ class Candidates(NamedTuple):
     def of(cls, design: Design, keep_constant: bool) -> Self:
         """Take the design's own columns, unless a constant that is not one of them must be kept."""
         matrix, intercept, p = design.matrix, design.intercept, len(design.columns)
-        recoding = np.eye(p)
+        recoding: Array = np.eye(p)
         if keep_constant and intercept is None and design.constant is not None:
             carriers = set(np.flatnonzero(design.constant).tolist())
             # One term can spare a column. Of several terms none may, as each must keep its span.

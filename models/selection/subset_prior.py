@@ -110,7 +110,7 @@ class SubsetPrior:
     @cached_property
     def count(self) -> float:
         """The number of subsets that have positive probability."""
-        return self._counts_by_size.sum() if self.needs.any() else 2.0 ** self.free.sum()
+        return float(self._counts_by_size.sum() if self.needs.any() else 2.0 ** self.free.sum())
 
     @cached_property
     def log_probability(self) -> tuple[Array, Array]:

@@ -90,3 +90,10 @@ def test_a_constant_is_found_in_the_span():
     np.testing.assert_allclose(design.constant, [1, 0.01, 1e4, 0])
     assert not Design.from_array(shares[:, :2]).has_constant
     assert not Design.from_array(1.7e9 + np.arange(30)).has_constant
+
+
+def test_a_product_with_a_rare_dummy_is_found_among_many_rows():
+    x, z = np.random.default_rng(1).normal(size=(2, 5000))
+    rare = np.isin(np.arange(5000), [7, 1001, 1002, 2222, 4003, 4444])
+    design = Design.from_array({"x": x, "z": z, "rare": rare, "both": x * rare})
+    assert lower(design) == {"both": {"x", "rare"}}
