@@ -72,6 +72,10 @@ class BatchedFunction:
         self._graph = graph = _Graph(*without_named_dims(inputs, outputs), examples)
         try:
             self._program = _Program(graph, Tape(custom_draws_broadcast), compiled)
+        except AssertionError:
+            # It may guard an entry that is never used, as for a random walk of vectors with dims.
+            self._graph = _Graph(*_rewritten(graph.inputs, graph.outputs, "canonicalize"), examples)
+            self._program = _Program(self._graph, Tape(custom_draws_broadcast), compiled)
         except Exception as error:
             # Without a ``perform`` only compiled code can run. Any other error may be the model's.
             unsupported = isinstance(error, NotBatchable) or _lacks_perform(graph)
@@ -250,6 +254,12 @@ def without_named_dims(
     """Lower the labelled tensors of ``pymc.dims`` to plain ones."""
     if not any(hasattr(variable.type, "dims") for variable in ancestors(outputs, inputs)):
         return inputs, outputs
+    return _rewritten(inputs, outputs, "lower_xtensor")
+
+
+def _rewritten(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], phase: str
+) -> tuple[Sequence[Variable], Sequence[Variable]]:
     roots = [variable.type() for variable in inputs]
     copies = clone_replace(list(outputs), dict(zip(inputs, roots, strict=True)))
-    return roots, rewrite_graph(copies, include=("lower_xtensor",))
+    return roots, rewrite_graph(copies, include=(phase,))

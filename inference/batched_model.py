@@ -62,7 +62,7 @@ class BatchedModel:
             self.values[rv] = (transform.forward(rv, *rv.owner.inputs) if transform else rv).type()
         self.continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
         self.discrete = [rv for rv in model.free_RVs if rv not in self.continuous]
-        self.examples = dict(zip(model.free_RVs, self._central_values(), strict=True))
+        self.examples = dict(zip(model.free_RVs, self._starting_values({}, 0), strict=True))
         self.shapes = [self.examples[rv].shape for rv in self.continuous]
         self.centre = join(1, [self.examples[rv] for rv in self.continuous])[0]
         self.dim = len(self.centre)
@@ -156,7 +156,15 @@ class BatchedModel:
         )
         return join(len(values[0]), function.checked(len(values[0]), *values))
 
-    def _central_values(self) -> list[NDArray]:
+    def initial_point(self, seed: int) -> Array:
+        """Return the point (dim,) at which PyMC would start: the centre, but for any `initval`."""
+        if all(each is None for each in self.model.rvs_to_initial_values.values()):
+            return self.centre
+        values = self._starting_values(self.model.rvs_to_initial_values, seed)
+        by_variable = dict(zip(self.model.free_RVs, values, strict=True))
+        return join(1, [by_variable[rv] for rv in self.continuous])[0]
+
+    def _starting_values(self, initvals: dict, seed: int) -> list[NDArray]:
         if not self.model.free_RVs:
             return []
         with warnings.catch_warnings():  # without a support point, a prior draw serves as well
@@ -164,10 +172,10 @@ class BatchedModel:
             graphs = make_initial_point_expression(
                 free_rvs=self.model.free_RVs,
                 rvs_to_transforms=self.transforms,
-                initval_strategies={},
+                initval_strategies=initvals,
                 return_transformed=True,
             )
-        values = BatchedFunction([], graphs, [])(1, rng=np.random.default_rng(0))
+        values = BatchedFunction([], graphs, [])(1, rng=np.random.default_rng(seed))
         return [np.nan_to_num(value[0, ...], posinf=0, neginf=0) for value in values]
 
 

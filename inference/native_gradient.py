@@ -32,8 +32,9 @@ _LOGP_SIGNATURE = "int64(uint64, intp, CPointer(float64), CPointer(float64), CPo
 # nutpie reads a positive return code as "reject this point" and a negative one as a fatal error.
 _LOGP_SOURCE = """
 def log_density(n_dim, point, gradient_out, value_out, table):
+    {views}
     try:
-        value, gradient = graph({arguments})
+        value, gradient = graph(*arguments)
     except Exception:
         return 1
     value_out[0] = value.item()
@@ -119,7 +120,7 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
     gradient = pt.concatenate([part.ravel() for part in parts])
     rewritten = pm.compile(inputs, [stable, gradient], mode="NUMBA", on_unused_input="ignore")
     graph, graph_key = numba_funcify_ensure_cache(rewritten.maker.fgraph)
-    source = _LOGP_SOURCE.format(arguments=_arguments(inputs, n_free))
+    source = _LOGP_SOURCE.format(views=_views(inputs, n_free))
     key = graph_key and hashlib.sha256(f"{graph_key}{source}".encode()).hexdigest()
     scope = {"graph": graph, "np": np, "carray": numba.carray, "at": address_as_void_pointer}
     wrapper = compile_numba_function_src(source, "log_density", globals() | scope, cache_key=key)
@@ -128,17 +129,19 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
     return function
 
 
-def _arguments(inputs: list[pt.TensorVariable], n_free: int) -> str:
-    """Write the source that views each input where the table says it is."""
-    arguments, row = [], 0
+def _views(inputs: list[pt.TensorVariable], n_free: int) -> str:
+    """Write the source that views each input where the table says it is.
+
+    The tuple grows one input at a time, because numba cannot read a call with over 30 arguments.
+    """
+    lines, row = ["first0 = ()"], 0
     for position, var in enumerate(inputs):
         address = f"point + table[{row}]" if position < n_free else f"table[{row}]"
         shape = "".join(f"table[{row + 1 + axis}], " for axis in range(var.ndim))
-        arguments.append(
-            f"carray(at({address}), ({shape}), np.{np.dtype(var.dtype).type.__name__})"
-        )
+        view = f"carray(at({address}), ({shape}), np.{np.dtype(var.dtype).type.__name__})"
+        lines.append(f"first{position + 1} = first{position} + ({view},)")
         row += 1 + var.ndim
-    return ", ".join(arguments)
+    return "; ".join([*lines, f"arguments = first{len(inputs)}"])
 
 
 @numba.cfunc("int64(intp, intp, CPointer(float64), CPointer(float64), voidptr)", cache=True)

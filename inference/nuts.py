@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import nutpie
 import pymc as pm
-import pytensor
 import xarray as xr
-from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from exactbayes.inference.batched_model import BatchedModel, join
+from exactbayes.inference.batched_model import BatchedModel
 from exactbayes.inference.convergence import (
     ConvergenceWarning,
     convergence_problems,
@@ -117,7 +115,7 @@ def _run_nutpie(
     model: pm.Model, settings: _Settings, start_at_zero: bool
 ) -> tuple[Draws, xr.Dataset]:
     batched = BatchedModel(model)
-    centre = np.zeros(batched.dim) if start_at_zero else _initial_point(model, settings.seed)
+    centre = np.zeros(batched.dim) if start_at_zero else batched.initial_point(settings.seed)
 
     def start(seed: int) -> Array:
         return centre + as_generator(seed).uniform(-1, 1, batched.dim)
@@ -147,12 +145,6 @@ def _run_nutpie(
             raise ValueError(f"NUTS cannot run on this model: {cause}") from error
     points = trace["posterior"][POINT].values.reshape(-1, batched.dim)
     return batched.variables(points), trace["sample_stats"].to_dataset()
-
-
-def _initial_point(model: pm.Model, seed: int) -> NDArray:
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):  # one call cannot repay compiling
-        point = model.initial_point(seed)
-    return join(1, [np.asarray(point[var.name]) for var in model.value_vars])[0]
 
 
 def _run_pymc(model: pm.Model, settings: _Settings) -> tuple[Draws, xr.Dataset]:

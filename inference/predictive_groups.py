@@ -38,11 +38,12 @@ def add_predictive_groups(
     source = _Source(model, pooled_draws(idata), seed, pointwise_log_likelihood)
     pymc_model = as_pymc(model)
     groups: dict[str, dict] = {"log_likelihood": {}, "posterior_predictive": {}}
-    for rv in pymc_model.observed_RVs:
-        data = observed[rv.name]
-        n_axes = data.ndim
-        if pointwise_log_likelihood is None:
-            n_axes = pm.logp(rv, pymc_model.rvs_to_values[rv]).ndim
+    rvs = pymc_model.observed_RVs
+    terms = rvs if pointwise_log_likelihood else pymc_model.logp(rvs, sum=False)
+    for rv, term in zip(rvs, terms, strict=True):
+        data, n_axes = observed[rv.name], term.ndim
+        if pointwise_log_likelihood is None:  # CAR's one number comes as a vector of length one
+            n_axes = min(n_axes, rv.ndim - (getattr(rv.owner.op, "ndim_supp", 0) or 0))
         for group, dims, dtype in [
             ("log_likelihood", data.dims[:n_axes], "float64"),
             ("posterior_predictive", data.dims, rv.dtype),

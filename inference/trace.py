@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
@@ -28,6 +29,9 @@ def posterior_tree(model: Model | pm.Model, draws: Mapping[str, NDArray]) -> xr.
     """Label `draws`, each (chain, draw, *variable shape), and put the model's data beside them."""
     pymc_model = as_pymc(model)
     coords, dims = coords_and_dims_for_inferencedata(pymc_model)
+    for dim, values in coords.items():
+        if np.ndim(values) > 1:  # PyMC makes a matrix of the tuples of a MultiIndex
+            coords[dim] = pd.Index(pymc_model.coords[dim], tupleize_cols=False)
     for name in dims.keys() & draws.keys():  # Bambi labels some deterministics wrongly
         sizes = zip(dims[name], np.shape(draws[name])[2:], strict=False)
         if any(len(coords[dim]) != size for dim, size in sizes if dim in coords):

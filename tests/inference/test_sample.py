@@ -4,6 +4,7 @@ import threading
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -103,3 +104,24 @@ def test_ctrl_c_raises_instead_of_returning_part_of_a_run():
 def test_bad_input_names_its_cause(model, options, message):
     with pytest.raises(ValueError, match=message):
         sample(model, **options)
+
+
+def test_a_free_variable_and_data_of_its_type_do_not_share_compiled_code():
+    def model(observed):
+        with pm.Model() as model:
+            data = pm.Data("data", 3.0) if observed else None
+            pm.Normal("y", pm.Normal("mu"), 1, shape=(), observed=data)
+        return model
+
+    for observed, truth in (False, stats.norm()), (True, stats.norm(1.5, np.sqrt(0.5))):
+        idata = sample(model(observed), seed=1)
+        assert validate(pm.Model(), Exact(marginals={"mu": truth}), idata).verdict == "agrees"
+
+
+def test_many_inputs_and_a_multi_index_are_sampled():
+    cells = pd.MultiIndex.from_product([["a"], [1, 2]])
+    with pm.Model(coords={"cell": cells}) as model:
+        pm.Normal("mu", sum(pm.Data(f"x{k}", 0.1) for k in range(32)), dims="cell")
+    draws = sample(model, seed=1).posterior["mu"]
+    assert list(draws["cell"].values) == list(cells)
+    assert abs(draws.mean() - 3.2) < stats.norm.isf(1e-4 / 2) * az.mcse(draws.mean("cell").values)
