@@ -116,11 +116,15 @@ def _classes(name: str, sampled: NDArray, exact: NDArray) -> list[_Class]:
 
 def _describe_class(name: str, members: NDArray, cuts: Array, cuts_below: int) -> str:
     if members.min() == members.max():
-        return f"{name} = {members[0]:.4g}"
+        return f"{name} = {members[0]:.6g}"
+    for digits in range(3, 18):  # as few as tell the cuts apart
+        texts = [f"{cut:.{digits}g}" for cut in cuts]
+        if len(set(texts)) == len(texts):
+            break
     if cuts_below == len(cuts):
-        return f"{name} > {cuts[-1]:.3g}"
-    lower = f"{cuts[cuts_below - 1]:.3g} < " if cuts_below else ""
-    return f"{lower}{name} < {cuts[cuts_below]:.3g}"
+        return f"{name} > {texts[-1]}"
+    lower = f"{texts[cuts_below - 1]} < " if cuts_below else ""
+    return f"{lower}{name} < {texts[cuts_below]}"
 
 
 def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_size: float) -> Rows:
