@@ -20,9 +20,9 @@ from exactbayes.models import (
 
 CARS, MTCARS = (pd.read_csv(ROOT / f"notebooks/data/{name}.csv") for name in ("cars", "mtcars"))
 LINE = LinearRegression.from_formula("dist ~ speed", CARS)
-RIVALS = SpikeSlabRegression.from_formula(
-    "mpg ~ wt + copy",
-    MTCARS.assign(copy=MTCARS.wt + 0.2 * np.random.default_rng(0).standard_normal(32)),
+A, OTHER, NOISE = np.random.default_rng(9).standard_normal((3, 100))
+RIVALS = SpikeSlabRegression.from_formula(  # inclusion probabilities 0.99 and 0.10
+    "y ~ a + b", {"a": A, "b": 0.98 * A + 0.2 * OTHER, "y": A + NOISE}
 )
 RIGHT = {
     "cars, default prior": LINE,

@@ -25,15 +25,15 @@ class Observations(NamedTuple):
         The number of trials behind a count; NaN if there is no fixed number.
     n_variables
         The number of observed variables that hold the values.
-    samples
-        For a summary statistic, the sizes of the samples that it summarises.
+    sample_space
+        For a test, what its statistic is an outcome of, such as the sizes of the samples.
     """
 
     values: NDArray
     is_mass: NDArray
     trials: NDArray
     n_variables: int = 1
-    samples: tuple[int, ...] = ()
+    sample_space: str | None = None
 
     @classmethod
     def of(cls, values: ArrayLike, is_mass: ArrayLike, trials: ArrayLike = np.nan) -> Observations:
@@ -44,8 +44,8 @@ class Observations(NamedTuple):
     def in_order(self) -> Observations:
         """Sort the observations by value."""
         order = np.lexsort((self.trials, self.is_mass, self.values))
-        return Observations(
-            self.values[order], self.is_mass[order], self.trials[order], samples=self.samples
+        return self._replace(
+            values=self.values[order], is_mass=self.is_mass[order], trials=self.trials[order]
         )
 
     @property
@@ -66,7 +66,7 @@ def check_comparable(models: Mapping[Any, Any]) -> None:
     found = {name: observations(name, model) for name, model in models.items()}
     # Those that know most come first, since a model that states no sizes would match any.
     first, *others = sorted(
-        found, key=lambda name: (not found[name].samples, np.isnan(found[name].trials).sum())
+        found, key=lambda name: (not found[name].sample_space, np.isnan(found[name].trials).sum())
     )
     for name in others:
         if fault := _difference(found[first], found[name]):
@@ -91,9 +91,8 @@ def _difference(a: Observations, b: Observations) -> str | None:
     if (differ := np.abs(a.trials - b.trials) > 0).any():
         sizes = f"{a.trials[differ][0]:.0f} and of {b.trials[differ][0]:.0f}"
         return f"they describe different observations, out of {sizes} trials"
-    if a.samples and b.samples and a.samples != b.samples:
-        sizes = " and of ".join(" + ".join(map(str, each.samples)) for each in (a, b))
-        return f"they describe different observations, from samples of {sizes}"
+    if a.sample_space and b.sample_space and a.sample_space != b.sample_space:
+        return f"they describe different observations: {a.sample_space} against {b.sample_space}"
     return None
 
 
@@ -119,13 +118,14 @@ def observations(name: Any, model: Any) -> Observations:
     if not parts:
         raise ValueError(f"model {name} has no observed variable, so its data cannot be told")
     values, is_mass, trials = (np.concatenate(x) for x in zip(*(p[:3] for p in parts), strict=True))
-    return Observations(values, is_mass, trials, len(parts), _samples(model))
+    return Observations(values, is_mass, trials, len(parts), _sample_space(model))
 
 
-def _samples(model: Any) -> tuple[int, ...]:
-    if isinstance(model, families.TTest):
-        return tuple(sorted(n for n in (model.statistic.n, model.statistic.n_other) if n))
-    return (model.n,) if isinstance(model, families.CorrelationTest) else ()
+def _sample_space(model: Any) -> str | None:
+    if isinstance(model, families.TTest) and model.paired:  # a test of the differences
+        return families.TTest.from_statistic(model.t, model.statistic.n).sample_space
+    is_statistic = isinstance(model, families.TTest | families.CorrelationTest)
+    return model.sample_space if is_statistic else None
 
 
 def _read_pymc(model: Any) -> list[Observations]:

@@ -18,9 +18,10 @@ from exactbayes.inference.atomic_write import replace_file
 from exactbayes.inference.tabulated import own_figures
 from exactbayes.inference.verdict import Validation
 from exactbayes.models.exact import Exact
+from exactbayes.models.point_null.printing import estimates
 
 _PACKAGES = ("exactbayes", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy")
-_MAX_ROWS = 400
+_MAX_ROWS = 400  # of a table; more would bury the rest of the page
 
 
 def write_report(
@@ -45,7 +46,7 @@ def write_report(
     page = template.render(
         statements=model.describe().splitlines() if hasattr(model, "describe") else [],
         exact=exact,
-        summary=_rounded(exact.summary()) if exact and exact.marginals else None,
+        summary=_summary(exact) if exact and exact.marginals else None,
         numbers={name: f"{x:.6g}" for name, x in numbers.items() if isinstance(x, Real)},
         validation=validation,
         checks=validation.formatted(_MAX_ROWS) if validation else None,
@@ -66,7 +67,8 @@ def _standard_figures(
         yield "Evidence", plots.plot_evidence({"SMC": validation.evidence}, exact)
 
 
-def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+def _summary(exact: Exact) -> pd.DataFrame:
+    table = estimates(exact) if hasattr(exact, "slab") else exact.summary()
     return table.head(_MAX_ROWS).map("{:.5g}".format)
 
 

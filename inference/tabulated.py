@@ -16,6 +16,7 @@ from scipy.interpolate import PchipInterpolator
 
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.exact import Exact, Marginal
+from exactbayes.models.point_null import printing
 from exactbayes.models.protocol import Array
 
 _LEVELS = special.ndtr(np.linspace(-6, 6, 481))  # close enough for five digits in a quantile
@@ -132,12 +133,14 @@ class SavedExact(Exact):
         table = pd.DataFrame(joint, dtype=float) if joint else None
         return cls(**shared, figures=figures, idata=idata, joint=table)
 
+    def __repr__(self) -> str:
+        return printing.describe_result(self) if "slab" in self.figures else super().__repr__()
+
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("figures", ()):
             return self.figures[name]
         if name == "bf10":
-            with np.errstate(over="ignore"):
-                return float(np.exp(self.log_bf10))
+            return printing.bayes_factor(self.log_bf10)
         raise AttributeError(f"a saved result has no {name!r}; the model's exact() may")
 
 

@@ -161,6 +161,8 @@ def test_models_of_one_sample_space_are_accepted():
         censored(pm.Poisson.dist(2), [1, 3], 3),
     ]
     check_comparable(dict(enumerate(counts)))
+    paired = TTest(CARS.dist, CARS.speed, paired=True)
+    check_comparable({"pairs": paired, "differences": TTest(CARS.dist - CARS.speed)})
     tests = ProportionTest(5, 10), TTest(CARS.dist), CorrelationTest(CARS.speed, CARS.dist)
     for model in LOGISTIC, LINEAR, *tests:
         check_comparable({"ours": model, "in PyMC": model.to_pymc()})

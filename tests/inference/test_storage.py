@@ -62,6 +62,8 @@ def test_an_exact_result_keeps_its_atom_its_figures_and_some_draws(path):
     loaded = reloaded(exact, path)
     assert (loaded.log_bf10, loaded.prob_null) == (exact.log_bf10, exact.prob_null)
     assert loaded.averaged.atoms == exact.averaged.atoms
+    assert str(loaded).splitlines()[0] == str(exact).splitlines()[0]
+    assert "mu under H1" in str(loaded)
     np.testing.assert_allclose(loaded.averaged.ppf(LEVELS), exact.averaged.ppf(LEVELS), atol=1e-5)
     assert loaded.idata.posterior["mu"].shape == (4, 1000)
 
@@ -229,6 +231,7 @@ def test_a_file_of_format_1_still_opens(path):
     loaded = load(shutil.copy(Path(__file__).with_name("format_1.nc"), path))
     assert loaded.verdict == "inconclusive"
     assert loaded.exact.prob_null == pytest.approx(0.4406, abs=1e-4)
+    assert "mu under H1" in str(loaded.exact)
     assert loaded.exact.bf10 == pytest.approx(np.exp(loaded.exact.log_bf10))
     assert loaded.exact.averaged.atoms == {0.0: loaded.exact.prob_null}
     assert loaded.idata.posterior["mu"].shape == (4, 20)

@@ -110,7 +110,8 @@ def test_heavy_tails_agree_when_right_and_not_when_scaled(marginal):
 
 
 def rival_predictors():
-    rng = np.random.default_rng(3)
+    """Two near copies, with inclusion probabilities 0.99 and 0.10."""
+    rng = np.random.default_rng(9)
     a = rng.standard_normal(100)
     b = 0.98 * a + 0.2 * rng.standard_normal(100)
     data = pd.DataFrame({"a": a, "b": b, "y": a + rng.standard_normal(100)})
@@ -125,7 +126,7 @@ def test_draws_in_a_model_that_is_all_but_impossible_disagree():
     included[:] = included.roll(draw=1).values
     result = validate(model, idata=idata, seed=1)
     assert result.verdict == "disagrees"
-    assert result.table.xs("worst cell", level="statistic")["z"].item() > result.threshold
+    assert result.reasons[0].startswith("included[a] = 0, included[b] = 0")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
