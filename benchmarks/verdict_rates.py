@@ -119,7 +119,9 @@ def main() -> None:
     header = ["posterior", "planted error", "runs", "agrees", "disagrees", "inconclusive"]
     by_exact, by_ranks = np.median([fits_to_expose(seed) for seed in range(CALIBRATIONS)], axis=0)
     text = (
-        f"{markdown(header, rows)}\n\nA slope biased by {BIAS} posterior sd first reached "
+        f"{markdown(header, rows)}\n\nSticky chains have 16,000 draws, and repeat the last one at "
+        "four steps in five.\n\n"
+        f"A slope biased by {BIAS} posterior sd first reached "
         f"|z| > 3.9 in `calibrate` after {by_exact:.0f} fit(s) against the exact posterior, and "
         f"after {by_ranks:.0f} by ranks (medians of {CALIBRATIONS} seeds, doubling the fits)."
     )
