@@ -85,7 +85,9 @@ def _sum_of_squares(x: Variable, varying: set[Variable]) -> Variable:
     if linear is None or len(linear) < 2:
         return pt.sqr(x).sum()
     columns = [pt.broadcast_to(each, (x.shape[0], each.shape[1])) for each, _ in linear]
-    triangle = pt.linalg.qr(pt.concatenate(columns, axis=1).astype("float64"), mode="r")
+    data = pt.concatenate(columns, axis=1).astype("float64")
+    padded = pt.concatenate([data, pt.zeros((1, data.shape[1]))])  # LAPACK needs at least one row
+    triangle = pt.linalg.qr(padded, mode="r")
     coefficients = pt.concatenate([each for _, each in linear])
     return pt.sqr(triangle[: coefficients.shape[0]] @ coefficients[:, None]).sum()
 

@@ -98,6 +98,6 @@ def disagreements(outputs, evaluate, seed, rewrite=list):
     function = BatchedFunction(INPUTS, rewrite(outputs), [each[0] for each in values])
     expected = zip(*(evaluate(*point) for point in zip(*values, strict=True)), strict=True)
     found = function(N, *values)
-    assert not function.is_compiled
+    assert rewrite is not list or not function.is_compiled  # a rewrite may make a boolean sum
     triples = zip(outputs, found, expected, strict=True)
     return [output for output, a, b in triples if not np.allclose(a, b, rtol=1e-5, atol=1e-6)]

@@ -76,6 +76,13 @@ def test_a_tensor_in_two_potentials_counts_twice():
     assert_right(model, over_normal(lambda x: stats.norm.pdf(1, x) * np.exp(-2 * x**2), sd=1))
 
 
+def test_a_regression_with_no_rows_has_evidence_one():
+    with pm.Model() as model:
+        mean = pm.Normal("a") + pm.Normal("b") * np.zeros(0)
+        pm.Normal("y", mean, pm.HalfNormal("sd"), observed=np.zeros(0))
+    assert_right(model, 0.0)
+
+
 def test_shapes_that_depend_on_the_point_give_the_models_own_density():
     y = pt.as_tensor(Y)
     with pm.Model() as model:
