@@ -72,7 +72,7 @@ class TIntegrals(Integrals):
     slab: StudentSlab
 
     def log_likelihood_at_null(self) -> float:
-        return float(NoncentralT(self.df).log_central(np.float64(self.t)))
+        return float(NoncentralT(self.df).log_central(np.array(self.t)))
 
     def prior(self, region: Region) -> LineDensity:
         return integrate_slab(self.slab, region)

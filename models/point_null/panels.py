@@ -52,7 +52,7 @@ def blend(lines: Sequence[LineDensity], log_weights: ArrayLike) -> LineDensity:
         return replace(lines[0], log_integral=total)
     shares = special.softmax(log_weights)
     edges = np.unique(np.concatenate([line.edges for line in lines]))
-    density = sum(share * _on(edges, line) for share, line in zip(shares, lines, strict=True))
+    density = np.tensordot(shares, [_on(edges, line) for line in lines], axes=1)
     error = float(shares @ [line.error for line in lines])
     return LineDensity(edges, density, total, error, lines[0].transform)
 

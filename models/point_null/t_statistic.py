@@ -62,7 +62,7 @@ def _log_sd(name: str, sample: Array) -> float:
         cause = "a single observation" if sample.size == 1 else "no variation"
         raise NoVariationError(
             f"the {which} sample, {name}, has {cause}, so its own variance cannot be estimated: "
-            "assume equal variances (equal_variance=True), or test the other sample alone, with "
-            "this one's value as the null"
+            "assume equal variances (equal_variance=True, or --variances equal), or test the "
+            "other sample alone, with this one's value as the null"
         )
     return float(np.log(largest) + np.log(np.std(residuals / largest, ddof=1)))

@@ -70,11 +70,11 @@ class TwoSampleExact(PointNullExact):
         delta, ratio = np.empty(size), np.zeros(size)
         for regions, under in zip(self._hypotheses, (is_null, ~is_null), strict=True):
             here = under & ~is_equal
-            delta[here], ratio[here] = self._unequal_integrals.draw(regions, here.sum(), rng)
+            delta[here], ratio[here] = self._unequal_integrals.draw(regions, int(here.sum()), rng)
         draws = {"delta": delta, "is_null": is_null.astype(np.int64), "log_sd_ratio": ratio}
         if self._equal is None:
             return draws
-        for name, values in self._equal.joint_draws(is_equal.sum(), rng).items():
+        for name, values in self._equal.joint_draws(int(is_equal.sum()), rng).items():
             draws[name][is_equal] = values
         return draws | {"is_equal_variance": is_equal.astype(np.int64)}
 
@@ -147,8 +147,9 @@ def solve_two_samples(
             [0.0, 1.0], 0.0, weights=[prob_unequal, prob_equal]
         )
     shared = {each.name: getattr(overall, each.name) for each in fields(overall)}
+    shared["marginals"] = marginals
     return TwoSampleExact(
-        **(shared | {"marginals": marginals}),
+        **shared,
         prob_equal_variance=prob_equal,
         _prob_unequal_variance=prob_unequal,
         _equal=given_equal,

@@ -139,9 +139,11 @@ class UnequalIntegrals(Integrals):
 
     @cached_property
     def _ratio_under_cauchy(self) -> LineDensity:
-        df, log_peak = np.float64(self._noncentral.df), self._noncentral.log_central(np.zeros(()))
+        df, log_peak = np.array(self._noncentral.df), self._noncentral.log_central(np.zeros(()))
         return self._integrate_ratio(
-            lambda given: log_peak + jzs.log_kernel(given.t, df, given.size * self.slab.scale**2)
+            lambda given: (
+                float(log_peak) + jzs.log_kernel(given.t, df, given.size * self.slab.scale**2)
+            )
         )
 
     @cached_property
@@ -218,11 +220,12 @@ class UnequalIntegrals(Integrals):
 
         estimate, standard_error = self._estimates(self.given(np.array(ratios.mode)))
         peak = to_line(estimate)
-        width = min(2 * standard_error / slope(peak), self.slab.width)
-        centres, widths = [peak, 0.0], [width, self.slab.width]
-        count = 1 if abs(peak) < _OVERLAP_SDS * width < self.slab.width * _OVERLAP_SDS else 2
-        limits = self.slab.limits(region)
-        return integrate_line(log_density, centres[:count], widths[:count], *limits)
+        width = min(float(2 * standard_error / slope(peak)), self.slab.width)
+        peaks = [(float(peak), width)]
+        if abs(peak) > _OVERLAP_SDS * width or width == self.slab.width:
+            peaks.append((0.0, self.slab.width))  # the slab's centre may be a second peak
+        centres, widths = np.transpose(peaks)
+        return integrate_line(log_density, centres, widths, *self.slab.limits(region))
 
     def _ratio_on(self, effects: Nodes, likely: float) -> LineDensity:
         """Integrate over the ratio, with delta summed out on its nodes."""

@@ -119,7 +119,7 @@ def _bayes_factor(test, fit, mass, fit_at_point=1):
 
 
 def t_test_with_normal_slab(test):
-    t, n, n_other = test.statistic
+    t, n, n_other, _ = test.statistic
     size = n if n_other is None else mp.mpf(n * n_other) / (n + n_other)
     location, scale = mp.mpf(test.slab_location), mp.mpf(test.scale)
     return _bayes_factor(
