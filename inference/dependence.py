@@ -19,6 +19,9 @@ from exactbayes.inference.z_scores import ROUNDING, Row, Shape, mean_row, number
 from exactbayes.models.protocol import Array
 
 MAX_CROSS_TABULATED = 200  # quantities; time and memory grow with the square of their number
+# Joint draws from quadrature have exact marginals, but their dependence shows the lattice of nodes:
+# a cell of two continuous quantities can be off by a fifth, as it can among this many draws.
+LATTICE_DRAWS = 400
 _RARE = 20.0  # kurtosis of an indicator with probability near 0.05
 _CUTS = (0.1, 0.5, 0.9)  # the outer classes show dependence between the tails
 _MIN_CLASS = 5  # draws in both samples together; fewer could never reach the limit on z
@@ -39,6 +42,7 @@ def dependence_rows(
     references: Mapping[str, Reference],
     draws: Mapping[str, NDArray],
     exact_draws: Mapping[str, NDArray],
+    from_quadrature: bool,
 ) -> tuple[Rows, int]:
     """Compare (chain, draw) `draws` with independent `exact_draws`, (n_exact,), pair by pair.
 
@@ -53,7 +57,9 @@ def dependence_rows(
     tabulated = sorted(exact_draws, key=regular.__contains__)[:MAX_CROSS_TABULATED]
     classes = [each for n in tabulated for each in _classes(n, draws[n], exact_draws[n])]
     rows = _correlation_rows(regular, draws, exact_draws, exact_size)
-    rows |= _worst_cell(classes, draws, exact_size)
+    coarse = np.array([from_quadrature and references[each.name].is_smooth for each in classes])
+    exact_sizes = np.where(np.outer(coarse, coarse), min(exact_size, LATTICE_DRAWS), exact_size)
+    rows |= _worst_cell(classes, draws, exact_sizes)
     counts = len(regular), len({each.name for each in classes})
     return rows, sum(count * (count - 1) // 2 for count in counts)
 
@@ -127,8 +133,11 @@ def _describe_class(name: str, members: NDArray, cuts: Array, cuts_below: int) -
     return f"{lower}{name} < {texts[cuts_below]}"
 
 
-def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_size: float) -> Rows:
-    """Return the cell that differs most. Its z allows for the other cells of the same pair."""
+def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_sizes: Array) -> Rows:
+    """Return the cell that differs most. Its z allows for the other cells of the same pair.
+
+    `exact_sizes`, (n_classes, n_classes), is the number of draws that each exact cell is worth.
+    """
     _, owner, n_classes = np.unique(
         [each.name for each in classes], return_inverse=True, return_counts=True
     )
@@ -140,6 +149,8 @@ def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_size:
         for side in ([each.sampled for each in classes], [each.exact for each in classes])
     )
     gaps = np.abs(np.arcsin(np.sqrt(sampled)) - np.arcsin(np.sqrt(exact)))  # of equal variance
+    worth = exact_sizes[first, second]
+    gaps = gaps / np.sqrt(1 / worth + 1 / classes[0].sampled.size)
     rows = {}
     for cell in np.argsort(-gaps)[:_SCREENED]:
         both = sorted([first[cell], second[cell]])
@@ -148,7 +159,7 @@ def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_size:
         # A cell that the chains rarely visit cannot show how long they would stay in it.
         series = inside, a.sampled, b.sampled, draws[a.name], draws[b.name]
         size = min(inside.size, *(effective_size(each.astype(float)) for each in series))
-        row = _two_shares(inside.mean(), size, (a.exact & b.exact).mean(), exact_size)
+        row = _two_shares(inside.mean(), size, (a.exact & b.exact).mean(), worth[cell])
         rows[f"{a.label}, {b.label}", "worst cell"] = worst_of(n_classes[owner[both]].prod(), row)
     worst = max(rows, key=lambda key: abs(rows[key].z))
     return {worst: rows[worst]}

@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from exactbayes.inference.convergence import MIN_ESS, convergence_problems, count_divergences
-from exactbayes.inference.dependence import MAX_CROSS_TABULATED, dependence_rows
+from exactbayes.inference.dependence import LATTICE_DRAWS, MAX_CROSS_TABULATED, dependence_rows
 from exactbayes.inference.marginal_checks import Reference
 from exactbayes.inference.marginal_likelihood import Evidence, ImproperPriorError, evidence
 from exactbayes.inference.nuts import draw_posterior
@@ -142,7 +142,7 @@ def _check_draws(exact: Exact, idata: xr.DataTree, rng: np.random.Generator) -> 
     worst = max(shapes, key=lambda name: abs(shapes[name].z))
     rows[worst, "worst cdf"] = shapes[worst]
     joint = {n: x for n, x in joint_sample(exact, _MAX_EXACT_ENTRIES, rng).items() if n in draws}
-    pairs, n_pair_tests = dependence_rows(references, draws, joint)
+    pairs, n_pair_tests = dependence_rows(references, draws, joint, exact.method == "quadrature")
     problems = convergence_problems(draws, count_divergences(idata))
     if exact.effective_draws < MIN_ESS:
         problems.append(f"the exact marginals are worth only {exact.effective_draws:.0f} draws")
@@ -166,6 +166,11 @@ def _left_unchecked(
         yield f"heavy tails: normal scores stand in for the mean and sd of {listed(heavy)}"
     if len(checked) > 1 and (alone := [name for name in checked if name not in joint]):
         yield f"dependence is not checked: exact has no joint draws of {listed(alone)}"
+    if exact.method == "quadrature" and len(joint) > 1:
+        yield (
+            "between continuous quantities, dependence other than correlation is checked only "
+            f"as well as {LATTICE_DRAWS} exact draws would allow"
+        )
     if len(joint) > MAX_CROSS_TABULATED:
         yield (
             f"dependence other than correlation is checked among only {MAX_CROSS_TABULATED} "
