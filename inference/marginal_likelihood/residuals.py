@@ -66,7 +66,8 @@ def exact_fits(
             break
         slopes = (evaluate(function, points + steps)[rows, rows] - here) / _DIFFERENCE
         points[rows, moved] -= here / slopes
-    found = np.isfinite(points).all(axis=1)
+    # Many a sum cannot reach zero, such as a squared distance in a covariance function.
+    found = np.abs(evaluate(function, points)[rows, rows]) < 1e-9 * np.abs(values[tied])
     return points[found], moved[found]
 
 
