@@ -160,7 +160,9 @@ def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_sizes
         series = inside, a.sampled, b.sampled, draws[a.name], draws[b.name]
         size = min(inside.size, *(effective_size(each.astype(float)) for each in series))
         row = _two_shares(inside.mean(), size, (a.exact & b.exact).mean(), worth[cell])
-        rows[f"{a.label}, {b.label}", "worst cell"] = worst_of(n_classes[owner[both]].prod(), row)
+        rows[f"{a.label}, {b.label}", "worst cell"] = worst_of(
+            int(n_classes[owner[both]].prod()), row
+        )
     worst = max(rows, key=lambda key: abs(rows[key].z))
     return {worst: rows[worst]}
 
