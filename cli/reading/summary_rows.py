@@ -7,7 +7,7 @@ chances of a row's cells are multiplied, and the row is a summary if the product
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ _MIN_ROWS = 3  # of data: 1, 2, 3 is no total
 _MAX_CHANCE = 1e-3
 _MISMATCH = 20.0  # what a cell that is not the statistic multiplies the chance by
 _MANY_ROWS = 50_000  # beyond which a subsample tells whether the statistics are worth their time
-_STATISTICS: dict[str, Callable[..., Array]] = {
+_STATISTICS: dict[str, Callable[..., Any]] = {
     "sum": np.nansum,
     "mean": np.nanmean,
     "standard deviation": lambda data, axis: np.nanstd(data, axis, ddof=1),
@@ -82,7 +82,8 @@ def _is_near_a_statistic(values: Array, data: Array) -> bool:
     sample = data[np.random.default_rng(0).integers(len(data), size=_MANY_ROWS // 5)]
     mean, sd = np.nanmean(sample, axis=0), np.nanstd(sample, axis=0)
     is_near = np.minimum(np.abs(values - mean), np.abs(values - sd)) < 0.05 * sd
-    return 2 * is_near.sum() > np.isfinite(values).sum() or (np.abs(values - mean) > 20 * sd).any()
+    is_far = np.abs(values - mean) > 20 * sd
+    return bool(2 * is_near.sum() > np.isfinite(values).sum() or is_far.any())
 
 
 def _chance(values: Array, expected: Array, data: Array, statistic: str) -> float:
@@ -117,7 +118,7 @@ def _chance_of_cell(value: float, width: float, column: Array) -> float:
     is_beyond = not distinct[0] < value < distinct[-1]
     spread = abs(value - np.median(column)) * len(column) if is_beyond else 2.5 * column.std()
     has_more_digits = width < _last_digit(distinct).min()
-    return min(max(width, step) / spread, 1.0) / (len(column) if has_more_digits else 1)
+    return min(float(max(width, step) / spread), 1.0) / (len(column) if has_more_digits else 1)
 
 
 def _last_digit(values: Array) -> Array:
