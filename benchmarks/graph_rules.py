@@ -8,7 +8,7 @@ import sys
 
 import pytensor
 
-from exactbayes.inference.rewrites import stabilised
+from exactbayes.inference.graph.rewrites import stabilised
 from tests.evidence.random_graphs import INPUTS, disagreements, random_graph
 from tests.inference.distributions import ARGUMENTS, smallest_p_value
 

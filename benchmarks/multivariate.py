@@ -9,7 +9,7 @@ import pymc as pm
 
 from benchmarks.harness import Cost, Row, timed
 from exactbayes.inference import evidence, sample
-from exactbayes.inference.convergence import effective_size
+from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.models import MultivariateNormal
 
 

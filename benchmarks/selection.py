@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Cost, Row, if_installed, run_r, timed
-from exactbayes.models.priors import GPrior
+from exactbayes.models.priors.coefficients import GPrior
 from exactbayes.models.selection import SpikeSlabRegression
 
 

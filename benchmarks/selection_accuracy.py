@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.selection import correlated
 from exactbayes.models.linear import LinearRegression
-from exactbayes.models.priors import GPrior, JZSPrior
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior
 from exactbayes.models.selection import SpikeSlabRegression, components, condense, exact
 from tests.selection.cases import Blocks
 

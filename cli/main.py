@@ -1,6 +1,6 @@
 """The entry point: choose a command, run it, and turn every outcome into an exit status.
 
-Each module named ``command_<name>`` is a command. Its docstring is its help, `add_arguments`
+Each module of ``commands`` is a command. Its docstring is its help, `add_arguments`
 declares its options, and `analyse` returns an `Analysis`. A command imports NumPy and pandas only
 once it runs, so that ``--help`` is instant.
 """
@@ -17,7 +17,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from exactbayes import cli
+from exactbayes.cli import commands
 from exactbayes.cli.options import add_common_options, printable
 
 VERDICT_STATUS = {None: 0, "agrees": 0, "disagrees": 1, "inconclusive": 3}
@@ -56,13 +56,13 @@ def build_parser() -> argparse.ArgumentParser:
         description="Fit a Bayesian model exactly, and hold NUTS and SMC against the answer.",
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in pkgutil.iter_modules(cli.__path__):
-        if module.name.startswith("command_"):
-            command = importlib.import_module(f"{cli.__name__}.{module.name}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(commands.__path__):
+        if not module.ispkg:
+            command = importlib.import_module(f"{commands.__name__}.{module.name}")
             about = command.__doc__ or ""
-            subparser = commands.add_parser(
-                module.name.removeprefix("command_"),
+            subparser = subparsers.add_parser(
+                module.name,
                 help=about.partition("\n")[0],
                 description=about,
                 formatter_class=_KeepDescription,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from exactbayes.cli.table import Table
+    from exactbayes.cli.reading.table import Table
     from exactbayes.models import Exact, Family
 
 

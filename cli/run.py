@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from exactbayes import inference
-from exactbayes.cli import json_output
 from exactbayes.cli.options import Analysis
+from exactbayes.cli.output import json_output
 
 
 def run(args: Namespace, output: TextIO, document: dict[str, Any]) -> str | None:
@@ -22,7 +22,7 @@ def run(args: Namespace, output: TextIO, document: dict[str, Any]) -> str | None
     if args.json:
         document |= json_output.document(args, analysis, summary)
     else:
-        from exactbayes.cli import text_output
+        from exactbayes.cli.output import text_output
 
         show = text_output.printer(output)
         show(text_output.exact_result(analysis, summary, args.prob))  # ahead of the long wait

@@ -10,8 +10,8 @@ from arviz_base import dict_to_dataset
 from numpy.typing import NDArray
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
-from exactbayes.models.exact import labels
-from exactbayes.models.protocol import Model
+from exactbayes.models.core.exact import labels
+from exactbayes.models.core.protocol import Model
 
 
 def as_pymc(model: Model | pm.Model) -> pm.Model:

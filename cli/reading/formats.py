@@ -14,7 +14,7 @@ import pandas as pd
 from exactbayes.cli.reading.cells import Cells, tidy_name
 from exactbayes.cli.reading.delimited import read_delimited
 from exactbayes.cli.reading.header import HEAD_ROWS, find_header, find_sheet
-from exactbayes.models.checks import check_known
+from exactbayes.models.core.checks import check_known
 
 
 def read_cells(name: str, args: Namespace, wanted: Collection[str]) -> Cells:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exactbayes.inference.marginal_likelihood.paths import Path
-from exactbayes.inference.marginal_likelihood.scouting import evaluations_per_climb
+from exactbayes.inference.marginal_likelihood.modes.mode_search import evaluations_per_climb
+from exactbayes.inference.marginal_likelihood.target.paths import Path
 
 _BUDGET = 3e10
 _PATIENCE = 5e8  # the work worth doing for more precision than a decision needs

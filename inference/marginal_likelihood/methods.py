@@ -8,28 +8,38 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from exactbayes.inference.marginal_likelihood.bridge import bridge_sample
-from exactbayes.inference.marginal_likelihood.collapsed import NotIntegrable
-from exactbayes.inference.marginal_likelihood.edges import EDGES, check_edges, is_near_rounding
+from exactbayes.inference.marginal_likelihood.bridge.sampling import bridge_sample
 from exactbayes.inference.marginal_likelihood.effort import Effort
-from exactbayes.inference.marginal_likelihood.normalisation import PRIOR_MASS, path_and_prior_mass
-from exactbayes.inference.marginal_likelihood.paths import FromProposal, Path
-from exactbayes.inference.marginal_likelihood.penalties import PENALTIES, check_penalties
-from exactbayes.inference.marginal_likelihood.priors import (
+from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
+from exactbayes.inference.marginal_likelihood.modes.mode_search import MODES, scout
+from exactbayes.inference.marginal_likelihood.record import Check, Estimate, Evidence
+from exactbayes.inference.marginal_likelihood.reliability.edges import (
+    EDGES,
+    check_edges,
+    is_near_rounding,
+)
+from exactbayes.inference.marginal_likelihood.reliability.penalties import (
+    PENALTIES,
+    check_penalties,
+)
+from exactbayes.inference.marginal_likelihood.reliability.singularities import SCALES, check_scales
+from exactbayes.inference.marginal_likelihood.smc.pymc_smc import run_pymc_smc
+from exactbayes.inference.marginal_likelihood.smc.runs import N_DRAWS, integrate
+from exactbayes.inference.marginal_likelihood.target.normalisation import (
+    PRIOR_MASS,
+    path_and_prior_mass,
+)
+from exactbayes.inference.marginal_likelihood.target.paths import FromProposal, Path
+from exactbayes.inference.marginal_likelihood.target.priors import (
     Potentials,
     check_no_point_mass,
     check_proper,
 )
-from exactbayes.inference.marginal_likelihood.pymc_smc import run_pymc_smc
-from exactbayes.inference.marginal_likelihood.record import Check, Estimate, Evidence
-from exactbayes.inference.marginal_likelihood.scouting import MODES, scout
-from exactbayes.inference.marginal_likelihood.singularities import SCALES, check_scales
-from exactbayes.inference.marginal_likelihood.smc import N_DRAWS, integrate
-from exactbayes.inference.marginal_likelihood.target import Target
-from exactbayes.inference.marginal_likelihood.terms import Terms
+from exactbayes.inference.marginal_likelihood.target.target import Target
+from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.inference.trace import as_pymc, posterior_tree
-from exactbayes.models.checks import as_count, as_generator, as_positive, check_known
-from exactbayes.models.protocol import Array, Draws, Family, Model, Seed
+from exactbayes.models.core.checks import as_count, as_generator, as_positive, check_known
+from exactbayes.models.core.protocol import Array, Draws, Family, Model, Seed
 
 MAX_DIM = 500
 _CHAINS = 4  # that the draws are laid out in

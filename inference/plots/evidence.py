@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from exactbayes.inference.comparison import Comparison
+from exactbayes.inference.comparison.compare import Comparison
 from exactbayes.inference.plots.canvas import EXACT, FLAGGED, GUIDE, SAMPLED, panel, plain
-from exactbayes.models.exact import Exact
+from exactbayes.models.core.exact import Exact
 
 if TYPE_CHECKING:
     from exactbayes.inference.marginal_likelihood import Evidence

@@ -11,7 +11,7 @@ from matplotlib.patches import Ellipse
 from numpy.typing import ArrayLike
 
 from exactbayes.inference.plots.canvas import EXACT, FLAGGED, GUIDE, SAMPLED, panel, plain
-from exactbayes.models.checks import as_array, check_same_rows
+from exactbayes.models.core.checks import as_array, check_same_rows
 
 _GRID_POINTS = 200
 _MAX_POINTS = 2000

@@ -10,13 +10,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from exactbayes.inference.convergence import thin_to_independent
+from exactbayes.inference.checks.verdict import Validation
+from exactbayes.inference.nuts.convergence import thin_to_independent
 from exactbayes.inference.plots.canvas import EXACT, GUIDE, SAMPLED, panels
-from exactbayes.inference.tabulated import TabulatedMarginal
+from exactbayes.inference.results.tabulated import TabulatedMarginal
 from exactbayes.inference.trace import labelled_draws
-from exactbayes.inference.verdict import Validation
-from exactbayes.models.checks import as_probability, check_known
-from exactbayes.models.exact import Exact
+from exactbayes.models.core.checks import as_probability, check_known
+from exactbayes.models.core.exact import Exact
 
 _MAX_PANELS = 12
 _MAX_ECDF_DRAWS = 500

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.inputs import Inputs
 from exactbayes.models.gp.layout import Factor, Layout, scale_groups
-from exactbayes.models.protocol import Array
 
 # Derivatives of a factor's logarithm by the logarithms of its hyperparameters, by their position.
 type Slopes = Callable[[], Iterator[tuple[int, Array]]]

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp.hyperposterior import Hyperposterior
 from exactbayes.models.gp.solver import Solver
 from exactbayes.models.numerics.integral import Integral
-from exactbayes.models.protocol import Array
 
 _SECONDS = 0.5  # of likelihoods; the diagonal of the inverse costs a few times that
 _MAX_SPREAD = 10.0

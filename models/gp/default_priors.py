@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.covariance import covariance_matrix, variances
 from exactbayes.models.gp.layout import Layout, Term, scale_groups
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import Gamma, HalfNormal, LogNormal, ScalePrior
+from exactbayes.models.priors.scale import Gamma, HalfNormal, LogNormal, ScalePrior
 
 # As a share of the spread of y. With less noise, rounding swamps the covariance of close rows.
 NOISE_FLOOR = 1e-5

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp.covariance import (
     Pairs,
     covariance,
@@ -16,7 +17,6 @@ from exactbayes.models.gp.covariance import (
     variances,
 )
 from exactbayes.models.gp.solver import Solver
-from exactbayes.models.protocol import Array
 
 _EPSILON = np.finfo(float).eps
 _MAX_ROWS_WITH_KEPT_PAIRS = 2500

@@ -11,19 +11,25 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from exactbayes.models.checks import as_array, as_count, as_generator, check_same_rows, index_of
-from exactbayes.models.exact import Exact
-from exactbayes.models.frames import indexed_like
+from exactbayes.models.core.checks import (
+    as_array,
+    as_count,
+    as_generator,
+    check_same_rows,
+    index_of,
+)
+from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.protocol import Array, Draws, Seed
+from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.gp.routes import solver_for_covariance, solver_for_paths
 from exactbayes.models.gp.solver import SINGULAR, Solver, tolerable_rounding
-from exactbayes.models.mixture import Mixture
-from exactbayes.models.predictive import Predictive
-from exactbayes.models.protocol import Array, Draws, Seed
+from exactbayes.models.numerics.mixture import Mixture
 
 if TYPE_CHECKING:
+    from exactbayes.models.core.loo import LeaveOneOut
     from exactbayes.models.gp.hyperposterior import Hyperposterior
     from exactbayes.models.gp.model import GaussianProcess
-    from exactbayes.models.loo import LeaveOneOut
     from exactbayes.models.numerics.integral import Integral
 
 _THREADS_PAY = 500  # rows
@@ -102,7 +108,7 @@ class GaussianProcessExact(Exact):
 
     def loo(self) -> LeaveOneOut:
         """Return each observation's prediction from all the others, as ``az.compare`` takes it."""
-        from exactbayes.models.loo import leave_one_out
+        from exactbayes.models.core.loo import leave_one_out
 
         log_density, miss, variance, fitted = self._left_out()
         return leave_one_out(

@@ -10,8 +10,8 @@ from math import comb
 import numpy as np
 from scipy import optimize
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.integral import Integral
-from exactbayes.models.protocol import Array
 
 _CANDIDATES = 3000
 _UNMATCHED = 1000

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp.search import Surface
 from exactbayes.models.gp.solver import SINGULAR, tolerable_rounding
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.integrate import integrate
 from exactbayes.models.numerics.line import EXP, LineDensity
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import HalfCauchy, InverseGamma
+from exactbayes.models.priors.scale import HalfCauchy, InverseGamma
 
 _TOLERANCE = 1e-5
 _SECONDS = 4.0  # of likelihoods that are always worth spending on accuracy

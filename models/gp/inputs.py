@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.checks import as_array, as_table, check_known
-from exactbayes.models.column_kind import ColumnKind
-from exactbayes.models.frames import as_frame, has_names, unpack_row
-from exactbayes.models.labelled import numbered
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.checks import as_array, as_table, check_known
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.column_kind import ColumnKind
+from exactbayes.models.data.frames import as_frame, has_names, unpack_row
+from exactbayes.models.data.labelled import numbered
 
 DAY = pd.Timedelta(days=1)
 _DATED = (ColumnKind.DATES, ColumnKind.ZONED_TIMES)

@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.checks import as_number, as_positive, by_name, with_labels
-from exactbayes.models.labelled import names_of
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.core.checks import as_number, as_positive, by_name, with_labels
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.labelled import names_of
+from exactbayes.models.priors.scale import ScalePrior
 
 type Setting = float | ScalePrior | None
 type Length = Setting | timedelta

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, NamedTuple, Self
 
-from exactbayes.models.checks import name_order
-from exactbayes.models.column_kind import ColumnKind
+from exactbayes.models.core.checks import name_order
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.column_kind import ColumnKind
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.inputs import DAY, Inputs
 from exactbayes.models.gp.kernels import Kernel, Setting
-from exactbayes.models.protocol import Array
 
 
 class Factor(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.covariance import variance
 from exactbayes.models.gp.layout import Layout, Term
-from exactbayes.models.protocol import Array
 
 
 def markov_paths(

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.checks import (
+from exactbayes.models.core.checks import (
     as_array,
     as_count,
     as_generator,
@@ -21,6 +21,7 @@ from exactbayes.models.checks import (
     check_same_rows,
     shared_index,
 )
+from exactbayes.models.core.protocol import Array, SamplingForm, Seed
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.default_priors import NOISE_FLOOR, with_default_priors
 from exactbayes.models.gp.exact import GaussianProcessExact, IntegratedExact
@@ -28,8 +29,7 @@ from exactbayes.models.gp.inputs import Inputs
 from exactbayes.models.gp.kernels import Kernel, Setting
 from exactbayes.models.gp.layout import Layout
 from exactbayes.models.gp.routes import check_sampled_rows, choose_solver, prior_draws
-from exactbayes.models.protocol import Array, SamplingForm, Seed
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 if TYPE_CHECKING:
     import pymc as pm

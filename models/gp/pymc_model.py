@@ -12,7 +12,7 @@ from exactbayes.models.gp.default_priors import floored
 from exactbayes.models.gp.layout import Layout
 from exactbayes.models.gp.model import GaussianProcess
 from exactbayes.models.gp.pymc_covariance import PairTensors, Tensor, anchored, covariance
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 _RELATIVE_JITTER = 1e-11
 

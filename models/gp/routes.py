@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp.covariance import covariance_matrix, variances
 from exactbayes.models.gp.dense import Dense, normal_draws
 from exactbayes.models.gp.layout import Layout
@@ -16,8 +17,7 @@ from exactbayes.models.gp.solver import (
     check_dense_rows,
     is_markov,
 )
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 if TYPE_CHECKING:
     from exactbayes.models.gp.model import GaussianProcess

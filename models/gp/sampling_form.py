@@ -14,6 +14,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.default_priors import floored, typical_values
 from exactbayes.models.gp.layout import Factor
@@ -21,8 +22,7 @@ from exactbayes.models.gp.model import GaussianProcess
 from exactbayes.models.gp.normal_op import NormalLogDensity
 from exactbayes.models.gp.pymc_covariance import PairTensors, anchored, covariance
 from exactbayes.models.gp.routes import choose_solver
-from exactbayes.models.protocol import Array, Draws, SamplingForm
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 
 def build(model: GaussianProcess) -> SamplingForm:

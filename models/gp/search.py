@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy import optimize
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.default_priors import (
     FLOOR_SHARPNESS,
@@ -19,8 +20,7 @@ from exactbayes.models.gp.default_priors import (
 )
 from exactbayes.models.gp.kernels import Setting
 from exactbayes.models.gp.solver import SINGULAR, Solver, tolerable_rounding
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 _MAX_FREQUENCIES = 4000
 _PERIODS_TRIED = 6

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.layout import Layout
-from exactbayes.models.protocol import Array
 
 MAX_DENSE_ROWS = 15_000
 SINGULAR = (

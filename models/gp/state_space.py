@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.gp import kalman, kernels
 from exactbayes.models.gp.covariance import covariance_matrix, variance
 from exactbayes.models.gp.layout import Term
 from exactbayes.models.gp.markov_paths import markov_paths
 from exactbayes.models.gp.solver import Solver
-from exactbayes.models.protocol import Array
 
 _NO_RECORD = np.empty((0, 0, 0))
 _MATERN_G = np.array([1, 1, 2 / 3])  # the derivatives at 0 of its polynomial, up to its order

@@ -15,10 +15,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm
 from exactbayes.models.linear.peaks import Peaks
 from exactbayes.models.linear.rotated_data import RotatedData
-from exactbayes.models.protocol import Array, Draws, SamplingForm
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 
 def build_collapsed_form(data: RotatedData, peaks: Peaks) -> SamplingForm:

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from exactbayes.models.checks import as_number, as_positive
+from exactbayes.models.core.checks import as_number, as_positive
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.reduction import RANK_TOLERANCE, Reduction
-from exactbayes.models.protocol import Array
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.design import Design
-from exactbayes.models.exact import Exact, Marginal, labels
-from exactbayes.models.frames import indexed_like
+from exactbayes.models.core.exact import Exact, Marginal, labels
+from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.linear.noise_sd import RootInverseGamma
 from exactbayes.models.linear.scales import Rule, Scales
 from exactbayes.models.linear.short_rule import short_rules
-from exactbayes.models.mixture import Mixture
 from exactbayes.models.numerics.line import EXP
-from exactbayes.models.predictive import Predictive
-from exactbayes.models.protocol import Array, Draws
+from exactbayes.models.numerics.mixture import Mixture
 
 if TYPE_CHECKING:
-    from exactbayes.models.loo import LeaveOneOut
+    from exactbayes.models.core.loo import LeaveOneOut
 
 _BLOCK_SIZE = 100_000  # numbers in one working array
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from exactbayes.models.core.protocol import Array, Draws
 from exactbayes.models.linear.default_prior import UnitInformationPrior, unit_information_root
 from exactbayes.models.linear.reduction import Reduction
 from exactbayes.models.linear.zellner import jzs_mixing
-from exactbayes.models.priors import (
+from exactbayes.models.priors.coefficients import (
     ZELLNER_CONSTANT,
     GPrior,
     JZSPrior,
     NormalInverseGamma,
     NormalPrior,
 )
-from exactbayes.models.protocol import Array, Draws
-from exactbayes.models.scale_priors import HalfNormal, InverseGamma, ScalePrior
+from exactbayes.models.priors.scale import HalfNormal, InverseGamma, ScalePrior
 
 type LinearPrior = NormalPrior | NormalInverseGamma | GPrior | JZSPrior | UnitInformationPrior
 

@@ -9,12 +9,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import linalg, special
 
-from exactbayes.models.checks import as_array, as_probability, as_vector, by_name, check_same_rows
-from exactbayes.models.design import Design
-from exactbayes.models.frames import indexed_like
-from exactbayes.models.labelled import weights_by_column
+from exactbayes.models.core.checks import (
+    as_array,
+    as_probability,
+    as_vector,
+    by_name,
+    check_same_rows,
+)
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.frames import indexed_like
+from exactbayes.models.data.labelled import weights_by_column
 from exactbayes.models.linear.reduction import RANK_TOLERANCE, Reduction
-from exactbayes.models.protocol import Array
 
 
 class WaldTest(NamedTuple):

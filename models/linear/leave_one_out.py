@@ -12,13 +12,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from exactbayes.models.core.loo import LeaveOneOut, leave_one_out
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.reduction import reduce_factor, triangular_factor
 from exactbayes.models.linear.scales import Rule, Scales
 from exactbayes.models.linear.short_rule import short_rules
 from exactbayes.models.linear.spectrum import Spectrum, decompose
-from exactbayes.models.loo import LeaveOneOut, leave_one_out
-from exactbayes.models.mixture import Mixture
-from exactbayes.models.protocol import Array
+from exactbayes.models.numerics.mixture import Mixture
 
 _BLOCK_SIZE = 100_000  # numbers in one working array
 _TOLERANCE = 1e-8  # between the log densities by two quadrature rules

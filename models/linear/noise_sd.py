@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.roots import invert_cdf
-from exactbayes.models.protocol import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import LineDensity, integrate_line
-from exactbayes.models.protocol import Array
 
 LOG_RANGE = 250.0  # the square of a scale in this range is well within that of a float
 _STEP = 0.1

@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.design import Design
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
 from exactbayes.models.linear.hierarchy import Hierarchy
-from exactbayes.models.protocol import Array
 
 
 def build_model(design: Design, y: Array, prior: Hierarchy) -> pm.Model:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.hierarchy import Hierarchy
 from exactbayes.models.linear.peaks import Peaks, find_peaks
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 _BLOCK_ROWS = 2000
 

@@ -12,10 +12,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm
 from exactbayes.models.linear.collapsed_form import build_collapsed_form
 from exactbayes.models.linear.hierarchy import Hierarchy
 from exactbayes.models.linear.rotated_data import RotatedData, rotate
-from exactbayes.models.protocol import Array, Draws, SamplingForm
 
 _SMC_COORDINATES = 20  # the cost of SMC climbs steeply with dimension, so it is spared the others
 

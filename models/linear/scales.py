@@ -19,12 +19,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.hierarchy import Hierarchy
 from exactbayes.models.linear.peaks import LOG_RANGE, find_peaks, integrate_peaks
 from exactbayes.models.linear.spectrum import Spectrum
 from exactbayes.models.numerics.line import LineDensity
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import InverseGamma, ScalePrior
+from exactbayes.models.priors.scale import InverseGamma, ScalePrior
 
 
 class Rule(NamedTuple):

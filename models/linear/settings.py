@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from exactbayes.models.design import Design
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
 from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.linear.hierarchy import LinearPrior
 from exactbayes.models.linear.zellner import jzs_mixing
-from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import HalfNormal, InverseGamma
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.scale import HalfNormal, InverseGamma
 
 
 def resolve_prior(prior: LinearPrior, design: Design, y: Array) -> LinearPrior:

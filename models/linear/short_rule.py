@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg, special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.scales import Rule, Scales
-from exactbayes.models.protocol import Array
 
 _SIZES = (3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _TOLERANCE = 1e-9

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.hierarchy import Hierarchy
 from exactbayes.models.linear.reduction import Reduction
-from exactbayes.models.protocol import Array
 
 _WELL_CONDITIONED = 1e-4
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.peaks import integrate_peaks
 from exactbayes.models.numerics.line import LineDensity
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import InverseGamma
+from exactbayes.models.priors.scale import InverseGamma
 
 
 def zellner_null_log_evidence(total_sum_of_squares: float, n: int) -> float:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
 
 _CHUNK = 4096
 _ROUNDING = 1e-13  # a direction this small beside its columns' own size is rounding error

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.checks import as_probability
-from exactbayes.models.design import Design
-from exactbayes.models.exact import Exact, labels
-from exactbayes.models.frames import indexed_like
+from exactbayes.models.core.checks import as_probability
+from exactbayes.models.core.exact import Exact, labels
+from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.logistic.laplace import Mode
 from exactbayes.models.logistic.likelihood import LogLikelihood
 from exactbayes.models.logistic.predict import probability_table
@@ -19,7 +20,6 @@ from exactbayes.models.numerics.integral import Integral, LazyMarginals
 from exactbayes.models.numerics.integrate import MAX_QUADRATURE_DIMENSIONS, integrate
 from exactbayes.models.numerics.line import LineDensity, Transform
 from exactbayes.models.numerics.peaks import Peak
-from exactbayes.models.protocol import Array, Draws
 
 MAX_COEFFICIENTS = 250
 _MIN_POINTS = 30_000  # for the quantiles of predictions, and for draws

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.logistic.columns import triangular_factor
 from exactbayes.models.logistic.newton import Ascent, Rows, maximise
 from exactbayes.models.logistic.prior import Gaussian
 from exactbayes.models.logistic.response import Response
-from exactbayes.models.protocol import Array
 
 _MAX_STEPS = 500
 

@@ -11,9 +11,9 @@ from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.logistic.newton import Rows
 from exactbayes.models.logistic.power_sums import PowerSums, nanoseconds_per_vector
-from exactbayes.models.protocol import Array
 
 _BLOCK = 2**15  # rows times points held in the cache
 _ROWS_PER_PRODUCT = 1000  # so many factors of at most 2 cannot overflow

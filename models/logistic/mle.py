@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from exactbayes.models.checks import as_probability
-from exactbayes.models.design import Design
-from exactbayes.models.frames import indexed_like
+from exactbayes.models.core.checks import as_probability
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.logistic.columns import columns_along, span
 from exactbayes.models.logistic.newton import Ascent, Rows, maximise
 from exactbayes.models.logistic.response import Response
 from exactbayes.models.logistic.separation import refuse_separation
-from exactbayes.models.protocol import Array
 
 _USUAL_STEPS = 15  # more than these suggest separation
 _MAX_STEPS = 200

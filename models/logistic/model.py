@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import as_vector, check_same_rows, shared_index
-from exactbayes.models.design import Design
+from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
+from exactbayes.models.core.protocol import Array, SamplingForm
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.marginality import term_test
 from exactbayes.models.logistic.exact import (
     MAX_COEFFICIENTS,
     LogisticExact,
@@ -23,9 +25,7 @@ from exactbayes.models.logistic.laplace import Laplace, approximate, find_mode
 from exactbayes.models.logistic.mle import LogisticMLE, fit_mle
 from exactbayes.models.logistic.prior import Gaussian, Prior, as_gaussian, resolve, restrict
 from exactbayes.models.logistic.response import Response, read_response
-from exactbayes.models.marginality import term_test
-from exactbayes.models.priors import NormalPrior
-from exactbayes.models.protocol import Array, SamplingForm
+from exactbayes.models.priors.coefficients import NormalPrior
 
 if TYPE_CHECKING:
     import pymc as pm

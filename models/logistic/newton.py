@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
 
 _CHUNK = 2048  # rows whose whitened copy stays in the cache
 _SETTLED = 1e-8

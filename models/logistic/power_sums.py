@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
 
 _CHUNK = 512
 

@@ -5,9 +5,9 @@ import pandas as pd
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.logistic.power_sums import PowerSums, nanoseconds_per_vector
 from exactbayes.models.numerics.integral import Integral
-from exactbayes.models.protocol import Array
 
 _SCORES, _SCORE_WEIGHTS = hermegauss(24)
 # Within these, the Cornish-Fisher series and the Gauss-Hermite rule are accurate.

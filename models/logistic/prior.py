@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import as_positive
-from exactbayes.models.design import Design
+from exactbayes.models.core.checks import as_positive
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
 from exactbayes.models.logistic.columns import span
-from exactbayes.models.priors import NormalPrior
-from exactbayes.models.protocol import Array
+from exactbayes.models.priors.coefficients import NormalPrior
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import numpy as np
 import pymc as pm
 
-from exactbayes.models.design import Design
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
 from exactbayes.models.logistic.prior import Gaussian
 from exactbayes.models.logistic.response import Response
-from exactbayes.models.protocol import Array
 
 
 def build(design: Design, response: Response, prior: Gaussian) -> pm.Model:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from exactbayes.models.checks import (
+from exactbayes.models.core.checks import (
     as_array,
     as_vector,
     check_known,
@@ -16,7 +16,7 @@ from exactbayes.models.checks import (
     name_rows,
     snap_to_whole,
 )
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
 
 # These words only choose which of two labels is the success. They never make two labels one.
 _MEANS_YES = dict.fromkeys(

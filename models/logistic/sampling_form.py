@@ -11,9 +11,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import optimize, special
 
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm
 from exactbayes.models.logistic.prior import Gaussian
 from exactbayes.models.logistic.response import Response
-from exactbayes.models.protocol import Array, Draws, SamplingForm
 
 _BLOCK = 20_000
 

@@ -5,9 +5,9 @@ The maximum likelihood estimate exists exactly when none does (Albert and Anders
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.logistic.columns import columns_along
 from exactbayes.models.logistic.newton import Rows
-from exactbayes.models.protocol import Array
 
 _FEASIBLE = 1e-10  # in standard deviations of the predictors; the solver's finest tolerance
 _APART = 1e-8

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
-from exactbayes.models.exact import Exact, Marginal, labels
-from exactbayes.models.labelled import Columns
-from exactbayes.models.mixture import Mixture
+from exactbayes.models.core.exact import Exact, Marginal, labels
+from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.data.labelled import Columns
 from exactbayes.models.multivariate import roots
 from exactbayes.models.multivariate.distributions import JointNormal, JointT
 from exactbayes.models.multivariate.exact import (
@@ -20,7 +20,7 @@ from exactbayes.models.multivariate.exact import (
 from exactbayes.models.multivariate.marginals import InverseChi, fisher_z, wishart_correlation
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import KnownCovariance, NormalInverseWishart
-from exactbayes.models.protocol import Array, Draws
+from exactbayes.models.numerics.mixture import Mixture
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from exactbayes.models import labelled
-from exactbayes.models.checks import (
+from exactbayes.models.core.checks import (
     as_array,
     as_count,
     as_generator,
@@ -23,10 +22,11 @@ from exactbayes.models.checks import (
     index_of,
     name_order,
 )
-from exactbayes.models.labelled import Columns
+from exactbayes.models.core.protocol import Array, Seed
+from exactbayes.models.data import labelled
+from exactbayes.models.data.labelled import Columns
 from exactbayes.models.multivariate import roots
 from exactbayes.models.multivariate.moments import SampleMoments
-from exactbayes.models.protocol import Array, Seed
 
 _ROUNDING = 1e-15  # in the eigenvalues of a correlation matrix, for each column
 

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from exactbayes.models.exact import Exact, Marginal
-from exactbayes.models.fisher_scale import TANH
-from exactbayes.models.mixture import Mixture
+from exactbayes.models.core.exact import Exact, Marginal
+from exactbayes.models.core.protocol import Array, Draws
 from exactbayes.models.multivariate import roots
 from exactbayes.models.multivariate.exact import check_draw_count, labelled_fields, named_draws
 from exactbayes.models.multivariate.lkj_density import LKJDensity, log_log_slope
@@ -15,10 +14,11 @@ from exactbayes.models.multivariate.lkj_modes import find_modes
 from exactbayes.models.multivariate.marginals import fisher_z
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import LKJPrior
+from exactbayes.models.numerics.fisher_scale import TANH
 from exactbayes.models.numerics.integral import Integral, kish_size
 from exactbayes.models.numerics.integrate import integrate
 from exactbayes.models.numerics.line import EXP, LineDensity
-from exactbayes.models.protocol import Array, Draws
+from exactbayes.models.numerics.mixture import Mixture
 
 MAX_LKJ_COLUMNS = 20
 _QUADRATURE_TOLERANCE = 1e-6

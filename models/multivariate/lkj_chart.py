@@ -19,11 +19,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.multivariate import roots, stacked
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.numerics.line import integrate_line
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 _MAX_WIDTH = 2.0  # of a log variance; beyond it the density is a plateau and curvature says little
 _SHARE_STEPS = 30

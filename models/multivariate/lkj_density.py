@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.multivariate import stacked
 from exactbayes.models.multivariate.lkj_chart import Chart
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import LKJPrior
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 _BATCH_ENTRIES = 60_000  # of one stack of matrices, so that a batch stays in the cache
 

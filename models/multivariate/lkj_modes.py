@@ -9,13 +9,13 @@ import itertools
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.multivariate.lkj_chart import Chart
 from exactbayes.models.multivariate.lkj_density import LKJDensity, log_log_slope
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.multivariate.roots import Mask, unit_rows
 from exactbayes.models.numerics.peaks import Peak, find_peaks
-from exactbayes.models.protocol import Array
 
 _MAX_FORCED = 4  # columns whose 2³ sign patterns are all tried
 _NEGLIGIBLE = 15.0  # nats of mass below the greatest mode

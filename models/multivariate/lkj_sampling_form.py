@@ -20,6 +20,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.multivariate.pymc_model import stacked_scale_priors
 from exactbayes.models.multivariate.sampling_form import (
@@ -29,7 +30,6 @@ from exactbayes.models.multivariate.sampling_form import (
     split_scales,
     sufficient_statistics,
 )
-from exactbayes.models.protocol import Array, Draws, SamplingForm
 
 
 @dataclass(frozen=True, eq=False)

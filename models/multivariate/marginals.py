@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from exactbayes.models.fisher_scale import TANH, hotelling_series, log_cosh
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.fisher_scale import TANH, hotelling_series, log_cosh
 from exactbayes.models.numerics.line import LineDensity, integrate_line
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import InverseGamma
+from exactbayes.models.priors.scale import InverseGamma
 
 
 @dataclass(frozen=True)

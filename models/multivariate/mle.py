@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from exactbayes.models.checks import as_probability
+from exactbayes.models.core.checks import as_probability
 from exactbayes.models.multivariate.distributions import JointNormal
 from exactbayes.models.multivariate.moments import SampleMoments
 

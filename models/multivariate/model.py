@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models import labelled
-from exactbayes.models.checks import as_table
-from exactbayes.models.exact import Exact
-from exactbayes.models.frames import as_frame, has_names
+from exactbayes.models.core.checks import as_table
+from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.protocol import Array, SamplingForm
+from exactbayes.models.data import labelled
+from exactbayes.models.data.frames import as_frame, has_names
 from exactbayes.models.multivariate.conjugate import known_covariance_exact, wishart_exact
 from exactbayes.models.multivariate.mle import NormalFit
 from exactbayes.models.multivariate.moments import SampleMoments
@@ -24,7 +25,6 @@ from exactbayes.models.multivariate.priors import (
     MultivariatePrior,
     NormalInverseWishart,
 )
-from exactbayes.models.protocol import Array, SamplingForm
 
 if TYPE_CHECKING:
     import pymc as pm

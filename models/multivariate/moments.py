@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from exactbayes.models.labelled import Columns
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.labelled import Columns
 from exactbayes.models.multivariate import roots
-from exactbayes.models.protocol import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

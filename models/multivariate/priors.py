@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg
 
-from exactbayes.models import labelled
-from exactbayes.models.checks import as_positive, by_name
+from exactbayes.models.core.checks import as_positive, by_name
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data import labelled
 from exactbayes.models.multivariate import roots
 from exactbayes.models.multivariate.moments import SampleMoments
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import HalfNormal, ScalePrior
+from exactbayes.models.priors.scale import HalfNormal, ScalePrior
 
 _WIDTH = 2.5  # of a default prior, in sample standard deviations
 _RARELY = 1e-3  # how seldom independent columns should pass for closely tied ones

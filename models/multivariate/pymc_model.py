@@ -13,11 +13,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCorrTransform
 
-from exactbayes.models.labelled import Columns
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.labelled import Columns
 from exactbayes.models.multivariate.exact import MATRIX, VECTOR
 from exactbayes.models.multivariate.priors import KnownCovariance, LKJPrior, NormalInverseWishart
-from exactbayes.models.protocol import Array
-from exactbayes.models.scale_priors import ScalePrior
+from exactbayes.models.priors.scale import ScalePrior
 
 
 def build(

@@ -7,7 +7,7 @@ column's units, so nothing here suffers when the columns' scales differ.
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
 
 type Mask = NDArray[np.bool_]
 

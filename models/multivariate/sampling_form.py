@@ -14,8 +14,8 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from scipy import linalg
 
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm
 from exactbayes.models.multivariate.priors import KnownCovariance, NormalInverseWishart
-from exactbayes.models.protocol import Array, Draws, SamplingForm
 
 
 def fixed(name: str, values: ArrayLike) -> Any:

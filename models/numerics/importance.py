@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.integral import Integral, error_bound, kish_size
 from exactbayes.models.numerics.peaks import LogDensity
 from exactbayes.models.numerics.proposal import Proposal
-from exactbayes.models.protocol import Array
 
 _REPLICATES = 16
 _FIRST_PAIRS = 64

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
 from exactbayes.models.numerics.smoothing import Smoothed, pool, smooth
-from exactbayes.models.protocol import Array
 
 _CONFIDENCE = 0.99
 _PROBES = 3

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.importance import importance_sample
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.lattice import lattice_quadrature
 from exactbayes.models.numerics.peaks import LogDensity, Peak, find_peaks
 from exactbayes.models.numerics.proposal import Proposal
-from exactbayes.models.protocol import Array
 
 # By dimension, about the fewest evaluations in which a lattice covers even a normal density.
 _LATTICE_COST = {1: 50, 2: 300, 3: 2000, 4: 12_000, 5: 70_000, 6: 400_000}

@@ -14,10 +14,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.integral import Integral, error_bound
 from exactbayes.models.numerics.peaks import LogDensity, Peak
 from exactbayes.models.numerics.proposal import Proposal
-from exactbayes.models.protocol import Array
 
 _REPLICATES = 5
 _CELL = 1.1  # in standard deviations at the peak

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import ArrayLike, NDArray
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.roots import invert_cdf
-from exactbayes.models.protocol import Array
 
 _ORDER = 20
 NODES, WEIGHTS = legendre.leggauss(_ORDER)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
 
 type LogDensity = Callable[[Array], Array]
 

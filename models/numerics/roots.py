@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
 
 _MAX_STEPS = 200
 _NEARLY = 1e-8  # one more Newton step squares this relative error

@@ -13,8 +13,8 @@ from numpy.polynomial import legendre
 from numpy.typing import NDArray
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import NODES, WEIGHTS, LineDensity, panel_nodes
-from exactbayes.models.protocol import Array
 
 _KNOTS = 63
 _EVEN_PANELS = 24

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.checks import as_count, as_probability, as_vector, check_known
+from exactbayes.models.core.checks import as_count, as_probability, as_vector, check_known
+from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.point_null.exact import PointNullExact, solve
 from exactbayes.models.point_null.integrals import Integrals
 from exactbayes.models.point_null.slabs import Region, alternative_regions, as_null_interval
-from exactbayes.models.protocol import SamplingForm
 
 if TYPE_CHECKING:
     import pymc as pm

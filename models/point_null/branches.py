@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import integrate, special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.point_null.arrays import Tensor, library, log_sum, softplus
 from exactbayes.models.point_null.slabs import Region
 from exactbayes.models.point_null.statements import Statement
-from exactbayes.models.protocol import Array
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.base import PointNullTest

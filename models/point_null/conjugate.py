@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
 from exactbayes.models.point_null.integrals import Integrals, LogValue
 from exactbayes.models.point_null.slabs import Region
-from exactbayes.models.protocol import Array
 
 _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 

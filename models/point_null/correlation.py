@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import (
+from exactbayes.models.core.checks import (
     as_count,
     as_number,
     as_vector,
     check_same_rows,
 )
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.point_null.base import NoVariationError, PointNullTest
 from exactbayes.models.point_null.pearson import CorrelationIntegrals, LKJSlab
 from exactbayes.models.point_null.slabs import Region, as_slab_shape
-from exactbayes.models.protocol import Array
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.statements import Statement

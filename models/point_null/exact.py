@@ -15,14 +15,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from exactbayes.models.checks import as_positive
-from exactbayes.models.exact import Exact
-from exactbayes.models.mixture import Mixture
+from exactbayes.models.core.checks import as_positive
+from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.protocol import Draws
+from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.point_null import printing
 from exactbayes.models.point_null.integrals import Integrals, LogValue
 from exactbayes.models.point_null.posterior import Parameter, Posterior
 from exactbayes.models.point_null.slabs import Region
-from exactbayes.models.protocol import Draws
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.base import PointNullTest

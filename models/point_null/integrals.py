@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
 from exactbayes.models.point_null.slabs import Region
-from exactbayes.models.protocol import Array
 
 
 class LogValue(NamedTuple):

@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from exactbayes.models.checks import as_array, check_same_rows, snap_to_whole
+from exactbayes.models.core.checks import as_array, check_same_rows, snap_to_whole
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.point_null.slabs import IMPROPER, LARGEST
-from exactbayes.models.protocol import Array
 
 DEFAULT_SCALE = math.sqrt(0.5)
 ERROR = 1e-9  # of the log Bayes factor, rounding apart; the tests hold it against mpmath

@@ -12,11 +12,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
 from exactbayes.models.point_null import jzs
 from exactbayes.models.point_null.integrals import Integrals, LineSlab, LogValue, integrate_slab
 from exactbayes.models.point_null.slabs import Region
-from exactbayes.models.protocol import Array
 
 # A trapezoid rule in log W, in units of the peak's width. The left tail is only exponential when
 # k is small, so there the steps grow.

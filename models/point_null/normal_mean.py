@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import (
+from exactbayes.models.core.checks import (
     as_number,
     as_positive,
     as_vector,
 )
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.point_null.base import PointNullTest
 from exactbayes.models.point_null.conjugate import NormalIntegrals
 from exactbayes.models.point_null.slabs import as_slab_scale
-from exactbayes.models.protocol import Array
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.statements import Statement

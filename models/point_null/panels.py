@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import IDENTITY, WEIGHTS, LineDensity, panel_nodes
-from exactbayes.models.protocol import Array
 
 _NEGLIGIBLE = 1e-16  # a panel with less probability changes no sum
 _MOST_PANELS = 5000  # about ten seconds of work

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from exactbayes.models.fisher_scale import TANH, hotelling_series, log_cosh
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.fisher_scale import TANH, hotelling_series, log_cosh
 from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
 from exactbayes.models.point_null.integrals import Integrals, LineSlab, integrate_slab
 from exactbayes.models.point_null.slabs import Region
-from exactbayes.models.protocol import Array
 
 
 @dataclass(frozen=True)

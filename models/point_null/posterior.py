@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import LineDensity
 from exactbayes.models.point_null.integrals import Integrals
 from exactbayes.models.point_null.slabs import Region
-from exactbayes.models.protocol import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.exact import Exact
+from exactbayes.models.core.exact import Exact
 
 
 def bayes_factor(log_bf: float) -> float:

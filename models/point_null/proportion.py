@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.checks import (
+from exactbayes.models.core.checks import (
     as_count,
     as_probability,
     as_vector,
@@ -18,10 +18,10 @@ from exactbayes.models.checks import (
     name_rows,
     snap_to_whole,
 )
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.point_null.base import PointNullTest
 from exactbayes.models.point_null.conjugate import BetaIntegrals
 from exactbayes.models.point_null.slabs import Region, as_slab_shape
-from exactbayes.models.protocol import Array
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.statements import Statement

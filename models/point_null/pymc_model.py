@@ -14,9 +14,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.point_null.arrays import Tensor, held_fixed, log_sum
 from exactbayes.models.point_null.branches import Branches, branches_of
-from exactbayes.models.protocol import Array
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.base import PointNullTest

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pymc as pm
 
+from exactbayes.models.core.protocol import Draws, SamplingForm
 from exactbayes.models.point_null.arrays import Tensor, log_sum
 from exactbayes.models.point_null.branches import Branches, Maps, branches_of
 from exactbayes.models.point_null.pymc_model import draw_pick
-from exactbayes.models.protocol import Draws, SamplingForm
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.base import PointNullTest

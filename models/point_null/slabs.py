@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactbayes.models.checks import as_positive
+from exactbayes.models.core.checks import as_positive
 
 LARGEST = 1e30  # of a t statistic, a sample size or a standardised scale; squares stay in range
 IMPROPER = (

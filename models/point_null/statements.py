@@ -15,6 +15,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.point_null.arrays import (
     Tensor,
     held_fixed,
@@ -23,7 +24,6 @@ from exactbayes.models.point_null.arrays import (
     log_sum,
     softplus,
 )
-from exactbayes.models.protocol import Array
 
 _LEGENDRE_NODES, _LEGENDRE_WEIGHTS = special.roots_sh_legendre(56)
 _REACH = 8.5  # standard deviations on each side of a peak

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import (
+from exactbayes.models.core.checks import (
     as_count,
     as_number,
     as_positive,
     as_vector,
     check_same_rows,
 )
+from exactbayes.models.core.protocol import Array, SamplingForm
 from exactbayes.models.point_null.base import NoVariationError, PointNullTest
 from exactbayes.models.point_null.exact import PointNullExact
 from exactbayes.models.point_null.jzs import DEFAULT_SCALE, sample_sizes
@@ -25,7 +26,6 @@ from exactbayes.models.point_null.slabs import LARGEST, as_slab_scale
 from exactbayes.models.point_null.t_statistic import TStatistic
 from exactbayes.models.point_null.two_samples import solve_two_samples
 from exactbayes.models.point_null.unequal_variances import UnequalIntegrals
-from exactbayes.models.protocol import Array, SamplingForm
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -16,13 +16,13 @@ import numpy as np
 import pymc as pm
 from scipy import special
 
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm
 from exactbayes.models.point_null.arrays import Tensor, library, log_sum
 from exactbayes.models.point_null.branches import Branches, Maps, branches_of
 from exactbayes.models.point_null.pymc_model import draw_pick
 from exactbayes.models.point_null.sampling_form import START_DF, as_data
 from exactbayes.models.point_null.statements import Effect, NoncentralT
 from exactbayes.models.point_null.two_sample_pymc import Design, slab_names
-from exactbayes.models.protocol import Array, Draws, SamplingForm
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.t_test import TTest

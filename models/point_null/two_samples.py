@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from exactbayes.models.mixture import Mixture
+from exactbayes.models.core.protocol import Array, Draws
 from exactbayes.models.numerics.line import LineDensity
+from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.point_null.conjugate import log_logit_beta_density
 from exactbayes.models.point_null.exact import PointNullExact, hypothesis_probabilities, solve
 from exactbayes.models.point_null.integrals import Integrals, LogValue
@@ -25,7 +26,6 @@ from exactbayes.models.point_null.posterior import Integrated, Parameter
 from exactbayes.models.point_null.printing import bayes_factor
 from exactbayes.models.point_null.slabs import Region
 from exactbayes.models.point_null.unequal_variances import UnequalIntegrals
-from exactbayes.models.protocol import Array, Draws
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.base import PointNullTest

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.point_null import jzs
 from exactbayes.models.point_null.conjugate import log_logit_beta_density
@@ -24,7 +25,6 @@ from exactbayes.models.point_null.integrals import Integrals, LogValue, integrat
 from exactbayes.models.point_null.noncentral import NoncentralT, StudentSlab
 from exactbayes.models.point_null.panels import Nodes, blend, nodes_of, subdivide
 from exactbayes.models.point_null.slabs import Region
-from exactbayes.models.protocol import Array
 
 _AGREEMENT = 1e-8  # nats between the two orders of integration
 _MOST_ROUNDS = 30  # each moves about nine sds towards the peak; one or two are usual

@@ -11,10 +11,10 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.exact import Marginal, labels
-from exactbayes.models.mixture import Mixture
-from exactbayes.models.predictive import Predictive
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.exact import Marginal, labels
+from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.selection.components import Components
 from exactbayes.models.selection.condense import COARSE, FINE, condense
 from exactbayes.models.selection.enumeration import Averages, Enumeration

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from exactbayes.models.design import Design
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
 
 
 class Candidates(NamedTuple):

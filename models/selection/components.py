@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.integral import log_sum
 from exactbayes.models.numerics.line import EXP, LineDensity, integrate_line
-from exactbayes.models.protocol import Array
 from exactbayes.models.selection.condense import COARSE, EFFECTIVE_DRAWS, POINTS
 from exactbayes.models.selection.enumeration import SUBSET, Enumeration
 from exactbayes.models.selection.reservoir import Reservoir

@@ -8,7 +8,7 @@ and variance, and its distribution function errs only in the third order of the 
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.protocol import Array
 
 FINE, COARSE = 128, 32  # cells for a coefficient, and for each of perhaps many predictions
 _LOG_SCALE_STEP = 0.5  # height of a coarse cell; its width is the scale of its components

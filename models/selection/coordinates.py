@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.reduction import RANK_TOLERANCE, Reduction
-from exactbayes.models.protocol import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models.checks import as_count
-from exactbayes.models.design import Design
-from exactbayes.models.exact import Exact
-from exactbayes.models.frames import indexed_like
+from exactbayes.models.core.checks import as_count
+from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.protocol import Draws
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.linear.hierarchy import NOISE_CONSTANT
-from exactbayes.models.predictive import Predictive
-from exactbayes.models.priors import ZELLNER_CONSTANT, GPrior, JZSPrior
-from exactbayes.models.protocol import Draws
+from exactbayes.models.priors.coefficients import ZELLNER_CONSTANT, GPrior, JZSPrior
 from exactbayes.models.selection import slabs
 from exactbayes.models.selection.average import ModelAverage
 from exactbayes.models.selection.components import CAPACITY, Components

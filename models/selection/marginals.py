@@ -5,9 +5,9 @@ from functools import cached_property
 
 from numpy.typing import ArrayLike
 
-from exactbayes.models.exact import Marginal
-from exactbayes.models.mixture import Mixture
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.exact import Marginal
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.mixture import Mixture
 
 
 class Averaged:

@@ -16,7 +16,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from exactbayes.models.linear.default_prior import UnitInformationPrior
-from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.selection.frame import (
     Frame,
     Span,

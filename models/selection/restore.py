@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from exactbayes.models.core.protocol import Array, Draws
 from exactbayes.models.linear.default_prior import UnitInformationPrior
-from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
-from exactbayes.models.protocol import Array, Draws
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.selection.frame import Frame, Span, coefficients, pseudo_shrinkage, span
 
 if TYPE_CHECKING:

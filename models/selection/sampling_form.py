@@ -18,8 +18,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma
-from exactbayes.models.protocol import Array, SamplingForm
+from exactbayes.models.core.protocol import Array, SamplingForm
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma
 from exactbayes.models.selection.frame import Frame, frame_of, span
 from exactbayes.models.selection.restore import restore
 from exactbayes.models.selection.subset_prior import SubsetPrior

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from exactbayes.models.core.protocol import Array
 from exactbayes.models.linear.zellner import g_prior_log_bf, jzs_mixing, zellner_null_log_evidence
-from exactbayes.models.protocol import Array
 
 _DEPTH = 34.0  # nats below its peak at which an integrand is cut off
 _UNSHRUNK = np.full((1, 1), np.inf)  # for a slab whose rows are already in the triangle

@@ -11,10 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.checks import as_array, as_number, as_positive, check_known
-from exactbayes.models.design import Design
-from exactbayes.models.marginality import count_models, log_chance_of_respect, respects
-from exactbayes.models.protocol import Array
+from exactbayes.models.core.checks import as_array, as_number, as_positive, check_known
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.marginality import count_models, log_chance_of_respect, respects
 from exactbayes.models.selection.candidates import Candidates
 
 _UNLISTED = 0.5  # the probability of a term that a dict leaves out: even odds, as by default

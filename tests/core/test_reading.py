@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from exactbayes.models.checks import as_vector, check_same_rows, name_rows
-from exactbayes.models.column_kind import ColumnKind
-from exactbayes.models.frames import as_frame
+from exactbayes.models.core.checks import as_vector, check_same_rows, name_rows
+from exactbayes.models.data.column_kind import ColumnKind
+from exactbayes.models.data.frames import as_frame
 
 DAYS = pd.date_range("1970-01-03", periods=3)
 COLUMNS = {

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from exactbayes.models.design import Design
+from exactbayes.models.data.design import Design
 
 FRAME = pd.DataFrame({"a": [1, 2, 4], "one": 1, "b": [5.0, 3.0, 8.0]})
 

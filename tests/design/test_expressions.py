@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from exactbayes.models.design import Design
+from exactbayes.models.data.design import Design
 
 NAN = np.nan
 DATA = pd.DataFrame(

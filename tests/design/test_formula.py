@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from exactbayes.models.design import Design
+from exactbayes.models.data.design import Design
 from tests.data import example
 from tests.memory import peak_bytes
 
@@ -203,7 +203,7 @@ def test_a_long_table_needs_little_more_than_its_matrix():
 
 def test_arrays_do_not_import_formulaic():
     code = (
-        "import sys; from exactbayes.models.design import Design; Design.from_array([1, 2]);"
+        "import sys; from exactbayes.models.data.design import Design; Design.from_array([1, 2]);"
         "sys.exit('formulaic' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,7 +3,7 @@
 import numpy as np
 import pytensor.tensor as pt
 
-from exactbayes.inference.batched import BatchedFunction
+from exactbayes.inference.graph.function import BatchedFunction
 
 N = 4  # every value in a graph is a vector of this length, and the batch is as long
 INPUTS = [pt.tensor(dtype=dtype, shape=(N,)) for dtype in ("float64", "int64", "int8", "bool")]

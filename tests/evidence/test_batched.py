@@ -8,9 +8,9 @@ import pytest
 from pytensor.graph.traversal import ancestors
 from scipy import stats
 
-from exactbayes.inference.batched import BatchedFunction
-from exactbayes.inference.batched_model import BatchedModel
-from exactbayes.inference.batched_sums import summed
+from exactbayes.inference.graph.function import BatchedFunction
+from exactbayes.inference.graph.model import BatchedModel
+from exactbayes.inference.graph.sums import summed
 
 RNG = np.random.default_rng(0)
 A, X, Y = RNG.normal(size=(4, 4)), RNG.normal(size=(300, 4)), RNG.normal(size=300)

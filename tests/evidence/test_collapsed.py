@@ -8,10 +8,10 @@ from scipy import linalg, stats
 
 from benchmarks.evidence_suite.truth import log_axis, normal_given_scales, observed_with_noise
 from exactbayes.inference import evidence
-from exactbayes.inference.marginal_likelihood.arrow import find_arrow
-from exactbayes.inference.marginal_likelihood.collapsed import NotIntegrable
-from exactbayes.inference.marginal_likelihood.target import Target
-from exactbayes.inference.marginal_likelihood.terms import Terms
+from exactbayes.inference.marginal_likelihood.marginalise.block_precision import find_arrow
+from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
+from exactbayes.inference.marginal_likelihood.target.target import Target
+from exactbayes.inference.marginal_likelihood.target.terms import Terms
 
 RNG = np.random.default_rng(0)
 X, Y, GROUP = RNG.normal(size=(12, 6)), RNG.normal(size=12), np.arange(12) % 6

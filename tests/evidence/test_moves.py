@@ -5,17 +5,17 @@ import pymc as pm
 import pytest
 from scipy import special, stats
 
-from exactbayes.inference.marginal_likelihood import importance, particles
-from exactbayes.inference.marginal_likelihood.hamiltonian import stretches
-from exactbayes.inference.marginal_likelihood.layout import plain_layout
-from exactbayes.inference.marginal_likelihood.particles import Walker
-from exactbayes.inference.marginal_likelihood.paths import FromPrior
-from exactbayes.inference.marginal_likelihood.pool import Goal, Pool
-from exactbayes.inference.marginal_likelihood.pooling import fit_pooling
-from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
-from exactbayes.inference.marginal_likelihood.target import Target
-from exactbayes.inference.marginal_likelihood.terms import Terms
-from exactbayes.inference.marginal_likelihood.weights import log_mean, log_sum
+from exactbayes.inference.marginal_likelihood.proposal.layout import plain_layout
+from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
+from exactbayes.inference.marginal_likelihood.proposal.partial_pooling import fit_pooling
+from exactbayes.inference.marginal_likelihood.smc import importance, particles
+from exactbayes.inference.marginal_likelihood.smc.hamiltonian import stretches
+from exactbayes.inference.marginal_likelihood.smc.particles import Walker
+from exactbayes.inference.marginal_likelihood.smc.weighted_draws import Goal, Pool
+from exactbayes.inference.marginal_likelihood.smc.weights import log_mean, log_sum
+from exactbayes.inference.marginal_likelihood.target.paths import FromPrior
+from exactbayes.inference.marginal_likelihood.target.target import Target
+from exactbayes.inference.marginal_likelihood.target.terms import Terms
 
 Y, GROUP = np.array([-2.0, 0.5, 3]), np.array([0, 1, 2])
 Z_MAX = stats.norm.isf(1e-4 / 2)  # one false alarm in 10,000 for each test

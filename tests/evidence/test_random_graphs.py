@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from pytensor import scalar as ps
 
-from exactbayes.inference import batched_elementwise
-from exactbayes.inference.reference import Reference
+from exactbayes.inference.graph import elementwise as batched_elementwise
+from exactbayes.inference.graph.reference import Reference
 from tests.evidence.random_graphs import INPUTS, disagreements, random_graph
 
 

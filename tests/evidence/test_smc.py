@@ -14,13 +14,14 @@ from scipy import special, stats
 from benchmarks.evidence_suite import SUITE
 from benchmarks.evidence_suite.truth import log_axis, normal_given_scales, observed_with_noise
 from exactbayes.inference import evidence, validate
-from exactbayes.inference.marginal_likelihood import diagnostics, smc
-from exactbayes.inference.marginal_likelihood.layout import plan_layout
-from exactbayes.inference.marginal_likelihood.paths import FromPrior
-from exactbayes.inference.marginal_likelihood.pool import Goal
-from exactbayes.inference.marginal_likelihood.proposal import fit_proposal
-from exactbayes.inference.marginal_likelihood.target import Target
-from exactbayes.inference.marginal_likelihood.terms import Terms
+from exactbayes.inference.marginal_likelihood.proposal.layout import plan_layout
+from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
+from exactbayes.inference.marginal_likelihood.reliability import diagnostics
+from exactbayes.inference.marginal_likelihood.smc import runs as smc
+from exactbayes.inference.marginal_likelihood.smc.weighted_draws import Goal
+from exactbayes.inference.marginal_likelihood.target.paths import FromPrior
+from exactbayes.inference.marginal_likelihood.target.target import Target
+from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models import Exact
 
 Z_MAX = stats.norm.isf(1e-3 / 2 / len(SUITE))  # one false alarm in 1000 over all the models

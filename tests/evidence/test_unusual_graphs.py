@@ -7,11 +7,13 @@ import pytest
 from pytensor import scalar as ps
 from scipy import integrate, special, stats
 
-from exactbayes.inference import batched_elementwise, evidence
-from exactbayes.inference.batched import BatchedFunction
-from exactbayes.inference.marginal_likelihood import discrete, terms
-from exactbayes.inference.marginal_likelihood.target import Target
-from exactbayes.inference.marginal_likelihood.terms import Terms
+from exactbayes.inference import evidence
+from exactbayes.inference.graph import elementwise as batched_elementwise
+from exactbayes.inference.graph.function import BatchedFunction
+from exactbayes.inference.marginal_likelihood.marginalise import discrete
+from exactbayes.inference.marginal_likelihood.target import terms
+from exactbayes.inference.marginal_likelihood.target.target import Target
+from exactbayes.inference.marginal_likelihood.target.terms import Terms
 
 Z_MAX = stats.norm.isf(1e-4 / 2)  # one false alarm in 10,000 for each comparison
 T = np.arange(9)

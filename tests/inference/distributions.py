@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
 
-from exactbayes.inference.batched import BatchedFunction
+from exactbayes.inference.graph.function import BatchedFunction
 
 SETTINGS = 0.3, 0.7  # of the variable; the points of a batch alternate between them
 RING = np.roll(np.eye(4, dtype=int), 1, axis=0) + np.roll(np.eye(4, dtype=int), -1, axis=0)

@@ -6,9 +6,9 @@ import pytensor.tensor as pt
 import pytest
 from pytensor import scalar as ps
 
-from exactbayes.inference import batched_elementwise
-from exactbayes.inference.batched import BatchedFunction
-from exactbayes.inference.predictive_groups import add_predictive_groups
+from exactbayes.inference.graph import elementwise as batched_elementwise
+from exactbayes.inference.graph.function import BatchedFunction
+from exactbayes.inference.nuts.predictive_groups import add_predictive_groups
 from exactbayes.inference.trace import posterior_tree
 from tests.inference.distributions import ARGUMENTS, LEFT_OUT, RING, smallest_p_value
 

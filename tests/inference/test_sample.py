@@ -9,7 +9,8 @@ import pymc as pm
 import pytest
 from scipy import stats
 
-from exactbayes.inference import ConvergenceWarning, native_gradient, sample, validate
+from exactbayes.inference import ConvergenceWarning, sample, validate
+from exactbayes.inference.nuts import native_gradient
 from exactbayes.models import Exact
 
 

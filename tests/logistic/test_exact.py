@@ -13,7 +13,7 @@ from exactbayes.models.logistic import LogisticRegression
 from exactbayes.models.logistic.exact import MAX_COEFFICIENTS
 from exactbayes.models.logistic.likelihood import LogLikelihood
 from exactbayes.models.logistic.newton import Rows
-from exactbayes.models.priors import NormalPrior
+from exactbayes.models.priors.coefficients import NormalPrior
 from tests.data import assert_matches, example, reference_cases, reference_data
 from tests.logistic.cases import SEPARATED, grid_posterior, mtcars, simulate, standardised
 from tests.memory import traced

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from exactbayes.models.logistic import DesignScaledPrior, LogisticRegression
-from exactbayes.models.priors import GPrior, NormalPrior
+from exactbayes.models.priors.coefficients import GPrior, NormalPrior
 
 X = np.array([[1, 0], [1, 1], [1, 2], [1, 4], [1, 3]])
 Y = np.array([0, 1, 0, 1, 1])

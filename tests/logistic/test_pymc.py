@@ -7,7 +7,7 @@ from scipy import stats
 
 from exactbayes.inference import validate
 from exactbayes.models.logistic import LogisticRegression
-from exactbayes.models.priors import NormalPrior
+from exactbayes.models.priors.coefficients import NormalPrior
 from tests.data import example
 from tests.logistic.cases import SEPARATED, simulate
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from exactbayes.models.design import Design
-from exactbayes.models.marginality import count_models, log_chance_of_respect, respects
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.marginality import count_models, log_chance_of_respect, respects
 from tests.data import example
 
 MTCARS = example("mtcars").assign(

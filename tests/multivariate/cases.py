@@ -10,7 +10,7 @@ from exactbayes.models import (
     LKJPrior,
     NormalInverseWishart,
 )
-from exactbayes.models.scale_priors import Gamma
+from exactbayes.models.priors.scale import Gamma
 
 FALSE_ALARM = 1e-4  # for each test
 COV = np.array([[2.0, 0.9, -0.4], [0.9, 1.5, 0.2], [-0.4, 0.2, 0.7]])

@@ -6,7 +6,7 @@ from scipy import special, stats
 
 from exactbayes.models import LKJPrior, MultivariateNormal
 from exactbayes.models.multivariate.lkj_chart import Chart
-from exactbayes.models.scale_priors import Exponential, Gamma, HalfCauchy, InverseGamma, LogNormal
+from exactbayes.models.priors.scale import Exponential, Gamma, HalfCauchy, InverseGamma, LogNormal
 from tests.multivariate.cases import (
     FALSE_ALARM,
     PRIORS,

@@ -18,7 +18,7 @@ from exactbayes.models import (
     MultivariateNormal,
     NormalInverseWishart,
 )
-from exactbayes.models.scale_priors import Gamma, HalfNormal
+from exactbayes.models.priors.scale import Gamma, HalfNormal
 from tests.memory import traced
 from tests.multivariate.cases import COV, PRIORS, table
 

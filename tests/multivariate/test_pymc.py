@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 from exactbayes.inference import evidence, sample, validate
-from exactbayes.inference.batched_model import BatchedModel
-from exactbayes.inference.convergence import effective_size
+from exactbayes.inference.graph.model import BatchedModel
+from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models import MultivariateNormal
 from tests.multivariate.cases import FALSE_ALARM, PRIORS, equicorrelated, table

@@ -3,7 +3,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 
-from exactbayes.models import scale_priors as priors
+from exactbayes.models.priors import scale as priors
 
 TWINS = [
     (priors.HalfNormal(1.7), stats.halfnorm(scale=1.7)),

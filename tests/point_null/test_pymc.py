@@ -8,7 +8,7 @@ from pymc.pytensorf import rewrite_pregrad
 from scipy import integrate, special, stats
 
 from exactbayes.inference import validate
-from exactbayes.inference.batched_model import BatchedModel
+from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.models import CorrelationTest, NormalMeanTest, ProportionTest, TTest
 
 Y = np.array([0.9, 1.4, 0.2, 0.7, 1.1])

@@ -9,8 +9,8 @@ from scipy import special
 
 from exactbayes.models.linear import LinearRegression
 from exactbayes.models.linear.settings import restrict_prior
-from exactbayes.models.mixture import Mixture
-from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.selection import SpikeSlabRegression
 from tests.data import example
 

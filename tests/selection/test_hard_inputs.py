@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exactbayes.models.linear import LinearRegression
-from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.selection import BetaBinomial, SpikeSlabRegression
 from tests.data import example
 from tests.memory import traced

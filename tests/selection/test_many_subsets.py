@@ -3,8 +3,8 @@ import pytest
 from scipy import special, stats
 
 from exactbayes.models.linear import LinearRegression
-from exactbayes.models.mixture import Mixture
-from exactbayes.models.priors import JZSPrior, NormalPrior
+from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.priors.coefficients import JZSPrior, NormalPrior
 from exactbayes.models.selection import SpikeSlabRegression
 from exactbayes.models.selection.condense import EFFECTIVE_DRAWS, FINE, condense
 from exactbayes.models.selection.reservoir import Reservoir

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 from exactbayes.inference import evidence, validate
-from exactbayes.models.priors import GPrior, JZSPrior, NormalInverseGamma
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma
 from exactbayes.models.selection import BetaBinomial, SpikeSlabRegression
 from tests.selection.cases import FORMULA, MTCARS, SLABS, simulated
 

@@ -1,0 +1,45 @@
+"""Logistic regression.
+
+examples:
+  exactbayes logistic mtcars.csv "am ~ wt + hp" --term wt --at wt=3,hp=120
+  exactbayes logistic trial.csv "outcome ~ dose" --success cured
+  exactbayes logistic counts.csv "cbind(dead, alive) ~ log(dose)" --prior "Normal(0, 5)"
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from exactbayes import models
+from exactbayes.cli.commands.shared import regression
+from exactbayes.cli.commands.shared.settings import read_setting
+from exactbayes.cli.options import Analysis
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the command's own arguments."""
+    regression.add_formula(parser, "am ~ wt + hp")
+    add = parser.add_argument
+    add("--prior", help="Normal(mean, sd) or DesignScaled(scale) (default: DesignScaled(2.5))")
+    add("--success", metavar="LABEL", help="the label to model (default: yes, 1, or the second)")
+    regression.add_term_tests(parser)
+    add("--mle", action="store_true", help="give the maximum-likelihood fit too")
+
+
+def analyse(args: Namespace) -> Analysis:
+    """Fit the model."""
+    prior = read_setting("--prior", args.prior, "NormalPrior", "DesignScaledPrior")
+    model, table, _, new = regression.fit(
+        args, models.LogisticRegression.from_formula, prior=prior, success=args.success
+    )
+    exact = model.exact()
+    results = {
+        "success": model.success,
+        "odds_ratios": exact.odds_ratios(args.prob),
+        **regression.term_tests(model, args),
+        **regression.predictions(exact, new, args.prob),
+    }
+    if args.mle:
+        fit = model.mle()
+        measures = "deviance", "null_deviance", "df_resid", "log_likelihood", "aic", "bic"
+        results["maximum_likelihood"] = fit.summary(args.prob)
+        results["maximum_likelihood_fit"] = {name: getattr(fit, name) for name in measures}
+    return Analysis(model, exact, table, results, lambda plots: {})

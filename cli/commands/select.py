@@ -1,0 +1,56 @@
+"""Variable selection, summed over every subset of the terms that respects marginality.
+
+examples:
+  exactbayes select mtcars.csv "mpg ~ . - model"
+  exactbayes select mtcars.csv "mpg ~ wt + hp + factor(cyl)" --prior g --force wt
+  exactbayes select mtcars.csv "mpg ~ . - model" --prior-inclusion "BetaBinomial(1, 1)"
+"""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from exactbayes import models
+from exactbayes.cli.commands.shared import regression
+from exactbayes.cli.commands.shared.settings import read_setting
+from exactbayes.cli.options import Analysis, at_least
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the command's own arguments."""
+    regression.add_formula(parser, "mpg ~ .")
+    add = parser.add_argument
+    add("--prior", help="the slab, written as for linear (default: unit information)")
+    add(
+        "--prior-inclusion",
+        default="0.5",
+        metavar="P",
+        help="a probability, a list or dict of them by term, or BetaBinomial(a, b) (default: 0.5)",
+    )
+    add("--force", action="append", default=[], metavar="TERM", help="keep in; repeatable")
+    add("--top", type=at_least(1), default=5, metavar="N", help="best models shown (default: 5)")
+    regression.add_term_tests(parser)
+
+
+def analyse(args: Namespace) -> Analysis:
+    """Fit the model."""
+    model, table, inputs, new = regression.fit(
+        args,
+        models.SpikeSlabRegression.from_formula,
+        prior=read_setting("--prior", args.prior, *regression.LINEAR_PRIORS),
+        prior_inclusion=read_setting("--prior-inclusion", args.prior_inclusion, "BetaBinomial"),
+        forced=args.force,
+        marginality=args.marginality,
+    )
+    exact = model.exact()
+    results = {
+        "inclusion": exact.inclusion.rename("probability"),
+        "best_models": exact.best_models(args.top).reset_index(drop=True),
+        **regression.term_tests(model, args),
+        **regression.predictions(exact, new, args.prob),
+    }
+
+    def figures(plots: Any) -> dict[str, Any]:
+        fit = regression.fit_figure(plots, exact, inputs, model.y, args.prob)
+        return {"Inclusion probabilities": plots.plot_probabilities(exact.inclusion), **fit}
+
+    return Analysis(model, exact, table, results, figures)

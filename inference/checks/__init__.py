@@ -1,0 +1,1 @@
+"""Samplers and simulations held against exact or claimed answers."""

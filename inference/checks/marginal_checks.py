@@ -1,0 +1,103 @@
+"""Rows that hold draws against exact marginals."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from exactbayes.inference.checks.z_scores import (
+    Row,
+    Shape,
+    mean_row,
+    probability_row,
+    square_root,
+    worst_of,
+)
+from exactbayes.inference.nuts.convergence import MIN_ESS
+from exactbayes.models.core.exact import Marginal
+from exactbayes.models.core.protocol import Array
+
+_NORMAL_GRID = np.linspace(-6, 6, 81)  # as far as a numerical distribution function is reliable
+_TAILS = (0.05, 0.95)  # the most extreme levels that 400 effective draws still resolve
+_BODY = np.abs(_NORMAL_GRID) < 1.5  # the quantiles between those tails
+# Past the first kurtosis, moments lose their power to a few extreme draws, so normal scores join
+# them. Past the second, the tails of a numerical reference are too uncertain to use moments at all.
+_HEAVY, _VERY_HEAVY = 4.0, 10.0
+
+
+class Reference:
+    """An exact marginal, cut into bins at its own quantiles.
+
+    A draw's normal score is that of its bin. The bins' probabilities are exact, so the scores have
+    known moments whether the marginal has heavy tails, atoms or only discrete values.
+    """
+
+    def __init__(self, name: str, marginal: Marginal, effective_draws: float = np.inf) -> None:
+        self.marginal, self.effective_draws = marginal, effective_draws
+        self.quantiles = np.asarray(marginal.ppf(special.ndtr(_NORMAL_GRID)), dtype=float)
+        if np.isnan(self.quantiles).any():
+            raise ValueError(f"the marginal of {name} has NaN quantiles: check its parameters")
+        self.edges = np.unique(self.quantiles)
+        self.is_smooth = len(self.edges) == len(self.quantiles)
+        below = np.maximum.accumulate(np.r_[0.0, np.clip(marginal.cdf(self.edges), 0, 1), 1.0])
+        middles = np.clip((below[:-1] + below[1:]) / 2, 1e-12, 1 - 1e-12)
+        self.bins = Shape(special.ndtri(middles), np.diff(below))
+
+    def scores(self, values: NDArray) -> Array:
+        """Return the centred normal score of each value."""
+        return self.bins.points[np.searchsorted(self.edges, values)] - self.bins.mean
+
+    def unit_scores(self, values: NDArray) -> Array:
+        """Return standardised scores, interpolated so that they resolve a correlation near 1."""
+        smooth = self.is_smooth
+        scores = np.interp(values, self.quantiles, _NORMAL_GRID) if smooth else self.scores(values)
+        return (scores - scores.mean()) / (scores.std() or 1.0)
+
+    def rows(self, values: NDArray) -> dict[str, Row]:
+        """Compare (chain, draw) `values` with the marginal, by statistic."""
+        if np.isin(self.edges, (0, 1)).all() and np.isin(values, (0, 1)).all():
+            probability = float(self.marginal.mean())
+            return {"probability": probability_row(values == 1, probability, self.effective_draws)}
+        weights = np.exp(-(_NORMAL_GRID**2) / 2)
+        shape = Shape(self.quantiles, weights / weights.sum())
+        mean, sd = float(self.marginal.mean()), float(self.marginal.std())
+        kurtosis = shape.kurtosis if np.isfinite(sd) else np.inf
+        rows = {}
+        if kurtosis < _VERY_HEAVY or sd == 0:
+            rows["mean"], rows["sd"] = self._moment_rows(values, mean, sd, shape)
+        if kurtosis > _HEAVY and sd != 0:
+            rows |= self.score_rows(values)
+        return rows | {f"{tail:.0%} quantile": self._quantile_row(values, tail) for tail in _TAILS}
+
+    def shape_row(self, values: NDArray) -> Row:
+        """Compare the distribution function where it differs most, which moments could hide."""
+        points = np.unique(self.quantiles[_BODY])
+        exact = np.cumsum(self.bins.weights)[np.searchsorted(self.edges, points)].clip(0, 1)
+        found = np.searchsorted(np.sort(values, axis=None), points, side="right") / values.size
+        worst = np.abs(np.arcsin(np.sqrt(found)) - np.arcsin(np.sqrt(exact))).argmax()
+        row = probability_row(values <= points[worst], float(exact[worst]), self.effective_draws)
+        return worst_of(len(points), row)
+
+    def score_rows(self, values: NDArray) -> dict[str, Row]:
+        """Compare location and spread on the scale of normal scores, where both always exist."""
+        centred = Shape(self.bins.points - self.bins.mean, self.bins.weights)
+        rows = self._moment_rows(self.scores(values), 0.0, centred.sd, centred)
+        return dict(zip(("score mean", "score sd"), rows, strict=True))
+
+    def _moment_rows(self, values: NDArray, mean: float, sd: float, shape: Shape) -> list[Row]:
+        squares = Shape((shape.points - mean) ** 2, shape.weights)
+        # About the draws' own mean, a shift is blamed on the mean alone. For few draws, or for a
+        # lumpy marginal whose variance moves with its mean, only the exact centre is valid.
+        centre = values.mean() if self.is_smooth and values.size >= MIN_ESS else mean
+        return [
+            mean_row(values, mean, shape, self.effective_draws),
+            square_root(mean_row((values - centre) ** 2, sd**2, squares, self.effective_draws)),
+        ]
+
+    def _quantile_row(self, values: NDArray, level: float) -> Row:
+        exact = float(self.marginal.ppf(level))
+        mass = float(np.clip(self.marginal.cdf(exact), 0, 1))
+        below = probability_row(values <= exact, mass, self.effective_draws)
+        levels = np.clip([level - below.error, level + below.error], 0, 1)
+        low, high = np.interp(special.ndtri(levels), _NORMAL_GRID, self.quantiles)
+        estimate = np.quantile(values, level, method="inverted_cdf")
+        return Row(exact, float(estimate), float(high - low) / 2, -below.z)

@@ -1,0 +1,1 @@
+"""Models of the same observations, compared by their evidence."""

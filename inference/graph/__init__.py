@@ -1,0 +1,1 @@
+"""A PyMC model as batched NumPy, held against PyTensor's own evaluation."""

@@ -1,0 +1,206 @@
+"""A PyMC model's free variables as one unconstrained vector, for many points at once."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.transforms import Transform
+from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.graph import Variable
+
+from exactbayes.inference.graph.function import BatchedFunction, without_named_dims
+from exactbayes.inference.graph.reference import Reference
+from exactbayes.inference.graph.rewrites import stabilised
+from exactbayes.models.core.protocol import Array, Draws
+
+_MAX_STORED = 2**25  # numbers
+_NEGLIGIBLE = 1e-5  # nats: far below any stated error
+
+
+@dataclass(frozen=True)
+class OfPoints:
+    """Maps points (m, dim) to the ravelled outputs of a batched function, (m, n_entries)."""
+
+    function: BatchedFunction
+    shapes: list[tuple[int, ...]]
+
+    def __call__(self, points: Array) -> Array:
+        return join(len(points), self.function(len(points), *split(points, self.shapes)))
+
+
+class BatchedModel:
+    """Converts between points (m, dim) and a model's variables, and builds batched log densities.
+
+    A point holds the continuous free variables in the model's order, each transformed and
+    ravelled, as PyMC's and nutpie's samplers hold them.
+    Parameters
+    ----------
+    transforms
+        Replacements for the transforms of some free variables.
+
+    Attributes
+    ----------
+    compiled
+        Whether the functions that are built from now on use PyTensor's compiled code.
+    """
+
+    def __init__(
+        self, model: pm.Model, transforms: Mapping[Variable, Transform | None] | None = None
+    ) -> None:
+        self.model, self.compiled = model, False
+        self.transforms = dict(model.rvs_to_transforms) | dict(transforms or {})
+        self.values = dict(model.rvs_to_values)
+        for rv, transform in (transforms or {}).items():
+            self.values[rv] = (transform.forward(rv, *rv.owner.inputs) if transform else rv).type()
+        self.continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
+        self.discrete = [rv for rv in model.free_RVs if rv not in self.continuous]
+        self.examples = dict(zip(model.free_RVs, self._starting_values({}, 0), strict=True))
+        self.shapes = [self.examples[rv].shape for rv in self.continuous]
+        self.centre = join(1, [self.examples[rv] for rv in self.continuous])[0]
+        self.dim = len(self.centre)
+
+    def function(
+        self, outputs: Sequence[Variable], free: Sequence[Variable] | None = None
+    ) -> BatchedFunction:
+        """Batch graphs of the values of `free`: by default the continuous, then the discrete."""
+        free = self.continuous + self.discrete if free is None else free
+        inputs, examples = [self.values[rv] for rv in free], [self.examples[rv] for rv in free]
+        return BatchedFunction(inputs, outputs, examples, compiled=self.compiled)
+
+    def constants(self, outputs: Sequence[Variable]) -> list[NDArray] | None:
+        """Return the values of graphs that are the same at every point, else None."""
+        inputs = [self.values[rv] for rv in self.examples]
+        return BatchedFunction(inputs, outputs, list(self.examples.values())).constants()
+
+    def of_points(self, outputs: Sequence[Variable], free: Sequence[Variable]) -> OfPoints:
+        """Batch graphs as a function of points that hold the continuous variables `free`."""
+        return OfPoints(self.function(outputs, free), [self.examples[rv].shape for rv in free])
+
+    @cached_property
+    def log_densities(self) -> tuple[tuple[Variable, Variable], ...]:
+        """Each variable and Potential, with its unsummed log density, Jacobian included.
+
+        A tensor that is in two Potentials is here twice.
+        """
+        rvs, potentials = self.model.basic_RVs, self.model.potentials
+        terms = transformed_conditional_logp(
+            rvs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
+        )
+        graphs = [*terms, *self.in_values(potentials)]
+        graphs = stabilised([pt.as_tensor(each, allow_xtensor_conversion=True) for each in graphs])
+        return tuple(zip([*rvs, *potentials], graphs, strict=True))
+
+    def log_terms(self) -> dict[Variable, Variable]:
+        """Return all that each variable and Potential adds to the log density."""
+        return merged(self.log_densities)
+
+    def confirms(self, values: Sequence[NDArray], log_joint: Array) -> bool:
+        """Say whether PyTensor's own evaluation gives this log density (m,) at a few points.
+
+        `values`, each (m, *its shape), are those of the continuous, then the discrete variables.
+        """
+        return self._reference.confirms(values, [log_joint], _NEGLIGIBLE)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        total = pt.add(np.float64(0), *(term.sum() for _, term in self.log_densities), 0)
+        inputs = [self.values[rv] for rv in self.continuous + self.discrete]
+        return Reference(*without_named_dims(inputs, [total]))
+
+    def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:
+        """Restate graphs of the random variables in terms of the value variables."""
+        if not graphs:
+            return []
+        return replace_rvs_by_values(
+            graphs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
+        )
+
+    def variables(self, points: Array, discrete: Sequence[NDArray] = ()) -> dict[str, NDArray]:
+        """Return the free variables and the deterministics at `points`, each (m, *its shape).
+
+        A deterministic that would fill more than 256 MB, such as a mean for each of very many
+        rows, is left out.
+        """
+        named = self.model.free_RVs + self.model.deterministics
+        wanted = dict(zip(named, self.in_values(named), strict=True))
+        function = self.function(list(wanted.values()))
+        for variable, shape in zip(named, function.shapes, strict=True):
+            if variable not in self.examples and len(points) * math.prod(shape) > _MAX_STORED:
+                del wanted[variable]
+        if len(wanted) < len(named):
+            function = self.function(list(wanted.values()))
+        values = function.checked(len(points), *split(points, self.shapes), *discrete)
+        return {variable.name: value for variable, value in zip(wanted, values, strict=True)}
+
+    def unconstrained(self, free: Sequence[Variable]) -> list[Variable]:
+        """Return the graph of each variable's transformed value."""
+        return [
+            transform.forward(rv, *rv.owner.inputs) if (transform := self.transforms[rv]) else rv
+            for rv in free
+        ]
+
+    def points(self, draws: Draws) -> Array:
+        """Return the points (m, dim) at which the free variables take the values in `draws`."""
+        values = [np.asarray(draws[rv.name]) for rv in self.model.free_RVs]
+        examples = [value[0] for value in values]
+        function = BatchedFunction(
+            self.model.free_RVs, self.unconstrained(self.continuous), examples
+        )
+        return join(len(values[0]), function.checked(len(values[0]), *values))
+
+    def initial_point(self, seed: int) -> Array:
+        """Return the point (dim,) at which PyMC would start: the centre, but for any `initval`."""
+        if all(each is None for each in self.model.rvs_to_initial_values.values()):
+            return self.centre
+        values = self._starting_values(self.model.rvs_to_initial_values, seed)
+        by_variable = dict(zip(self.model.free_RVs, values, strict=True))
+        return join(1, [by_variable[rv] for rv in self.continuous])[0]
+
+    def _starting_values(self, initvals: dict, seed: int) -> list[NDArray]:
+        if not self.model.free_RVs:
+            return []
+        with warnings.catch_warnings():  # without a support point, a prior draw serves as well
+            warnings.filterwarnings("ignore", "Support point not defined")
+            graphs = make_initial_point_expression(
+                free_rvs=self.model.free_RVs,
+                rvs_to_transforms=self.transforms,
+                initval_strategies=initvals,
+                return_transformed=True,
+            )
+        values = BatchedFunction([], graphs, [])(1, rng=np.random.default_rng(seed))
+        return [np.nan_to_num(value[0, ...], posinf=0, neginf=0) for value in values]
+
+
+def split(points: NDArray, shapes: Sequence[tuple[int, ...]]) -> list[NDArray]:
+    """Cut points (m, dim) into arrays (m, *shape)."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int)
+    return [
+        points[:, end - math.prod(shape) : end].reshape(len(points), *shape)
+        for shape, end in zip(shapes, ends, strict=True)
+    ]
+
+
+def join(size: int, values: Sequence[Array]) -> Array:
+    """Ravel arrays (size, *shape) into points (size, dim)."""
+    return np.hstack([np.empty((size, 0)), *(value.reshape(size, -1) for value in values)])
+
+
+def merged(terms: Sequence[tuple[Variable, Variable]]) -> dict[Variable, Variable]:
+    """Add up the terms that have the same owner."""
+    totals: dict[Variable, Variable] = {}
+    for owner, term in terms:
+        totals[owner] = totals[owner] + term if owner in totals else term
+    return totals
+
+
+def gradients(total: Variable, values: Sequence[Variable]) -> list[Variable]:
+    """Return the graph of a scalar's gradient for each of `values`."""
+    return pt.grad(total, list(values), disconnected_inputs="ignore")

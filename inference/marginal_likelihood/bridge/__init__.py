@@ -1,0 +1,1 @@
+"""Bridge sampling from posterior draws."""

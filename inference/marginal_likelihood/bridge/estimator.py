@@ -1,0 +1,88 @@
+"""Meng and Wong's optimal bridge between draws from a density and draws from a fitted proposal."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
+from exactbayes.inference.marginal_likelihood.proposal.mixture import Proposal, fit_proposal
+from exactbayes.inference.nuts.convergence import effective_size
+from exactbayes.models.core.protocol import Array
+
+_BATCH = 2**19  # numbers
+_MANY_CHAINS = 50
+
+
+class Bridged(NamedTuple):
+    """An estimate of a log integral, and its standard error."""
+
+    log_value: float
+    error: float
+
+
+class Bridge:
+    """Fits a proposal to the first half of each chain, and bridges from the second half.
+
+    Using the same draws for both would bias the estimate downwards. `chains` is
+    (chain, draw, dim), and `log_density` never returns NaN.
+    """
+
+    def __init__(self, log_density: Callable[[Array], Array], chains: Array, layout: Layout):
+        n_chains, n_draws, dim = chains.shape
+        early, late = (half.reshape(-1, dim) for half in np.split(chains, [n_draws // 2], axis=1))
+        self._log_density = log_density
+        self.proposal: Proposal = fit_proposal(early, np.ones(len(early)), layout)
+        self.given = self._log_weights(late).reshape(n_chains, -1)
+        self.drawn = np.empty(0)
+
+    def estimate(self, size: int, rng: np.random.Generator) -> Bridged:
+        """Bring the number of draws from the proposal up to `size`, and estimate."""
+        rows = max(1, _BATCH // self.proposal.dim)
+        batches = [min(rows, size - start) for start in range(len(self.drawn), size, rows)]
+        added = [self._log_weights(self.proposal.draw(n, rng)) for n in batches]
+        self.drawn = np.concatenate([self.drawn, *added])
+        return solve_bridge(self.given, self.drawn)
+
+    def _log_weights(self, points: Array) -> Array:
+        log_density = self._log_density(points)
+        log_weights = log_density - self.proposal.log_density(points)
+        return np.where(log_density > -np.inf, log_weights, -np.inf)
+
+
+def solve_bridge(given: Array, drawn: Array) -> Bridged:
+    """Solve the fixed-point equation; the error is Frühwirth-Schnatter's.
+
+    `given`, (chain, draw), and `drawn` are the log weights of draws from the density and from the
+    proposal.
+    """
+    every = np.append(given, drawn)
+    if not (finite := every[np.isfinite(every)]).size:
+        return Bridged(np.nan, np.inf)
+    n_given = min(given.size, effective_size(expit(given - np.median(finite))))
+    log_odds = np.log(n_given / drawn.size)
+
+    def terms(log_value: float) -> tuple[Array, Array]:
+        return expit(log_value - given - log_odds), expit(drawn - log_value + log_odds)
+
+    def balance(log_value: float) -> float:
+        from_given, from_drawn = terms(log_value)
+        return float(from_drawn.sum() - n_given * from_given.mean())
+
+    low, high = np.maximum(finite.min(), finite.max() - 1e6) - 50, finite.max() + 50
+    if not balance(low) > 0 > balance(high):  # the two sets of draws do not overlap at all
+        return Bridged(np.nan, np.inf)
+    log_value = brentq(balance, low, high, xtol=1e-9)
+    from_given, from_drawn = terms(log_value)
+    variance = from_drawn.var() / from_drawn.mean() ** 2 / drawn.size
+    variance += _variance_of_mean(from_given) / from_given.mean() ** 2
+    return Bridged(log_value, float(np.sqrt(variance)))
+
+
+def _variance_of_mean(values: Array) -> float:
+    """Many chains show it directly; when they are short, their ESS overlooks slow memory."""
+    if len(values) >= _MANY_CHAINS:
+        return float(values.mean(axis=1).var(ddof=1)) / len(values)
+    return float(values.var()) / effective_size(values)

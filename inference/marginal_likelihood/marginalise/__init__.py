@@ -1,0 +1,1 @@
+"""Sum or integrate variables out before sampling the rest."""

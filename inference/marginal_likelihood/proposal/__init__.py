@@ -1,0 +1,1 @@
+"""Fit a density that can be drawn from to weighted points."""

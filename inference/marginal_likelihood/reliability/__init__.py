@@ -1,0 +1,1 @@
+"""The checks that an estimate must pass to be called reliable."""

@@ -1,0 +1,1 @@
+"""Tempered sequential Monte Carlo, followed by importance sampling."""

@@ -1,0 +1,1 @@
+"""From a PyMC model to its prior and likelihood at many points."""

@@ -1,0 +1,103 @@
+"""A PyMC model's log density, sorted into prior and likelihood."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
+
+from exactbayes.inference.graph.model import BatchedModel, merged
+from exactbayes.inference.graph.quadratic import is_quadratic
+from exactbayes.inference.graph.sums import summed
+from exactbayes.inference.marginal_likelihood.target import priors
+
+_FEWEST_NORMAL, _MOST_NORMAL = 2, 5000  # coordinates
+
+
+class Terms:
+    """The unsummed log densities, as graphs of the value variables.
+
+    Attributes
+    ----------
+    prior
+        The term of each free variable, and of each Potential that shapes the prior.
+    likelihood
+        The other terms.
+    trusted
+        Whether the prior is one of this library's, and so known to match its draws.
+    caveat
+        Why no estimate for this model can be called reliable, if that is so.
+    """
+
+    def __init__(
+        self, model: pm.Model, potentials: priors.Potentials, trusted: bool = False
+    ) -> None:
+        self.prior_potentials, self.caveat = priors.split_potentials(model, potentials)
+        self.batched, self.trusted = (
+            BatchedModel(model, priors.integrable_transforms(model)),
+            trusted,
+        )
+        terms, prior = list(self.batched.log_densities), []
+        for each in model.free_RVs + self.prior_potentials:
+            prior.append(terms.pop([owner for owner, _ in terms].index(each)))
+        self.prior, self.likelihood = merged(prior), [term for _, term in terms]
+        self._stand_ins = priors.stand_ins(model)
+        for rv, stand_in in self._stand_ins.items():
+            self.prior[rv] = pm.logp(stand_in, self.batched.values[rv])
+            self.likelihood.append(-self.prior[rv])
+
+    def prior_draws(self, free: Sequence[Variable]) -> list[Variable]:
+        """Return the graph of a draw of each unconstrained value, from the terms in `prior`.
+
+        An observed parent is at its data there, though PyMC would draw it afresh.
+        """
+        model, graphs = self.batched.model, self.batched.unconstrained(free)
+        given = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs} | self._stand_ins
+        used = set(ancestors(graphs))
+        changes = {rv: new for rv, new in given.items() if rv in used}
+        return clone_replace(graphs, changes, rebuild_strict=False) if changes else graphs
+
+    def total(self, terms: Sequence[Variable]) -> Variable:
+        """Return the sum of all the entries of `terms`."""
+        values = self._values(self.batched.continuous)
+        sums = [term.sum() if self.batched.compiled else summed(term, values) for term in terms]
+        return pt.add(np.float64(0), *sums, 0)
+
+    def size(self, variables: Sequence[Variable]) -> int:
+        """Count the unconstrained coordinates of free variables."""
+        return sum(math.prod(self.batched.examples[rv].shape) for rv in variables)
+
+    def conditionally_normal(self) -> list[Variable]:
+        """Return the variables that are jointly normal given the rest, if worth integrating out.
+
+        The rest keep their own prior, so none of it may depend on these. A model that is normal
+        throughout has no funnel, and is sampled like any other.
+        """
+        free = self.batched.continuous
+        if self.batched.discrete or len(free) < 2:
+            return []
+        terms, normal = [*self.prior.values(), *self.likelihood], list[Variable]()
+        for rv in sorted(free, key=lambda rv: -self.size([rv])):
+            if self._has_unit_mass(rv) and is_quadratic(terms, self._values([*normal, rv])):
+                normal.append(rv)
+        while parents := self._parents_of_the_rest(normal):
+            normal = [rv for rv in normal if rv not in parents]
+        n_normal = self.size(normal)
+        n_rest = self.batched.dim - n_normal
+        worthwhile = n_rest and max(_FEWEST_NORMAL, n_rest / 2) <= n_normal <= _MOST_NORMAL
+        return normal if worthwhile else []
+
+    def _has_unit_mass(self, rv: Variable) -> bool:
+        model = self.batched.model
+        return not (priors.may_lack_constant(rv, model) or priors.is_cut_by_transform(rv, model))
+
+    def _parents_of_the_rest(self, normal: list[Variable]) -> list[Variable]:
+        used = set(ancestors([term for each, term in self.prior.items() if each not in normal]))
+        return [rv for rv in normal if self.batched.values[rv] in used]
+
+    def _values(self, variables: Sequence[Variable]) -> list[Variable]:
+        return [self.batched.values[rv] for rv in variables]

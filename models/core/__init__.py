@@ -1,0 +1,1 @@
+"""The protocols, the result records and the argument checks that every family uses."""

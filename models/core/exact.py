@@ -1,0 +1,130 @@
+"""The record of an answer obtained without a sampler."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.models.core.checks import as_count, as_generator, as_number, as_probability
+from exactbayes.models.core.protocol import Draws, Seed
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Marginal(Protocol):
+    """The part of a frozen SciPy distribution that a marginal posterior offers."""
+
+    def mean(self) -> Any: ...
+    def std(self) -> Any: ...
+    def pdf(self, x: Any) -> Any: ...
+    def cdf(self, x: Any) -> Any: ...
+    def ppf(self, q: Any) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Exact:
+    """A posterior and an evidence: a family's own, or a claim that a user wants checked.
+
+    Attributes
+    ----------
+    marginals
+        Marginal posteriors by ArviZ label, such as ``"sigma"`` or ``"beta[speed]"``.
+    log_evidence
+        Natural log of the marginal likelihood.
+    method
+        ``"closed form"``, ``"quadrature"`` or ``"importance sampling"``; ``"claimed"`` by default.
+    error
+        Numerical error of `log_evidence`.
+    effective_draws
+        The marginals are as accurate as this many independent draws would make them.
+    arbitrary_constant
+        Names the improper prior, if any, that leaves `log_evidence` defined only up to a constant.
+        The constant cancels between results for which this text is the same.
+    dims, coords
+        Dimension names by variable and labels by dimension, as in the PyMC model.
+    """
+
+    marginals: Mapping[str, Marginal] = field(default_factory=dict)
+    log_evidence: float | None = None
+    method: str = "claimed"
+    error: float = 0.0
+    effective_draws: float = np.inf
+    arbitrary_constant: str | None = None
+    dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.log_evidence is not None:
+            object.__setattr__(self, "log_evidence", as_number("log_evidence", self.log_evidence))
+        if self.marginals is None:
+            object.__setattr__(self, "marginals", {})
+        if type(self) is Exact:  # a user's claim; a family's own marginals may be built lazily
+            check_marginals(self.marginals)
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate each marginal's mean, sd, median and equal-tailed interval of mass `prob`."""
+        tail = (1 - as_probability("prob", prob)) / 2
+        levels = np.array([0.5, tail, 1 - tail])
+        rows = [[each.mean(), each.std(), *each.ppf(levels)] for each in self.marginals.values()]
+        columns = ["mean", "sd", "median", "lower", "upper"]
+        return pd.DataFrame(rows, index=list(self.marginals), columns=columns, dtype=float)
+
+    def draw(self, draws: int = 1000, chains: int = 4, *, seed: Seed = None) -> xr.DataTree:
+        """Return independent posterior draws, laid out as ArviZ expects them."""
+        shape = as_count("chains", chains), as_count("draws", draws)
+        values = self.joint_draws(shape[0] * shape[1], as_generator(seed))
+        if not values:
+            raise ValueError("cannot draw: this result states no joint posterior")
+        from arviz_base import from_dict
+
+        posterior = {name: x.reshape(*shape, *x.shape[1:]) for name, x in values.items()}
+        dims = {name: list(names) for name, names in self.dims.items()}
+        coords = {name: list(entries) for name, entries in self.coords.items()}
+        return from_dict({"posterior": posterior}, dims=dims, coords=coords)
+
+    def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
+        """Draw from the joint posterior; empty where only separate marginals are known."""
+        if len(self.marginals) != 1:
+            return {}
+        return {name: marginal.ppf(rng.random(size)) for name, marginal in self.marginals.items()}
+
+    def describe_evidence(self) -> str:
+        """State the log evidence with its method, its error and any arbitrary constant."""
+        if self.log_evidence is None:
+            return "log evidence not stated"
+        error = f", error {self.error:.1g}" if self.error else ""
+        caveat = self.arbitrary_constant
+        constant = f", defined only up to a constant: {caveat}" if caveat else ""
+        return f"log evidence {self.log_evidence:.6f} ({self.method}{error}){constant}"
+
+    def __repr__(self) -> str:
+        table = f"{self.summary().to_string()}\n" if self.marginals else ""
+        return table + self.describe_evidence()
+
+
+def check_marginals(marginals: Any) -> None:
+    if not isinstance(marginals, Mapping):
+        raise ValueError(
+            f"marginals must be a dict of distributions by label, not a {type(marginals).__name__}"
+        )
+    for label, marginal in marginals.items():
+        advice = f"marginals[{label!r}] must be one frozen distribution, as scipy.stats.beta(8, 4)"
+        if absent := [n for n in ("mean", "std", "cdf", "ppf") if not hasattr(marginal, n)]:
+            raise ValueError(f"{advice} is, but has no {', '.join(absent)}")
+        if hasattr(marginal, "freeze"):
+            raise ValueError(f"{advice} is, but has not been given its parameters")
+        if np.size(marginal.ppf(np.array([0.5]))) != 1:
+            raise ValueError(f"{advice} is: label each entry of a vector, as in '{label}[0]'")
+
+
+def labels(name: str, *coords: Sequence[Any]) -> list[str]:
+    """Return ArviZ's labels for a variable's entries in row-major order, such as ``corr[a, b]``."""
+    if not coords:
+        return [name]
+    return [f"{name}[{', '.join(map(str, entry))}]" for entry in itertools.product(*coords)]

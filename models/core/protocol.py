@@ -1,0 +1,81 @@
+"""What the inference layer may ask of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from exactbayes.models.core.exact import Exact
+
+type Array = NDArray[np.floating]
+type Draws = Mapping[str, NDArray]  # variable name -> (n_draws, *variable shape)
+type Seed = int | np.random.Generator | None
+
+
+class SamplingForm(NamedTuple):
+    """The joint density of ``to_pymc()``, constant included, in coordinates that sample well.
+
+    Attributes
+    ----------
+    model
+        Its free variables carry the prior; every ``Potential`` is likelihood.
+        NUTS starts near zero on the unconstrained scale. Every number that depends on the data
+        or the prior settings is a ``pm.Data``, so that new data reuse the compiled code.
+    restore
+        Turns draws of the free variables of `model` into draws of the free variables and the
+        deterministics of ``to_pymc()``. The generator draws whatever `model` has integrated out.
+    pointwise_log_likelihood
+        For observations that are dependent given the parameters: turns restored draws into
+        log p(y[i] | other y, parameters), (n_draws, n_obs), which leave-one-out needs.
+    continuous
+        A model with the same evidence and the same `restore` that suits SMC better: continuous
+        where `model` is discrete (its density may jump), or with fewer variables.
+    """
+
+    model: pm.Model
+    restore: Callable[[Draws, np.random.Generator], Draws]
+    pointwise_log_likelihood: Callable[[Draws], Array] | None = None
+    continuous: pm.Model | None = None
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A model stated twice. The two statements share data and settings, never arithmetic."""
+
+    def to_pymc(self) -> pm.Model:
+        """Return the model as a PyMC user would write it."""
+
+    def exact(self) -> Exact:
+        """Return the posterior and the evidence, without sampling and without PyMC."""
+
+
+@runtime_checkable
+class Family(Model, Protocol):
+    """What each of the library's own models offers beyond `Model`."""
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The data whose probability the evidence is, by observed variable of ``to_pymc()``."""
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the model of other observations under the very same prior, not a rescaled one."""
+
+    def describe(self) -> str:
+        """State the model and its priors in words, one statement a line."""
+
+    def sampling_form(self) -> SamplingForm:
+        """Return the form that drives the samplers."""
+
+
+@runtime_checkable
+class HasHypotheses(Protocol):
+    """A test, whose Bayes factor the samplers can estimate as a ratio of two evidences."""
+
+    def hypotheses(self) -> tuple[pm.Model, pm.Model]:
+        """Return the PyMC models of the null and of the alternative."""

@@ -1,0 +1,1 @@
+"""The one reader of users' columns and labelled settings, and the designs built from them."""

@@ -1,0 +1,222 @@
+"""The design matrix of a regression, and the way to build the same columns for new rows."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.models.core.checks import check_known
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.constant import constant_weights
+from exactbayes.models.data.features import FeatureEncoder, fit_features
+from exactbayes.models.data.marginality import lower_terms
+from exactbayes.models.data.monomials import TermShape, read_terms
+from exactbayes.models.data.products import lost_to_rounding
+from exactbayes.models.data.row_wise import is_row_wise, refusal
+
+if TYPE_CHECKING:
+    from exactbayes.models.data.formula.encoder import FormulaEncoder
+
+
+class Encoder(Protocol):
+    """What a design has learnt about turning rows of data into rows of its matrix."""
+
+    def __call__(self, new: Any) -> Array: ...
+    def without(self, term: str) -> Encoder: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Design:
+    """A checked, read-only design matrix. Build one with `from_array` or `from_formula`.
+
+    Attributes
+    ----------
+    matrix
+        (n, p) finite numbers.
+    columns
+        The p column labels.
+    terms
+        Column indices by term. Every column, the intercept too, belongs to exactly one term.
+    index
+        The data's own labels of the n rows, for every result that has one entry a row.
+    n_dropped
+        How many rows were left out, on request, for missing or infinite values.
+    """
+
+    matrix: Array
+    columns: tuple[str, ...]
+    terms: Mapping[str, tuple[int, ...]]
+    _encoder: Encoder
+    index: pd.Index = field(kw_only=True)
+    _row_wise: bool = field(default=True, kw_only=True)
+    n_dropped: int = field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.matrix.flags.writeable = False
+        if len(set(self.columns)) < len(self.columns):
+            repeated = max(self.columns, key=self.columns.count)
+            raise ValueError(f"two columns of the design are both labelled {repeated!r}")
+
+    @classmethod
+    def from_array(cls, X: Any, features: Callable[[Any], Any] | None = None) -> Design:
+        """Use `X`, or ``features(X)``, as given: no intercept is added.
+
+        Parameters
+        ----------
+        X
+            (n,) or (n, k) numbers, a frame, or a `Design`, which is returned as it is.
+        features
+            Maps `X`, as a float array or a pandas frame, to an (n, p) array, a frame or a dict
+            of columns. It is applied to new rows too.
+        """
+        if isinstance(X, Design):
+            if features is not None:
+                raise ValueError("features cannot be applied to a finished Design")
+            return X
+        encoder, matrix, inputs = fit_features(X, features)
+        terms = {column: (index,) for index, column in enumerate(encoder.columns)}
+        row_wise = features is None or is_row_wise(encoder, inputs, matrix)
+        index = X.index if isinstance(X, pd.Series | pd.DataFrame) else pd.RangeIndex(len(matrix))
+        return cls(matrix, encoder.columns, terms, encoder, index=index, _row_wise=row_wise)
+
+    @classmethod
+    def from_formula(
+        cls, formula: str, data: Any, missing: Literal["raise", "drop"] = "raise"
+    ) -> tuple[Design, pd.Series | pd.DataFrame]:
+        """Return the design of a formula's right side, and its left side.
+
+        The response is a Series with labels left uncoded, or a DataFrame for ``cbind(s, f)``.
+        Rows with missing or infinite values are an error unless `missing` is ``"drop"``.
+        """
+        from exactbayes.models.data.formula.encoder import fit_formula
+
+        encoder, matrix, response, _, n_dropped = fit_formula(formula, data, missing)
+        names = {term: encoder.names(term) for term in encoder.terms}
+        columns = tuple(itertools.chain(*names.values()))
+        terms = _number_columns({term: len(labels) for term, labels in names.items()})
+        design = cls(matrix, columns, terms, encoder, index=response.index, n_dropped=n_dropped)
+        return design, response
+
+    @cached_property
+    def intercept(self) -> int | None:
+        """The index of the first column of ones, or None."""
+        candidates = np.flatnonzero(self.matrix[0] == 1)
+        return next((int(j) for j in candidates if (self.matrix[:, j] == 1).all()), None)
+
+    @cached_property
+    def constant(self) -> Array | None:
+        """(p,) weights that combine the columns into a column of ones, or None if none do.
+
+        ``0 + factor(g)`` has a constant, though it has no intercept.
+        """
+        if self.intercept is not None:
+            return 1.0 * (np.arange(len(self.columns)) == self.intercept)
+        return constant_weights(self.matrix, self.terms.values())
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether the columns span a constant."""
+        return self.constant is not None
+
+    @property
+    def obs_labels(self) -> Sequence[Any]:
+        """The rows' coordinates in a PyMC model: `index`, unless it cannot be a coordinate."""
+        usable = self.index.is_unique and not self.index.inferred_type.startswith("mixed")
+        return self.index.tolist() if usable else range(len(self))
+
+    def labelled(self, index: pd.Index) -> Design:
+        """Return the same design with these labels on its rows."""
+        return self if index.equals(self.index) else replace(self, index=index)
+
+    def check_powers(self) -> None:
+        """Refuse a power or product that only rounding makes collinear with its lower terms."""
+        for term, lower in self.contains.items():
+            columns = [j for each in (*lower, term) for j in self.terms[each]]
+            if len(columns) > 1 and lost_to_rounding(self.matrix[:, columns]):
+                raise ValueError(
+                    f"rounding has erased the difference between {term} and its lower powers, as "
+                    "the variable lies far from zero: centre it first, or use poly(x, degree)"
+                )
+
+    def only_adds_constant(self, columns: Sequence[int]) -> bool:
+        """Tell whether these columns are one that adds nothing to the others but the constant."""
+        return self.constant is not None and len(columns) == 1 and bool(self.constant[columns[0]])
+
+    @cached_property
+    def contains(self) -> Mapping[str, tuple[str, ...]]:
+        """The lower terms of each term: ``a`` and ``b`` of ``a:b``, and ``x`` of ``I(x^2)``."""
+        shapes: dict[str, TermShape] = {}
+        if not isinstance(self._encoder, FeatureEncoder):
+            shapes = read_terms(cast("FormulaEncoder", self._encoder))
+        return lower_terms(self.matrix, self.terms, shapes)
+
+    def containing(self, term: str) -> tuple[str, ...]:
+        """Return the terms that contain `term`, which its Bayes factor leaves out."""
+        term = self.locate(term)[0]
+        return tuple(other for other, lower in self.contains.items() if term in lower)
+
+    def locate(self, name: str) -> tuple[str, tuple[int, ...]]:
+        """Return the term and the column indices that a term's name or a column's label means."""
+        if name in self.columns:
+            column = self.columns.index(name)
+            return next(term for term, where in self.terms.items() if column in where), (column,)
+        return self.term(name), self.terms[self.term(name)]
+
+    def transform(self, new: Any) -> Array:
+        """Return the (m, p) matrix of new rows, with the training levels, knots and centres."""
+        if not self._row_wise:
+            raise refusal("features")
+        return self._encoder(new)
+
+    def term(self, name: str) -> str:
+        """Return the key in `terms` of a term however it is spelt, as ``I(x^2)`` or ``b:a``."""
+        matches = [term for term in self.terms if _spelling(term) == _spelling(name)]
+        if name not in self.terms and len(matches) == 1:
+            return matches[0]
+        check_known("term", name, self.terms)
+        return name
+
+    def without(self, term: str) -> Design:
+        """Return the design of the same rows without a term's columns."""
+        term = self.term(term)
+        kept = [j for j in range(len(self.columns)) if j not in self.terms[term]]
+        return replace(
+            self,
+            matrix=self.matrix[:, kept],
+            columns=tuple(self.columns[j] for j in kept),
+            terms=_number_columns({t: len(js) for t, js in self.terms.items() if t != term}),
+            _encoder=self._encoder.without(term),
+        )
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(self.columns[:8]) + (", ..." if len(self.columns) > 8 else "")
+        return f"Design({len(self)} rows; {len(self.columns)} columns: {shown})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle  # the caller's feature map may be a lambda
+
+        return vars(self) | {"_encoder": cloudpickle.dumps(self._encoder)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _encoder=pickle.loads(state["_encoder"]))
+        self.matrix.flags.writeable = False
+
+
+def _number_columns(widths: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    indices = itertools.count()
+    return {term: tuple(itertools.islice(indices, width)) for term, width in widths.items()}
+
+
+def _spelling(term: str) -> list[str]:
+    return sorted(re.sub(r"[\s`]", "", str(term)).replace("^", "**").replace('"', "'").split(":"))

@@ -1,0 +1,1 @@
+"""The settings of priors, which both sides read."""
