@@ -108,7 +108,8 @@ def evidence(
     check_proper(pymc_model)  # as stated: a sampling form may have integrated a flat prior out
     check_no_point_mass(pymc_model)
     form = model.sampling_form() if isinstance(model, Family) and method == "smc" else None
-    sampled = (form.continuous or form.model) if form else pymc_model
+    form = form and (form.for_smc or form)
+    sampled = form.model if form else pymc_model
     if method == "pymc-smc" and pymc_model.free_RVs:
         estimate, draws = run_pymc_smc(pymc_model, effort.runs, rng)
         return _record(estimate, method, _tree(pymc_model, draws, effort.runs))
@@ -118,7 +119,7 @@ def evidence(
         if idata is not None:
             return _record(_estimate(Target(terms), method, idata, effort, rng)[0], method, idata)
         estimate, draws = _estimate_and_draw(terms, method, effort, rng)
-    draws = form.restore(draws, rng) if form else draws
+    draws = form.conditional_draws(draws, rng).draws if form else draws
     return _record(estimate, method, _tree(pymc_model, draws, _CHAINS))
 
 

@@ -20,7 +20,15 @@ from exactbayes.inference.nuts.predictive_groups import add_predictive_groups
 from exactbayes.inference.progress import progress, quiet_pymc
 from exactbayes.inference.trace import as_pymc, labelled_draws, pooled_draws, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, as_probability
-from exactbayes.models.core.protocol import Array, Draws, Family, Model, SamplingForm, Seed
+from exactbayes.models.core.protocol import (
+    Array,
+    Completion,
+    Draws,
+    Family,
+    Model,
+    SamplingForm,
+    Seed,
+)
 
 _TARGETS_TO_TRY = (0.8, 0.95, 0.99)
 
@@ -92,7 +100,7 @@ def draw_posterior(
             values, stats = _run_nutpie(form.model, settings, start_at_zero=is_family)
         if not np.any(stats.get("diverging", False)):
             break
-    restored = form.restore(values, rng)
+    restored = form.conditional_draws(values, rng).draws
     shape = settings.chains, settings.draws
     idata = posterior_tree(model, {n: x.reshape(*shape, *x.shape[1:]) for n, x in restored.items()})
     # Columns of messages and warnings cannot be saved.
@@ -107,8 +115,8 @@ def _form_of(model: Model | pm.Model) -> SamplingForm:
     return SamplingForm(as_pymc(model), _unchanged)
 
 
-def _unchanged(draws: Draws, rng: np.random.Generator) -> Draws:
-    return draws
+def _unchanged(draws: Draws, rng: np.random.Generator) -> Completion:
+    return Completion(draws, np.zeros(()))
 
 
 def _run_nutpie(

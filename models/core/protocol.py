@@ -18,6 +18,28 @@ type Draws = Mapping[str, NDArray]  # variable name -> (n_draws, *variable shape
 type Seed = int | np.random.Generator | None
 
 
+class Completion(NamedTuple):
+    """Draws of a sampling form, completed to draws of ``to_pymc()``.
+
+    Attributes
+    ----------
+    draws
+        The free variables and the deterministics of ``to_pymc()``.
+    log_ratio
+        (n_draws,) by how much the log joint density of ``to_pymc()`` exceeds the form's, both
+        untransformed. It is the log density of whatever was drawn here, less the log Jacobian of
+        the change of variables, and is worked out from those alone.
+    """
+
+    draws: Draws
+    log_ratio: Array
+
+
+def unproven(restore: Callable[[Draws, np.random.Generator], Draws]) -> Callable[..., Completion]:
+    """Stand in for a form that does not state its log ratio."""
+    return lambda draws, rng: Completion(restore(draws, rng), np.array(np.nan))
+
+
 class SamplingForm(NamedTuple):
     """The joint density of ``to_pymc()``, constant included, in coordinates that sample well.
 
@@ -27,21 +49,24 @@ class SamplingForm(NamedTuple):
         Its free variables carry the prior; every ``Potential`` is likelihood.
         NUTS starts near zero on the unconstrained scale. Every number that depends on the data
         or the prior settings is a ``pm.Data``, so that new data reuse the compiled code.
-    restore
-        Turns draws of the free variables of `model` into draws of the free variables and the
-        deterministics of ``to_pymc()``. The generator draws whatever `model` has integrated out.
+    conditional_draws
+        Completes draws of the free variables of `model`. The generator draws whatever `model`
+        has integrated out, from its conditional distribution.
     pointwise_log_likelihood
-        For observations that are dependent given the parameters: turns restored draws into
+        For observations that are dependent given the parameters: turns completed draws into
         log p(y[i] | other y, parameters), (n_draws, n_obs), which leave-one-out needs.
-    continuous
-        A model with the same evidence and the same `restore` that suits SMC better: continuous
-        where `model` is discrete (its density may jump), or with fewer variables.
+    for_smc
+        A form with the same evidence that suits SMC better: continuous where `model` is discrete
+        (its density may jump), or with fewer variables.
+    by_algebra
+        The variables of ``to_pymc()`` that no sampler moves, as `conditional_draws` draws them.
     """
 
     model: pm.Model
-    restore: Callable[[Draws, np.random.Generator], Draws]
+    conditional_draws: Callable[[Draws, np.random.Generator], Completion]
     pointwise_log_likelihood: Callable[[Draws], Array] | None = None
-    continuous: pm.Model | None = None
+    for_smc: SamplingForm | None = None
+    by_algebra: tuple[str, ...] = ()
 
 
 @runtime_checkable

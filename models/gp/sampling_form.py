@@ -14,7 +14,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
 from exactbayes.models.gp import kernels
 from exactbayes.models.gp.default_priors import floored, typical_values
 from exactbayes.models.gp.layout import Factor
@@ -45,7 +45,7 @@ def build(model: GaussianProcess) -> SamplingForm:
         residual = pm.Data("residual", model.residual)
         pm.Potential("likelihood", NormalLogDensity()(entries, pm.Data("index", index), residual))
     scales = {name: (f"multiple_{k}", units[k]) for name, k in model.free.items()}
-    return SamplingForm(form, partial(_restore, scales), partial(_left_out, model))
+    return SamplingForm(form, unproven(partial(_restore, scales)), partial(_left_out, model))
 
 
 def _distinct_pairs(model: GaussianProcess) -> tuple[dict[int | str | Factor, Array], NDArray]:

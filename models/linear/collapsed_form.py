@@ -15,7 +15,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
 from exactbayes.models.linear.peaks import Peaks
 from exactbayes.models.linear.rotated_data import RotatedData
 from exactbayes.models.priors.scale import ScalePrior
@@ -34,7 +34,7 @@ def build_collapsed_form(data: RotatedData, peaks: Peaks) -> SamplingForm:
         log_share = -(t**2) / 2 - pt.logsumexp(-(distances**2) / 2, axis=1)
         each = _log_joint(data, log_sigma) + log_share + pt.log(widths)
         pm.Potential("likelihood", pt.logsumexp(each) - pm.logp(pm.StudentT.dist(nu=4), t))
-    return SamplingForm(model, partial(_restore, data, peaks.places, sds))
+    return SamplingForm(model, unproven(partial(_restore, data, peaks.places, sds)))
 
 
 def _log_joint(data: RotatedData, log_sigma: pt.TensorVariable) -> pt.TensorVariable:

@@ -12,7 +12,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
 from exactbayes.models.linear.collapsed_form import build_collapsed_form
 from exactbayes.models.linear.hierarchy import Hierarchy
 from exactbayes.models.linear.rotated_data import RotatedData, rotate
@@ -34,7 +34,11 @@ def build_form(X: Array, y: Array, prior: Hierarchy) -> SamplingForm:
     p = len(data.signal)
     for_smc = _build_model(data, sigma, g, _SMC_COORDINATES) if p > _SMC_COORDINATES else None
     restore = partial(_restore, data, sigma, g)
-    return SamplingForm(_build_model(data, sigma, g, p), restore, continuous=for_smc)
+    return SamplingForm(
+        _build_model(data, sigma, g, p),
+        unproven(restore),
+        for_smc=for_smc and SamplingForm(for_smc, unproven(restore)),
+    )
 
 
 def _build_model(data: RotatedData, pilot_sigma: float, pilot_g: float, size: int) -> pm.Model:

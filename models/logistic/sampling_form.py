@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import optimize, special
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
 from exactbayes.models.logistic.prior import Gaussian
 from exactbayes.models.logistic.response import Response
 
@@ -36,7 +36,7 @@ def build(matrix: Array, response: Response, prior: Gaussian) -> SamplingForm:
         terms = linear - counts * pt.log(2 + 2 * pt.exp(-distance))
         constant = pm.Data("constant", response.log_choices() + trials.sum() * np.log(2))
         pm.Potential("likelihood", terms.sum() + constant)
-    return SamplingForm(model, partial(_restore, frame))
+    return SamplingForm(model, unproven(partial(_restore, frame)))
 
 
 def _restore(frame: Gaussian, draws: Draws, rng: np.random.Generator) -> Draws:

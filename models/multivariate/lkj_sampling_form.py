@@ -20,7 +20,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.multivariate.pymc_model import stacked_scale_priors
 from exactbayes.models.multivariate.sampling_form import (
@@ -208,7 +208,7 @@ def lkj_form(data: Array, prior: LKJPrior) -> SamplingForm:
         )
         pm.Deterministic("root", graph.root(z))
         pm.Potential("likelihood", graph.log_likelihood(z))
-    return SamplingForm(model, pilot.restore)
+    return SamplingForm(model, unproven(pilot.restore))
 
 
 def _log_lkj_constant(eta: float, k: int) -> float:

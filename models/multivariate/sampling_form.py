@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
 from exactbayes.models.multivariate.priors import KnownCovariance, NormalInverseWishart
 
 
@@ -76,7 +76,9 @@ def known_covariance_form(data: Array, prior: KnownCovariance) -> SamplingForm:
         miss = fixed("pilot", np.sqrt(n) * pilot) + fixed("width", np.sqrt(n) * width) * z
         pm.Potential("likelihood", fixed("constant", constant) - (miss**2).sum() / 2)
     basis = noise_root @ axes
-    return SamplingForm(model, partial(_restore_mean, mean + basis @ pilot, basis * width))
+    return SamplingForm(
+        model, unproven(partial(_restore_mean, mean + basis @ pilot, basis * width))
+    )
 
 
 def _restore_mean(centre: Array, basis: Array, draws: Draws, rng: np.random.Generator) -> Draws:
@@ -120,7 +122,7 @@ def inverse_wishart_form(data: Array, prior: NormalInverseWishart) -> SamplingFo
         exponent = log_det - (spread**2).sum() - (miss**2).sum()
         pm.Potential("likelihood", fixed("constant", constant) + exponent / 2)
     restore = partial(_restore_wishart, centre, weight, scale_root, axes, stretch)
-    return SamplingForm(model, restore)
+    return SamplingForm(model, unproven(restore))
 
 
 def _restore_wishart(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pymc as pm
 
-from exactbayes.models.core.protocol import Draws, SamplingForm
+from exactbayes.models.core.protocol import Draws, SamplingForm, unproven
 from exactbayes.models.point_null.arrays import Tensor, log_sum
 from exactbayes.models.point_null.branches import Branches, Maps, branches_of
 from exactbayes.models.point_null.pymc_model import draw_pick
@@ -28,7 +28,9 @@ START_DF = 4.0  # tails heavy enough to cover a posterior that the pilot misjudg
 def sampling_form(test: PointNullTest) -> SamplingForm:
     """Return the form of both hypotheses together."""
     branches = branches_of(test, test.prior_null)
-    return SamplingForm(_position_model(branches), partial(_restore, test.parameter, branches))
+    return SamplingForm(
+        _position_model(branches), unproven(partial(_restore, test.parameter, branches))
+    )
 
 
 def hypotheses(test: PointNullTest) -> tuple[pm.Model, pm.Model]:

@@ -16,7 +16,7 @@ import numpy as np
 import pymc as pm
 from scipy import special
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm
+from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
 from exactbayes.models.point_null.arrays import Tensor, library, log_sum
 from exactbayes.models.point_null.branches import Branches, Maps, branches_of
 from exactbayes.models.point_null.pymc_model import draw_pick
@@ -100,7 +100,7 @@ def _side_by_side(models: list[Branches]) -> Branches:
 def sampling_form(test: TTest, ratio_scale: float) -> SamplingForm:
     """Return the form of both hypotheses together."""
     layout = Layout.of(test, ratio_scale, test.prior_null)
-    return SamplingForm(_position_model(layout), partial(_restore, test, layout))
+    return SamplingForm(_position_model(layout), unproven(partial(_restore, test, layout)))
 
 
 def hypotheses(test: TTest, ratio_scale: float) -> tuple[pm.Model, pm.Model]:

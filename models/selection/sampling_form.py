@@ -18,7 +18,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.core.protocol import Array, SamplingForm
+from exactbayes.models.core.protocol import Array, SamplingForm, unproven
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma
 from exactbayes.models.selection.frame import Frame, frame_of, span
 from exactbayes.models.selection.restore import restore
@@ -41,7 +41,11 @@ def build_form(model: SpikeSlabRegression) -> SamplingForm:
         reach = pm.Data("flips", flips[flips.sum(axis=1) <= 1])
         scores = pm.Normal("scores", shape=reach.shape[0])
         _weigh_subset(model, frame, (scores > 0) @ reach)
-    return SamplingForm(form, partial(restore, model, frame, flips), continuous=continuous)
+    return SamplingForm(
+        form,
+        unproven(partial(restore, model, frame, flips)),
+        for_smc=SamplingForm(continuous, unproven(partial(restore, model, frame, flips))),
+    )
 
 
 def _weigh_subset(model: SpikeSlabRegression, frame: Frame, chosen: Any) -> None:

@@ -33,7 +33,7 @@ def test_both_pymc_forms_have_the_exact_density(name):
     assert log_joint(model.to_pymc(), point) == pytest.approx(expected, abs=1e-9)
 
     form = model.sampling_form()
-    units = form.restore({rv.name: np.ones(1) for rv in form.model.free_RVs}, None)
+    units = form.conditional_draws({rv.name: np.ones(1) for rv in form.model.free_RVs}, None).draws
     logs = [np.log(fixed.hyperparameters[name] / unit[0]) for name, unit in units.items()]
     point = {value.name: u for value, u in zip(form.model.value_vars, logs, strict=True)}
     assert log_joint(form.model, point) == pytest.approx(expected, abs=1e-9)

@@ -71,7 +71,7 @@ def test_the_sampling_form_has_the_same_density(name):
 
     def restore(vector):
         draws = unflatten(vector, point, form.model)
-        return one(form.restore({name: x[None] for name, x in draws.items()}, rng))
+        return one(form.conditional_draws({name: x[None] for name, x in draws.items()}, rng).draws)
 
     centre = flatten(point, form.model)
     slopes = [
@@ -92,7 +92,10 @@ def test_the_form_of_the_noise_alone_has_the_same_evidence_and_posterior(model):
     values = np.array([joint({"t": each}) for each in t])
     assert special.logsumexp(values, b=0.25) == pytest.approx(exact.log_evidence, abs=1e-7)
     draws = {"t": rng.choice(t, 20_000, p=special.softmax(values))}
-    beta, marginal = form.restore(draws, rng)["beta"][:, 0], exact.marginals["beta[x0]"]
+    beta, marginal = (
+        form.conditional_draws(draws, rng).draws["beta"][:, 0],
+        exact.marginals["beta[x0]"],
+    )
     assert stats.kstest(beta, marginal.cdf).pvalue > 1e-4
     assert stats.kstest(beta + 0.1 * marginal.std(), marginal.cdf).pvalue < 1e-4
 
@@ -125,9 +128,9 @@ def test_the_form_for_smc_integrates_the_other_coordinates_out(prior):
     )
     z = rng.normal(size=23)
     whole = log_joint(form.model)({"z": z, "noise": 1.2})
-    part = log_joint(form.continuous)({"z": z[:20], "noise": 1.2})
+    part = log_joint(form.for_smc.model)({"z": z[:20], "noise": 1.2})
     assert whole - part == pytest.approx(stats.norm.logpdf(z[20:]).sum())
-    beta = form.restore({"z": np.zeros((9, 20)), "noise": np.ones(9)}, rng)["beta"]
+    beta = form.conditional_draws({"z": np.zeros((9, 20)), "noise": np.ones(9)}, rng).draws["beta"]
     assert np.linalg.matrix_rank(beta - beta[0], tol=1e-9) == 3
 
 

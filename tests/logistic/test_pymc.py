@@ -22,7 +22,7 @@ def test_the_sampling_form_has_the_density_of_the_plain_model(model):
     plain, fast = (each.compile_logp(mode="FAST_COMPILE") for each in (model.to_pymc(), form.model))
     rng = np.random.default_rng(0)
     u = np.vstack([np.zeros(size), np.eye(size), 3 * rng.normal(size=(3, size))])
-    beta = form.restore({"u": u}, rng)["beta"]
+    beta = form.conditional_draws({"u": u}, rng).draws["beta"]
     log_jacobian = np.linalg.slogdet(beta[1 : size + 1] - beta[0])[1]
     for each, coefficients in zip(u, beta, strict=True):
         assert fast({"u": each}) == pytest.approx(plain({"beta": coefficients}) + log_jacobian)

@@ -17,7 +17,9 @@ BELOW = np.tril_indices(3, -1)
 
 
 def restored(form, points):
-    return form.restore(BatchedModel(form.model).variables(points), np.random.default_rng(0))
+    return form.conditional_draws(
+        BatchedModel(form.model).variables(points), np.random.default_rng(0)
+    ).draws
 
 
 def one_draw(model):

@@ -54,7 +54,7 @@ def restored(model, size, seed):
     free["bits"] = np.vstack(
         [np.arange(count) < len(model.subsets.terms), rng.integers(2, size=(size - 1, count))]
     )
-    return free, form.restore(free, rng)
+    return free, form.conditional_draws(free, rng).draws
 
 
 def integrate_gaussian(log_density, x):

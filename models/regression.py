@@ -1,0 +1,88 @@
+"""What every regression has, whatever its likelihood."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+from numpy.typing import NDArray
+
+from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
+
+_COLUMNS_SHOWN = 12  # about one line of text
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Regression:
+    """A frozen design and response. A subclass adds the likelihood and the prior.
+
+    Attributes
+    ----------
+    design
+        The (n, p) matrix, with its terms and its rows' labels.
+    y
+        (n,) responses.
+    """
+
+    design: Design
+    y: Array
+    _max_columns: ClassVar[float] = float("inf")
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *settings: Any,
+        missing: Literal["raise", "drop"] = "raise",
+        **options: Any,
+    ) -> Self:
+        """Build the model of a formula such as ``"mpg ~ wt * C(cyl) + poly(hp, 2)"``.
+
+        Rows with missing values are an error unless `missing` is ``"drop"``. The other arguments
+        are those that follow `X` and `y` in the class itself, the prior first.
+        """
+        design, response = Design.from_formula(formula, data, missing)
+        return cls(design, response, *settings, **options)
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The response, under its name in the PyMC model."""
+        return {"y": self.y}
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the model of another response, with the same design and the very same prior."""
+        check_same_rows(X=self.design, y=observed["y"])
+        return self._replace(y=as_vector("y", observed["y"]))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.design!r})"
+
+    def _replace(self, **changes: Any) -> Self:
+        """Return a copy with other attributes, and without what was cached from the old ones."""
+        other, cls = copy.copy(self), type(self)
+        cached = {name for name in vars(self) if name.startswith("_") and hasattr(cls, name)}
+        for name in cached:
+            del vars(other)[name]
+        vars(other).update(changes)
+        return other
+
+    def _read_design(self, X: Any, features: Callable[[Any], Any] | None, **by_row: Any) -> Design:
+        """Return the design of `X`, whose rows must be those of the other inputs, `by_row`."""
+        design = Design.from_array(X, features).labelled(shared_index(X=X, **by_row))
+        if len(design.columns) > self._max_columns:
+            raise ValueError(
+                f"X has {len(design.columns)} columns; the limit is {self._max_columns}"
+            )
+        return design
+
+    def _heading(self, title: str) -> str:
+        """Return the first line of ``describe()``: the rows, any dropped, and the columns."""
+        n, p = self.design.matrix.shape
+        dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
+        shown = ", ".join(self.design.columns[:_COLUMNS_SHOWN]) + ", ..." * (p > _COLUMNS_SHOWN)
+        return f"{title} of {n} rows{dropped} on {p} column{'s' * (p != 1)}: {shown}"
