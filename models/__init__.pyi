@@ -9,7 +9,6 @@ from .gp import kernels as kernels
 from .linear import LeastSquares as LeastSquares
 from .linear import LinearExact as LinearExact
 from .linear import LinearRegression as LinearRegression
-from .linear import UnitInformationPrior as UnitInformationPrior
 from .logistic import DesignScaledPrior as DesignScaledPrior
 from .logistic import LogisticRegression as LogisticRegression
 from .logistic import SeparationError as SeparationError
@@ -34,6 +33,7 @@ from .priors.coefficients import GPrior as GPrior
 from .priors.coefficients import JZSPrior as JZSPrior
 from .priors.coefficients import NormalInverseGamma as NormalInverseGamma
 from .priors.coefficients import NormalPrior as NormalPrior
+from .priors.linear import UnitInformationPrior as UnitInformationPrior
 from .priors.scale import Exponential as Exponential
 from .priors.scale import Gamma as Gamma
 from .priors.scale import HalfCauchy as HalfCauchy

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from exactbayes.models.core.protocol import Array, Draws
-from exactbayes.models.linear.default_prior import UnitInformationPrior, unit_information_root
+from exactbayes.models.linear.default_prior import unit_information_root
 from exactbayes.models.linear.reduction import Reduction
 from exactbayes.models.linear.zellner import jzs_mixing
 from exactbayes.models.priors.coefficients import (
@@ -18,9 +18,8 @@ from exactbayes.models.priors.coefficients import (
     NormalInverseGamma,
     NormalPrior,
 )
+from exactbayes.models.priors.linear import LinearPrior, UnitInformationPrior
 from exactbayes.models.priors.scale import HalfNormal, InverseGamma, ScalePrior
-
-type LinearPrior = NormalPrior | NormalInverseGamma | GPrior | JZSPrior | UnitInformationPrior
 
 # What leaves the evidence of a Zellner prior arbitrary where the design has no constant.
 NOISE_CONSTANT = "1/σ² on the noise variance"

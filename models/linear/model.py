@@ -14,15 +14,20 @@ from exactbayes.models.core.checks import as_vector, shared_index
 from exactbayes.models.core.protocol import Array, SamplingForm
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.marginality import term_test
-from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.linear.exact import LinearExact
-from exactbayes.models.linear.hierarchy import Hierarchy, LinearPrior, as_hierarchy
+from exactbayes.models.linear.hierarchy import Hierarchy, as_hierarchy
 from exactbayes.models.linear.least_squares import LeastSquares
 from exactbayes.models.linear.reduction import Reduction, reduce_rows
 from exactbayes.models.linear.scales import Scales
-from exactbayes.models.linear.settings import describe_prior, resolve_prior, restrict_prior
+from exactbayes.models.linear.settings import restrict_prior
 from exactbayes.models.linear.spectrum import decompose
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.linear import (
+    LinearPrior,
+    UnitInformationPrior,
+    describe_prior,
+    resolve_prior,
+)
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.linear.reduction import RANK_TOLERANCE, Reduction, reduce_rows
 from exactbayes.models.priors.coefficients import JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.linear import UnitInformationPrior
 from exactbayes.models.selection import slabs, tree
 from exactbayes.models.selection.coordinates import Coordinates
 from exactbayes.models.selection.subset_prior import SubsetPrior

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.linear.reduction import RANK_TOLERANCE
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.linear import UnitInformationPrior
 
 if TYPE_CHECKING:
     from exactbayes.models.selection.model import SpikeSlabRegression

@@ -13,10 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
 from exactbayes.models.core.protocol import Array, SamplingForm
 from exactbayes.models.data.design import Design
-from exactbayes.models.linear.default_prior import UnitInformationPrior
-from exactbayes.models.linear.hierarchy import LinearPrior
-from exactbayes.models.linear.settings import describe_prior, resolve_prior
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.linear import (
+    LinearPrior,
+    UnitInformationPrior,
+    describe_prior,
+    resolve_prior,
+)
 from exactbayes.models.selection.candidates import Candidates
 from exactbayes.models.selection.exact import SelectionExact
 from exactbayes.models.selection.subset_prior import SubsetPrior

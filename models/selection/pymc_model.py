@@ -15,8 +15,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.linear import UnitInformationPrior
 from exactbayes.models.selection.frame import (
     Frame,
     Span,

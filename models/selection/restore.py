@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from exactbayes.models.core.protocol import Array, Draws
-from exactbayes.models.linear.default_prior import UnitInformationPrior
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.linear import UnitInformationPrior
 from exactbayes.models.selection.frame import Frame, Span, coefficients, pseudo_shrinkage, span
 
 if TYPE_CHECKING:

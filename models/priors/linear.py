@@ -1,0 +1,106 @@
+"""The priors of a linear model as settings: the default, and each filled in and put in words."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from exactbayes.models.core.checks import as_number, as_positive
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.scale import HalfNormal, InverseGamma
+
+
+@dataclass(frozen=True)
+class UnitInformationPrior:
+    """beta ~ N(m, n spread² (X'X)⁻¹) and, independently, sigma ~ HalfNormal(spread).
+
+    X m is `centre` in every row if the columns span a constant, and otherwise m is zero.
+    The prior weighs as much as one row whose noise sd is `spread`, and depends on X only through
+    the space that its columns span.
+    Zellner's prior has sigma in place of `spread`, and so inflates sigma when R² is high.
+    """
+
+    centre: float
+    spread: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "centre", as_number("centre", self.centre))
+        object.__setattr__(self, "spread", as_positive("spread", self.spread))
+
+    @classmethod
+    def scaled_to(cls, y: Array, has_constant: bool) -> Self:
+        """Take the mean of `y` (zero without a constant) and its spread about that."""
+        if (np.ptp(y) if has_constant else np.abs(y).max()) == 0:
+            raise ValueError(
+                f"y {'has one row' if y.size == 1 else 'is constant'}, so there is no spread to "
+                "scale a default prior to: give prior=, with its noise stated"
+            )
+        centre = float(y.mean()) if has_constant else 0.0
+        return cls(centre, np.sqrt(np.mean((y - centre) ** 2)))
+
+
+type LinearPrior = NormalPrior | NormalInverseGamma | GPrior | JZSPrior | UnitInformationPrior
+
+
+def resolve_prior(prior: LinearPrior, design: Design, y: Array) -> LinearPrior:
+    """Return the prior with one value per column, and with its defaults scaled to the data."""
+    match prior:
+        case NormalPrior(noise_sd=None, noise_variance=None):
+            spread = UnitInformationPrior.scaled_to(y, design.has_constant).spread
+            return replace(prior, noise_sd=HalfNormal(spread)).for_columns(design.columns)
+        case NormalPrior() | NormalInverseGamma():
+            return prior.for_columns(design.columns)
+        case GPrior(g=None):
+            return GPrior(len(y))
+        case GPrior() | JZSPrior() | UnitInformationPrior():
+            return prior
+    raise ValueError(
+        f"prior must be a NormalPrior, NormalInverseGamma, GPrior or JZSPrior, not {prior!r}"
+    )
+
+
+def describe_prior(prior: LinearPrior, design: Design) -> list[str]:
+    """State a resolved prior, one statement a line."""
+    match prior:
+        case NormalPrior(noise_variance=None):
+            return [f"beta ~ {prior}, independently", _describe_noise("sigma", prior.noise_sd)]
+        case NormalPrior():
+            return [f"beta ~ {prior}, independently", _describe_noise("σ²", prior.noise_variance)]
+        case NormalInverseGamma():
+            return [f"beta | σ² ~ {prior}", f"σ² ~ {InverseGamma(prior.shape, prior.scale)}"]
+        case UnitInformationPrior():
+            return _describe_default(prior, design)
+    return _describe_zellner(prior, design)
+
+
+def _describe_noise(name: str, noise: object) -> str:
+    return f"{name} = {noise:.4g}, known" if isinstance(noise, float) else f"{name} ~ {noise}"
+
+
+def _describe_default(prior: UnitInformationPrior, design: Design) -> list[str]:
+    spread = f"{prior.spread:.4g}"
+    covariance, noise = f"covariance {spread}² n", f"sigma ~ {HalfNormal(prior.spread)}"
+    if not design.has_constant:
+        return [f"beta ~ Normal(0, {covariance} (X'X)⁻¹)", noise]
+    return [
+        f"mean of y at the average row ~ Normal({prior.centre:.4g}, sd {spread})",
+        f"slopes ~ Normal(0, {covariance} (Xc'Xc)⁻¹), Xc being the centred predictors",
+        noise,
+    ]
+
+
+def _describe_zellner(prior: GPrior | JZSPrior, design: Design) -> list[str]:
+    if isinstance(prior, GPrior):
+        g = f"g = {prior.g:.4g}"
+    else:
+        mixing = InverseGamma(0.5, len(design) * prior.scale**2 / 2)
+        g = f"g ~ {mixing}: JZS with scale {prior.scale:.4g}"
+    if not design.has_constant:
+        return ["beta | σ² ~ Normal(0, covariance g σ² (X'X)⁻¹)", g, "p(σ²) = 1/σ² (improper)"]
+    return [
+        "slopes | σ² ~ Normal(0, covariance g σ² (Xc'Xc)⁻¹), Xc being the centred predictors",
+        g,
+        "the intercept is flat and p(σ²) = 1/σ² (improper)",
+    ]
