@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,19 +18,12 @@ from exactbayes.models.core.protocol import Array
 from exactbayes.models.data.constant import constant_weights
 from exactbayes.models.data.features import FeatureEncoder, fit_features
 from exactbayes.models.data.marginality import lower_terms
-from exactbayes.models.data.monomials import TermShape, read_terms
+from exactbayes.models.data.monomials import read_terms
 from exactbayes.models.data.products import lost_to_rounding
 from exactbayes.models.data.row_wise import is_row_wise, refusal
 
 if TYPE_CHECKING:
     from exactbayes.models.data.formula.encoder import FormulaEncoder
-
-
-class Encoder(Protocol):
-    """What a design has learnt about turning rows of data into rows of its matrix."""
-
-    def __call__(self, new: Any) -> Array: ...
-    def without(self, term: str) -> Encoder: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +47,7 @@ class Design:
     matrix: Array
     columns: tuple[str, ...]
     terms: Mapping[str, tuple[int, ...]]
-    _encoder: Encoder
+    _encoder: FeatureEncoder | FormulaEncoder
     index: pd.Index = field(kw_only=True)
     _row_wise: bool = field(default=True, kw_only=True)
     n_dropped: int = field(default=0, kw_only=True)
@@ -98,10 +91,11 @@ class Design:
         """
         from exactbayes.models.data.formula.encoder import fit_formula
 
-        encoder, matrix, response, _, n_dropped = fit_formula(formula, data, missing)
+        encoder, matrix, response, n_dropped = fit_formula(formula, data, missing)
         names = {term: encoder.names(term) for term in encoder.terms}
         columns = tuple(itertools.chain(*names.values()))
-        terms = _number_columns({term: len(labels) for term, labels in names.items()})
+        indices = itertools.count()
+        terms = {term: tuple(next(indices) for _ in labels) for term, labels in names.items()}
         design = cls(matrix, columns, terms, encoder, index=response.index, n_dropped=n_dropped)
         return design, response
 
@@ -153,9 +147,7 @@ class Design:
     @cached_property
     def contains(self) -> Mapping[str, tuple[str, ...]]:
         """The lower terms of each term: ``a`` and ``b`` of ``a:b``, and ``x`` of ``I(x^2)``."""
-        shapes: dict[str, TermShape] = {}
-        if not isinstance(self._encoder, FeatureEncoder):
-            shapes = read_terms(cast("FormulaEncoder", self._encoder))
+        shapes = {} if isinstance(self._encoder, FeatureEncoder) else read_terms(self._encoder)
         return lower_terms(self.matrix, self.terms, shapes)
 
     def containing(self, term: str) -> tuple[str, ...]:
@@ -184,18 +176,6 @@ class Design:
         check_known("term", name, self.terms)
         return name
 
-    def without(self, term: str) -> Design:
-        """Return the design of the same rows without a term's columns."""
-        term = self.term(term)
-        kept = [j for j in range(len(self.columns)) if j not in self.terms[term]]
-        return replace(
-            self,
-            matrix=self.matrix[:, kept],
-            columns=tuple(self.columns[j] for j in kept),
-            terms=_number_columns({t: len(js) for t, js in self.terms.items() if t != term}),
-            _encoder=self._encoder.without(term),
-        )
-
     def __len__(self) -> int:
         return len(self.matrix)
 
@@ -211,11 +191,6 @@ class Design:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _encoder=pickle.loads(state["_encoder"]))
         self.matrix.flags.writeable = False
-
-
-def _number_columns(widths: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    indices = itertools.count()
-    return {term: tuple(itertools.islice(indices, width)) for term, width in widths.items()}
 
 
 def _spelling(term: str) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,40 +32,34 @@ class FeatureEncoder:
     inputs: tuple[str, ...]  # the names of the columns of X
     kinds: Mapping[str, ColumnKind]  # of those columns if X was a frame, and else empty
     flat: bool  # X had shape (n,)
-    outputs: tuple[str, ...]  # the names of all the features
-    columns: tuple[str, ...]  # those that the design still has
-
-    def without(self, term: str) -> FeatureEncoder:
-        return replace(self, columns=tuple(name for name in self.columns if name != term))
+    columns: tuple[str, ...]  # the names of the features
 
     def __call__(self, new: Any) -> Array:
         """Return the (m, p) design matrix of new rows."""
         new = unpack_row(new, self.inputs)
         if self.features is None:
-            return as_table("new", self._arrange(new, self.columns))[0]
-        matrix, names = _apply(self.features, self._arrange(new, self.inputs))
-        if sorted(names) != sorted(self.outputs):
-            raise ValueError(f"features gave the columns {names} for new, not {self.outputs}")
+            return as_table("new", self._arrange(new))[0]
+        matrix, names = _apply(self.features, self._arrange(new))
+        if sorted(names) != sorted(self.columns):
+            raise ValueError(f"features gave the columns {names} for new, not {self.columns}")
         return matrix[:, [names.index(name) for name in self.columns]]
 
-    def _arrange(self, new: Any, needed: tuple[str, ...]) -> Array | pd.DataFrame:
+    def _arrange(self, new: Any) -> Array | pd.DataFrame:
         if len(self.kinds) == 1 and not has_names(new) and np.ndim(new) < 2:
             new = {self.inputs[0]: np.ravel(new) if index_of(new) is None else new}  # maybe dates
         if has_names(new):
             new = as_frame("new", new)
-            if self.kinds or set(needed) <= set(new.columns):
-                new = pick(new, needed)
+            if self.kinds or set(self.inputs) <= set(new.columns):
+                new = pick(new, self.inputs)
                 if self.kinds:
                     return _read(new, self.kinds, "new")
         array = as_array("new", new)
         if array.ndim < 2:
             array = array.reshape((-1, 1) if len(self.inputs) == 1 else (1, -1))
-        if array.ndim != 2 or array.shape[1] not in (len(needed), len(self.inputs)):
-            raise ValueError(f"new must have {len(needed)} columns, not shape {np.shape(new)}")
-        if array.shape[1] != len(needed):
-            array = array[:, [self.inputs.index(name) for name in needed]]
+        if array.ndim != 2 or array.shape[1] != len(self.inputs):
+            raise ValueError(f"new must have {len(self.inputs)} columns, not shape {np.shape(new)}")
         if self.kinds:
-            return _read(pd.DataFrame(array, columns=list(needed)), self.kinds, "new")
+            return _read(pd.DataFrame(array, columns=list(self.inputs)), self.kinds, "new")
         return array.reshape(-1) if self.flat else array
 
 
@@ -88,7 +82,7 @@ def fit_features(X: Any, features: FeatureMap | None) -> tuple[FeatureEncoder, A
         matrix, outputs = _apply(features, plain)
         if kinds:
             _check_ignores_labels(features, plain, matrix)
-    return FeatureEncoder(features, inputs, kinds, flat, outputs, outputs), matrix, X
+    return FeatureEncoder(features, inputs, kinds, flat, outputs), matrix, X
 
 
 def _kind(column: pd.Series, features: FeatureMap | None) -> ColumnKind:

@@ -17,7 +17,7 @@ def test_the_input_is_copied_and_used_as_given():
     X[:] = 0
     assert_array_equal(design.matrix, FRAME)
     assert (design.columns, design.intercept) == (("x0", "x1", "x2"), 1)
-    assert design.without("x1").intercept is None
+    assert Design.from_array(FRAME[["a", "b"]]).intercept is None
     assert Design.from_array(design) is design
 
 
@@ -33,14 +33,13 @@ def test_the_input_is_copied_and_used_as_given():
 def test_new_rows_match_by_name_or_else_by_position(new):
     design = Design.from_array(FRAME)
     assert_array_equal(design.transform(new), [[7, 1, 9]])
-    assert_array_equal(design.without("one").transform(new), [[7, 9]])
 
 
 def test_a_feature_map_gets_floats_and_pickles():
     design = Design.from_array([1, 2, 1000], lambda x: {"level": 1, "tenth": x**10})
     design = pickle.loads(pickle.dumps(design))
     assert (design.columns, design.matrix[2, 1]) == (("level", "tenth"), 1e30)
-    assert_array_equal(design.without("level").transform([2, 3]), [[1024], [59049]])
+    assert_array_equal(design.transform([2, 3]), [[1, 1024], [1, 59049]])
 
 
 def test_a_feature_map_of_a_frame_may_read_labels():

@@ -129,12 +129,6 @@ def test_dropping_counts_rows_and_comes_after_the_transform():
     assert_allclose(design.matrix[:, 1], np.log([1, 3, 4]) - np.log(24) / 4)
 
 
-def test_without_a_term_needs_none_of_its_columns():
-    design = design_of("mpg ~ engine + C(cyl) + wt").without("C(cyl)")
-    assert design.terms == {"Intercept": (0,), "engine": (1,), "wt": (2,)}
-    assert_array_equal(design.transform({"engine": "vee", "wt": 2}), [[1, 1, 2]])
-
-
 @pytest.mark.parametrize(
     ("formula", "message"),
     [

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -62,12 +62,6 @@ class FormulaEncoder:
             for parts in itertools.product(*(self.factors[f].names(r) for f, r in block[::-1]))
         ]
 
-    def without(self, term: str) -> FormulaEncoder:
-        terms = {label: blocks for label, blocks in self.terms.items() if label != term}
-        needed = {source for blocks in terms.values() for block in blocks for source, _ in block}
-        factors = {source: each for source, each in self.factors.items() if source in needed}
-        return replace(self, factors=factors, terms=terms)
-
     def __call__(self, new: Any) -> Array:
         """Return the (m, p) design matrix of new rows."""
         expressions = [factor.expression for factor in self.factors.values()]
@@ -115,8 +109,8 @@ class FormulaEncoder:
 
 def fit_formula(
     formula: str, data: Any, missing: str
-) -> tuple[FormulaEncoder, Array, Response, pd.DataFrame, int]:
-    """Return the encoder, the (n, p) matrix, the response, the rows kept and the number dropped.
+) -> tuple[FormulaEncoder, Array, Response, int]:
+    """Return the encoder, the (n, p) matrix, the response and the number of rows dropped.
 
     As in R, every expression is evaluated on all the rows, and those that lack a value are dropped
     afterwards. Only the levels of factors come from the rows that remain.
@@ -142,7 +136,7 @@ def fit_formula(
         factors[source], columns[source] = learn_factor(expressions[source], values[source])
     encoder = FormulaEncoder(factors, _code_terms(parsed, factors))
     response = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
-    return encoder, encoder.multiply(columns, data.index), response.copy(), data, n_dropped
+    return encoder, encoder.multiply(columns, data.index), response.copy(), n_dropped
 
 
 def _response(expression: Expression, value: Value) -> pd.Series:
