@@ -10,22 +10,11 @@ from arviz_base import dict_to_dataset
 from numpy.typing import NDArray
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
+from exactbayes.inference.built_model import AnyModel, as_pymc
 from exactbayes.models.core.exact import labels
-from exactbayes.models.core.protocol import Model
 
 
-def as_pymc(model: Model | pm.Model) -> pm.Model:
-    """Return the PyMC model that a caller's `model` argument stands for."""
-    if isinstance(model, pm.Model):
-        return model
-    if not hasattr(model, "to_pymc"):
-        raise ValueError(
-            f"model must be a pm.Model or have to_pymc(), not a {type(model).__name__}"
-        )
-    return model.to_pymc()
-
-
-def posterior_tree(model: Model | pm.Model, draws: Mapping[str, NDArray]) -> xr.DataTree:
+def posterior_tree(model: AnyModel, draws: Mapping[str, NDArray]) -> xr.DataTree:
     """Label `draws`, each (chain, draw, *variable shape), and put the model's data beside them."""
     pymc_model = as_pymc(model)
     coords, dims = coords_and_dims_for_inferencedata(pymc_model)
@@ -46,6 +35,11 @@ def posterior_tree(model: Model | pm.Model, draws: Mapping[str, NDArray]) -> xr.
         if values
     }
     return xr.DataTree.from_dict(groups)
+
+
+def in_chains(draws: Mapping[str, NDArray], n_chains: int) -> dict[str, NDArray]:
+    """Cut draws, each (n_draws, ...), into consecutive chains, each (chain, draw, ...)."""
+    return {n: x.reshape(n_chains, len(x) // n_chains, *x.shape[1:]) for n, x in draws.items()}
 
 
 def pooled_draws(idata: xr.DataTree, model: pm.Model | None = None) -> dict[str, NDArray]:

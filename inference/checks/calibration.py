@@ -23,7 +23,7 @@ from exactbayes.inference.nuts.convergence import (
     count_divergences,
     thin_to_independent,
 )
-from exactbayes.inference.nuts.sampler import draw_posterior
+from exactbayes.inference.nuts.sampler import sample
 from exactbayes.inference.progress import progress, quiet_pymc
 from exactbayes.inference.trace import labelled_draws, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, check_known
@@ -88,7 +88,7 @@ def calibrate(
 
 
 def _nuts(model: Family, seed: int) -> xr.DataTree:
-    return draw_posterior(model, seed=seed)
+    return sample(model, seed=seed, compute_convergence_checks=False)
 
 
 @quiet_pymc()

@@ -14,9 +14,9 @@ from pymc.blocking import DictToArrayBijection
 from pymc.initial_point import make_initial_point_fn
 from scipy import optimize
 
+from exactbayes.inference.built_model import as_pymc
 from exactbayes.inference.checks.verdict import Validation
 from exactbayes.inference.checks.z_scores import ROUNDING, Row, number_row
-from exactbayes.inference.trace import as_pymc
 from exactbayes.models.core.checks import as_count, as_generator
 from exactbayes.models.core.exact import Exact
 from exactbayes.models.core.protocol import Model, Seed

@@ -17,7 +17,7 @@ from exactbayes.inference.checks.verdict import Rows, Validation, listed, under
 from exactbayes.inference.checks.z_scores import number_row
 from exactbayes.inference.marginal_likelihood import Evidence, ImproperPriorError, evidence
 from exactbayes.inference.nuts.convergence import MIN_ESS, convergence_problems, count_divergences
-from exactbayes.inference.nuts.sampler import draw_posterior
+from exactbayes.inference.nuts.sampler import sample
 from exactbayes.inference.results.tabulated import joint_sample
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.core.checks import as_generator, check_known
@@ -123,7 +123,7 @@ def _sample_and_check(
 ) -> tuple[xr.DataTree, _Part]:
     # Whether to run longer depends on the diagnostics alone, never on the exact answer.
     for count in _DRAWS_TO_TRY if draws is None else (draws,):
-        idata = draw_posterior(model, draws=count, seed=rng)
+        idata = sample(model, draws=count, seed=rng, compute_convergence_checks=False)
         sampled = labelled_draws(idata)
         for name in exact.marginals:
             check_known("quantity", name, sampled)

@@ -131,7 +131,7 @@ def _sample_space(model: Any) -> str | None:
 def _read_pymc(model: Any) -> list[Observations]:
     from pymc.backends.arviz import find_observations
 
-    from exactbayes.inference.trace import as_pymc
+    from exactbayes.inference.built_model import as_pymc
 
     model = as_pymc(model)
     return [

@@ -4,10 +4,10 @@ from concurrent.futures import Executor
 from contextlib import suppress
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from exactbayes.inference.built_model import AnyModel, as_built
 from exactbayes.inference.marginal_likelihood.bridge.sampling import bridge_sample
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
@@ -37,9 +37,9 @@ from exactbayes.inference.marginal_likelihood.target.priors import (
 )
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
-from exactbayes.inference.trace import as_pymc, posterior_tree
+from exactbayes.inference.trace import in_chains, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, as_positive, check_known
-from exactbayes.models.core.protocol import Array, Draws, Family, Model, Seed
+from exactbayes.models.core.protocol import Array, Draws, Seed
 
 MAX_DIM = 500
 _CHAINS = 4  # that the draws are laid out in
@@ -50,7 +50,7 @@ _ALWAYS_LISTED = PRIOR_MASS, _POTENTIALS, PENALTIES, SCALES, EDGES, MODES
 
 
 def evidence(
-    model: Model | pm.Model,
+    model: AnyModel,
     method: str = "smc",
     *,
     seed: Seed = None,
@@ -103,16 +103,16 @@ def evidence(
         as_count("runs", runs, minimum=2),
         executor,
     )
-    rng, ours = as_generator(seed), isinstance(model, Family)
-    pymc_model = as_pymc(model)
+    rng, built = as_generator(seed), as_built(model)
+    pymc_model, ours = built.pymc, built.is_family
     check_proper(pymc_model)  # as stated: a sampling form may have integrated a flat prior out
     check_no_point_mass(pymc_model)
-    form = model.sampling_form() if isinstance(model, Family) and method == "smc" else None
+    form = built.form if ours and method == "smc" else None
     form = form and (form.for_smc or form)
     sampled = form.model if form else pymc_model
     if method == "pymc-smc" and pymc_model.free_RVs:
         estimate, draws = run_pymc_smc(pymc_model, effort.runs, rng)
-        return _record(estimate, method, _tree(pymc_model, draws, effort.runs))
+        return _record(estimate, method, posterior_tree(built, in_chains(draws, effort.runs)))
     # BLAS threads would only contend with the runs' own, and would change the rounding.
     with threadpool_limits(1), np.errstate(all="ignore"):
         terms = Terms(sampled, "likelihood" if ours else potentials, trusted=bool(form))
@@ -120,7 +120,7 @@ def evidence(
             return _record(_estimate(Target(terms), method, idata, effort, rng)[0], method, idata)
         estimate, draws = _estimate_and_draw(terms, method, effort, rng)
     draws = form.conditional_draws(draws, rng).draws if form else draws
-    return _record(estimate, method, _tree(pymc_model, draws, _CHAINS))
+    return _record(estimate, method, posterior_tree(built, in_chains(draws, _CHAINS)))
 
 
 def _estimate_and_draw(
@@ -201,13 +201,6 @@ def _laplace(path: Path, effort: Effort, rng: np.random.Generator) -> tuple[Esti
     fault = "Laplace's method is an approximation, and its error is unknown"
     unchecked = Check("standard error", "not run", fault)
     return Estimate(peaks[0].log_mass, np.nan, (unchecked,)), peaks[0].draw(N_DRAWS, rng)
-
-
-def _tree(model: pm.Model, draws: Draws, n_chains: int) -> xr.DataTree:
-    chains = {
-        name: x.reshape(n_chains, len(x) // n_chains, *x.shape[1:]) for name, x in draws.items()
-    }
-    return posterior_tree(model, chains)
 
 
 def _record(estimate: Estimate, method: str, idata: xr.DataTree) -> Evidence:

@@ -14,9 +14,10 @@ import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 from xarray.core import indexing
 
+from exactbayes.inference.built_model import AnyModel, as_built, as_pymc
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import BatchedModel
-from exactbayes.inference.trace import as_pymc, pooled_draws
+from exactbayes.inference.trace import pooled_draws
 from exactbayes.models.core.protocol import Array, Draws, Model
 
 MAX_ENTRIES = 50_000_000  # draws times observed numbers: 400 MB for each group
@@ -24,7 +25,7 @@ MAX_ENTRIES = 50_000_000  # draws times observed numbers: 400 MB for each group
 
 def add_predictive_groups(
     idata: xr.DataTree,
-    model: Model | pm.Model,
+    model: AnyModel,
     seed: int,
     pointwise_log_likelihood: Callable[[Draws], Array] | None,
 ) -> None:
@@ -35,7 +36,7 @@ def add_predictive_groups(
     sizes = {dim: posterior.sizes[dim] for dim in ("chain", "draw")}
     if sizes["chain"] * sizes["draw"] * sum(data.size for data in observed.values()) > MAX_ENTRIES:
         return
-    source = _Source(model, pooled_draws(idata), seed, pointwise_log_likelihood)
+    source = _Source(as_built(model).source, pooled_draws(idata), seed, pointwise_log_likelihood)
     pymc_model = as_pymc(model)
     groups: dict[str, dict] = {"log_likelihood": {}, "posterior_predictive": {}}
     rvs = pymc_model.observed_RVs

@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from exactbayes.inference.built_model import AnyModel, as_built
 from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.inference.nuts.convergence import (
     ConvergenceWarning,
@@ -18,19 +19,11 @@ from exactbayes.inference.nuts.convergence import (
 from exactbayes.inference.nuts.native_gradient import POINT, nutpie_model
 from exactbayes.inference.nuts.predictive_groups import add_predictive_groups
 from exactbayes.inference.progress import progress, quiet_pymc
-from exactbayes.inference.trace import as_pymc, labelled_draws, pooled_draws, posterior_tree
+from exactbayes.inference.trace import in_chains, labelled_draws, pooled_draws, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, as_probability
-from exactbayes.models.core.protocol import (
-    Array,
-    Completion,
-    Draws,
-    Family,
-    Model,
-    SamplingForm,
-    Seed,
-)
+from exactbayes.models.core.protocol import Array, Draws, Seed
 
-_TARGETS_TO_TRY = (0.8, 0.95, 0.99)
+_TARGETS_TO_TRY = (0.8, 0.95, 0.99)  # Stan's default, then the usual remedies for divergences
 
 
 class _Settings(NamedTuple):
@@ -42,13 +35,14 @@ class _Settings(NamedTuple):
 
 
 def sample(
-    model: Model | pm.Model,
+    model: AnyModel,
     draws: int = 1000,
     chains: int = 4,
     *,
     tune: int = 500,
     target_accept: float | None = None,
     seed: Seed = None,
+    compute_convergence_checks: bool = True,
 ) -> xr.DataTree:
     """Draw from the posterior, and warn if R-hat, ESS or divergences say not to trust the draws.
 
@@ -60,36 +54,19 @@ def sample(
         Kept and warm-up draws in each chain.
     target_accept
         By default 0.8; a run with divergences is then repeated at 0.95 and at 0.99.
+    compute_convergence_checks
+        False leaves the diagnostics, and so the warning, to the caller.
 
     Returns
     -------
     The groups that ArviZ reads. ``log_likelihood`` and ``posterior_predictive`` are computed on
     first use, and are left out past 50 million numbers each.
     """
-    idata = draw_posterior(model, draws, chains, tune=tune, target_accept=target_accept, seed=seed)
-    # A user's deterministics can be as long as the data, and they converge with the rest.
-    names = None if isinstance(model, Family) else [rv.name for rv in as_pymc(model).free_RVs]
-    problems = convergence_problems(labelled_draws(idata, names), count_divergences(idata))
-    if problems:
-        warnings.warn("; ".join(problems), ConvergenceWarning, stacklevel=2)
-    return idata
-
-
-def draw_posterior(
-    model: Model | pm.Model,
-    draws: int = 1000,
-    chains: int = 4,
-    *,
-    tune: int = 500,
-    target_accept: float | None = None,
-    seed: Seed = None,
-) -> xr.DataTree:
-    """Do as `sample` does, leaving the diagnostics to the caller."""
     counts = as_count("draws", draws), as_count("chains", chains), as_count("tune", tune, 10)
     given = target_accept is not None
     targets = [as_probability("target_accept", target_accept)] if given else _TARGETS_TO_TRY
-    rng, is_family = as_generator(seed), isinstance(model, Family)
-    form = _form_of(model)
+    rng, built = as_generator(seed), as_built(model)
+    form = built.form
     if not form.model.free_RVs:
         raise ValueError("the model has no free parameter to sample")
     for target in targets:
@@ -97,26 +74,20 @@ def draw_posterior(
         if form.model.discrete_value_vars:
             values, stats = _run_pymc(form.model, settings)
         else:
-            values, stats = _run_nutpie(form.model, settings, start_at_zero=is_family)
+            values, stats = _run_nutpie(form.model, settings, start_at_zero=built.is_family)
         if not np.any(stats.get("diverging", False)):
             break
-    restored = form.conditional_draws(values, rng).draws
-    shape = settings.chains, settings.draws
-    idata = posterior_tree(model, {n: x.reshape(*shape, *x.shape[1:]) for n, x in restored.items()})
+    completed = form.conditional_draws(values, rng).draws
+    idata = posterior_tree(built, in_chains(completed, settings.chains))
     # Columns of messages and warnings cannot be saved.
     idata["sample_stats"] = stats.drop_vars([n for n, x in stats.items() if x.dtype == object])
-    add_predictive_groups(idata, model, settings.seed + 1, form.pointwise_log_likelihood)
+    add_predictive_groups(idata, built, settings.seed + 1, form.pointwise_log_likelihood)
+    if compute_convergence_checks:
+        # A user's deterministics can be as long as the data, and they converge with the rest.
+        names = None if built.is_family else [rv.name for rv in built.pymc.free_RVs]
+        if problems := convergence_problems(labelled_draws(idata, names), count_divergences(idata)):
+            warnings.warn("; ".join(problems), ConvergenceWarning, stacklevel=2)
     return idata
-
-
-def _form_of(model: Model | pm.Model) -> SamplingForm:
-    if isinstance(model, Family):
-        return model.sampling_form()
-    return SamplingForm(as_pymc(model), _unchanged)
-
-
-def _unchanged(draws: Draws, rng: np.random.Generator) -> Completion:
-    return Completion(draws, np.zeros(()))
 
 
 def _run_nutpie(
