@@ -1,19 +1,31 @@
 """Predictions at new rows, for the latent mean and for a new observation."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.checks import as_probability
-from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.core.exact import Marginal
+
+
+class Poolable(Marginal, Protocol):
+    """A batch of distributions that can be averaged with others, as a ``Mixture`` can."""
+
+    def average(self, distributions: Any, weights: Any) -> Self: ...
 
 
 class Predictive(NamedTuple):
     """The two predictive distributions, each a batch of (n_new,). They differ by the noise."""
 
-    latent: Mixture
-    observed: Mixture
+    latent: Poolable
+    observed: Poolable
+
+    @classmethod
+    def average(cls, predictives: Sequence[Self], weights: Sequence[float]) -> Self:
+        """Average several models' predictions at the same rows with the given probabilities."""
+        return cls(*(side[0].average(side, weights) for side in zip(*predictives, strict=True)))
 
     def table(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate the mean, and each distribution's sd and equal-tailed interval of mass `prob`.

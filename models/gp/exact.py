@@ -144,7 +144,7 @@ class IntegratedExact(GaussianProcessExact):
     @classmethod
     def of(cls, model: GaussianProcess, solver: Solver) -> IntegratedExact:
         from exactbayes.models.gp.hyperposterior import Hyperposterior
-        from exactbayes.models.numerics.integral import LazyMarginals
+        from exactbayes.models.numerics.lazy import LazyMarginals
 
         posterior = Hyperposterior(
             solver, model.settings, list(model.free.values()), model.noise_floor

@@ -16,8 +16,9 @@ from exactbayes.models.logistic.laplace import Mode
 from exactbayes.models.logistic.likelihood import LogLikelihood
 from exactbayes.models.logistic.predict import probability_table
 from exactbayes.models.logistic.prior import Gaussian
-from exactbayes.models.numerics.integral import Integral, LazyMarginals
+from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.integrate import MAX_QUADRATURE_DIMENSIONS, integrate
+from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.numerics.line import LineDensity, Transform
 from exactbayes.models.numerics.peaks import Peak
 

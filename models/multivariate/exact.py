@@ -11,7 +11,7 @@ from exactbayes.models.core.exact import Marginal, labels
 from exactbayes.models.core.protocol import Array, Draws
 from exactbayes.models.data.labelled import Columns
 from exactbayes.models.multivariate import roots
-from exactbayes.models.numerics.integral import LazyMarginals
+from exactbayes.models.numerics.lazy import LazyMarginals
 
 MAX_DRAWN_ENTRIES = 200_000_000  # draws × k²; each matrix variable then takes 1.6 GB
 VECTOR, MATRIX = ("column",), ("column", "other_column")

@@ -15,10 +15,11 @@ from exactbayes.models.multivariate.marginals import fisher_z
 from exactbayes.models.multivariate.moments import SampleMoments
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.numerics.fisher_scale import TANH
-from exactbayes.models.numerics.integral import Integral, kish_size
+from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.integrate import integrate
 from exactbayes.models.numerics.line import EXP, LineDensity
 from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.numerics.thinning import kish_size
 
 MAX_LKJ_COLUMNS = 20
 _QUADRATURE_TOLERANCE = 1e-6

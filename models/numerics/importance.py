@@ -4,9 +4,10 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.numerics.integral import Integral, error_bound, kish_size
+from exactbayes.models.numerics.integral import Integral, replicate_error
 from exactbayes.models.numerics.peaks import LogDensity
 from exactbayes.models.numerics.proposal import Proposal
+from exactbayes.models.numerics.thinning import kish_size
 
 _REPLICATES = 16
 _FIRST_PAIRS = 64
@@ -48,10 +49,11 @@ def importance_sample(
         log_total = special.logsumexp(log_sums)
         # Skewed weights make Student's interval too short by about the heaviest ones not yet seen.
         unseen = _UNSEEN * np.exp(heaviest - log_total)
-        error = error_bound(_REPLICATES * np.exp(log_sums - log_total)) + unseen
+        error, bound = replicate_error(_REPLICATES * np.exp(log_sums - log_total))
+        error, bound = np.hypot(error, unseen / _UNSEEN), bound + unseen
         pairs = _power_of_two(min(count, _BATCH_NUMBERS // size) / (2 * _REPLICATES))
         pairs = min(pairs, _power_of_two((budget - spent - count) / (2 * _REPLICATES)))
-        if (trusted and error <= tolerance and count >= min_points) or pairs < _FIRST_PAIRS:
+        if (trusted and bound <= tolerance and count >= min_points) or pairs < _FIRST_PAIRS:
             break
     replicate = np.arange(_REPLICATES, dtype=np.int8).repeat(len(weights) // _REPLICATES)
     kept = weights > 1e-12 / len(weights)
@@ -59,6 +61,7 @@ def importance_sample(
     return Integral(
         log_integral=float(log_total - np.log(count)),
         error=float(error) if trusted else np.inf,
+        bound=float(bound) if trusted else np.inf,
         method="importance sampling",
         evaluations=spent + count,
         points=cloud,

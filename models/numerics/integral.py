@@ -1,9 +1,8 @@
 """An integral with its error, and the distribution that its weighted points define."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from scipy import special
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
 from exactbayes.models.numerics.smoothing import Smoothed, pool, smooth
+from exactbayes.models.numerics.thinning import kish_size, resample
 
 _CONFIDENCE = 0.99
 _PROBES = 3
@@ -25,8 +25,8 @@ class Integral:
 
     Attributes
     ----------
-    error
-        Bounds the error of `log_integral` with 99% confidence.
+    error, bound
+        The standard error of `log_integral`, and a bound on its error with 99% confidence.
     points, weights
         (m, d) and (m,); the weights sum to one.
     replicate
@@ -39,6 +39,7 @@ class Integral:
 
     log_integral: float
     error: float
+    bound: float
     method: str
     evaluations: int
     points: Array
@@ -92,22 +93,8 @@ class Integral:
         return np.column_stack(columns)
 
     def rule(self, size: int) -> tuple[Array, Array]:
-        """Thin to at most `size` points and weights, for expectations that cost much per point.
-
-        The mean and the covariance are kept wherever there are points enough to fit them.
-        """
-        if size >= len(self.weights):
-            return self.points, self.weights
-        # Picking by the root of the weight keeps more of the tails than plain resampling.
-        appeal = np.sqrt(self.weights) if size < kish_size(self.weights) * 4 else self.weights
-        ladder = (np.arange(size) + 0.5) / size * appeal.sum()
-        order = np.random.default_rng(0).permutation(len(appeal))
-        picks = order[np.searchsorted(appeal[order].cumsum(), ladder)]
-        kept, counts = np.unique(picks, return_counts=True)
-        weights = counts * self.weights[kept] / appeal[kept]
-        root = np.linalg.cholesky(self._centred.T * self.weights @ self._centred)
-        whitened = np.linalg.solve(root, self._centred[kept].T).T
-        return self.points[kept], _match_moments(whitened, weights / weights.sum())
+        """Pick at most `size` points and weights, for expectations that cost much per point."""
+        return resample(self.points, self.weights, size)
 
     def _smooth(self, values: Array) -> Smoothed:
         """Smooth each peak's share alone, as one spline does badly across a gap between modes."""
@@ -132,58 +119,14 @@ class Integral:
         return f"Integral(log {self.log_integral:.6f}, error {self.error:.1g}, {self.method})"
 
 
-class LazyMarginals(Mapping[str, Any]):
-    """Marginals by label, each built by its function of no arguments when first asked for."""
-
-    def __init__(self, builders: Mapping[str, Callable[[], Any]]) -> None:
-        self._builders = builders
-        self._built: dict[str, Any] = {}
-
-    def __getitem__(self, label: str) -> Any:
-        if label not in self._built:
-            self._built[label] = self._builders[label]()
-        return self._built[label]
-
-    def __contains__(self, label: object) -> bool:
-        return label in self._builders
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._builders)
-
-    def __len__(self) -> int:
-        return len(self._builders)
-
-
-def error_bound(estimates: Array) -> float:
-    """Bound the error of the mean of independent unbiased `estimates`, by Student's interval."""
+def replicate_error(estimates: Array) -> tuple[float, float]:
+    """Return the standard error of the mean of independent `estimates`, and Student's bound."""
     count = len(estimates)
-    quantile = special.stdtrit(count - 1, (1 + _CONFIDENCE) / 2)
-    return float(quantile * estimates.std(ddof=1) / np.sqrt(count))
+    error = float(estimates.std(ddof=1) / np.sqrt(count))
+    return error, error * float(special.stdtrit(count - 1, (1 + _CONFIDENCE) / 2))
 
 
 def log_sum(logs: Array, axis: int = 0) -> Array:
     """Return SciPy's ``logsumexp`` along an axis, at a fraction of its cost."""
     top = np.nan_to_num(logs.max(axis=axis, keepdims=True))
     return top.squeeze(axis) + np.log(np.exp(logs - top).sum(axis=axis))
-
-
-def kish_size(weights: Array) -> float:
-    """Return the number of equal weights that are as spread out as these."""
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
-def _match_moments(points: Array, weights: Array) -> Array:
-    """Tilt the weights exponentially towards mean zero and identity covariance."""
-    rows, columns = np.triu_indices(points.shape[1])
-    if len(weights) < 10 * len(rows):
-        return weights
-    excess = np.hstack([points, points[:, rows] * points[:, columns] - (rows == columns)])
-    tilted = weights
-    for _ in range(30):
-        gap = tilted @ excess
-        if np.abs(gap).max() < 1e-10:
-            return tilted
-        step = excess @ np.linalg.lstsq(excess.T * tilted @ excess - np.outer(gap, gap), gap)[0]
-        tilted = tilted * np.exp(-step / max(1.0, np.abs(step).max() / 5))
-        tilted /= tilted.sum()
-    return weights

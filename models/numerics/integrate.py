@@ -43,11 +43,12 @@ def integrate(
         (k, d) points, one below each mode that there may be; or the modes themselves, as `Peak`s.
         A mode that no start leads to is found only if enough density joins it to another.
     tolerance, min_points
-        Work stops once the log integral has this error and this many points have been used.
+        Work stops once the error of the log integral is within this `bound`, with 99% confidence,
+        and this many points have been used.
     budget
         Work also stops before it would take more than about this many evaluations.
     acceptable
-        A larger error at that point raises ValueError.
+        A larger bound at that point raises ValueError.
     """
     density = _Watched(log_density)
     given: Any = starts
@@ -64,9 +65,9 @@ def integrate(
             if not found or len(peaks) > 2 * _MAX_PEAKS:
                 raise ValueError("cannot integrate: the density rises without a peak") from None
             peaks += found
-    if not result.error <= max(acceptable, tolerance):
-        finite = np.isfinite(result.error)
-        reason = f"its error is still {result.error:.2g}" if finite else "a few points dominate it"
+    if not result.bound <= max(acceptable, tolerance):
+        finite = np.isfinite(result.bound)
+        reason = f"its error is still {result.bound:.2g}" if finite else "a few points dominate it"
         raise ValueError(
             f"cannot vouch for this {len(peaks[0].location)}-dimensional integral: after "
             f"{density.evaluations:,} evaluations {reason}, as the density is far from normal"
@@ -118,11 +119,11 @@ def _integrate_around(
     results = []
     if left >= _LATTICE_COST.get(len(peaks[0].location), np.inf):
         results.append(lattice_quadrature(density, mixture, reference, tolerance, left, min_points))
-        if results[0].error <= max(acceptable, tolerance) and np.isfinite(results[0].error):
+        if results[0].bound <= max(acceptable, tolerance) and np.isfinite(results[0].bound):
             return results[0]
     left = budget - density.evaluations
     sampled = importance_sample(density, mixture, tolerance, left, min_points)
-    return min([sampled, *results], key=lambda result: result.error)
+    return min([sampled, *results], key=lambda result: result.bound)
 
 
 def _laplace_mixture(peaks: list[Peak], heights: Array) -> tuple[Proposal, float]:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.numerics.integral import Integral, error_bound
+from exactbayes.models.numerics.integral import Integral, replicate_error
 from exactbayes.models.numerics.peaks import LogDensity, Peak
 from exactbayes.models.numerics.proposal import Proposal
 
@@ -51,8 +51,8 @@ def lattice_quadrature(
         estimates = np.array([patch.estimates() for patch in patches])
         total = estimates.sum(axis=0).mean()
         left_out = np.array([patch.beyond().sum() for patch in patches]) / total
-        noise = error_bound(estimates.sum(axis=0)) / total
-        error = noise + left_out.sum()
+        error, noise = replicate_error(estimates.sum(axis=0) / total)
+        bound = noise + left_out.sum()
         spent = sum(patch.evaluations for patch in patches)
         allowed = min(max(tolerance / 4, noise / 100), _WANTED_LEFT_OUT)
         if left_out.sum() > allowed:
@@ -60,21 +60,23 @@ def lattice_quadrature(
             # Above three dimensions, giving up early leaves the rest to a sampler that does better.
             room = (budget if covered or size <= 3 else budget / 2) - spent
             if not patches[left_out.argmax()].grow(allowed * total / (2 * len(patches)), room):
-                error = error if covered else np.inf
+                error, bound = (error, bound) if covered else (np.inf, np.inf)
                 break
-        elif error <= tolerance and spent >= min_points:
+        elif bound <= tolerance and spent >= min_points:
             break
         else:
             noisiest = patches[estimates.std(axis=1).argmax()]
-            if spent + noisiest.evaluations > budget or not np.isfinite(error):
+            if spent + noisiest.evaluations > budget or not np.isfinite(bound):
                 break
             noisiest.refine()
     clouds = [patch.cloud() for patch in patches]
     points, weights, replicate = map(np.concatenate, zip(*clouds, strict=True))
     log_integral = float(reference + np.log(total))
+    rounding = np.spacing(abs(log_integral))
     return Integral(
         log_integral=log_integral,
-        error=float(error + 4 * np.spacing(abs(log_integral))),
+        error=float(np.hypot(error, left_out.sum()) + rounding),
+        bound=float(bound + 4 * rounding),
         method="quadrature",
         evaluations=spent,
         points=points,
@@ -108,7 +110,7 @@ class _Patch:
         rng: np.random.Generator,
     ) -> None:
         self._log_density, self._partition, self._index = log_density, partition, index
-        location, root = partition.peaks[index]
+        location, root, _ = partition.peaks[index]
         size = len(location)
         self._frame = Peak(location, _CELL * root @ np.linalg.qr(rng.normal(size=(size, size))).Q)
         self._log_scale = self._frame.log_volume() - reference

@@ -15,16 +15,17 @@ from numpy.polynomial import legendre
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.peaks import LOG_RANGE, scan_peaks
 from exactbayes.models.numerics.roots import invert_cdf
 
-_ORDER = 20
+_ORDER = 20  # one panel then holds a standard deviation or two of a normal to rounding
 NODES, WEIGHTS = legendre.leggauss(_ORDER)
 _STOPS = np.linspace(-1, 1, 257)  # where each panel's distribution function is tabulated
 _TO_COEFFICIENTS = np.linalg.inv(legendre.legvander(NODES, _ORDER - 1))
 _NEGLIGIBLE = 100.0  # nats below the peak; deep enough for the moments of a heavy tail
-_TOLERANCE = 1e-11
-_MAX_PANELS = 2000
-_MAX_DOUBLINGS = 200
+_TOLERANCE = 1e-11  # of the integral, for each panel: a little above the rounding of its terms
+_MAX_PANELS = 2000  # a smooth density needs tens
+_MAX_DOUBLINGS = 200  # 1e60 widths from the centre
 
 
 class Transform(NamedTuple):
@@ -184,6 +185,19 @@ def integrate_line(
             return LineDensity(edges, density / total, float(peak + np.log(total)), error)
         edges, values = _bisect(log_density, edges, values, split)
     raise ValueError("quadrature did not converge: the density is too irregular or not finite")
+
+
+def integrate_log_scale(log_density: Callable[[Array], Array], landmarks: Array) -> LineDensity:
+    """Integrate over a log scale a density whose peaks lie among or near the `landmarks`."""
+    places, widths, heights = scan_peaks(log_density, landmarks)
+    matters = heights >= heights[0] - 1.5 * _NEGLIGIBLE
+    line = integrate_line(log_density, places[matters], widths[matters], -LOG_RANGE, LOG_RANGE)
+    if line.pdf([-LOG_RANGE, LOG_RANGE]).max() > 1e-12:
+        raise ValueError(
+            "the posterior of a scale reaches past the range of floats: its prior is too vague "
+            "for data that say so little about it"
+        )
+    return line
 
 
 def panel_nodes(left: Array, right: Array) -> Array:

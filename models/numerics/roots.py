@@ -6,7 +6,7 @@ import numpy as np
 
 from exactbayes.models.core.protocol import Array
 
-_MAX_STEPS = 200
+_MAX_STEPS = 200  # bisection alone would shrink the bracket by 1e-60
 _NEARLY = 1e-8  # one more Newton step squares this relative error
 
 
@@ -38,3 +38,14 @@ def invert_cdf(
         if done.all():
             break
     return x
+
+
+def invert_integer_cdf(
+    cdf: Callable[[Array], Array], q: Array, lower: Array, upper: Array
+) -> Array:
+    """Return the smallest integer from `lower` to `upper` with ``cdf(x) >= q``, by bisection."""
+    for _ in range(int(np.max(upper - lower)).bit_length()):
+        middle = (lower + upper) // 2
+        short = cdf(middle) < q
+        lower, upper = np.where(short, middle + 1, lower), np.where(short, upper, middle)
+    return upper

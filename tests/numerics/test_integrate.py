@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 from benchmarks.integration_accuracy import banana, cliffs, mildly_skewed, normal, skewed, two_modes
-from exactbayes.models.numerics.integral import LazyMarginals
 from exactbayes.models.numerics.integrate import integrate
+from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.numerics.line import EXP
 
 LEVELS = np.linspace(0.01, 0.99, 50)
@@ -43,7 +43,7 @@ def draws_worth(marginal, cdf):
 def test_the_tolerance_is_met_and_the_error_covers_the_truth(density, starts, tolerance, method):
     result = integrate(density, starts, tolerance=tolerance)
     assert result.method == method
-    assert abs(result.log_integral) <= result.error <= tolerance
+    assert abs(result.log_integral) <= result.bound <= tolerance
 
 
 @pytest.mark.parametrize(("density", "size"), [(cliffs, 2), (skewed, 3), (mildly_skewed, 7)])
@@ -58,7 +58,7 @@ def test_the_error_holds_at_its_stated_rate_in_any_units(density, size):
             tolerance=0.02 if size > 6 else 1e-3,
         )
         misses.append(abs(result.log_integral))
-        errors.append(result.error)
+        errors.append(result.bound)
     most = stats.binom.isf(1e-4, runs, 0.01)
     assert np.greater(misses, errors).sum() <= most
     assert np.greater(misses, np.divide(errors, 100)).sum() > most  # a false error would show
@@ -69,7 +69,7 @@ def test_a_higher_mode_that_no_start_leads_to_is_climbed_when_met():
         return np.logaddexp(np.log(1e-3) + normal(x), np.log(1 - 1e-3) + normal(x, 3, 0.4))
 
     result = integrate(density, [-1.0, -1.0], tolerance=1e-6)
-    assert abs(result.log_integral) <= result.error <= 1e-6
+    assert abs(result.log_integral) <= result.bound <= 1e-6
     assert set(result.part) == {0, 1}
 
 
@@ -84,14 +84,14 @@ def test_costly_points_are_neither_repeated_nor_overspent():
     points = np.vstack(asked)
     assert result.evaluations == len(points) <= 60_000
     assert len(np.unique(points, axis=0)) > len(points) - 20
-    assert abs(result.log_integral) <= result.error
+    assert abs(result.log_integral) <= result.bound
     assert integrate(skewed, np.zeros(3), tolerance=1e-3).evaluations < 6000
 
 
 def test_a_small_budget_falls_back_on_sampling():
     result = integrate(skewed, np.zeros(4), tolerance=1e-3, budget=8000)
     assert result.method == "importance sampling"
-    assert abs(result.log_integral) <= result.error
+    assert abs(result.log_integral) <= result.bound
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,71 @@
+"""Marginals that are built on first use, as a result may have thousands and be asked for few."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from exactbayes.models.core.exact import Marginal
+
+
+class Lazy:
+    """The marginal that `build` returns. Its mean and sd are the `moments`, if those are given."""
+
+    def __init__(
+        self, build: Callable[[], Marginal], moments: tuple[float, float] | None = None
+    ) -> None:
+        self._build, self._moments = build, moments
+
+    @cached_property
+    def distribution(self) -> Marginal:
+        """The marginal itself."""
+        return self._build()
+
+    @property
+    def atoms(self) -> dict[float, float]:
+        """Probability by location of each point mass."""
+        return getattr(self.distribution, "atoms", {})
+
+    def mean(self) -> float:
+        """Return the mean."""
+        return self._moments[0] if self._moments else float(self.distribution.mean())
+
+    def std(self) -> float:
+        """Return the standard deviation."""
+        return self._moments[1] if self._moments else float(self.distribution.std())
+
+    def pdf(self, x: Any) -> Any:
+        """Return the density of the continuous part."""
+        return self.distribution.pdf(x)
+
+    def cdf(self, x: Any) -> Any:
+        """Return P(X <= x)."""
+        return self.distribution.cdf(x)
+
+    def ppf(self, q: Any) -> Any:
+        """Return the smallest x with ``cdf(x) >= q``."""
+        return self.distribution.ppf(q)
+
+    def __repr__(self) -> str:
+        return repr(self.distribution)
+
+
+class LazyMarginals(Mapping[str, Any]):
+    """Marginals by label, each built by its function of no arguments when first asked for."""
+
+    def __init__(self, builders: Mapping[str, Callable[[], Any]]) -> None:
+        self._builders = builders
+        self._built: dict[str, Any] = {}
+
+    def __getitem__(self, label: str) -> Any:
+        if label not in self._built:
+            self._built[label] = self._builders[label]()
+        return self._built[label]
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._builders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._builders)
+
+    def __len__(self) -> int:
+        return len(self._builders)
