@@ -35,7 +35,7 @@ def default_priors(layout: Layout, x: Array, residual: Array) -> list[ScalePrior
             priors[scale] = LogNormal(0, 0.75) if is_periodic else _length(x, group, len(columns))
         for position in shape:
             priors[position] = _period(x, columns) if is_periodic else LogNormal(0, 1)
-    typical = np.array([_median(setting) for setting in layout.settings])
+    typical = np.array([_median(s or p) for s, p in zip(layout.settings, priors, strict=True)])
     for position, term in layout.carriers.items():
         unit_size = _unit_size(layout, term, position, typical, x)
         if size and unit_size:

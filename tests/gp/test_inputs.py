@@ -80,6 +80,7 @@ def test_a_mean_function_is_subtracted_and_added_back():
 def test_default_priors_follow_units_origin_and_order(x_power, y_power, shift, order):
     x, y = wiggly(15)
     kernel = kernels.Matern() * kernels.Periodic() + kernels.Linear() + kernels.Brownian()
+    kernel += kernels.Matern()
 
     def at_prior_medians(x, y):
         model = GaussianProcess(x, y, kernel=kernel)
