@@ -2,26 +2,27 @@
 
 import numpy as np
 
-from exactbayes.inference.checks.same_density import density_row, log_joint
-from exactbayes.inference.graph.model import BatchedModel
+from exactbayes.inference.checks import same_density
+from exactbayes.inference.checks.same_density import LogJoint, check_form, log_joint
 
 POINTS = 6
 
 
 def scattered_draws(model, rng):
-    """Values of a PyMC model's free variables near the origin; discrete ones are 0 or 1."""
-    batched = BatchedModel(model)
-    discrete = [
-        rng.integers(2, size=(POINTS, *batched.examples[rv].shape)) for rv in batched.discrete
-    ]
-    return batched.variables(rng.uniform(-1, 1, (POINTS, batched.dim)), discrete)
+    """Values of a PyMC model's free variables near the origin; discrete ones from their prior."""
+    return same_density.scattered_draws(model, POINTS, rng, widest=1.5)
 
 
 def assert_form_has_the_textbook_density(model):
-    rng, form = np.random.default_rng(0), model.sampling_form()
+    rng, form, textbook = np.random.default_rng(0), model.sampling_form(), LogJoint(model.to_pymc())
     for each in filter(None, (form, form.for_smc)):
-        row = density_row(model.to_pymc(), each, scattered_draws(each.model, rng), rng)
-        assert abs(row.z) < 4, row
+        draws = scattered_draws(each.model, rng)
+        completion = each.conditional_draws(draws, rng)
+        key = "form", "log density"
+        found = check_form(key, textbook, LogJoint(each.model), draws, completion, floor=1e-8)
+        assert found.rows
+        assert not found.problems, found.problems
+        assert all(abs(row.z) < 4 for row in found.rows.values()), found.rows
 
 
 def assert_bayes_rule_holds(model, allowed=1e-8):

@@ -178,8 +178,8 @@ def _exact_rows(name: str, fits: list[_Fit]) -> dict[str, Row]:
     trusted = [fit.scores[name] for fit in fits if not fit.problems]
     if not trusted:
         return {}
-    means = np.array([scores["score mean"] for scores in trusted])
-    sds = np.array([scores["score sd"] for scores in trusted])
+    means = np.array([scores["score mean"][:3] for scores in trusted])
+    sds = np.array([scores["score sd"][:3] for scores in trusted])
     # Sums of variances stay unbiased where sums of standard deviations would not.
     variances = np.c_[sds[:, :2] ** 2, 2 * sds[:, 0] * sds[:, 2]]
     rows = {"score mean": _pooled(means), "score variance": _pooled(variances)}
@@ -188,6 +188,6 @@ def _exact_rows(name: str, fits: list[_Fit]) -> dict[str, Row]:
 
 
 def _pooled(fits: NDArray) -> Row:
-    """Average independent fits, (n_fits, 3 or more): exact value, estimate, error."""
-    exact, estimate, error = fits[:, :3].T
+    """Average independent fits, (n_fits, 3): exact value, estimate, error."""
+    exact, estimate, error = fits.T
     return number_row(exact.mean(), estimate.mean(), np.hypot.reduce(error) / len(fits))

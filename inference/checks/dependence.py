@@ -41,6 +41,7 @@ class _Class(NamedTuple):
 
     name: str
     label: str
+    source: str
     sampled: NDArray[np.bool_]  # (chain, draw)
     exact: NDArray[np.bool_]  # (n_exact,)
 
@@ -62,7 +63,11 @@ def dependence_rows(
     regular = {n: references[n] for n in exact_draws if references[n].bins.kurtosis < _RARE}
     # Those that no correlation covers come first.
     tabulated = sorted(exact_draws, key=regular.__contains__)[:MAX_CROSS_TABULATED]
-    classes = [each for n in tabulated for each in _classes(n, draws[n], exact_draws[n])]
+    classes = [
+        each
+        for n in tabulated
+        for each in _classes(n, references[n].source, draws[n], exact_draws[n])
+    ]
     rows = _correlation_rows(regular, draws, exact_draws, exact_size)
     coarse = np.array([from_quadrature and references[each.name].is_smooth for each in classes])
     exact_sizes = np.where(np.outer(coarse, coarse), min(exact_size, LATTICE_DRAWS), exact_size)
@@ -91,8 +96,14 @@ def _correlation_rows(
     for pair in np.argsort(-np.abs(fisher[1] - fisher[0]))[:_SCREENED]:
         both = [first[pair], second[pair]]
         key = " and ".join(names[index] for index in both), "correlation"
-        rows[key] = _correlation_row(sampled[both], exact[both], correlation[pair], exact_size)
+        row = _correlation_row(sampled[both], exact[both], correlation[pair], exact_size)
+        rows[key] = _of_pair(row, *(references[names[index]].source for index in both))
     return {key: rows[key] for key in sorted(rows, key=lambda k: -abs(rows[k].z))[:_PAIRS_SHOWN]}
+
+
+def _of_pair(row: Row, first: str, second: str) -> Row:
+    """One quantity drawn by algebra gives the dependence by algebra."""
+    return row._replace(source="algebra" if second == "algebra" else first)
 
 
 def _mean_products(values: Array) -> Array:
@@ -111,7 +122,7 @@ def _correlation_row(sampled: Array, exact: Array, correlation: float, size: flo
     return row if row.error > ROUNDING else number_row(row.exact, row.estimate, row.error)
 
 
-def _classes(name: str, sampled: NDArray, exact: NDArray) -> list[_Class]:
+def _classes(name: str, source: str, sampled: NDArray, exact: NDArray) -> list[_Class]:
     """Cut a quantity at its exact quantiles. An atom at a cut is a class of its own."""
     cuts = np.unique(np.quantile(exact, _CUTS, method="inverted_cdf"))
     margin = 8 * np.spacing(np.abs(cuts))  # two routes to one atom may round differently
@@ -123,7 +134,7 @@ def _classes(name: str, sampled: NDArray, exact: NDArray) -> list[_Class]:
         if _MIN_CLASS <= in_sampled.sum() + in_exact.sum() < sampled.size + exact.size:
             members = np.r_[sampled[in_sampled], exact[in_exact]]
             label = _describe_class(name, members, cuts, code // 2)
-            found.append(_Class(name, label, in_sampled, in_exact))
+            found.append(_Class(name, label, source, in_sampled, in_exact))
     return found
 
 
@@ -167,9 +178,8 @@ def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_sizes
         series = inside, a.sampled, b.sampled, draws[a.name], draws[b.name]
         size = min(inside.size, *(effective_size(each.astype(float)) for each in series))
         row = _two_shares(inside.mean(), size, (a.exact & b.exact).mean(), worth[cell])
-        rows[f"{a.label}, {b.label}", "worst cell"] = worst_of(
-            int(n_classes[owner[both]].prod()), row
-        )
+        row = worst_of(int(n_classes[owner[both]].prod()), row)
+        rows[f"{a.label}, {b.label}", "worst cell"] = _of_pair(row, a.source, b.source)
     worst = max(rows, key=lambda key: abs(rows[key].z))
     return {worst: rows[worst]}
 

@@ -31,8 +31,10 @@ class Reference:
     known moments whether the marginal has heavy tails, atoms or only discrete values.
     """
 
-    def __init__(self, name: str, marginal: Marginal, effective_draws: float = np.inf) -> None:
-        self.marginal, self.effective_draws = marginal, effective_draws
+    def __init__(
+        self, name: str, marginal: Marginal, effective_draws: float = np.inf, source: str = ""
+    ) -> None:
+        self.marginal, self.effective_draws, self.source = marginal, effective_draws, source
         self.quantiles = np.asarray(marginal.ppf(special.ndtr(_NORMAL_GRID)), dtype=float)
         if np.isnan(self.quantiles).any():
             raise ValueError(f"the marginal of {name} has NaN quantiles: check its parameters")

@@ -1,46 +1,167 @@
-"""Check that a sampling form has the joint density of ``to_pymc()``, constant included.
+"""Hold a sampling form, or an exact posterior, against the joint density of ``to_pymc()``.
 
 With u the form's variables and x those of ``to_pymc()``, the two state one model if
-log p(x, y) = log p_form(u, y) + log_ratio(u, x) wherever x is completed from u.
+log p(x, y) = log p_form(u, y) + log_ratio(u, x) wherever x is completed from u. The points come
+from the form, so it may cover only part of the space, as one hypothesis of a test does.
 """
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from exactbayes.inference.checks.z_scores import ROUNDING, Row, number_row
+from exactbayes.inference.checks.verdict import Findings, listed
+from exactbayes.inference.checks.z_scores import ROUNDING, Row
+from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import BatchedModel
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm
+from exactbayes.models.core.protocol import Array, Completion, Draws
 
-# An ill-conditioned model, such as one with raw powers, cannot be evaluated to `ROUNDING`. Its own
-# rounding shows when its arguments move by a few units in their last place.
-_NUDGE = 4 * np.finfo(float).eps
-_N_NUDGES = 8
+NEGLIGIBLE = 1e-4  # nats: it would take a hundred million draws to show so small an error
+_BLUNT = 0.01  # nats: with more rounding, the density says less than SMC does
+_SUMMING = 1e-12  # relative rounding of a long sum
+# An ill-conditioned model, such as one with raw powers, rounds far worse than that. It shows when
+# the arguments move in their last place, and a few such moves give its order of magnitude.
+_NUDGE, _N_NUDGES, _MARGIN = 4 * np.finfo(float).eps, 4, 10
+_FEWEST_POINTS, _MOST_POINTS = 4, 32  # a wrong density can cross the right one at a point or two
+_WORK = 1e8  # elementwise operations for one set of points: about half a second
+
+
+class LogJoint:
+    """A model's joint log density and deterministics, at untransformed values of its variables."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self._batched = batched = BatchedModel(model, dict.fromkeys(model.free_RVs))
+        self._function = batched.function([term.sum() for _, term in batched.log_densities])
+        self.shapes = {rv.name: example.shape for rv, example in batched.examples.items()}
+        graphs = batched.in_values(model.deterministics)
+        self.graphs = {each.name: x for each, x in zip(model.deterministics, graphs, strict=True)}
+        affordable = _WORK / (1 + self._function.cost)
+        self._is_confirmed = False
+        self.n_points = int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
+
+    def __call__(self, draws: Draws) -> Array:
+        """Return the (m,) log density at m draws."""
+        # PyTensor's own evaluation is slow, and confirms the batched one once.
+        function = self._function if self._is_confirmed else self._function.checked
+        self._is_confirmed = True
+        return sum(self._evaluate(function, draws), np.zeros(1))
+
+    def deterministic(self, name: str, draws: Draws) -> Array:
+        """Return the (m, ...) values of one deterministic."""
+        return self._evaluate(self._batched.function([self.graphs[name]]), draws)[0]
+
+    def _evaluate(self, function: Callable[..., list[Array]], draws: Draws) -> list[Array]:
+        free = self._batched.continuous + self._batched.discrete
+        values = [np.asarray(draws[rv.name], rv.dtype) for rv in free]
+        return function(len(values[0]) if values else 1, *values)
 
 
 def log_joint(model: pm.Model, draws: Draws) -> Array:
     """Return the (m,) joint log density at `draws` of the free variables, untransformed."""
-    batched = BatchedModel(model, dict.fromkeys(model.free_RVs))
-    values = [np.asarray(draws[rv.name], rv.dtype) for rv in batched.continuous + batched.discrete]
-    terms = [term.sum() for _, term in batched.log_densities]
-    return sum(batched.function(terms).checked(len(values[0]), *values))
+    return LogJoint(model)(draws)
 
 
-def density_row(
-    textbook: pm.Model, form: SamplingForm, draws: Draws, rng: np.random.Generator
-) -> Row:
-    """Hold the two densities against each other at `draws` of the form, and return the worst."""
-    completed, log_ratio = form.conditional_draws(draws, rng)
-    found = log_joint(form.model, draws) + log_ratio
-    copies = {name: _nudged(values, rng) for name, values in completed.items()}
-    expected, *nearby = log_joint(textbook, copies).reshape(_N_NUDGES + 1, -1)
-    rounding = ROUNDING + np.abs(np.array(nearby) - expected).max(axis=0)
-    rows = map(number_row, expected, found, rounding)
-    return max(rows, key=lambda row: np.nan_to_num(abs(row.z), nan=np.inf))
+def scattered_draws(model: pm.Model, size: int, rng: np.random.Generator, widest: float) -> Draws:
+    """Draw discrete variables from their prior, and the unconstrained others around zero."""
+    batched = BatchedModel(model)
+    discrete = BatchedFunction([], batched.discrete, [])(size, rng=rng)
+    spreads = widest * np.geomspace(0.1, 1, size)[:, None]
+    return batched.variables(spreads * rng.uniform(-1, 1, (size, batched.dim)), discrete)
 
 
-def _nudged(values: Array, rng: np.random.Generator) -> Array:
-    """Return (m, ...) values followed by `_N_NUDGES` copies, each off in its last digits."""
-    copies = np.concatenate([values] * _N_NUDGES)
-    if copies.dtype.kind == "f":
-        copies *= 1 + _NUDGE * rng.standard_normal(copies.shape)
-    return np.concatenate([values, copies])
+def check_form(
+    key: tuple[str, str],
+    textbook: LogJoint,
+    form: LogJoint,
+    draws: Draws,
+    completion: Completion,
+    floor: float = NEGLIGIBLE,
+) -> Findings:
+    """Compare the densities, and the deterministics, at `draws` of the form and their completion."""
+    name, (completed, log_ratio) = key[0], completion
+    shapes = {variable: np.shape(x)[1:] for variable, x in completed.items()}
+    differing = [each for each, shape in textbook.shapes.items() if shapes.get(each) != shape]
+    differing += sorted(shapes.keys() - textbook.shapes.keys() - textbook.graphs.keys())
+    if differing:
+        row = Row(0.0, len(differing), 0.0, np.inf, "density")
+        return Findings({(name, f"variables that differ ({listed(differing)})"): row})
+    sides = (textbook, completed), (form, draws)
+    found = _compare_densities(key, *sides, log_ratio, floor)
+    rows = {
+        (name, f"value of {each}"): _deterministic_row(textbook, each, completed)
+        for each in textbook.graphs
+        if each in completed
+    }
+    worst = sorted(rows.items(), key=lambda item: abs(item[1].z))[-1:]
+    return found._replace(rows=found.rows | dict(worst))
+
+
+def check_bayes_rule(textbook: LogJoint, exact: Any, draws: Draws) -> Findings:
+    """Check at `draws` that the exact log posterior plus the log evidence is the log joint."""
+    draws = {name: draws[name] for name in textbook.shapes}
+    sides = (textbook, draws), (exact.log_density, draws)
+    floor = np.hypot(NEGLIGIBLE, exact.error)
+    return _compare_densities(("exact posterior", "log density"), *sides, exact.log_evidence, floor)
+
+
+type _Side = tuple[Callable[[Draws], Array], Draws]
+
+
+@np.errstate(all="ignore")
+def _compare_densities(
+    key: tuple[str, str], textbook: _Side, other: _Side, offset: Array, floor: float
+) -> Findings:
+    """Return the worst of the points at which both sides are finite, and what hides the rest."""
+    expected, found = (density(draws) for density, draws in (textbook, other))
+    expected, found = np.broadcast_arrays(expected, found + offset)
+    gaps, finite = found - expected, np.isfinite(found - expected)
+    problems = [] if finite.all() else [f"{key[0]}: a log density is not finite at some draws"]
+    if not finite.any():
+        return Findings({}, problems)
+    # Far below the peak, a difference of nine digits moves no answer.
+    errors = floor + _SUMMING * np.abs(expected) + ROUNDING * (expected[finite].max() - expected)
+    resolution = np.median(np.maximum(np.abs(gaps), errors - floor)[finite])
+    if (np.abs(gaps) > errors)[finite].any():
+        errors = errors + _rounding(*textbook) + _rounding(*other)
+    if resolution > _BLUNT + 3 * floor:
+        problems.append(f"{key[0]}: it matches to_pymc() only to {resolution:.1g} in log density")
+    return Findings({key: _worst(expected[finite], found[finite], errors[finite])}, problems)
+
+
+@np.errstate(all="ignore")
+def _deterministic_row(textbook: LogJoint, name: str, completed: Draws) -> Row:
+    evaluate = partial(textbook.deterministic, name)
+    expected, found = evaluate(completed).astype(float), np.asarray(completed[name], float)
+    if expected.shape != found.shape:
+        return Row(expected[0].size, found[0].size, 0.0, np.inf, "density")
+    # An entry that cancels to zero has the rounding of its usual size, or of its neighbours'.
+    sizes = np.nan_to_num(np.abs(expected), posinf=0.0)
+    neighbours = sizes.max(axis=tuple(range(1, sizes.ndim)), keepdims=True, initial=0.0)
+    errors = ROUNDING * (sizes + np.median(sizes, axis=0)) + _SUMMING * neighbours
+    if (np.abs(found - expected) > errors).any():
+        errors = errors + _rounding(evaluate, completed)
+    return _worst(expected, found, errors)
+
+
+def _rounding(function: Callable[[Draws], Array], draws: Draws) -> Array:
+    """Bound the rounding of `function` at each draw; infinite where it is about to fail."""
+    rng = np.random.default_rng(0)
+
+    def nudged(x: Array) -> Array:
+        return x * (1 + _NUDGE * rng.standard_normal(x.shape)) if x.dtype.kind == "f" else x
+
+    nearby = [function({name: nudged(x) for name, x in draws.items()}) for _ in range(_N_NUDGES)]
+    moves = np.abs(np.array(nearby, float) - function(draws)).max(axis=0)
+    return _MARGIN * np.where(np.isnan(moves), np.inf, moves)
+
+
+def _worst(expected: Array, found: Array, errors: Array) -> Row:
+    if not expected.size:
+        return Row(0.0, 0.0, 0.0, 0.0, "density")
+    z = np.where(
+        np.isfinite(found - expected) & (found != expected), (found - expected) / errors, 0
+    )
+    at = np.abs(z).argmax()
+    return Row(expected.flat[at], found.flat[at], errors.flat[at], z.flat[at], "density")

@@ -1,23 +1,25 @@
 """Hold NUTS and SMC, or draws made elsewhere, against an exact or claimed answer."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
+from exactbayes.inference.built_model import BuiltModel
 from exactbayes.inference.checks.dependence import (
     LATTICE_DRAWS,
     MAX_CROSS_TABULATED,
     dependence_rows,
 )
 from exactbayes.inference.checks.marginal_checks import Reference
-from exactbayes.inference.checks.verdict import Rows, Validation, listed, under
-from exactbayes.inference.checks.z_scores import number_row
-from exactbayes.inference.marginal_likelihood import Evidence, ImproperPriorError, evidence
+from exactbayes.inference.checks.same_density import check_bayes_rule
+from exactbayes.inference.checks.sampler_runs import SamplerRuns, attempt
+from exactbayes.inference.checks.verdict import Findings, Rows, Validation, listed, under
+from exactbayes.inference.checks.z_scores import ROUNDING, number_row
+from exactbayes.inference.marginal_likelihood import Evidence, ImproperPriorError
 from exactbayes.inference.nuts.convergence import MIN_ESS, convergence_problems, count_divergences
-from exactbayes.inference.nuts.sampler import sample
 from exactbayes.inference.results.tabulated import joint_sample
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.core.checks import as_generator, check_known
@@ -25,17 +27,7 @@ from exactbayes.models.core.exact import Exact
 from exactbayes.models.core.protocol import HasHypotheses, Model, Seed
 
 MAX_EVIDENCE_ERROR = 0.1  # nats; with more, agreement would say little
-_DRAWS_TO_TRY = (1000, 4000)  # in each chain; most models need no more than the first
 _MAX_EXACT_ENTRIES = 10_000_000  # 80 MB of exact joint draws
-
-
-class _Part(NamedTuple):
-    """Rows from one source, whatever makes that source untrustworthy, and what it left out."""
-
-    rows: Rows
-    problems: list[str]
-    unlisted_tests: int = 0
-    notes: tuple[str, ...] = ()
 
 
 def validate(
@@ -47,6 +39,9 @@ def validate(
     seed: Seed = None,
 ) -> Validation:
     """Compare sampled marginals, their dependence and the log evidence with exact values.
+
+    The samplers run on faster forms of a family's ``to_pymc()``, so the density of each form is
+    compared with it too. If one differs, nothing is sampled.
 
     Parameters
     ----------
@@ -62,48 +57,68 @@ def validate(
     """
     seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
     rng = as_generator(seed)
-    is_claim, check_evidence = exact is not None, exact is not None or idata is None
-    exact = _answer_to_check(model, exact)
-    parts, notes, estimate = [], [], None
-    if exact.marginals and idata is None:
-        idata, part = _sample_and_check(model, exact, draws, rng)
-        parts.append(part)
-    elif exact.marginals and idata is not None:
-        parts.append(_check_draws(exact, idata, rng))
-    else:
-        notes.append("the posterior is not checked: no marginal is claimed")
-    if exact.log_evidence is None:
-        notes.append("the log evidence is not checked: none is claimed")
-    elif parts and not check_evidence:
-        skipped = (
-            "the log evidence and BF10 are" if hasattr(exact, "log_bf10") else "the log evidence is"
-        )
-        notes.append(f"{skipped} not checked: with idata, SMC runs only if exact is given too")
-    else:
+    answer = _answer_to_check(model, exact)
+    use_smc = exact is not None or idata is None
+    nuts, smc = bool(answer.marginals) and idata is None, answer.log_evidence is not None
+    smc &= use_smc or not answer.marginals
+    test = use_smc and isinstance(model, HasHypotheses) and hasattr(answer, "log_bf10")
+    runs = SamplerRuns(BuiltModel(model), rng, nuts=nuts, smc=smc, test=test)
+    if nuts and not runs.refuted:
+        runs.run_nuts(list(answer.marginals), draws)
+    if smc and not runs.refuted:
         try:
-            estimate = evidence(model, seed=rng)
+            runs.run_smc()
         except ImproperPriorError:
-            if not parts or (is_claim and exact.arbitrary_constant is None):
+            if not answer.marginals or (exact is not None and exact.arbitrary_constant is None):
                 raise
-            notes.append("the log evidence is not checked: SMC needs a proper prior")
-        else:
-            parts.append(_check_log_ratio("log evidence", exact.log_evidence, exact, estimate))
-    if check_evidence and isinstance(model, HasHypotheses) and hasattr(exact, "log_bf10"):
-        null, alternative = (evidence(each, seed=rng) for each in model.hypotheses())
-        parts.append(_check_log_ratio("log BF10", exact.log_bf10, exact, alternative, null))
-    elif check_evidence and hasattr(exact, "log_bf10"):
-        notes.append("log BF10 is not checked: the model does not state its two hypotheses")
+    if not runs.refuted:
+        runs.run_hypotheses()
     return Validation.judge(
-        {key: row for part in parts for key, row in part.rows.items()},
-        [problem for part in parts for problem in part.problems] + _unsampled(exact, idata),
-        untrusted=[key for part in parts if part.problems for key in part.rows],
-        unlisted_tests=sum(part.unlisted_tests for part in parts),
-        notes=[note for part in parts for note in part.notes] + notes,
-        exact=exact,
-        idata=idata,
-        evidence=estimate,
+        **hold_against(answer, runs, idata, rng)._asdict(),
+        exact=answer,
+        idata=runs.idata if idata is None else idata,
+        evidence=runs.evidence,
         seed=None if isinstance(seed, np.random.Generator) else seed,
     )
+
+
+def hold_against(
+    exact: Exact, runs: SamplerRuns, given: xr.DataTree | None, rng: np.random.Generator
+) -> Findings:
+    """Compare `exact` with all that the samplers found, and with any draws `given` for NUTS's."""
+    if runs.refuted:
+        return runs.densities._replace(notes=["nothing was sampled: a form states another model"])
+    parts = []
+    if exact.marginals and given is not None:
+        parts.append(_check_draws(exact, given, "given", (), rng))
+    elif runs.idata is not None:
+        parts.append(_check_draws(exact, runs.idata, "sampled", runs.model.form.by_algebra, rng))
+    if runs.evidence is not None:
+        parts.append(_check_log_ratio("log evidence", exact.log_evidence, exact, runs.evidence))
+    if runs.hypotheses:
+        null, alternative = runs.hypotheses
+        parts.append(_check_log_ratio("log BF10", exact.log_bf10, exact, alternative, null))
+    parts.append(runs.densities)
+    if runs.posterior_points and hasattr(exact, "log_density") and exact.log_evidence is not None:
+        check = partial(check_bayes_rule, runs.textbook, exact, runs.posterior_points)
+        parts.append(attempt("exact posterior", check))
+    return Findings.join([*parts, Findings({}, notes=list(_not_run(exact, runs)))])
+
+
+def _not_run(exact: Exact, runs: SamplerRuns) -> Iterator[str]:
+    is_test = hasattr(exact, "log_bf10")
+    if not exact.marginals:
+        yield "the posterior is not checked: no marginal is claimed"
+    if exact.log_evidence is None:
+        yield "the log evidence is not checked: none is claimed"
+    elif not runs.smc:
+        skipped = "the log evidence and BF10 are" if is_test else "the log evidence is"
+        yield f"{skipped} not checked: with idata, SMC runs only if exact is given too"
+        return
+    elif runs.evidence is None:
+        yield "the log evidence is not checked by SMC, which needs a proper prior"
+    if is_test and not runs.hypotheses:
+        yield "log BF10 is not checked: the model does not state its two hypotheses"
 
 
 def _answer_to_check(model: Model | pm.Model, exact: Exact | None) -> Exact:
@@ -118,41 +133,38 @@ def _answer_to_check(model: Model | pm.Model, exact: Exact | None) -> Exact:
     return exact
 
 
-def _sample_and_check(
-    model: Model | pm.Model, exact: Exact, draws: int | None, rng: np.random.Generator
-) -> tuple[xr.DataTree, _Part]:
-    # Whether to run longer depends on the diagnostics alone, never on the exact answer.
-    for count in _DRAWS_TO_TRY if draws is None else (draws,):
-        idata = sample(model, draws=count, seed=rng, compute_convergence_checks=False)
-        sampled = labelled_draws(idata)
-        for name in exact.marginals:
-            check_known("quantity", name, sampled)
-        part = _check_draws(exact, idata, rng)
-        if not part.problems or count_divergences(idata):
-            break
-    return idata, part
-
-
-def _check_draws(exact: Exact, idata: xr.DataTree, rng: np.random.Generator) -> _Part:
+def _check_draws(
+    exact: Exact,
+    idata: xr.DataTree,
+    source: str,
+    by_algebra: Collection[str],
+    rng: np.random.Generator,
+) -> Findings:
     sampled = labelled_draws(idata)
     draws = {name: sampled[name].astype(float) for name in exact.marginals if name in sampled}
     if not draws:
         check_known("quantity", next(iter(exact.marginals)), sampled)
-    references = {n: Reference(n, exact.marginals[n], exact.effective_draws) for n in draws}
     rows: Rows = {}
+    references = {}
     for name, values in draws.items():
+        own = "algebra" if name.partition("[")[0] in by_algebra else source
+        references[name] = Reference(name, exact.marginals[name], exact.effective_draws, own)
         rows |= under(name, references[name].rows(values))
     shapes = {name: references[name].shape_row(values) for name, values in draws.items()}
     worst = max(shapes, key=lambda name: abs(shapes[name].z))
     rows[worst, "worst cdf"] = shapes[worst]
+    rows = {key: row._replace(source=references[key[0]].source) for key, row in rows.items()}
     joint = {n: x for n, x in joint_sample(exact, _MAX_EXACT_ENTRIES, rng).items() if n in draws}
     pairs, n_pair_tests = dependence_rows(references, draws, joint, exact.method == "quadrature")
     problems = convergence_problems(draws, count_divergences(idata))
     if exact.effective_draws < MIN_ESS:
         problems.append(f"the exact marginals are worth only {exact.effective_draws:.0f} draws")
+    untrusted = [*rows, *pairs] if problems else []
+    if missing := [name for name in exact.marginals if name not in sampled]:
+        problems.append(f"idata has no draws of {listed(missing)}")
     unlisted = len(shapes) - 1 + n_pair_tests - len(pairs)
-    notes = tuple(_left_unchecked(exact, idata, sampled, rows, joint))
-    return _Part(rows | pairs, problems, unlisted, notes)
+    notes = list(_left_unchecked(exact, idata, sampled, rows, joint))
+    return Findings(rows | pairs, problems, untrusted, unlisted, notes)
 
 
 def _left_unchecked(
@@ -186,7 +198,7 @@ def _left_unchecked(
 
 def _check_log_ratio(
     quantity: str, value: float, exact: Exact, above: Evidence, below: Evidence | None = None
-) -> _Part:
+) -> Findings:
     """Hold a log evidence, or the difference of two, against `value`."""
     estimates = [above] if below is None else [above, below]
     found = above.log_evidence - (0.0 if below is None else below.log_evidence)
@@ -195,11 +207,6 @@ def _check_log_ratio(
     if not problems and error > MAX_EVIDENCE_ERROR:
         problems = [f"the error of the {quantity}, {error:.2g}, is above {MAX_EVIDENCE_ERROR}"]
     # A log near zero is still the sum of terms of order one, and is rounded like them.
-    error = float(np.hypot(error, 1e-9))
-    return _Part({(quantity, "SMC"): number_row(value, found, error)}, problems)
-
-
-def _unsampled(exact: Exact, idata: xr.DataTree | None) -> list[str]:
-    sampled = labelled_draws(idata) if idata is not None and exact.marginals else {}
-    missing = [name for name in exact.marginals if name not in sampled]
-    return [f"idata has no draws of {listed(missing)}"] if missing else []
+    row = number_row(value, found, float(np.hypot(error, ROUNDING)))._replace(source="sampled")
+    rows = {(quantity, "SMC"): row}
+    return Findings(rows, problems, list(rows) if problems else [])

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,12 @@ from rich.table import Table
 from rich.text import Text
 from scipy import special
 
+from exactbayes.inference.checks.z_scores import Row
 from exactbayes.models.core.exact import Exact
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from exactbayes.inference.checks.z_scores import Row
     from exactbayes.inference.marginal_likelihood import Evidence
 
 # The promise is at most 1%. Effective sizes are estimates and rare events are discrete, so the
@@ -30,8 +30,34 @@ POWER = 0.9  # the chance of being caught that the stated smallest error has
 COLOURS = {"agrees": "green", "disagrees": "red", "inconclusive": "yellow"}
 _MAX_ROWS_PRINTED = 48  # about a screenful
 _MAX_NAMED = 5  # reasons in a verdict, or quantities in one line of it
+_ALGEBRA = "algebra: drawn from a conditional distribution after sampling, not moved by a sampler"
 
 type Rows = dict[tuple[str, str], Row]
+
+
+class Findings(NamedTuple):
+    """What part of a check has found; the fields are the arguments of `Validation.judge`."""
+
+    rows: Rows
+    problems: Sequence[str] = ()
+    untrusted: Sequence[tuple[str, str]] = ()
+    unlisted_tests: int = 0
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def join(cls, parts: Iterable[Findings]) -> Findings:
+        """Put parts together. Of two rows with one label, the one farther off stays."""
+        rows: Rows = {}
+        problems, untrusted, unlisted, notes = list[str](), list[tuple[str, str]](), 0, list[str]()
+        for part in parts:
+            rows |= {
+                k: r for k, r in part.rows.items() if k not in rows or abs(r.z) > abs(rows[k].z)
+            }
+            problems += part.problems
+            untrusted += part.untrusted
+            unlisted += part.unlisted_tests
+            notes += part.notes
+        return cls(rows, problems, untrusted, unlisted, notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,6 +70,7 @@ class Validation:
         ``"agrees"``, ``"disagrees"``, or ``"inconclusive"`` when the run is too noisy to tell.
     table
         Indexed by quantity and statistic, with ``exact``, ``estimate``, ``error`` and ``z``.
+        That of `validate` has ``source`` too: what produced the estimate.
     threshold
         A row disagrees when its z is farther from zero than this.
     reasons
@@ -100,7 +127,9 @@ class Validation:
         doubts = [*problems, *undefined]
         reasons = [_describe_miss(key, rows[key]) for key in off] or doubts
         index = pd.MultiIndex.from_tuples(list(rows), names=["quantity", "statistic"])
-        table = pd.DataFrame(list(rows.values()), index=index, dtype=float)
+        table = pd.DataFrame(list(rows.values()), index=index, columns=list(Row._fields))
+        table = table.astype(dict.fromkeys(Row._fields[:-1], float))
+        table = table if any(table["source"]) else table.drop(columns="source")
         trusted = table.loc[[key not in excluded for key in rows]]
         return cls(
             verdict="disagrees" if off else "inconclusive" if reasons else "agrees",
@@ -113,9 +142,10 @@ class Validation:
         )
 
     def formatted(self, max_rows: int = _MAX_ROWS_PRINTED) -> pd.DataFrame:
-        """Return the table as text. A long one keeps its last rows and those farthest off."""
+        """Return the table as text. A long one keeps evidences, densities and its worst rows."""
         priority = self.table["z"].abs().to_numpy(copy=True)
-        priority[-2:] = np.inf
+        whole = self.table.index.get_level_values("statistic").str.contains("SMC|log density")
+        priority[whole] = np.inf
         shown = self.table.iloc[np.sort(np.argsort(-priority, kind="stable")[:max_rows])]
         cells = [
             [
@@ -125,7 +155,8 @@ class Validation:
             ]
             for row in shown.itertuples()
         ]
-        return pd.DataFrame(cells, index=shown.index, columns=self.table.columns)
+        text = pd.DataFrame(cells, index=shown.index, columns=shown.columns[:4])
+        return text.join(shown.iloc[:, 4:])
 
     def conclusion(self, n_shown: int = _MAX_ROWS_PRINTED) -> list[str]:
         """Return the lines that follow the table, the verdict first."""
@@ -133,6 +164,8 @@ class Validation:
         lines = [f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"]
         lines += [f"- {reason}" for reason in self.reasons]
         lines += [f"power: {self.power}"] if self.power else []
+        if "algebra" in set(self.table.get("source", ())):
+            lines.append(f"note: {_ALGEBRA}")
         lines += [f"note: {note}" for note in self.notes]
         if len(self.table) > n_shown:
             lines.append(f"note: {n_shown} of {len(self.table)} rows are shown")
@@ -193,6 +226,8 @@ def _describe_power(table: pd.DataFrame, threshold: float) -> str | None:
             kind, size = "{:.1%} in an sd", size / variance / 2 if variance else 0.0
         elif statistic in ("mean", "variance", "probability", "coverage", "correlation"):
             kind = "{:.2g} in a " + statistic
+        elif statistic == "log density":
+            kind = "{:.1g} in a log density"
         elif statistic == "SMC":
             kind = "{:.2g} in the " + quantity
         else:

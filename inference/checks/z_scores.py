@@ -19,12 +19,13 @@ ROUNDING = 1e-9  # relative difference that two routes to one number may show
 
 
 class Row(NamedTuple):
-    """One line of a validation table."""
+    """One line of a validation table; `source` says where the estimate comes from."""
 
     exact: float
     estimate: float
     error: float
     z: float
+    source: str = ""
 
 
 class Shape(NamedTuple):
