@@ -79,7 +79,7 @@ def check_form(
     completion: Completion,
     floor: float = NEGLIGIBLE,
 ) -> Findings:
-    """Compare the densities, and the deterministics, at `draws` of the form and their completion."""
+    """Compare densities and deterministics at `draws` of the form and at their completion."""
     name, (completed, log_ratio) = key[0], completion
     shapes = {variable: np.shape(x)[1:] for variable, x in completed.items()}
     differing = [each for each, shape in textbook.shapes.items() if shapes.get(each) != shape]
