@@ -153,16 +153,17 @@ class LinearRegression:
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
-        from exactbayes.models.linear.pymc_model import build_model
+        from exactbayes.models.linear.sampled.pymc_model import build_model
 
-        return build_model(self.design, self.y, self._hierarchy)
+        _ = self._hierarchy  # refuses columns that the prior cannot take
+        return build_model(self.design, self.y, self.prior)
 
     def sampling_form(self) -> SamplingForm:
         """Return the same density in a form whose cost does not depend on the number of rows."""
-        from exactbayes.models.linear.sampling_form import build_form
+        from exactbayes.models.linear.sampled.sampling_form import build_form
 
-        prior = self._scales.prior  # by way of the check that the posterior exists
-        return build_form(self.design.matrix, self.y, prior)
+        _ = self._scales  # refuses a posterior that does not exist
+        return build_form(self.design, self.y, self.prior)
 
     def __repr__(self) -> str:
         prior = type(self._given_prior).__name__ if self._given_prior else "default"

@@ -146,15 +146,15 @@ class SpikeSlabRegression:
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
-        from exactbayes.models.selection.pymc_model import build_model
+        from exactbayes.models.selection.sampled.pymc_model import build_model
 
-        return build_model(self)
+        return build_model(self.design, self.candidates, self.y, self.prior, self.subsets)
 
     def sampling_form(self) -> SamplingForm:
         """Return the density of the indicators and one scale, with the rest integrated out."""
-        from exactbayes.models.selection.sampling_form import build_form
+        from exactbayes.models.selection.sampled.sampling_form import build_form
 
-        return build_form(self)
+        return build_form(self.candidates, self.y, self.prior, self.subsets)
 
     def __repr__(self) -> str:
         return f"SpikeSlabRegression({self.design!r}, {type(self.prior).__name__} slab)"

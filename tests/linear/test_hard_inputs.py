@@ -21,7 +21,6 @@ from exactbayes.models import (
     NormalPrior,
 )
 from exactbayes.models.linear.model import MAX_COLUMNS
-from exactbayes.models.linear.rotated_data import rotate
 from tests.data import example
 from tests.linear.cases import PRIORS, small_data, small_model
 from tests.memory import peak_bytes
@@ -63,7 +62,7 @@ def test_both_sides_survive_ill_conditioning(shape, fault):
     assert model.exact().log_evidence == pytest.approx(log_evidence, abs=tolerance)
     assert_allclose([(table["mean"] - mean) / sds, table.sd / sds - 1], 0, atol=tolerance)
     z = np.vstack([np.zeros(p), np.eye(p)])
-    beta = rotate(X, y, model._hierarchy).coefficients(z, np.full(p + 1, 0.3), np.ones(p + 1))
+    beta = model.sampling_form().conditional_draws({"z": z}, rng).draws["beta"]
     sampler_sds = np.linalg.norm(beta[1:] - beta[0], axis=0)
     assert_allclose([(beta[0] - mean) / sds, sampler_sds / sds - 1], 0, atol=tolerance)
 

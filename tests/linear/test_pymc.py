@@ -7,7 +7,16 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from exactbayes import inference
-from exactbayes.models import GPrior, LinearRegression, NormalInverseGamma, NormalPrior
+from exactbayes.inference.checks.same_density import log_joint
+from exactbayes.models import (
+    GPrior,
+    LinearRegression,
+    NormalInverseGamma,
+    NormalPrior,
+    UnitInformationPrior,
+)
+from tests.data import example
+from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 from tests.linear.cases import PRIORS, conflict, small_data, small_model
 
 
@@ -26,11 +35,28 @@ def awkward_models():
     }
 
 
+def hard_models():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 23)), rng.normal(size=60)
+    dates = np.c_[X[:, :2] * 30 + 1.7e9, np.ones(60)]
+    powers = np.vander(np.linspace(100, 120, 60), 6)
+    return {
+        "dates": LinearRegression(dates, y),
+        "dates, g-prior": LinearRegression(dates, y + 1e6, GPrior()),
+        "fifth powers": LinearRegression(powers, y),
+        "fifth powers, JZS": LinearRegression(powers, y, PRIORS["JZS"]),
+        "wide": LinearRegression(np.c_[X[:8], np.ones(8)], y[:8], UnitInformationPrior(0, 1)),
+        "more columns than SMC moves": LinearRegression(X, y),
+        "two modes": conflict(),
+    }
+
+
 MODELS = {name: small_model(name) for name in PRIORS} | awkward_models()
+HARD = hard_models()
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 
 
-def log_joint(pymc_model):
+def log_joint_function(pymc_model):
     """Return the log density as a function of the untransformed free variables."""
     plain = pm.model.transform.conditioning.remove_value_transforms(pymc_model)
     function = plain.compile_logp(mode="FAST_COMPILE")
@@ -55,41 +81,29 @@ def unflatten(vector, like, pymc_model):
 
 @every_model
 def test_log_joint_minus_log_posterior_is_the_log_evidence(model):
-    exact, joint = model.exact(), log_joint(model.to_pymc())
-    for seed in range(3):
-        draws = exact.joint_draws(1, np.random.default_rng(seed))
-        found = joint(one(draws)) - exact.log_density(draws)[0]
-        assert found == pytest.approx(exact.log_evidence, abs=1e-7)
+    assert_bayes_rule_holds(model, allowed=1e-7)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "more columns than rows"])
-def test_the_sampling_form_has_the_same_density(name):
-    model = MODELS[name]
-    form, plain, rng = model.sampling_form(), model.to_pymc(), np.random.default_rng(0)
-    shapes = {rv.name: rv.shape.eval(mode="FAST_COMPILE") for rv in form.model.free_RVs}
-    point = {name: rng.uniform(0.5, 1.5, shape) for name, shape in shapes.items()}
+@pytest.mark.parametrize("model", [*MODELS.values(), *HARD.values()], ids=[*MODELS, *HARD])
+def test_the_sampling_form_has_the_same_density(model):
+    assert_form_has_the_textbook_density(model)
 
-    def restore(vector):
-        draws = unflatten(vector, point, form.model)
-        return one(form.conditional_draws({name: x[None] for name, x in draws.items()}, rng).draws)
 
-    centre = flatten(point, form.model)
-    slopes = [
-        flatten(restore(centre + step), plain) - flatten(restore(centre - step), plain)
-        for step in 1e-4 * np.eye(centre.size)
-    ]
-    log_jacobian = np.linalg.slogdet(np.array(slopes) / 2e-4)[1]
-    restored = restore(centre)
-    assert set(restored) == {rv.name for rv in plain.free_RVs + plain.deterministics}
-    expected = log_joint(plain)(restored) + log_jacobian
-    assert log_joint(form.model)(point) == pytest.approx(expected, abs=1e-5)
+@pytest.mark.parametrize("name", ["dates", "fifth powers", "fifth powers, JZS"])
+def test_pymc_itself_evaluates_an_ill_conditioned_prior(name):
+    exact = HARD[name].exact()
+    draws = exact.joint_draws(1, np.random.default_rng(0))
+    plain = pm.model.transform.conditioning.remove_value_transforms(HARD[name].to_pymc())
+    found = plain.compile_logp()({rv.name: draws[rv.name][0] for rv in plain.free_RVs})
+    assert found - exact.log_density(draws)[0] == pytest.approx(exact.log_evidence, abs=1e-4)
 
 
 @pytest.mark.parametrize("model", [conflict(), MODELS["more columns than rows"]])
 def test_the_form_of_the_noise_alone_has_the_same_evidence_and_posterior(model):
     form, exact, rng = model.sampling_form(), model.exact(), np.random.default_rng(0)
-    joint, t = log_joint(form.model), np.arange(-30, 25, 0.25)
-    values = np.array([joint({"t": each}) for each in t])
+    t = np.arange(-30, 25, 0.25)
+    values = log_joint(form.model, {"t": t})
+    assert form.by_algebra == ("beta",)
     assert special.logsumexp(values, b=0.25) == pytest.approx(exact.log_evidence, abs=1e-7)
     draws = {"t": rng.choice(t, 20_000, p=special.softmax(values))}
     beta, marginal = (
@@ -104,7 +118,7 @@ def test_the_form_of_the_noise_alone_has_the_same_evidence_and_posterior(model):
 def test_map_maximises_the_log_joint(name):
     model = small_model(name)
     plain, exact = model.to_pymc(), model.exact()
-    joint, like = log_joint(plain), one(exact.joint_draws(1, np.random.default_rng(0)))
+    joint, like = log_joint_function(plain), one(exact.joint_draws(1, np.random.default_rng(0)))
     start = {"beta": exact.mean, "slopes": exact.mean.iloc[[0, 2]], "intercept": exact.mean.iloc[1]}
     best = optimize.minimize(
         lambda v: -max(joint(unflatten(v, like, plain)), -1e6),
@@ -126,10 +140,10 @@ def test_the_form_for_smc_integrates_the_other_coordinates_out(prior):
         LinearRegression(data[:, 1:], data[:, 0], prior).sampling_form(),
         np.random.default_rng(1),
     )
-    z = rng.normal(size=23)
-    whole = log_joint(form.model)({"z": z, "noise": 1.2})
-    part = log_joint(form.for_smc.model)({"z": z[:20], "noise": 1.2})
-    assert whole - part == pytest.approx(stats.norm.logpdf(z[20:]).sum())
+    z = rng.normal(size=(1, 23))
+    whole = log_joint(form.model, {"z": z, "noise": [1.2]})
+    part = log_joint(form.for_smc.model, {"z": z[:, :20], "noise": [1.2]})
+    assert whole - part == pytest.approx(stats.norm.logpdf(z[:, 20:]).sum())
     beta = form.conditional_draws({"z": np.zeros((9, 20)), "noise": np.ones(9)}, rng).draws["beta"]
     assert np.linalg.matrix_rank(beta - beta[0], tol=1e-9) == 3
 
@@ -170,4 +184,13 @@ def badly_scaled():
 )
 def test_the_samplers_agree(model):
     result = inference.validate(model, seed=1)
+    assert result.verdict == "agrees", result
+
+
+def test_plain_pm_sample_recovers_the_posterior():
+    model = LinearRegression.from_formula("mpg ~ wt + hp + qsec", example("mtcars"))
+    idata = pm.sample(
+        2000, chains=2, cores=1, model=model.to_pymc(), random_seed=1, progressbar=False
+    )
+    result = inference.validate(model, idata=idata, seed=1)
     assert result.verdict == "agrees", result

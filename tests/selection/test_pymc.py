@@ -7,8 +7,14 @@ import pytest
 from scipy import integrate, stats
 
 from exactbayes.inference import evidence, validate
-from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma
-from exactbayes.models.selection import BetaBinomial, SpikeSlabRegression
+from exactbayes.models import (
+    BetaBinomial,
+    GPrior,
+    JZSPrior,
+    NormalInverseGamma,
+    SpikeSlabRegression,
+)
+from tests.densities import assert_form_has_the_textbook_density
 from tests.selection.cases import FORMULA, MTCARS, SLABS, simulated
 
 _CHANCES = [0.3, 1, 0.5, 0.8]
@@ -118,6 +124,25 @@ def test_the_sampling_form_has_the_density_of_the_subsets(model):
             assert integrate.trapezoid(np.exp(values), grid) == pytest.approx(1, abs=1e-7)
         else:
             assert logp({"bits": bits}) == pytest.approx(expected, abs=1e-7)
+
+
+_CROSSED = "mpg ~ wt * hp * qsec + drat + I(drat^2) + am"
+OTHERS = {
+    "rate": SpikeSlabRegression.from_formula(FORMULA, MTCARS, None, BetaBinomial(0.7, 2)),
+    "crossed": SpikeSlabRegression.from_formula(_CROSSED, MTCARS, None, BetaBinomial(0.7, 2)),
+    "dates": SpikeSlabRegression(_X.add([0, 1.7e9, 0, 1e6]), _Y + 1e6),
+    "dates-g": SpikeSlabRegression(_X.add([0, 1.7e9, 0, 1e6]), _Y + 1e6, GPrior()),
+    "wide": SpikeSlabRegression(*simulated(5, 8, seed=1)),
+}
+
+
+@pytest.mark.parametrize("model", (MODELS | OTHERS).values(), ids=MODELS | OTHERS)
+def test_the_sampling_form_has_the_textbook_density(model):
+    assert_form_has_the_textbook_density(model)
+    sampled = {"included", "g"} | (
+        {"sigma"} if "sigma2" not in model.to_pymc().named_vars else set()
+    )
+    assert set(model.sampling_form().by_algebra) == set(restored(model, 2, seed=1)[1]) - sampled
 
 
 def test_smc_finds_the_evidence_under_a_beta_binomial_prior():

@@ -1,0 +1,1 @@
+"""The normal linear model given its scales, which the linear families are built on."""

@@ -1,0 +1,1 @@
+"""The PyMC side of a normal linear model. It shares no arithmetic with the exact side."""
