@@ -1,0 +1,324 @@
+"""Plant a slip in each statistical function of the models, and count those that `validate` catches.
+
+A slip makes one intermediate number 30% too large. The functions are those that do floating-point
+arithmetic while a few small models are built, solved and sampled. Whether a slip has moved an
+answer is decided here, by comparing each side with itself as it was.
+
+``python -m benchmarks.planted_slips linear gp`` runs some families and only prints.
+"""
+
+import ast
+import contextlib
+import gc
+import importlib
+import pkgutil
+import signal
+import sys
+import time
+import types
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from scipy import special, stats
+
+from benchmarks.harness import ROOT, markdown, publish
+from exactbayes import models as m
+from exactbayes.inference import Validation, validate
+from exactbayes.inference.built_model import BuiltModel
+from exactbayes.inference.checks.same_density import log_joint
+from exactbayes.inference.checks.sampler_runs import SamplerRuns
+from exactbayes.inference.checks.validation import hold_against
+from exactbayes.inference.graph.function import BatchedFunction
+from exactbayes.inference.graph.model import BatchedModel, split
+from exactbayes.models.core.protocol import Draws, SamplingForm
+
+CARS = pd.read_csv(ROOT / "notebooks/data/mtcars.csv")[::2]  # few rows, so that priors matter
+LINE = "mpg ~ wt + qsec"
+MODELS: dict[str, list[Callable[[], Any]]] = {
+    "linear": [
+        lambda: m.LinearRegression.from_formula(LINE, CARS),
+        lambda: m.LinearRegression.from_formula(LINE, CARS, m.JZSPrior(0.35)),
+        lambda: m.LinearRegression.from_formula(
+            LINE, CARS, m.NormalInverseGamma([20, -2, 0.5], [9, 0.5, 0.1], 2, 9)
+        ),
+    ],
+    "selection": [lambda: m.SpikeSlabRegression.from_formula("mpg ~ wt + qsec + drat", CARS)],
+    "logistic": [lambda: m.LogisticRegression.from_formula("am ~ wt", CARS)],
+    "multivariate": [lambda: m.MultivariateNormal(CARS[["mpg", "qsec"]])],
+    "gp": [lambda: m.GaussianProcess(CARS.wt, CARS.mpg)],
+    "point null": [
+        lambda: m.TTest(CARS.qsec, null=17.2),
+        lambda: m.TTest(CARS.mpg[CARS.am == 0], CARS.mpg[CARS.am == 1]),
+        lambda: m.ProportionTest(14, 20),
+        lambda: m.CorrelationTest(CARS.mpg, CARS.qsec),
+        lambda: m.NormalMeanTest(CARS.qsec - 17.2, noise_sd=2, slab_sd=1),
+    ],
+}
+FACTOR = 1.3
+# An answer has moved when a probability or a log evidence has, by these: about 1.5 times what the
+# power line of a default run promises.
+PROBABILITY, NATS = 0.06, 0.06
+LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+DRAWS = 20_000  # so that the noise in a probability is a tenth of what counts as a move
+SECONDS = 15  # of CPU for one slip; a search that has lost its way may never end
+LIBRARIES = {"np", "pt", "special", "linalg", "math", "stats"}
+
+
+class Site(NamedTuple):
+    """An arithmetic expression in a function."""
+
+    module: str
+    function: str
+    line: int
+    text: str
+
+    @property
+    def side(self) -> str:
+        parts = set(self.module.split("."))
+        exact = parts & {"exact", "classical", "numerics"} and "core" not in parts
+        return "PyMC" if "sampled" in parts else "exact" if exact else "shared"
+
+
+class Probes(ast.NodeTransformer):
+    """Passes every arithmetic expression in the package's functions through `probe`."""
+
+    def __init__(self) -> None:
+        self.sites: list[Site] = []
+        self.reached: dict[Site, None] = {}
+        self.planted: Site | None = None
+        self._module, self._scope = "", list[str]()
+        self._caches: list[Any] = []
+
+    def probe(self, index: int, value: Any) -> Any:
+        site = self.sites[index]
+        is_number = isinstance(value, float | np.ndarray | pt.TensorVariable)
+        if not (is_number and np.dtype(getattr(value, "dtype", float)).kind == "f"):
+            return value
+        self.reached[site] = None
+        return value * FACTOR if site is self.planted else value
+
+    def install(self) -> None:
+        """Swap the code of every function, but for those that numba compiles."""
+        fresh = {}
+        for found in pkgutil.walk_packages(m.__path__, f"{m.__name__}."):
+            module = importlib.import_module(found.name)
+            source = Path(module.__file__).read_text("utf-8")
+            if "from numba import" not in source and "import numba" not in source:
+                self._module, vars(module)["_probe"] = found.name, self.probe
+                tree = ast.fix_missing_locations(self.visit(ast.parse(source)))
+                fresh |= {place(c): c for c in codes(compile(tree, module.__file__, "exec"))}
+        for each in gc.get_objects():
+            if type(each) is types.FunctionType and each.__name__ != "<lambda>":
+                each.__code__ = fresh.get(place(each.__code__), each.__code__)
+            elif type(each) is type(cache(len)) and each.__module__.startswith(m.__name__):
+                self._caches.append(each)
+
+    @contextlib.contextmanager
+    def plant(self, site: Site | None) -> Iterator[None]:
+        self.planted, self.reached = site, {}
+        for each in self._caches:
+            each.cache_clear()
+        signal.setitimer(signal.ITIMER_PROF, SECONDS if site else 0)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            self.planted = None
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            self._scope.append(node.name)
+            node.body = [self.visit(each) for each in node.body]
+            self._scope.pop()
+            return node
+        if isinstance(node, ast.arg | ast.JoinedStr | ast.Compare | ast.Raise):
+            return node  # messages and thresholds are not part of an answer
+        text = ast.unparse(node) if isinstance(node, ast.BinOp | ast.Call) else ""
+        node = self.generic_visit(node)
+        if isinstance(node, ast.BinOp) or text.partition(".")[0] in LIBRARIES:
+            self.sites.append(Site(self._module, ".".join(self._scope), node.lineno, text))
+            arguments = [ast.Constant(len(self.sites) - 1), node]
+            return ast.copy_location(ast.Call(ast.Name("_probe", ast.Load()), arguments, []), node)
+        return node
+
+
+def codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    for each in code.co_consts:
+        if isinstance(each, types.CodeType):
+            yield from (each, *codes(each))
+
+
+def place(code: types.CodeType) -> tuple[str, str, int]:
+    return code.co_filename, code.co_qualname, code.co_firstlineno
+
+
+class Answer(NamedTuple):
+    """What one side says, as probabilities and as log densities."""
+
+    probabilities: np.ndarray
+    logs: np.ndarray
+
+    def differs(self, other: "Answer") -> bool:
+        return not all(
+            a.shape == b.shape and np.allclose(a, b, rtol=0, atol=limit, equal_nan=True)
+            for a, b, limit in zip(self, other, (PROBABILITY, NATS), strict=True)
+        )
+
+
+class Case:
+    """One model: its answers without a slip, and the sites that each side reaches."""
+
+    def __init__(self, build: Callable[[], Any], probes: Probes) -> None:
+        self.build, self.exact = build, build().exact()
+        self.quantiles = {n: each.ppf(LEVELS) for n, each in self.exact.marginals.items()}
+        self.runs = SamplerRuns(
+            BuiltModel(build()),
+            np.random.default_rng(1),
+            nuts=True,
+            smc=True,
+            test=hasattr(self.exact, "log_bf10") and hasattr(build(), "hypotheses"),
+        )
+        self.runs.run_nuts(list(self.quantiles), None)
+        if not self.exact.arbitrary_constant:
+            self.runs.run_smc()
+        self.runs.run_hypotheses()
+        if (verdict := self.judge_exact_side(build())).verdict != "agrees":
+            raise RuntimeError(f"without a slip:\n{build().describe()}\n{verdict}")
+        columns = columns_of(self.exact.joint_draws(DRAWS, np.random.default_rng(1)))
+        self.cuts = {name: np.quantile(x, LEVELS, axis=0) for name, x in columns.items()}
+        with probes.plant(None):
+            self.exact_answer, self.exact_sites = self.exact_side(build()), probes.reached
+        with probes.plant(None):
+            self.pymc_answer, self.pymc_sites = self.pymc_side(build()), probes.reached
+
+    def exact_side(self, model: Any) -> Answer:
+        exact = model.exact()
+        draws = exact.joint_draws(DRAWS, np.random.default_rng(1))
+        found = [self.shares(draws, np.full(DRAWS, 1 / DRAWS))]
+        for name, quantiles in self.quantiles.items():
+            new, old = exact.marginals[name], self.exact.marginals[name]
+            moments = np.array([new.mean(), new.std()]) / old.std()
+            # A tenth of an sd in a mean moves a normal's probabilities by 0.04.
+            found += [new.cdf(quantiles), old.cdf(new.ppf(LEVELS)), 0.4 * moments]
+        logs = np.array([exact.log_evidence, getattr(exact, "log_bf10", 0.0)])
+        return Answer(np.concatenate(found), logs)
+
+    def pymc_side(self, model: Any) -> Answer:
+        form = model.sampling_form()
+        forms = [form, form.for_smc, *getattr(model, "hypothesis_forms", tuple)()]
+        logs, found = [log_joint(model.to_pymc(), self.runs.posterior_points)], []
+        for each in filter(None, forms):
+            log_evidence, weights, draws = importance_sample(each)
+            logs.append([log_evidence])
+            found.append(self.shares(draws, weights))
+        return Answer(np.concatenate(found), np.concatenate(logs))
+
+    def shares(self, draws: Draws, weights: np.ndarray) -> np.ndarray:
+        """Return the mass below fixed quantiles, and below the medians of each pair."""
+        columns = columns_of(draws)
+        below = [columns[n][:, None] <= cuts for n, cuts in self.cuts.items() if n in columns]
+        below = np.concatenate(below, axis=-1).astype(float)
+        halves = below[:, len(LEVELS) // 2]
+        return np.r_[np.tensordot(weights, below, 1).flat, ((halves.T * weights) @ halves).flat]
+
+    def judge_exact_side(self, model: Any) -> Validation:
+        """Do as `validate` does, with the samplers' output that the slip cannot have changed."""
+        found = hold_against(model.exact(), self.runs, None, np.random.default_rng(1))
+        return Validation.judge(**found._asdict())
+
+    def outcome(self, site: Site) -> str:
+        model, on_pymc_side = self.build(), site in self.pymc_sites
+        moved = site in self.exact_sites and self.exact_side(model).differs(self.exact_answer)
+        if not (moved or (on_pymc_side and self.pymc_side(model).differs(self.pymc_answer))):
+            return "harmless"
+        return (validate(model, seed=1) if on_pymc_side else self.judge_exact_side(model)).verdict
+
+
+def columns_of(draws: Draws) -> Draws:
+    return {name: np.reshape(x, (len(x), -1)).astype(float) for name, x in draws.items()}
+
+
+def importance_sample(form: SamplingForm) -> tuple[float, np.ndarray, Draws]:
+    """Return a form's log evidence, with weights and completed draws, without our samplers.
+
+    Discrete variables come from their prior, and the others from a Student t that adapts.
+    """
+    rng, batched = np.random.default_rng(1), BatchedModel(form.model)
+    terms = [x.sum() for rv, x in batched.log_densities if rv not in batched.discrete]
+    density, prior = batched.function(terms), BatchedFunction([], batched.discrete, [])
+    dim = max(batched.dim, 1)
+    mean, cov = np.zeros(dim), 4 * np.eye(dim)
+    for size in (DRAWS // 10,) * 3 + (DRAWS,):
+        proposal = stats.multivariate_t(mean, cov, df=4)
+        points, discrete = proposal.rvs(size, rng).reshape(size, dim), prior(size, rng=rng)
+        logs = sum(density(size, *split(points, batched.shapes), *discrete))
+        logs = np.nan_to_num(logs - proposal.logpdf(points) * bool(batched.dim), nan=-np.inf)
+        weights = special.softmax(logs)
+        mean = weights @ points
+        cov = ((points - mean).T * weights) @ (points - mean) + cov * (weights @ weights)
+    # Far points have no weight, and may overflow when they are completed.
+    kept = weights > 1e-6 / DRAWS
+    values = batched.variables(points[kept, : batched.dim], [x[kept] for x in discrete])
+    log_evidence = special.logsumexp(logs) - np.log(DRAWS)
+    return log_evidence, weights[kept], form.conditional_draws(values, rng).draws
+
+
+def slips(builds: list[Callable[[], Any]], probes: Probes) -> Iterator[tuple[Site, str]]:
+    """Yield one slip for each function, at a random site, in the first model that reaches it."""
+    rng, done = np.random.default_rng(1), set()
+    for build in builds:
+        case, by_function = Case(build, probes), dict[tuple[str, str], list[Site]]()
+        for site in case.exact_sites | case.pymc_sites:
+            by_function.setdefault(site[:2], []).append(site)
+        for function in sorted(by_function.keys() - done):
+            done.add(function)
+            site = by_function[function][rng.integers(len(by_function[function]))]
+            try:
+                with probes.plant(site):
+                    outcome = case.outcome(site)
+            except Exception:  # a slip may break anything, and then no answer is given
+                outcome = "error"
+            yield site, outcome
+
+
+def out_of_time(*_: object) -> None:
+    raise TimeoutError
+
+
+def main(families: list[str]) -> None:
+    warnings.simplefilter("ignore")
+    signal.signal(signal.SIGPROF, out_of_time)
+    probes, table, misses = Probes(), [], []
+    probes.install()
+    for family in families or MODELS:
+        counts = {side: Counter[str]() for side in ("exact", "PyMC", "shared")}
+        for site, outcome in slips(MODELS[family], probes):
+            counts[site.side][outcome] += 1
+            if outcome in ("agrees", "inconclusive"):
+                where = f"`{site.module.partition('models.')[2]}.{site.function}`"
+                misses.append([family, site.side, where, f"`{site.text[:50]}`", outcome])
+                print(*misses[-1], site.line, flush=True)
+        for side, n in counts.items():
+            moved = n["disagrees"] + n["inconclusive"] + n["agrees"]
+            share = f"{(moved - n['agrees']) / moved:.0%}" if moved else ""
+            verdicts = [n[each] for each in ("disagrees", "inconclusive", "agrees")]
+            table.append([family, side, n.total(), n["harmless"], n["error"], *verdicts, share])
+            print(*table[-1], f"({time.process_time():.0f} CPU s)", flush=True)
+    header = ["family", "side", "functions", "no move", "error or no end"]
+    text = markdown([*header, "disagrees", "inconclusive", "agrees", "caught"], table)
+    if misses:
+        text += "\n\n" + markdown(["family", "side", "function", "slip in", "verdict"], misses)
+    print(text)
+    if not families:
+        publish("validation.md", "slips", text, "python -m benchmarks.planted_slips")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
