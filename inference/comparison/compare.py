@@ -18,7 +18,6 @@ from exactbayes.models.core.exact import Exact
 from exactbayes.models.core.predictive import Predictive
 from exactbayes.models.core.protocol import Model, Seed
 from exactbayes.models.data.frames import indexed_like
-from exactbayes.models.numerics.mixture import Mixture
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -34,7 +33,8 @@ class Comparison:
     ----------
     table
         By model, the most probable first: ``log_evidence``, ``log_bf`` against the first model and
-        ``probability``, each with its error; ``bic`` where defined; and ``method``.
+        ``probability``, each with its standard error; ``bf10``, which is exp(``log_bf``); ``bic``
+        where defined; and ``method``.
     results
         Each model's `Exact` or `Evidence`.
     notes
@@ -60,8 +60,7 @@ class Comparison:
             check_known("model", model, self.results)
             weights = pd.Series({model: 1.0})
         parts = [_predictive(name, self.results[name], new) for name in weights.index]
-        sides = zip(*parts, strict=True)
-        return Predictive(*(Mixture.average(side, weights.tolist()) for side in sides))
+        return Predictive.average(parts, weights.tolist())
 
     def predict(self, new: Any, prob: float = 0.95, *, model: Any = None) -> pd.DataFrame:
         """Tabulate `predictive`, with intervals of mass `prob`."""
@@ -155,6 +154,7 @@ def _tabulate(entries: Mapping[Any, _Entry], log_prior: NDArray) -> pd.DataFrame
         "error": error,
         "log_bf": trusted - trusted[best],
         "log_bf_error": np.hypot(error, error[best]) * (1 - identity[best]),
+        "bf10": np.exp(trusted - trusted[best]),
         "probability": probability,
         "probability_error": np.linalg.norm(slopes * error, axis=1),
     }

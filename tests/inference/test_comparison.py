@@ -38,6 +38,7 @@ def test_probabilities_follow_from_evidences_and_prior_weights():
     assert list(table.index) == [2, 1, 3]
     np.testing.assert_allclose(table.loc[[1, 2, 3], "probability"], expected)
     np.testing.assert_allclose(table.loc[[1, 2, 3], "log_bf"], log_evidence - log_evidence[1])
+    np.testing.assert_allclose(np.log(table["bf10"]), table["log_bf"], atol=1e-12)
     assert table.loc[1, "bic"] == pytest.approx(424.892932, abs=1e-6)  # R's BIC(lm(dist ~ speed))
 
 
