@@ -141,10 +141,10 @@ class SamplerRuns:
         size = max(map(len, completion.draws.values()), default=1)
         rows = np.linspace(0, size - 1, min(size, self.textbook.n_points)).astype(int)
         draws, completed = ({n: x[rows] for n, x in d.items()} for d in (draws, completion.draws))
+        self.posterior_points = self.posterior_points or completed
         if np.ndim(completion.log_ratio) == 0 and np.isnan(completion.log_ratio):
             return Findings({}, notes=[f"the {name} is not checked against to_pymc()"])
         few = Completion(completed, np.broadcast_to(completion.log_ratio, size)[rows])
-        self.posterior_points = self.posterior_points or completed
         key = name, "log density"
         return check_form(key, self.textbook, self._log_joint(form.model), draws, few)
 
