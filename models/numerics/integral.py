@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.grid import Grid
 from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
 from exactbayes.models.numerics.smoothing import Smoothed, pool, smooth
 from exactbayes.models.numerics.thinning import kish_size, resample
 
-_CONFIDENCE = 0.99
-_PROBES = 3
-_SLIGHT_PART = 1e-4
-_AMPLE_POINTS = 20_000
+_CONFIDENCE = 0.99  # of the bound: work must not stop merely because few replicates chance to agree
+_PROBES = 3  # of each kind, as each costs a spline
+_SLIGHT_PART = 1e-4  # of the mass: too few points for a spline of their own
+_AMPLE_POINTS = 20_000  # five times a usual number of draws, so that ties are few
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +36,8 @@ class Integral:
         (m,): which peak's share of the integrand each point stands for.
     left_out
         The share of the mass that is estimated to lie beyond the points.
+    grids
+        For quadrature, the lattice of each part.
     """
 
     log_integral: float
@@ -47,6 +50,7 @@ class Integral:
     replicate: NDArray[np.integer]
     part: NDArray[np.integer]
     left_out: float = 0.0
+    grids: tuple[Grid, ...] = ()
 
     def marginal(
         self, function: Callable[[Array], Array] | Array, transform: Transform = IDENTITY
@@ -78,23 +82,33 @@ class Integral:
         return 1 / (variance + self.left_out**2 / 0.01)
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
-        """Return (size, d) independent draws, without evaluating the density again."""
-        chosen = rng.choice(len(self.weights), size, p=self.weights)
-        if kish_size(self.weights) > _AMPLE_POINTS:
-            return self.points[chosen]
-        # Few points would show as ties, so they give the ranks and smooth marginals the values.
-        columns = []
-        for values in self.points.T:
-            order = np.argsort(values)
-            below = np.empty(len(order))
-            below[order] = self.weights[order].cumsum()
-            levels = below[chosen] - self.weights[chosen] * rng.random(size)
-            columns.append(self.marginal(values).ppf(np.clip(levels, 0, 1)))
+        """Return (size, d) draws, without evaluating the density again."""
+        if not self.grids and kish_size(self.weights) > _AMPLE_POINTS:
+            return rng.choice(self.points, size, p=self.weights)
+        # The smooth marginals are the most accurate part, so a larger sample gives only the ranks.
+        count, columns = max(4 * size, _AMPLE_POINTS), []
+        for values, sampled in zip(self.points.T, self._sample(count, rng).T, strict=True):
+            ordered = np.sort(sampled)
+            ties = [np.searchsorted(ordered, sampled[:size], side) for side in ("left", "right")]
+            columns.append(self.marginal(values).ppf(rng.uniform(*ties) / count))
         return np.column_stack(columns)
 
     def rule(self, size: int) -> tuple[Array, Array]:
         """Pick at most `size` points and weights, for expectations that cost much per point."""
         return resample(self.points, self.weights, size)
+
+    def _sample(self, size: int, rng: np.random.Generator) -> Array:
+        """Draw from between a lattice's nodes, or else from the points themselves."""
+        if not self.grids:
+            return rng.choice(self.points, size, p=self.weights)
+        draws = np.empty((size, self.points.shape[1]))
+        masses = np.bincount(self.part, self.weights)
+        parts = rng.choice(len(masses), size, p=masses)
+        for part, count in zip(*np.unique_counts(parts), strict=True):
+            own = self.part == part
+            cloud = self.points[own], self.weights[own], self.replicate[own]
+            draws[parts == part] = self.grids[part].draw(*cloud, count, rng)
+        return draws
 
     def _smooth(self, values: Array) -> Smoothed:
         """Smooth each peak's share alone, as one spline does badly across a gap between modes."""

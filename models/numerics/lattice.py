@@ -15,20 +15,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.grid import CELL, Grid
 from exactbayes.models.numerics.integral import Integral, replicate_error
 from exactbayes.models.numerics.peaks import LogDensity, Peak
 from exactbayes.models.numerics.proposal import Proposal
 
-_REPLICATES = 5
-_CELL = 1.1  # in standard deviations at the peak
-_STRETCH = 4.0  # the sinh sets in at about this many standard deviations
+_REPLICATES = 5  # few, as one fine lattice gains far more from its points than several coarse ones
 _BITS = 10  # per axis, in the integer that names a cell
 _MAX_CELL = 100  # e^27 standard deviations away
 _WANTED_LEFT_OUT = 1e-4  # of the mass, whatever the tolerance: moments need the tails
-_MAX_LEFT_OUT = 3e-3
-_SUDDEN = 1e-6
-_BATCH = 2**15
-_STORED_POINTS = 2**19
+_MAX_LEFT_OUT = 3e-3  # beyond it, the estimate of what is left out cannot be trusted
+_SUDDEN = 1e-6  # a fall from one cell to the next that no smooth tail has
+_BATCH = 2**15  # points held at once
+_STORED_POINTS = 2**19  # ample for marginals, in some tens of megabytes
 
 
 def lattice_quadrature(
@@ -84,6 +83,7 @@ def lattice_quadrature(
         replicate=replicate,
         part=np.arange(len(patches), dtype=np.int8).repeat([len(cloud[0]) for cloud in clouds]),
         left_out=float(left_out.sum()),
+        grids=tuple(patch.grid for patch in patches),
     )
 
 
@@ -112,9 +112,9 @@ class _Patch:
         self._log_density, self._partition, self._index = log_density, partition, index
         location, root, _ = partition.peaks[index]
         size = len(location)
-        self._frame = Peak(location, _CELL * root @ np.linalg.qr(rng.normal(size=(size, size))).Q)
-        self._log_scale = self._frame.log_volume() - reference
-        self._shifts = rng.random((_REPLICATES, size))
+        frame = Peak(location, CELL * root @ np.linalg.qr(rng.normal(size=(size, size))).Q)
+        self._log_scale = frame.log_volume() - reference
+        self.grid = Grid(frame, rng.random((_REPLICATES, size)))
         self._offsets = np.zeros((1, size))
         self._strides = 1 << _BITS * np.arange(size)
         self._stored: list[tuple[Array, Array, NDArray[np.int8]]] = []
@@ -170,6 +170,7 @@ class _Patch:
         moved = self._offsets + _deep_holes(size)[turn] / 2 ** (halvings + 1)
         if 2 * self.evaluations <= _STORED_POINTS:
             self._stored_offsets = 2 * old
+            self.grid = self.grid._replace(spacing=0.5 ** (old.bit_length() // size))
         self._offsets = np.vstack([self._offsets, moved])
         self._sums += self._evaluate(self._keys, old)
 
@@ -183,7 +184,7 @@ class _Patch:
 
     def _evaluate(self, keys: NDArray[np.intp], first: int) -> Array:
         """Sum over the offsets from `first` on, by cell and replicate, storing what is kept."""
-        within = (self._offsets[first:, None] + self._shifts) % 1 - 0.5
+        within = (self._offsets[first:, None] + self.grid.shifts) % 1 - 0.5
         stored = max(self._stored_offsets - first, 0)
         sums = np.empty((len(keys), _REPLICATES))
         step = max(_BATCH // (len(within) * _REPLICATES), 1)
@@ -198,12 +199,8 @@ class _Patch:
 
     def _integrand(self, grid: Array) -> tuple[Array, Array]:
         """Map (m, d) lattice coordinates to points, and to the values to be summed."""
-        radius = np.sqrt(np.einsum("ij,ij->i", grid, grid)) * (_CELL / _STRETCH)
-        sinh = np.sinh(radius)
-        stretch = sinh / radius
-        points = self._frame.location + (grid * stretch[:, None]) @ self._frame.root.T
-        values = np.exp(self._log_density(points) + self._log_scale)
-        values *= np.sqrt(1 + sinh**2) * stretch ** (grid.shape[1] - 1)
+        points, volumes = self.grid.to_points(grid)
+        values = np.exp(self._log_density(points) + self._log_scale) * volumes
         if len(self._partition.peaks) > 1:
             values *= self._partition.responsibilities(points)[self._index]
         return points, values

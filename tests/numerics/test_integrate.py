@@ -1,6 +1,7 @@
 """The integrator on densities whose integral is exactly one, so that the log integral is zero."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -151,6 +152,32 @@ def test_draws_from_few_points_are_continuous_and_keep_the_dependence():
     assert stats.kstest(draws[:, 0], "norm").pvalue > 1e-4
     assert stats.kstest((draws[:, 1] - draws[:, 0] ** 2 / 2) / 0.3, "norm").pvalue > 1e-4
     assert stats.kstest((draws[::-1, 1] - draws[:, 0] ** 2 / 2) / 0.3, "norm").pvalue < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("density", "size", "cdf"),
+    [
+        (normal, 2, special.ndtr),
+        (skewed, 2, stats.loggamma(2).cdf),
+        (skewed, 3, stats.loggamma(2).cdf),
+    ],
+)
+def test_draws_from_a_coarse_lattice_fill_every_joint_cell(density, size, cdf):
+    def p_value(draws):
+        counts = np.histogramdd(cdf(draws), bins=4, range=[(0, 1)] * size)[0]
+        return stats.chisquare(counts.ravel()).pvalue
+
+    result, rng = integrate(density, np.ones(size), tolerance=1e-3), np.random.default_rng(0)
+    assert p_value(result.draw(20_000, rng)) > 1e-4
+    assert p_value(replace(result, grids=()).draw(20_000, rng)) < 1e-4  # the nodes alone
+
+
+def test_draws_from_two_modes_keep_each_modes_share_and_shape():
+    draws = integrate(two_modes, both_starts(2)).draw(20_000, np.random.default_rng(0))
+    for weights in [1, 0], [0.5**0.5, 0.5**0.5]:
+        shift = 4 * sum(weights)
+        cdf = lambda x, m=shift: 0.7 * special.ndtr(x / 0.1) + 0.3 * special.ndtr(x - m)  # noqa: E731
+        assert stats.kstest(draws @ weights, cdf).pvalue > 1e-4
 
 
 def test_a_thinned_rule_keeps_the_mean_and_the_covariance():
