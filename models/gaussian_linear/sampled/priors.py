@@ -73,14 +73,15 @@ class CoefficientPrior(NamedTuple):
         """Add ``beta`` to the open model, which has the dimension ``coefficient``."""
         if self.root.ndim == 1:
             return pm.Normal("beta", self.mean, scale * self.root, dims="coefficient")
-        # Held as data, the factor is used as it is. A constant would be multiplied out and
-        # factorised again, which fails for the covariance that goes with raw powers or dates.
-        cholesky = scale * pm.Data("prior_cholesky", self._cholesky())
+        # PyTensor uses a symbolic factor as it is. A constant one it multiplies out and factorises
+        # again, which fails for raw powers or dates. The dimension's length makes it symbolic.
+        model = pm.modelcontext(None)
+        cholesky = scale * pt.as_tensor(self._cholesky())[: model.dim_lengths["coefficient"]]
         if self.flat is None:
             return pm.MvNormal("beta", self.mean, chol=cholesky, dims="coefficient")
         beta = pm.Flat("intercept") * self.root[:, 0]
         if others := [j for j in range(len(columns)) if j != self.flat]:
-            pm.modelcontext(None).add_coord("predictor", [columns[j] for j in others])
+            model.add_coord("predictor", [columns[j] for j in others])
             slopes = pm.MvNormal("slopes", np.zeros(len(others)), chol=cholesky, dims="predictor")
             beta = beta[others].inc(slopes)
         return pm.Deterministic("beta", beta, dims="coefficient")

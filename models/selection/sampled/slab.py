@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
@@ -18,8 +19,8 @@ class Slab(NamedTuple):
 
     Attributes
     ----------
-    columns, basis
-        (p, p).
+    columns, basis, axes
+        (p, p). `axes` is orthogonal: it turns the standard normal variable, and changes no prior.
     flat
         (p,), one at an intercept that has a flat prior in place of the slab, and else zero.
     tolerance
@@ -31,6 +32,7 @@ class Slab(NamedTuple):
     columns: Array
     target: Array
     basis: Array
+    axes: Array
     shift: Array
     flat: Array
     sd: float = 1.0
@@ -48,7 +50,7 @@ class Slab(NamedTuple):
         inverse = mask[:, None] * (right.T * spanned / xp.where(spanned, sizes, 1.0)) @ left.T
         unseen = (np.eye(len(self.flat)) - inverse @ self.columns) * mask
         mean = self.shift + self.basis @ (inverse @ self.target)
-        return mean, self.sd * self.basis @ inverse, self.sd * self.basis @ unseen
+        return mean, self.sd * self.basis @ inverse @ self.axes, self.sd * self.basis @ unseen
 
 
 def restate_slab(prior: LinearPrior, data: SufficientStatistics) -> Slab:
@@ -59,9 +61,12 @@ def restate_slab(prior: LinearPrior, data: SufficientStatistics) -> Slab:
         precision = prior.sd**-2.0 if isinstance(prior, NormalPrior) else prior.precision
         root = np.diag(precision**0.5) if precision.ndim == 1 else np.linalg.cholesky(precision).T
         lengths = np.linalg.norm(root, axis=0)
-        return Slab(root / lengths, root @ prior.mean, np.diag(1 / lengths), zeros, zeros)
+        return Slab(root / lengths, root @ prior.mean, np.diag(1 / lengths), np.eye(p), zeros, zeros)
     columns, basis, tolerance = data.standardised()
+    # The data narrow a direction only while its term is in. With an axis to itself, NUTS would tune
+    # its steps to the usual width and diverge at the other, so every axis shares in each direction.
+    axes = fft.dct(np.eye(p), norm="ortho", axis=0)
     if isinstance(prior, UnitInformationPrior):
         shift, sd = prior.centre * intercept, np.sqrt(n) * prior.spread
-        return Slab(columns, zeros, basis, shift, zeros, sd, tolerance, has_unseen=tolerance > 0)
-    return Slab(columns, zeros, basis, zeros, intercept, tolerance=tolerance)
+        return Slab(columns, zeros, basis, axes, shift, zeros, sd, tolerance, tolerance > 0)
+    return Slab(columns, zeros, basis, axes, zeros, intercept, tolerance=tolerance)
