@@ -8,16 +8,16 @@ import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
 from numpy.typing import NDArray
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
 from exactbayes.inference.built_model import AnyModel, as_pymc
+from exactbayes.inference.graph import internals
 from exactbayes.models.core.exact import labels
 
 
 def posterior_tree(model: AnyModel, draws: Mapping[str, NDArray]) -> xr.DataTree:
     """Label `draws`, each (chain, draw, *variable shape), and put the model's data beside them."""
     pymc_model = as_pymc(model)
-    coords, dims = coords_and_dims_for_inferencedata(pymc_model)
+    coords, dims = internals.coords_and_dims_for_inferencedata(pymc_model)
     for dim, values in coords.items():
         if np.ndim(values) > 1:  # PyMC makes a matrix of the tuples of a MultiIndex
             coords[dim] = pd.Index(pymc_model.coords[dim], tupleize_cols=False)
@@ -26,8 +26,8 @@ def posterior_tree(model: AnyModel, draws: Mapping[str, NDArray]) -> xr.DataTree
         if any(len(coords[dim]) != size for dim, size in sizes if dim in coords):
             del dims[name]
     data = {
-        "observed_data": find_observations(pymc_model),
-        "constant_data": find_constants(pymc_model),
+        "observed_data": internals.find_observations(pymc_model),
+        "constant_data": internals.find_constants(pymc_model),
     }
     groups = {"posterior": dict_to_dataset(draws, coords=coords, dims=dims)} | {
         group: dict_to_dataset(values, coords=coords, dims=dims, sample_dims=[])

@@ -11,15 +11,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
-from pymc.logprob.utils import ParameterValueError
-from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pytensor.graph import Variable
 from pytensor.graph.replace import clone_replace
 
+from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.rewrites import widened
 
 _LOCK = threading.RLock()  # neither compiling nor a compiled function's storage is thread-safe
-_NOT_ALLOWED = AssertionError, ParameterValueError, np.linalg.LinAlgError
 
 
 class Compiled:
@@ -31,8 +29,8 @@ class Compiled:
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         roots = [variable.type() for variable in inputs]
         outputs = clone_replace(list(outputs), dict(zip(inputs, roots, strict=True)))
-        outputs = replace_rng_nodes(widened(outputs))  # the model's own are left alone
-        self._rngs = find_rng_nodes(outputs)
+        outputs = internals.replace_rng_nodes(widened(outputs))  # the model's own are left alone
+        self._rngs = internals.find_rng_nodes(outputs)
         self._dtypes = [variable.type.dtype for variable in inputs]
         self._last: list[NDArray] = []
         with _LOCK, warnings.catch_warnings():
@@ -42,10 +40,10 @@ class Compiled:
     def __call__(self, rng: np.random.Generator | int | None, *values: Any) -> list[NDArray]:
         with _LOCK:
             if self._rngs and rng is not None:
-                reseed_rngs(self._rngs, int(np.random.default_rng(rng).integers(2**63)))
+                internals.reseed_rngs(self._rngs, int(np.random.default_rng(rng).integers(2**63)))
             try:
                 results = self._function(*map(np.array, values, self._dtypes))
-            except _NOT_ALLOWED:
+            except (AssertionError, internals.ParameterValueError, np.linalg.LinAlgError):
                 if not self._last or any(x.dtype.kind != "f" for x in self._last):
                     raise
                 return [np.full_like(x, np.nan) for x in self._last]

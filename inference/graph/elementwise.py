@@ -11,7 +11,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
-from exactbayes.inference.graph.reference import LARGEST_GAMMA
+from exactbayes.inference.graph.interpreter import LARGEST_GAMMA
 from exactbayes.inference.graph.tape import Slot, Tape, Value, working_dtype
 
 
@@ -36,33 +36,18 @@ def _clip(x: NDArray, low: NDArray, high: NDArray) -> NDArray:
     return np.where(x < low, low, np.where(x > high, high, x))
 
 
-def _where(condition: NDArray, if_true: NDArray, if_false: NDArray) -> NDArray:
-    """Skip the pass over the data where a check of the parameters goes one way at every point."""
-    if condition.size == condition.shape[-1] and (condition.all() or not condition.any()):
-        shape = np.broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
-        chosen = if_true if condition.flat[0] else if_false
-        if chosen.shape == shape and if_true.dtype == if_false.dtype:
-            return chosen
-    return np.where(condition, if_true, if_false)
-
-
+# Operations for which PyTensor names no array function, or one that differs from its own.
 _FUNCTIONS: dict[type, Callable[..., NDArray]] = {
     ps.Softplus: _softplus,
     ps.Log1mexp: _log1mexp,
-    ps.Switch: _where,
+    ps.Switch: np.where,
     ps.Clip: _clip,
     ps.Identity: np.asarray,
     ps.TriGamma: partial(special.polygamma, 1),
 }
-_POWERS: dict[float, Callable[..., NDArray]] = {
-    1: np.asarray,
-    2: np.square,
-    3: lambda x: x * x * x,
-    0.5: np.sqrt,
-    -1: np.reciprocal,
-    -2: lambda x: 1 / (x * x),
-}
-_ASSOCIATIVE = (ps.Add, ps.Mul, ps.AND, ps.OR, ps.Maximum, ps.Minimum)
+# A general power is many times slower than these.
+_POWERS: dict[float, Callable] = {1: np.asarray, 2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+_ASSOCIATIVE = ps.Add, ps.Mul, ps.AND, ps.OR, ps.Maximum, ps.Minimum  # take any number of operands
 
 
 def elementwise(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
@@ -77,8 +62,8 @@ def elementwise(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | Non
     if dtype.kind != "b":
         skipped = int(isinstance(op, ps.Switch | ps.Second))
         values = values[:skipped] + [_promoted(tape, x, dtype) for x in values[skipped:]]
-    if (shortcut := _shortcut(tape, op, values)) is not None:
-        return [shortcut]
+    if (simplified := _simplified(tape, op, values)) is not None:
+        return [simplified]
     if isinstance(op, ps.GammaLn) and isinstance(values[0], Slot):
         return [tape.call(_log_gamma, *values)]
     function = _function_of(op, dtype)
@@ -109,7 +94,7 @@ def _function_of(op: ps.ScalarOp, dtype: np.dtype) -> Callable[..., NDArray]:
     return np.vectorize(op.impl, otypes=[dtype])
 
 
-def _shortcut(tape: Tape, op: ps.ScalarOp, values: list[Any]) -> Value | None:
+def _simplified(tape: Tape, op: ps.ScalarOp, values: list[Any]) -> Value | None:
     """Simplify where a constant operand decides the result."""
     first, last = values[0], values[-1]
     if isinstance(op, ps.Second):

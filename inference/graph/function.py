@@ -9,7 +9,7 @@ Where that fails, as when a shape depends on the point, or disagrees with PyTens
 evaluation, the graph is compiled after all and called once for each point.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +19,9 @@ from pytensor.graph import Op, Variable, rewrite_graph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
 
-from exactbayes.inference.graph.reference import SEED, Reference
+from exactbayes.inference.graph.interpreter import SEED, Interpreter
 from exactbayes.inference.graph.rules import record_compiled, trace
-from exactbayes.inference.graph.tape import (
-    NotBatchable,
-    Randomness,
-    Slot,
-    Step,
-    Tape,
-    Value,
-    split_steps,
-)
+from exactbayes.inference.graph.tape import NotBatchable, Randomness, Slot, Step, Tape, Value
 
 type Held = dict[int, Any]  # values by the index of their slot
 
@@ -79,7 +71,7 @@ class BatchedFunction:
         except Exception as error:
             # Without a ``perform`` only compiled code can run. Any other error may be the model's.
             unsupported = isinstance(error, NotBatchable) or _lacks_perform(graph)
-            if compiled or not (unsupported or self._reference()(*examples) is not None):
+            if compiled or not (unsupported or self._interpreter()(*examples) is not None):
                 raise
             self._compile()
 
@@ -122,13 +114,13 @@ class BatchedFunction:
         """Evaluate every point with each of k alternatives for the last inputs.
 
         `values`, each (size, *its shape), are the first inputs, and what follows from them alone
-        is computed once. `alternatives` are each (k, *its shape), and outputs (k, size, *theirs).
+        is computed once. `alternatives` are each (k, *its shape), and outputs (k·size, *theirs).
         """
-        return self._attempt(lambda program: program.for_each(size, values, alternatives))
+        return self._attempt(lambda program: program.run(size, values, None, alternatives))
 
     def cost_for_each(self, n_values: int, count: int) -> float:
         """Return the work per point of `for_each`, with `count` alternatives."""
-        once, repeated = split_steps(self._program.steps, self._program.inputs[n_values:])
+        once, repeated = self._program.split_steps(n_values)
         return sum(step.cost for step in once) + count * sum(step.cost for step in repeated)
 
     def constants(self) -> list[NDArray] | None:
@@ -151,7 +143,7 @@ class BatchedFunction:
     def _agrees(self, size: int, values: list[NDArray], rng: np.random.Generator | None) -> bool:
         if not size or not self._graph.outputs:
             return True
-        reference, program = self._reference(), self._program
+        interpreter, program = self._interpreter(), self._program
         try:
             claims = program.run(size, values, rng and np.random.default_rng(SEED))
             if rng is not None:  # one point at a time, the same seed gives the same draws
@@ -160,13 +152,13 @@ class BatchedFunction:
                 claims = [np.concatenate(each) for each in zip(*singly, strict=True)]
         except Exception as error:
             points = ([x[k] for x in values] for k in range(size))
-            if isinstance(error, NotBatchable) or all(reference(*x) is not None for x in points):
+            if isinstance(error, NotBatchable) or all(interpreter(*x) is not None for x in points):
                 return False
             raise
-        return not reference.is_repeatable or reference.confirms(values, claims)
+        return not interpreter.is_repeatable or interpreter.confirms(values, claims)
 
-    def _reference(self) -> Reference:
-        return Reference(self._graph.inputs, self._graph.outputs)
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self._graph.inputs, self._graph.outputs)
 
     def _compile(self) -> None:
         self._program = _Program(self._graph, Tape(), compiled=True)
@@ -191,43 +183,39 @@ class _Program:
         self._chunk = chunk if chunk >= _SHORTEST_CHUNK else 1
 
     def run(
-        self, size: int, values: Sequence[NDArray], rng: np.random.Generator | int | None
+        self,
+        size: int,
+        values: Sequence[NDArray],
+        rng: np.random.Generator | int | None,
+        alternatives: Sequence[NDArray] = (),
     ) -> list[NDArray]:
-        outputs = [np.empty((size, *result.shape), result.dtype) for result in self.results]
-        with np.errstate(all="ignore"):
-            for rows, held in self._chunks(size, values, rng):
-                self._store(_run(self.steps, held), outputs, rows)
-        return outputs
-
-    def for_each(
-        self, size: int, values: Sequence[NDArray], alternatives: Sequence[NDArray]
-    ) -> list[NDArray]:
-        last = self.inputs[len(values) :]
-        once, repeated = split_steps(self.steps, last)
-        count = len(alternatives[0])
+        once, repeated = self.split_steps(len(values)) if alternatives else ([], self.steps)
+        count = len(alternatives[0]) if alternatives else 1
         outputs = [np.empty((count, size, *each.shape), each.dtype) for each in self.results]
         with np.errstate(all="ignore"):
-            for rows, held in self._chunks(size, values, None):
-                _run(once, held)
+            for start in range(0, size, self._chunk):
+                rows = slice(start, min(start + self._chunk, size))
+                chunk = [np.ascontiguousarray(np.moveaxis(x[rows], 0, -1)) for x in values]
+                held: Held = dict(zip(self.inputs, chunk, strict=False))
+                _run(once, held := held | {Tape.RANDOMNESS: Randomness(rng, rows.stop - start)})
                 for k in range(count):
-                    chosen = {i: x[k][..., None] for i, x in zip(last, alternatives, strict=True)}
-                    self._store(_run(repeated, held | chosen), [x[k] for x in outputs], rows)
-        return outputs
+                    last = zip(self.inputs[len(values) :], alternatives, strict=True)
+                    done = _run(repeated, held | {i: x[k][..., None] for i, x in last})
+                    for output, x in zip(outputs, self.results, strict=True):
+                        value = np.moveaxis(done[x.index], -1, 0) if isinstance(x, Slot) else x
+                        output[k, rows] = value
+        return [output.reshape(count * size, *output.shape[2:]) for output in outputs]
 
-    def _chunks(
-        self, size: int, values: Sequence[NDArray], rng: np.random.Generator | int | None
-    ) -> Iterator[tuple[slice, Held]]:
-        for start in range(0, size, self._chunk):
-            rows = slice(start, min(start + self._chunk, size))
-            chunk = [np.ascontiguousarray(np.moveaxis(x[rows], 0, -1)) for x in values]
-            held: Held = dict(zip(self.inputs, chunk, strict=False))
-            yield rows, held | {Tape.RANDOMNESS: Randomness(rng, rows.stop - start)}
-
-    def _store(self, held: Held, outputs: list[NDArray], rows: slice) -> None:
-        for output, result in zip(outputs, self.results, strict=True):
-            if isinstance(result, Slot):
-                result = np.moveaxis(held[result.index], -1, 0)
-            output[rows] = result
+    def split_steps(self, n_first: int) -> tuple[list[Step], list[Step]]:
+        """Return the steps that need only the first inputs, freeing nothing, and the rest."""
+        reached, independent, dependent = set(self.inputs[n_first:]), [], []
+        for step in self.steps:
+            if any(isinstance(x, Slot) and x.index in reached for x in step.arguments):
+                reached.add(step.result)
+                dependent.append(step)
+            else:
+                independent.append(step._replace(finished=()))
+        return independent, dependent
 
 
 def spread_rows(size: int) -> NDArray[np.intp]:

@@ -136,20 +136,12 @@ def _fill(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     return [tape.call(lambda x: np.broadcast_to(x, (*new_shape, x.shape[-1])), values[0])]
 
 
-_REARRANGING = (
-    basic.Join,
-    basic.MakeVector,
-    basic.Split,
-    extra_ops.Repeat,
-    JoinDims,
-    SplitDims,
-    Reshape,
-)
 RULES = [
     (DimShuffle, _shuffle),
     ((subtensor.Subtensor, subtensor.AdvancedSubtensor), _take),
     ((subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor), _put),
-    (_REARRANGING, _rearrange),
+    ((basic.Join, basic.MakeVector, basic.Split, extra_ops.Repeat), _rearrange),
+    ((JoinDims, SplitDims, Reshape), _rearrange),
     (basic.ExtractDiag, _diagonal),
     (basic.Alloc, _fill),
 ]

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph.basic import Apply
-from pytensor.tensor.basic import AllocDiag
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.decomposition.qr import QR
 from pytensor.tensor.linalg.inverse import MatrixInverse
@@ -24,7 +23,7 @@ from scipy import linalg
 
 from exactbayes.inference.graph.tape import Slot, Tape, Value, working_dtype
 
-_SMALL = 24  # rows
+_SMALL = 24  # rows, up to which a loop over the rows beats one over the points
 _BLAS_SPEED = 10  # multiplications in the time of one elementwise operation
 
 
@@ -67,10 +66,8 @@ def _dot(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
 
 def cholesky(a: NDArray) -> NDArray:
     """Return the lower Cholesky factors."""
-    return _small_cholesky(a) if a.shape[-2] <= _SMALL else _large_cholesky(a)
-
-
-def _small_cholesky(a: NDArray) -> NDArray:
+    if a.shape[-2] > _SMALL:
+        return _large_cholesky(a)
     factor = np.zeros(a.shape)
     for j in range(a.shape[-2]):
         done = np.einsum("...ikm,...km->...im", factor[..., j:, :j, :], factor[..., j, :j, :])
@@ -141,9 +138,8 @@ def _solve_general(a: NDArray, b: NDArray) -> NDArray:
         return _points_last(np.linalg.solve(matrices, right))
     except np.linalg.LinAlgError:  # one singular matrix must not spoil the other points
         singular = np.linalg.slogdet(matrices).sign == 0
-        return _points_last(
-            np.linalg.solve(np.where(singular[..., None, None], np.nan, matrices), right)
-        )
+        matrices = np.where(singular[..., None, None], np.nan, matrices)
+        return _points_last(np.linalg.solve(matrices, right))
 
 
 def _solve(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
@@ -176,7 +172,7 @@ def _determinant(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     return [tape.call(lambda x: x[0] * np.exp(x[1]), parts)]
 
 
-def _triangle(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+def _qr(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     op, (a,) = _core(node), values
     if op.mode != "r" or op.pivoting:
         return None
@@ -190,14 +186,6 @@ def _triangle(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     return [tape.call(triangle, a, cost=a.size * columns / 2)]
 
 
-def _diagonal_matrix(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
-    op, (vector,) = _core(node), values
-    if op.offset or op.inner_inputs[0].ndim > 1:
-        return None
-    on_diagonal = np.eye(vector.shape[-1], dtype=bool)[..., None]
-    return [tape.call(lambda x: np.where(on_diagonal, x[..., None, :], 0), vector)]
-
-
 def _core(node: Apply) -> Any:
     return getattr(node.op, "core_op", node.op)
 
@@ -205,8 +193,7 @@ def _core(node: Apply) -> Any:
 RULES = [
     (Dot, _dot),
     (Cholesky, _cholesky),
-    (QR, _triangle),
-    (AllocDiag, _diagonal_matrix),
+    (QR, _qr),
     ((Solve, SolveTriangular, CholeskySolve), _solve),
     (MatrixInverse, _invert),
     ((Det, SLogDet), _determinant),

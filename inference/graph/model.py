@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,18 +10,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.initial_point import make_initial_point_expression
-from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.transforms import Transform
-from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph import Variable
 
+from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.function import BatchedFunction, without_named_dims
-from exactbayes.inference.graph.reference import Reference
+from exactbayes.inference.graph.interpreter import Interpreter
 from exactbayes.inference.graph.rewrites import stabilised
 from exactbayes.models.core.protocol import Array, Draws
 
-_MAX_STORED = 2**25  # numbers
+_MAX_STORED = 2**25  # numbers in the draws of one deterministic: 256 MB
 _NEGLIGIBLE = 1e-5  # nats: far below any stated error
 
 
@@ -41,6 +39,7 @@ class BatchedModel:
 
     A point holds the continuous free variables in the model's order, each transformed and
     ravelled, as PyMC's and nutpie's samplers hold them.
+
     Parameters
     ----------
     transforms
@@ -63,17 +62,29 @@ class BatchedModel:
         self.continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
         self.discrete = [rv for rv in model.free_RVs if rv not in self.continuous]
         self.examples = dict(zip(model.free_RVs, self._starting_values({}, 0), strict=True))
-        self.shapes = [self.examples[rv].shape for rv in self.continuous]
+        self.shapes = self.shapes_of(self.continuous)
         self.centre = join(1, [self.examples[rv] for rv in self.continuous])[0]
         self.dim = len(self.centre)
+
+    def shapes_of(self, free: Sequence[Variable]) -> list[tuple[int, ...]]:
+        """Return the shapes of the unconstrained values of free variables."""
+        return [self.examples[rv].shape for rv in free]
+
+    def size(self, free: Sequence[Variable]) -> int:
+        """Count the unconstrained coordinates of free variables."""
+        return sum(self.examples[rv].size for rv in free)
+
+    def values_of(self, free: Sequence[Variable]) -> list[Variable]:
+        """Return the value variables of free variables."""
+        return [self.values[rv] for rv in free]
 
     def function(
         self, outputs: Sequence[Variable], free: Sequence[Variable] | None = None
     ) -> BatchedFunction:
         """Batch graphs of the values of `free`: by default the continuous, then the discrete."""
         free = self.continuous + self.discrete if free is None else free
-        inputs, examples = [self.values[rv] for rv in free], [self.examples[rv] for rv in free]
-        return BatchedFunction(inputs, outputs, examples, compiled=self.compiled)
+        examples = [self.examples[rv] for rv in free]
+        return BatchedFunction(self.values_of(free), outputs, examples, compiled=self.compiled)
 
     def constants(self, outputs: Sequence[Variable]) -> list[NDArray] | None:
         """Return the values of graphs that are the same at every point, else None."""
@@ -82,7 +93,7 @@ class BatchedModel:
 
     def of_points(self, outputs: Sequence[Variable], free: Sequence[Variable]) -> OfPoints:
         """Batch graphs as a function of points that hold the continuous variables `free`."""
-        return OfPoints(self.function(outputs, free), [self.examples[rv].shape for rv in free])
+        return OfPoints(self.function(outputs, free), self.shapes_of(free))
 
     @cached_property
     def log_densities(self) -> tuple[tuple[Variable, Variable], ...]:
@@ -91,7 +102,7 @@ class BatchedModel:
         A tensor that is in two Potentials is here twice.
         """
         rvs, potentials = self.model.basic_RVs, self.model.potentials
-        terms = transformed_conditional_logp(
+        terms = internals.transformed_conditional_logp(
             rvs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
         )
         graphs = [*terms, *self.in_values(potentials)]
@@ -107,21 +118,17 @@ class BatchedModel:
 
         `values`, each (m, *its shape), are those of the continuous, then the discrete variables.
         """
-        return self._reference.confirms(values, [log_joint], _NEGLIGIBLE)
+        return self._interpreter.confirms(values, [log_joint], _NEGLIGIBLE)
 
     @cached_property
-    def _reference(self) -> Reference:
-        total = pt.add(np.float64(0), *(term.sum() for _, term in self.log_densities), 0)
-        inputs = [self.values[rv] for rv in self.continuous + self.discrete]
-        return Reference(*without_named_dims(inputs, [total]))
+    def _interpreter(self) -> Interpreter:
+        inputs = self.values_of(self.continuous + self.discrete)
+        return Interpreter(*without_named_dims(inputs, [total(x for _, x in self.log_densities)]))
 
     def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Restate graphs of the random variables in terms of the value variables."""
-        if not graphs:
-            return []
-        return replace_rvs_by_values(
-            graphs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
-        )
+        tables = {"rvs_to_values": self.values, "rvs_to_transforms": self.transforms}
+        return internals.replace_rvs_by_values(graphs, **tables) if graphs else []
 
     def variables(self, points: Array, discrete: Sequence[NDArray] = ()) -> dict[str, NDArray]:
         """Return the free variables and the deterministics at `points`, each (m, *its shape).
@@ -150,10 +157,8 @@ class BatchedModel:
     def points(self, draws: Draws) -> Array:
         """Return the points (m, dim) at which the free variables take the values in `draws`."""
         values = [np.asarray(draws[rv.name]) for rv in self.model.free_RVs]
-        examples = [value[0] for value in values]
-        function = BatchedFunction(
-            self.model.free_RVs, self.unconstrained(self.continuous), examples
-        )
+        graphs = self.unconstrained(self.continuous)
+        function = BatchedFunction(self.model.free_RVs, graphs, [value[0] for value in values])
         return join(len(values[0]), function.checked(len(values[0]), *values))
 
     def initial_point(self, seed: int) -> Array:
@@ -169,7 +174,7 @@ class BatchedModel:
             return []
         with warnings.catch_warnings():  # without a support point, a prior draw serves as well
             warnings.filterwarnings("ignore", "Support point not defined")
-            graphs = make_initial_point_expression(
+            graphs = internals.make_initial_point_expression(
                 free_rvs=self.model.free_RVs,
                 rvs_to_transforms=self.transforms,
                 initval_strategies=initvals,
@@ -201,6 +206,11 @@ def merged(terms: Sequence[tuple[Variable, Variable]]) -> dict[Variable, Variabl
     return totals
 
 
-def gradients(total: Variable, values: Sequence[Variable]) -> list[Variable]:
+def total(terms: Iterable[Variable]) -> Variable:
+    """Return the graph of the sum of all the entries of `terms`, in double precision."""
+    return pt.add(np.float64(0), *(term.sum() for term in terms), 0)
+
+
+def gradients(cost: Variable, values: Sequence[Variable]) -> list[Variable]:
     """Return the graph of a scalar's gradient for each of `values`."""
-    return pt.grad(total, list(values), disconnected_inputs="ignore")
+    return pt.grad(cost, list(values), disconnected_inputs="ignore")

@@ -9,10 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pytensor import scalar as ps
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.linalg.solvers.core import SolveBase
 from pytensor.tensor.math import Dot, Sum
@@ -20,6 +19,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from exactbayes.inference.graph.indexing import RULES
 from exactbayes.inference.graph.rules import UNCHANGED
+from exactbayes.inference.graph.search import is_square, operation
 
 # Their other inputs are integers or conditions, which no polynomial of degree above zero is.
 _LINEAR = (
@@ -32,8 +32,13 @@ def degrees(outputs: Sequence[Variable], given: Mapping[Variable, float]) -> lis
     """Bound the degree of each output from the `given` ones; infinite if it is no polynomial."""
     known = dict(given)
     for node in toposort(outputs, blockers=given):
-        if any(inputs := [known.get(each, 0) for each in node.inputs]):
-            known.update(zip(node.outputs, _output_degrees(node, inputs), strict=True))
+        if not any(inputs := [known.get(each, 0) for each in node.inputs]):
+            continue
+        if isinstance(op := node.op, OpFromGraph):
+            inner = degrees(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
+            known.update(zip(node.outputs, inner, strict=True))
+        else:
+            known |= dict.fromkeys(node.outputs, _degree(node, inputs))
     return [known.get(output, 0) for output in outputs]
 
 
@@ -42,14 +47,8 @@ def is_quadratic(terms: Sequence[Variable], values: Collection[Variable]) -> boo
     return max(degrees(terms, dict.fromkeys(values, 1))) <= 2
 
 
-def _output_degrees(node: Apply, inputs: list[float]) -> list[float]:
-    if isinstance(op := node.op, OpFromGraph):
-        return degrees(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
-    return [_degree(node, inputs)] * len(node.outputs)
-
-
 def _degree(node: Apply, inputs: list[float]) -> float:
-    op = node.op.scalar_op if isinstance(node.op, Elemwise) else node.op
+    op = operation(node.outputs[0])
     op = getattr(op, "core_op", op)
     if isinstance(op, Shape | Shape_i):
         return 0
@@ -66,10 +65,3 @@ def _degree(node: Apply, inputs: list[float]) -> float:
     if isinstance(op, ps.TrueDiv) and not inputs[1]:
         return inputs[0]
     return 2 * inputs[0] if is_square(node) else math.inf
-
-
-def is_square(node: Apply) -> bool:
-    """Say whether a node squares each entry of its first input."""
-    op, power = getattr(node.op, "scalar_op", None), node.inputs[-1]
-    is_two = isinstance(power, Constant) and bool((power.data == 2).all())
-    return isinstance(op, ps.Sqr) or (isinstance(op, ps.Pow) and is_two)

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import pytensor.tensor as pt
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pymc.pytensorf import rewrite_pregrad
 from pytensor import scalar as ps
 from pytensor.graph import Apply, FunctionGraph, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import NodeRewriter, PatternNodeRewriter, in2out, node_rewriter
 from pytensor.tensor.elemwise import Elemwise
+
+from exactbayes.inference.graph import internals
+from exactbayes.inference.graph.search import operation
 
 # PyTensor's own rewrite misses this form, which gives a Beta prior no density within 1e-16 of 1.
 _LOG_COMPLEMENT = PatternNodeRewriter(
@@ -17,6 +18,7 @@ _LOG_COMPLEMENT = PatternNodeRewriter(
     (pt.neg, (pt.softplus, "x")),
     allow_multiple_clients=True,
 )
+# PyTensor regroups these operations, and in these types a regrouped sum can overflow.
 _ARITHMETIC = ps.Add, ps.Sub, ps.Neg, ps.Mul, ps.TrueDiv, ps.Cast
 _NARROW = "bool", "int8", "uint8", "int16", "uint16"
 
@@ -33,8 +35,8 @@ def widened(graphs: Sequence[Variable]) -> list[Variable]:
 
 def stabilised(graphs: Sequence[Variable]) -> list[Variable]:
     """Apply PyTensor's stabilising rewrites, and make invalid parameters give -inf."""
-    first = local_check_parameter_to_ninf_switch, _LOG_COMPLEMENT, _widen_operands
-    return widened(rewrite_pregrad(_rewritten(graphs, *first)).outputs)
+    first = internals.local_check_parameter_to_ninf_switch, _LOG_COMPLEMENT, _widen_operands
+    return widened(internals.rewrite_pregrad(_rewritten(graphs, *first)).outputs)
 
 
 def _rewritten(graphs: Sequence[Variable], *rewriters: NodeRewriter) -> FunctionGraph:
@@ -62,5 +64,4 @@ def _as_number(x: Variable, dtype: str) -> Variable:
 
 
 def _is_boolean_sum(x: Variable) -> bool:
-    op = x.owner and getattr(x.owner.op, "scalar_op", None)
-    return x.dtype == "bool" and isinstance(op, ps.Add)
+    return x.dtype == "bool" and isinstance(operation(x), ps.Add)

@@ -11,10 +11,9 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.multivariate import CARRV
 from pytensor import scalar as ps
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
@@ -31,10 +30,10 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
-from exactbayes.inference.graph import indexing as batched_indexing
-from exactbayes.inference.graph import linalg as batched_linalg
+from exactbayes.inference.graph import indexing, internals, linalg
 from exactbayes.inference.graph.compiled import Compiled
 from exactbayes.inference.graph.elementwise import elementwise, reduction
+from exactbayes.inference.graph.interpreter import Evaluate, blockwise_loop, performer
 from exactbayes.inference.graph.tape import (
     NotBatchable,
     Randomness,
@@ -95,7 +94,7 @@ def _translate(tape: Tape, node: Apply, values: list[Any]) -> Sequence[Value]:
     if not any(isinstance(value, Slot) for value in values):
         return _performer(node)(*values)
     op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
-    for op_type, rule in batched_linalg.RULES if op is not node.op else _WHEN_VARYING:
+    for op_type, rule in linalg.RULES if op is not node.op else _WHEN_VARYING:
         if isinstance(op, op_type) and (results := rule(tape, node, values)) is not None:
             return results
     return _point_by_point(tape, node, values)
@@ -107,39 +106,13 @@ def _adds_as_booleans(node: Apply) -> bool:
     return adds and node.outputs[0].dtype == "bool"
 
 
-def _performer(node: Apply) -> Callable[..., list[Any]]:
+def _performer(node: Apply) -> Evaluate:
     """Return a function that evaluates the node at one point."""
-    if isinstance(node.op, Blockwise):
-        return _blockwise_performer(node)
-    inputs = [variable.type() for variable in node.inputs]
-    # A copy that is cut off from the rest of the graph, which would otherwise be pickled with it.
-    node = Apply(node.op, inputs, [variable.type() for variable in node.outputs])
     if isinstance(node.op, Scan):
-        return partial(Compiled(inputs, node.outputs), None)
-
-    def perform(*values: Any) -> list[Any]:
-        storage: list[list[Any]] = [[None] for _ in node.outputs]
-        node.op.perform(node, values, storage)
-        return [np.asarray(x) if np.isscalar(x) else x for (x,) in storage]
-
-    return perform
-
-
-def _blockwise_performer(node: Apply) -> Callable[..., list[Any]]:
-    """Loop over a Blockwise's batch axes here, because its own loop compiles the core op."""
-    n_batch = node.op.batch_ndim(node)
-    core_inputs = [pt.tensor(dtype=x.dtype, shape=x.type.shape[n_batch:]) for x in node.inputs]
-    core = _performer(node.op.core_op.make_node(*core_inputs))
-    if not n_batch:
-        return core
-
-    def perform(*values: NDArray) -> list[NDArray]:
-        batch = np.broadcast_shapes(*(x.shape[:n_batch] for x in values))
-        full = [np.broadcast_to(x, batch + x.shape[n_batch:]) for x in values]
-        results = [core(*[x[*index, ...] for x in full]) for index in np.ndindex(batch)]
-        return [np.reshape(each, batch + each[0].shape) for each in zip(*results, strict=True)]
-
-    return perform
+        inputs = [variable.type() for variable in node.inputs]
+        copy = Apply(node.op, inputs, [variable.type() for variable in node.outputs])
+        return partial(Compiled(inputs, copy.outputs), None)
+    return blockwise_loop(node, _performer) if isinstance(node.op, Blockwise) else performer(node)
 
 
 def _point_by_point(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
@@ -157,7 +130,7 @@ def _point_by_point(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
 
 def _looped(
     tape: Tape,
-    perform: Callable[..., list[Any]],
+    perform: Evaluate,
     values: list[Any],
     outputs: Sequence[Variable],
     cost: float,
@@ -233,8 +206,8 @@ def _draw(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     op, (_, size, *parameters) = node.op, values
     varies = any(isinstance(each, Slot) for each in parameters)
     # A user's function may take the points for entries of one draw, and CAR takes one scale only.
-    is_doubtful = isinstance(op, CustomDistRV) and not tape.custom_draws_broadcast
-    if isinstance(size, Slot) or isinstance(op, CARRV) or (is_doubtful and varies):
+    is_doubtful = isinstance(op, internals.CustomDistRV) and not tape.custom_draws_broadcast
+    if isinstance(size, Slot) or isinstance(op, pm.CAR) or (is_doubtful and varies):
         return None
     batches = [x.shape[: x.ndim - n] for x, n in zip(parameters, op.ndims_params, strict=True)]
     batch = np.broadcast_shapes(*batches) if size is None else tuple(map(int, size))
@@ -283,13 +256,9 @@ def _accumulate(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     return [tape.call(partial(function, axis=node.op.axis), *values)]
 
 
-UNCHANGED = (
-    basic.ScalarFromTensor,
-    basic.TensorFromScalar,
-    SpecifyShape,
-    DeepCopyOp,
-    TypeCastingOp,
-)
+# These leave a value as it is.
+UNCHANGED = basic.ScalarFromTensor, basic.TensorFromScalar, SpecifyShape, DeepCopyOp, TypeCastingOp
+# These rules serve constants too, for which ``perform`` would compile or differ from compiled code.
 _ALWAYS: list[tuple[Any, Rule]] = [
     (Elemwise, elementwise),
     (CAReduce, reduction),
@@ -302,8 +271,4 @@ _ALWAYS: list[tuple[Any, Rule]] = [
     (Scan, _unroll),
     (RandomVariable, _draw),
 ]
-_WHEN_VARYING: list[tuple[Any, Rule]] = [
-    *batched_indexing.RULES,
-    *batched_linalg.RULES,
-    (extra_ops.CumOp, _accumulate),
-]
+_WHEN_VARYING: list[Any] = [*indexing.RULES, *linalg.RULES, (extra_ops.CumOp, _accumulate)]

@@ -10,22 +10,17 @@ from collections.abc import Collection
 import pytensor.tensor as pt
 from pytensor import scalar as ps
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 
-from exactbayes.inference.graph.quadratic import is_square
+from exactbayes.inference.graph.search import dependents, is_square
 
 type Linear = list[tuple[Variable, Variable]]  # fixed (n or 1, k) columns, and (k,) coefficients
 
 
 def summed(term: Variable, parameters: Collection[Variable]) -> Variable:
     """Return a graph equal to ``term.sum()`` that is cheaper to evaluate for new `parameters`."""
-    varying = set(parameters)
-    for node in toposort([term]):
-        if varying.intersection(node.inputs):
-            varying.update(node.outputs)
-    return _total(term, varying) if term.ndim else term
+    return _total(term, {*parameters, *dependents([term], parameters)}) if term.ndim else term
 
 
 def _is_scalar(x: Variable) -> bool:

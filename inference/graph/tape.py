@@ -114,15 +114,3 @@ def working_dtype(variable: Variable) -> np.dtype:
     """Return a variable's own type, but double precision for every real."""
     dtype = np.dtype(variable.type.dtype)
     return np.dtype(np.float64) if dtype.kind == "f" else dtype
-
-
-def split_steps(steps: list[Step], sources: Sequence[int]) -> tuple[list[Step], list[Step]]:
-    """Return the steps that do not depend on the slots `sources`, freeing nothing, and the rest."""
-    reached, independent, dependent = set(sources), [], []
-    for step in steps:
-        if any(isinstance(x, Slot) and x.index in reached for x in step.arguments):
-            reached.add(step.result)
-            dependent.append(step)
-        else:
-            independent.append(step._replace(finished=()))
-    return independent, dependent

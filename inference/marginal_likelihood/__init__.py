@@ -1,4 +1,10 @@
-"""The evidence (marginal likelihood) of any PyMC model, with an error bar that holds."""
+"""The evidence (marginal likelihood) of any PyMC model, with an error bar that holds.
+
+`methods` is the front door. `target` turns the model into densities, with as much as possible
+summed or integrated out (`marginalise`). `modes` climbs to their peaks, and `smc` tempers particles
+and then samples from the `proposal` that is fitted to them; `bridge` starts from a user's draws
+instead. `prior_mass` normalises the prior, and `reliability` looks for faults in the model.
+"""
 
 from exactbayes.inference.marginal_likelihood.methods import evidence
 from exactbayes.inference.marginal_likelihood.record import Evidence

@@ -8,45 +8,23 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.built_model import AnyModel, as_built
-from exactbayes.inference.marginal_likelihood.bridge.sampling import bridge_sample
+from exactbayes.inference.marginal_likelihood import approximations, bridge_sampling, record
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
-from exactbayes.inference.marginal_likelihood.modes.mode_search import MODES, scout
+from exactbayes.inference.marginal_likelihood.prior_mass import path_and_prior_mass
 from exactbayes.inference.marginal_likelihood.record import Check, Estimate, Evidence
-from exactbayes.inference.marginal_likelihood.reliability.edges import (
-    EDGES,
-    check_edges,
-    is_near_rounding,
-)
-from exactbayes.inference.marginal_likelihood.reliability.penalties import (
-    PENALTIES,
-    check_penalties,
-)
-from exactbayes.inference.marginal_likelihood.reliability.singularities import SCALES, check_scales
-from exactbayes.inference.marginal_likelihood.smc.pymc_smc import run_pymc_smc
-from exactbayes.inference.marginal_likelihood.smc.runs import N_DRAWS, integrate
-from exactbayes.inference.marginal_likelihood.target.normalisation import (
-    PRIOR_MASS,
-    path_and_prior_mass,
-)
-from exactbayes.inference.marginal_likelihood.target.paths import FromProposal, Path
-from exactbayes.inference.marginal_likelihood.target.priors import (
-    Potentials,
-    check_no_point_mass,
-    check_proper,
-)
+from exactbayes.inference.marginal_likelihood.reliability import edges, penalties, singularities
+from exactbayes.inference.marginal_likelihood.smc.runs import integrate
+from exactbayes.inference.marginal_likelihood.target import priors
+from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.inference.trace import in_chains, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, as_positive, check_known
 from exactbayes.models.core.protocol import Array, Draws, Seed
 
-MAX_DIM = 500
-_CHAINS = 4  # that the draws are laid out in
-_FEW_DRAWS = 64  # as many as the check on penalties looks at, and some to spare
-_POTENTIALS = "roles of the Potentials"
-# Every result reports on these, whatever its method, so that one that was skipped shows.
-_ALWAYS_LISTED = PRIOR_MASS, _POTENTIALS, PENALTIES, SCALES, EDGES, MODES
+MAX_DIM = 500  # a proposal's fit costs the cube of this, and needs particles in proportion
+_CHAINS = 4  # that the draws are laid out in, so that ArviZ can compare them
 
 
 def evidence(
@@ -55,7 +33,7 @@ def evidence(
     *,
     seed: Seed = None,
     idata: xr.DataTree | None = None,
-    potentials: Potentials = None,
+    potentials: priors.Potentials = None,
     precision: float | None = None,
     max_evaluations: int | None = None,
     runs: int = 2,
@@ -104,20 +82,19 @@ def evidence(
         executor,
     )
     rng, built = as_generator(seed), as_built(model)
-    pymc_model, ours = built.pymc, built.is_family
-    check_proper(pymc_model)  # as stated: a sampling form may have integrated a flat prior out
-    check_no_point_mass(pymc_model)
-    form = built.form if ours and method == "smc" else None
-    form = form and (form.for_smc or form)
-    sampled = form.model if form else pymc_model
-    if method == "pymc-smc" and pymc_model.free_RVs:
-        estimate, draws = run_pymc_smc(pymc_model, effort.runs, rng)
+    priors.check_proper(built.pymc)  # as stated: a form may have integrated a flat prior out
+    priors.check_no_point_mass(built.pymc)
+    if method == "pymc-smc" and built.pymc.free_RVs:
+        estimate, draws = approximations.run_pymc_smc(built.pymc, effort.runs, rng)
         return _record(estimate, method, posterior_tree(built, in_chains(draws, effort.runs)))
+    form = (built.form.for_smc or built.form) if built.is_family and method == "smc" else None
+    given = None if idata is None else bridge_sampling.usable_draws(built.pymc, idata, rng)
     # BLAS threads would only contend with the runs' own, and would change the rounding.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        terms = Terms(sampled, "likelihood" if ours else potentials, trusted=bool(form))
+        roles = "likelihood" if built.is_family else potentials
+        terms = Terms(form.model if form else built.pymc, roles, trusted=bool(form))
         if idata is not None:
-            return _record(_estimate(Target(terms), method, idata, effort, rng)[0], method, idata)
+            return _record(_estimate(Target(terms), method, given, effort, rng)[0], method, idata)
         estimate, draws = _estimate_and_draw(terms, method, effort, rng)
     draws = form.conditional_draws(draws, rng).draws if form else draws
     return _record(estimate, method, posterior_tree(built, in_chains(draws, _CHAINS)))
@@ -128,87 +105,62 @@ def _estimate_and_draw(
 ) -> tuple[Estimate, Draws]:
     """Integrate out what is normal; sample it with the rest where that fails."""
 
+    def attempt(target: Target) -> tuple[Estimate, Draws]:
+        estimate, points = _estimate(target, method, None, effort, rng)
+        return estimate, target.variables(points, rng)
+
     if method == "smc" and (normal := terms.conditionally_normal()):
         with suppress(NotIntegrable):
-            return _estimate(Target(terms, normal), method, None, effort, rng)
-    return _estimate(Target(terms), method, None, effort, rng)
+            return attempt(Target(terms, normal))
+    return attempt(Target(terms))
 
 
 def _estimate(
     target: Target, method: str, idata: xr.DataTree | None, effort: Effort, rng: np.random.Generator
-) -> tuple[Estimate, Draws]:
-    """Return the log evidence with all its checks, and posterior draws."""
-    caveat = target.terms.caveat
-    roles = Check.that(_POTENTIALS, not caveat, caveat or "")
-    if not target.dim:
-        return _sum_exactly(target, roles), target.variables(np.empty((N_DRAWS, 0)), rng)
-    estimate, points = _integrate(target, method, idata, effort, rng)
-    if idata is not None:  # the caller has the draws, and the checks need only a few
-        draws = target.variables(points[:: -(-len(points) // _FEW_DRAWS)], rng)
-    else:
-        draws = target.variables(points, rng)
-    # A fault in the model comes first, since it explains any fault in the sampling.
-    of_model = check_scales(target, points, estimate), check_penalties(target.terms, draws)
-    return estimate._replace(checks=(*of_model, *estimate.checks, roles)), draws
-
-
-def _sum_exactly(target: Target, roles: Check) -> Estimate:
-    """With no continuous variable every state is visited, so nothing can be missed."""
-    nowhere = np.empty((1, 0))
-    log_value = (target.log_joint(nowhere) - target.densities(nowhere)[0]).item()
-    checks = [Check(name, "passed") for name in _ALWAYS_LISTED if name != roles.name]
-    return Estimate(log_value, 0.0, (*checks, roles))
-
-
-def _integrate(
-    target: Target, method: str, idata: xr.DataTree | None, effort: Effort, rng: np.random.Generator
 ) -> tuple[Estimate, Array]:
-    """Return the log evidence, and posterior points."""
+    """Return the log evidence with all its checks, and posterior points."""
+    roles = Check.that(record.POTENTIALS, not target.terms.caveat, target.terms.caveat or "")
+    if not target.dim:  # every discrete state is visited, so nothing can be missed
+        points = np.empty((record.N_DRAWS, 0))
+        log_value = (target.log_joint(points[:1]) - target.densities(points[:1])[0]).item()
+        passed = [Check(name, "passed") for name in record.ALWAYS_LISTED if name != roles.name]
+        return Estimate(log_value, 0.0, (*passed, roles)), points
     if target.dim > MAX_DIM and idata is None:
         raise ValueError(
             f"model has {target.dim} continuous parameters, and method={method!r} takes at "
             f"most {MAX_DIM}: integrate some out, or use method='bridge'"
         )
-    path, prior_mass = path_and_prior_mass(target, effort.for_half(), rng)
-    share = effort.for_half() if prior_mass.error else effort
+    path, mass = path_and_prior_mass(target, effort.for_half(), rng)
+    share = effort.for_half() if mass.error else effort
     if idata is not None:
-        joint, points = bridge_sample(target, path, idata, share, rng)
+        joint, points = bridge_sampling.bridge_sample(target, path, idata, share, rng)
     elif method == "laplace":
-        joint, points = _laplace(path, share, rng)
+        joint, points = approximations.laplace(path, share, rng)
     else:
         joint, points = _smc(target, path, share, rng)
     if idata is None and not target.confirm(points):
-        return _integrate(target, method, idata, effort, rng)
-    error, checks = np.hypot(joint.error, prior_mass.error), prior_mass.checks + joint.checks
-    return Estimate(joint.log_value - prior_mass.log_value, error, checks), points
+        return _estimate(target, method, idata, effort, rng)
+    error, checks = np.hypot(joint.error, mass.error), mass.checks + joint.checks
+    estimate = Estimate(joint.log_value - mass.log_value, error, checks)
+    scales = singularities.check_scales(target, points, estimate)
+    # A fault in the model comes first, since it explains any fault in the sampling.
+    checks = scales, penalties.check_penalties(target, points, rng), *checks, roles
+    return estimate._replace(checks=checks), points
 
 
 def _smc(
-    target: Target, path: Path, effort: Effort, rng: np.random.Generator
+    target: Target, path: TemperingPath, effort: Effort, rng: np.random.Generator
 ) -> tuple[Estimate, Array]:
     joint, points, proposal = integrate(path, effort, rng)
-    if is_near_rounding(target, points):  # prior draws do not go on there, as the weights assume
-        joint, points, _ = integrate(
-            FromProposal(path.layout, path.densities, proposal), effort, rng
-        )
-    return joint._replace(checks=(check_edges(target, points), *joint.checks)), points
-
-
-def _laplace(path: Path, effort: Effort, rng: np.random.Generator) -> tuple[Estimate, Array]:
-    peaks = [peak for peak in scout(path, effort.scouting(path), rng, fewest=4) if peak.converged]
-    if not peaks:
-        raise ValueError("the posterior has no smooth peak for method='laplace': use method='smc'")
-    fault = "Laplace's method is an approximation, and its error is unknown"
-    unchecked = Check("standard error", "not run", fault)
-    return Estimate(peaks[0].log_mass, np.nan, (unchecked,)), peaks[0].draw(N_DRAWS, rng)
+    if edges.is_near_rounding(target, points):  # prior draws stop there, unlike their density
+        joint, points, _ = integrate(path._replace(start=proposal), effort, rng)
+    return joint._replace(checks=(edges.check_edges(target, points), *joint.checks)), points
 
 
 def _record(estimate: Estimate, method: str, idata: xr.DataTree) -> Evidence:
     log_value, error, checks = estimate
     undefined = "the estimate is not finite: the data may be impossible under the model"
     checks += (Check.that("finite estimate", np.isfinite(log_value), undefined),)
-    outcomes = dict.fromkeys(_ALWAYS_LISTED, "not run") | {
-        each.name: each.outcome for each in checks
-    }
-    fault = estimate._replace(checks=checks).fault
+    outcomes = dict.fromkeys(record.ALWAYS_LISTED, "not run") | {x.name: x.outcome for x in checks}
+    fault = record.first_fault(checks)
     return Evidence(float(log_value), float(error), fault is None, fault, method, idata, outcomes)

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     import xarray as xr
+
+# The checks that every result reports on, whatever its method, so that one that was skipped shows.
+PRIOR_MASS, POTENTIALS, PENALTIES = "mass of the prior", "roles of the Potentials", "penalties"
+SCALES, EDGES, MODES = "vanishing scales", "density beside the draws", "search for other modes"
+ALWAYS_LISTED = PRIOR_MASS, POTENTIALS, PENALTIES, SCALES, EDGES, MODES
+N_DRAWS = 4000  # in a result: as many as PyMC's four chains give
 
 
 class Check(NamedTuple):
@@ -33,7 +39,12 @@ class Estimate(NamedTuple):
     @property
     def fault(self) -> str | None:
         """The first reason not to trust the estimate."""
-        return next((check.fault for check in self.checks if check.fault), None)
+        return first_fault(self.checks)
+
+
+def first_fault(checks: Iterable[Check]) -> str | None:
+    """Return the first fault among `checks`, if there is one."""
+    return next((check.fault for check in checks if check.fault), None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

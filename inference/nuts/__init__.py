@@ -1,1 +1,1 @@
-"""Posterior draws by NUTS."""
+"""Posterior draws by NUTS, with their diagnostics and the groups that ArviZ reads."""

@@ -1,4 +1,8 @@
-"""Whether MCMC draws can be trusted. nutpie itself checks nothing."""
+"""Whether MCMC draws can be trusted. nutpie itself checks nothing.
+
+The diagnostics and their limits are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner
+(2021): rank-normalised split R-hat, and the effective sample size in the bulk and in the tails.
+"""
 
 from collections.abc import Mapping
 
@@ -7,8 +11,8 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from numpy.typing import NDArray
 
-MAX_R_HAT = 1.01
-MIN_ESS = 400
+MAX_R_HAT = 1.01  # the older limit of 1.1 passes chains that are far from mixed
+MIN_ESS = 400  # with fewer, R-hat and the Monte Carlo errors are themselves too noisy
 _MIN_DRAWS_A_CHAIN = 8  # fewer cannot be split in halves for R-hat and autocorrelation
 
 

@@ -15,19 +15,18 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from nutpie.compile_pymc import CompiledPyMCModel, address_as_void_pointer
 from pytensor.compile import SharedVariable
 from pytensor.graph import clone_replace, rewrite_graph
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import graph_inputs
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
+from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.rewrites import widened
 from exactbayes.models.core.protocol import Array
 
 POINT = "point"  # the one variable in nutpie's trace: all unconstrained values in a row
 
+# nutpie's C interface: the dimension, the point, the two results, and the user's data.
 _LOGP_SIGNATURE = "int64(uint64, intp, CPointer(float64), CPointer(float64), CPointer(intp))"
 # nutpie reads a positive return code as "reject this point" and a negative one as a fatal error.
 _LOGP_SOURCE = """
@@ -46,19 +45,19 @@ def log_density(n_dim, point, gradient_out, value_out, table):
 """
 
 
-class _Compiled(NamedTuple):
+class _Cached(NamedTuple):
     logp: pt.TensorVariable
     inputs: list[pt.TensorVariable]
     n_free: int  # the inputs that are in the point; the others are data
     function: Any
 
 
-_recent: deque[_Compiled] = deque(maxlen=32)
+_recent: deque[_Cached] = deque(maxlen=32)  # so that a loop over data sets rewrites no graph again
 
 
 def nutpie_model(
     model: pm.Model, shapes: Sequence[tuple[int, ...]], start: Callable[[int], Array]
-) -> CompiledPyMCModel:
+) -> Any:
     """Return `model` as nutpie samples it.
 
     Parameters
@@ -78,21 +77,14 @@ def nutpie_model(
     logp = clone_replace(logp, {var: each.astype(var.dtype) for var, each in pairs})
     function = _compile(logp, inputs, len(shapes))
     n_dim = sum(int(np.prod(shape)) for shape in shapes)
-    return CompiledPyMCModel(
+    return internals.nutpie_model(
+        POINT,
+        n_dim,
         compiled_logp_func=function,
         compiled_expand_func=_copy_point,
         initial_point_func=start,
         shared_data=data,  # keeps alive the arrays whose addresses are in the table
-        shared_var_keys={},
         user_data=_table(shapes, data),
-        n_expanded=n_dim,
-        shape_info=([POINT], [slice(0, n_dim)], [(n_dim,)]),
-        logp_func=None,
-        expand_func=None,
-        dims={},
-        _n_dim=n_dim,
-        _shapes={POINT: (n_dim,)},
-        _coords={},
     )
 
 
@@ -119,13 +111,18 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
     ]
     gradient = pt.concatenate([part.ravel() for part in parts])
     rewritten = pm.compile(inputs, [stable, gradient], mode="NUMBA", on_unused_input="ignore")
-    graph, graph_key = numba_funcify_ensure_cache(rewritten.maker.fgraph)
+    graph, graph_key = internals.numba_funcify_ensure_cache(rewritten.maker.fgraph)
     source = _LOGP_SOURCE.format(views=_views(inputs, n_free))
-    key = graph_key and hashlib.sha256(f"{graph_key}{source}".encode()).hexdigest()
-    scope = {"graph": graph, "np": np, "carray": numba.carray, "at": address_as_void_pointer}
-    wrapper = compile_numba_function_src(source, "log_density", globals() | scope, cache_key=key)
+    # The cached code imports this module by name, so a release that moves it needs new keys.
+    key = graph_key and hashlib.sha256(f"{graph_key}{source}{__name__}".encode()).hexdigest()
+    scope = globals() | {
+        "graph": graph,
+        "carray": numba.carray,
+        "at": internals.address_as_void_pointer,
+    }
+    wrapper = internals.compile_numba_function_src(source, "log_density", scope, cache_key=key)
     function = numba.cfunc(_LOGP_SIGNATURE, cache=key is not None)(wrapper)
-    _recent.append(_Compiled(logp, inputs, n_free, function))
+    _recent.append(_Cached(logp, inputs, n_free, function))
     return function
 
 

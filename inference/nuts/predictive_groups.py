@@ -12,9 +12,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from numpy.typing import DTypeLike, NDArray
-from xarray.core import indexing
 
 from exactbayes.inference.built_model import AnyModel, as_built, as_pymc
+from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.inference.trace import pooled_draws
@@ -51,7 +51,7 @@ def add_predictive_groups(
         ]:
             shape = (*sizes.values(), *data.shape[: len(dims)])
             array = _Deferred(partial(source.read, group, rv.name), shape, dtype)
-            variable = xr.Variable((*sizes, *dims), indexing.LazilyIndexedArray(array))
+            variable = xr.Variable((*sizes, *dims), internals.LazilyIndexedArray(array))
             coords = {dim: posterior[dim] for dim in sizes} | {dim: data[dim] for dim in dims}
             groups[group][rv.name] = xr.DataArray(variable, coords=coords)
     for group, variables in groups.items():
@@ -112,9 +112,9 @@ class _Deferred(xr.backends.BackendArray):
         self.read, self.shape, self.dtype = read, shape, np.dtype(dtype)
 
     def __getitem__(self, key: Any) -> NDArray:
-        return indexing.explicit_indexing_adapter(
+        return internals.explicit_indexing_adapter(
             key,
             self.shape,
-            indexing.IndexingSupport.BASIC,
+            internals.IndexingSupport.BASIC,
             lambda basic: self.read().reshape(self.shape)[basic],
         )

@@ -1,4 +1,4 @@
-"""Posterior draws by NUTS, through nutpie."""
+"""Posterior draws by the No-U-Turn Sampler (Hoffman and Gelman 2014), through nutpie."""
 
 import warnings
 from typing import Any, NamedTuple

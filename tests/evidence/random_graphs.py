@@ -80,8 +80,8 @@ def random_graph(seed, depth=5):
     constants = [pt.constant(rng.integers(3, size=N).astype(rng.choice(DTYPES))) for _ in range(2)]
     made = []
     while len(made) < depth:
-        pool = INPUTS + constants + 2 * made
-        operands = [pool[k] for k in rng.integers(len(pool), size=3)]
+        drawn = INPUTS + constants + 2 * made
+        operands = [drawn[k] for k in rng.integers(len(drawn), size=3)]
         try:
             made.append(OPERATIONS[rng.integers(len(OPERATIONS))](rng, *operands))
         except TypeError:  # PyTensor does not define it for these types

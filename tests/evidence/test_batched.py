@@ -136,4 +136,5 @@ def test_each_alternative_equals_a_batch_that_repeats_it(name):
     function = BatchedFunction([x, y], [output], [np.ones((4, 4))] * 2)
     values, alternatives = rng.normal(size=(5, 4, 4)), rng.normal(size=(3, 4, 4))
     expected = [function(5, values, np.tile(each, (5, 1, 1)))[0] for each in alternatives]
-    np.testing.assert_allclose(function.for_each(5, [values], [alternatives])[0], expected, 1e-7)
+    (found,) = function.for_each(5, [values], [alternatives])
+    np.testing.assert_allclose(found, np.concatenate(expected), 1e-7)

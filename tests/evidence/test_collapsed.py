@@ -8,7 +8,7 @@ from scipy import linalg, stats
 
 from benchmarks.evidence_suite.truth import log_axis, normal_given_scales, observed_with_noise
 from exactbayes.inference import evidence
-from exactbayes.inference.marginal_likelihood.marginalise.block_precision import find_arrow
+from exactbayes.inference.marginal_likelihood.marginalise.block_precision import find_blocks
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
@@ -76,16 +76,16 @@ def test_a_variable_that_only_looks_normal_or_has_other_children_is_kept(observe
 
 @pytest.mark.parametrize("sizes", [(1,) * 9, (3, 2, 3, 1), (30,), (26, 27)])
 @pytest.mark.parametrize("n_border", [0, 2])
-def test_an_arrow_factorises_as_the_whole_matrix_does(sizes, n_border):
+def test_a_bordered_block_matrix_factorises_as_the_whole_matrix_does(sizes, n_border):
     rng, dim = np.random.default_rng(1), sum(sizes) + n_border
     linked = linalg.block_diag(*(np.ones((k, k)) for k in (*sizes, n_border))) > 0
     linked[dim - n_border :] = linked[:, dim - n_border :] = True
     order = rng.permutation(dim)
     linked, noise = linked[order][:, order], rng.uniform(-1, 1, (3, dim, dim))
     matrices = (noise + noise.mT) * linked + 2 * dim * np.eye(dim)
-    arrow, vectors = find_arrow(linked), rng.normal(size=(3, dim))
-    assert arrow.n_probes == max(sizes) + n_border
-    factor = arrow.factorise(np.moveaxis(arrow.probes() @ matrices, 0, -1))
+    pattern, vectors = find_blocks(linked), rng.normal(size=(3, dim))
+    assert pattern.n_probes == max(sizes) + n_border
+    factor = pattern.factorise(np.moveaxis(pattern.probes() @ matrices, 0, -1))
     np.testing.assert_allclose(2 * factor.log_determinant(), np.linalg.slogdet(matrices)[1])
     np.testing.assert_allclose(
         np.matvec(matrices, factor.solve(vectors.T, 0 * vectors.T).T), vectors

@@ -1,21 +1,21 @@
-"""What carries particles where a plain fitted proposal does not: pooling, roaming and gradients."""
+"""What carries particles where a fitted proposal does not: pooling, random steps, gradients."""
 
 import numpy as np
 import pymc as pm
 import pytest
 from scipy import special, stats
 
-from exactbayes.inference.marginal_likelihood.proposal.layout import plain_layout
+from exactbayes.inference.marginal_likelihood.proposal.hierarchy import fit_pooling
+from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
-from exactbayes.inference.marginal_likelihood.proposal.partial_pooling import fit_pooling
-from exactbayes.inference.marginal_likelihood.smc import importance, particles
-from exactbayes.inference.marginal_likelihood.smc.hamiltonian import stretches
-from exactbayes.inference.marginal_likelihood.smc.particles import Walker
-from exactbayes.inference.marginal_likelihood.smc.weighted_draws import Goal, Pool
-from exactbayes.inference.marginal_likelihood.smc.weights import log_mean, log_sum
-from exactbayes.inference.marginal_likelihood.target.paths import FromPrior
+from exactbayes.inference.marginal_likelihood.smc import importance, moves
+from exactbayes.inference.marginal_likelihood.smc.hamiltonian import segments
+from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
+from exactbayes.inference.marginal_likelihood.smc.weighted_draws import StoppingRule, WeightedDraws
+from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
+from exactbayes.inference.marginal_likelihood.weights import log_mean, log_sum
 
 Y, GROUP = np.array([-2.0, 0.5, 3]), np.array([0, 1, 2])
 Z_MAX = stats.norm.isf(1e-4 / 2)  # one false alarm in 10,000 for each test
@@ -41,25 +41,27 @@ def test_pooling_recovers_each_groups_data_however_the_effects_are_written(name)
     standard = pooling.standardise(points)[0]
     # Two parameters fitted to 50,000 draws leave errors near 0.01; a wrong map leaves ones near 1.
     assert (standard[:, 1:] - noise).std() < 0.03
-    np.testing.assert_allclose(pooling.restore(standard), points, atol=1e-9)
+    np.testing.assert_allclose(pooling.invert(standard), points, atol=1e-9)
 
 
-def walker_on(model):
+def mover_on(model):
     target = Target(Terms(model, "likelihood"))
-    path = FromPrior(target.layout, target.densities, target.sampler)
-    return Walker(path, 10**6, np.random.default_rng(1), None)
+    path = TemperingPath(target.layout, target.densities, target.sampler)
+    return ParticleMover(path, 10**6, np.random.default_rng(1), None)
 
 
-@pytest.mark.parametrize("roams", [True, False])
-def test_only_roaming_frees_particles_from_a_proposal_that_is_far_too_narrow(roams, monkeypatch):
-    monkeypatch.setattr(particles, "_ROAMING_SWEEPS", particles._ROAMING_SWEEPS * roams)
+@pytest.mark.parametrize("walks", [True, False])
+def test_only_the_random_walk_frees_particles_from_a_proposal_that_is_far_too_narrow(
+    walks, monkeypatch
+):
+    monkeypatch.setattr(moves, "_WALK_SWEEPS", moves._WALK_SWEEPS * walks)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, 1e4), observed=0.0)
-    walker = walker_on(model)
-    cloud = walker.evaluate(walker.rng.uniform(-1, 1, (4000, 1)))
-    narrow = fit_proposal(cloud.points / 100, np.ones(4000), plain_layout(1), search=False)
-    moved = walker.mix(cloud, narrow, 1.0, sweeps=1).points.ravel()
-    assert (stats.kstest(moved, "norm").pvalue > 1e-4) == roams
+    mover = mover_on(model)
+    cloud = mover.evaluate(mover.rng.uniform(-1, 1, (4000, 1)))
+    narrow = fit_proposal(cloud.points / 100, np.ones(4000), Layout.plain(1), search=False)
+    moved = mover.mix(cloud, narrow, 1.0, sweeps=1).points.ravel()
+    assert (stats.kstest(moved, "norm").pvalue > 1e-4) == walks
 
 
 @np.errstate(all="ignore")
@@ -73,14 +75,14 @@ def test_log_sum_agrees_with_scipy_at_the_extremes():
 def test_the_bridge_recovers_mass_that_a_narrow_proposal_misses():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, 30, shape=40), observed=np.zeros(40))
-    walker, truth = walker_on(model), 40 * stats.norm.logpdf(0, 0, np.hypot(30, 1))
-    lagging = walker.evaluate(np.repeat([0.35, 1], [14, 26]) * walker.rng.normal(size=(2000, 40)))
-    proposal = fit_proposal(lagging.points, np.ones(2000), plain_layout(40), search=False)
-    pool = Pool(walker, proposal, 0.02, 2000)
-    pool.grow(4000)
-    assert log_mean(pool.log_weights) < truth - 0.3
-    gradient, goal = walker.path.densities.gradient, Goal(0.05, 0.05, 0, 2000)
-    bridged = importance._bridge(walker, gradient, pool, lagging, goal)
+    mover, truth = mover_on(model), 40 * stats.norm.logpdf(0, 0, np.hypot(30, 1))
+    lagging = mover.evaluate(np.repeat([0.35, 1], [14, 26]) * mover.rng.normal(size=(2000, 40)))
+    proposal = fit_proposal(lagging.points, np.ones(2000), Layout.plain(40), search=False)
+    drawn = WeightedDraws(mover, proposal, 0.02, 2000)
+    drawn.grow(4000)
+    assert log_mean(drawn.log_weights) < truth - 0.3
+    gradient, goal = mover.path.densities.gradient, StoppingRule(0.05, 0.05, 0, 2000)
+    bridged = importance._bridge(mover, gradient, drawn, lagging, goal)
     assert abs(bridged.log_evidence - truth) < Z_MAX * bridged.error < 0.3
 
 
@@ -88,6 +90,6 @@ def test_the_bridge_recovers_mass_that_a_narrow_proposal_misses():
 def test_chains_that_cannot_enter_a_funnel_are_not_used():
     with pm.Model() as model:
         pm.Normal("x", 0, pm.LogNormal("tau", 0, 2), shape=15)
-    walker = walker_on(model)
-    exact = walker.evaluate(walker.path.draw_start(2000, walker.rng))
-    assert next(stretches(walker, walker.path.densities.gradient, exact), None) is None
+    mover = mover_on(model)
+    exact = mover.evaluate(mover.path.draw_start(2000, mover.rng))
+    assert next(segments(mover, mover.path.densities.gradient, exact), None) is None

@@ -5,13 +5,13 @@ import pytest
 from pytensor import scalar as ps
 
 from exactbayes.inference.graph import elementwise as batched_elementwise
-from exactbayes.inference.graph.reference import Reference
+from exactbayes.inference.graph.interpreter import Interpreter
 from tests.evidence.random_graphs import INPUTS, disagreements, random_graph
 
 
 def failing_seeds(count):
     graphs = {seed: random_graph(seed) for seed in range(count)}
-    return [k for k, graph in graphs.items() if disagreements(graph, Reference(INPUTS, graph), k)]
+    return [k for k, graph in graphs.items() if disagreements(graph, Interpreter(INPUTS, graph), k)]
 
 
 def test_the_rules_agree_with_pytensor():

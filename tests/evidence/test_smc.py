@@ -16,10 +16,10 @@ from benchmarks.evidence_suite.truth import log_axis, normal_given_scales, obser
 from exactbayes.inference import evidence, validate
 from exactbayes.inference.marginal_likelihood.proposal.layout import plan_layout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
-from exactbayes.inference.marginal_likelihood.reliability import diagnostics
+from exactbayes.inference.marginal_likelihood.smc import diagnostics
 from exactbayes.inference.marginal_likelihood.smc import runs as smc
-from exactbayes.inference.marginal_likelihood.smc.weighted_draws import Goal
-from exactbayes.inference.marginal_likelihood.target.paths import FromPrior
+from exactbayes.inference.marginal_likelihood.smc.weighted_draws import StoppingRule
+from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models import Exact
@@ -151,8 +151,8 @@ def run_on(mean, stop=None):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, 5), 0.01, observed=mean)
     target = Target(Terms(model, None))
-    path = FromPrior(target.layout, target.densities, target.sampler)
-    goal = Goal(0.01, 0.01, 0, 1000)
+    path = TemperingPath(target.layout, target.densities, target.sampler)
+    goal = StoppingRule(0.01, 0.01, 0, 1000)
     return smc._run(path, 300, [], None, 10**5, goal, np.random.default_rng(int(abs(mean))), stop)
 
 

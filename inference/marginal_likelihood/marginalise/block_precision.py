@@ -1,9 +1,9 @@
 """Read and factorise many precision matrices that share one pattern of zeros.
 
 In a hierarchical model each group's effects meet only one another and a few shared coordinates.
-The matrix is then small diagonal blocks with a dense border. A few products with probe vectors
-reveal it, and the work grows with the number of groups, not with its cube. Arrays carry the
-points on their last axis.
+The matrix is then small diagonal blocks with a dense border. Its Cholesky factor has the same
+pattern (Rue and Held 2005, section 2.4), so the work grows with the number of groups, not with its
+cube. Arrays carry the points on their last axis.
 """
 
 from typing import NamedTuple
@@ -16,10 +16,10 @@ from scipy.sparse.csgraph import connected_components
 from exactbayes.inference.graph.linalg import cholesky, product, solve_triangular, transpose
 from exactbayes.models.core.protocol import Array
 
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-7  # relative: far above rounding, and far below what would move the evidence
 
 
-class Arrow(NamedTuple):
+class BorderedBlocks(NamedTuple):
     """The coordinates in each block, (n_blocks, width) and padded with `dim`, and in the border."""
 
     blocks: NDArray[np.intp]
@@ -57,7 +57,7 @@ class Arrow(NamedTuple):
         off[self.border] = False  # these were probed one by one
         return ~off.any(axis=0)
 
-    def factorise(self, products: Array) -> "Factor":
+    def factorise(self, products: Array) -> "BlockCholesky":
         """Factorise the matrices whose products with the probes are (n_probes, dim, m)."""
         width, columns = self.blocks.shape[1], _padded(products.swapaxes(0, 1))
         own, shared = np.split(columns[self.blocks], [width], axis=2)
@@ -67,13 +67,13 @@ class Arrow(NamedTuple):
         links = solve_triangular(roots, shared, lower=True) if shared.size else shared
         links = links.reshape(self.blocks.size, len(self.border), products.shape[-1])
         remainder = columns[self.border, width:] - product(transpose(links), links)
-        return Factor(self, roots, links, cholesky(remainder))
+        return BlockCholesky(self, roots, links, cholesky(remainder))
 
 
-class Factor(NamedTuple):
+class BlockCholesky(NamedTuple):
     """The Cholesky factor L of a precision matrix, NaN where that is not positive definite."""
 
-    arrow: Arrow
+    pattern: BorderedBlocks
     roots: Array  # (n_blocks, width, width, m)
     links: Array  # (n_blocks · width, n_border, m)
     border_root: Array  # (n_border, n_border, m)
@@ -85,7 +85,7 @@ class Factor(NamedTuple):
 
     def solve(self, vector: Array, noise: Array) -> Array:
         """Return L⁻ᵀ (L⁻¹ vector + noise), all (dim, m): a normal draw if the noise is standard."""
-        blocks, border, dim = self.arrow
+        blocks, border, dim = self.pattern
         vector, noise = (_padded(x)[:, None] for x in (vector, noise))
         inner = solve_triangular(self.roots, vector[blocks], lower=True)
         outer = vector[border] - product(transpose(self.links), inner.reshape(blocks.size, 1, -1))
@@ -97,25 +97,25 @@ class Factor(NamedTuple):
         return result[:dim, 0]
 
 
-def equal_blocks(dim: int, width: int) -> Arrow:
+def equal_blocks(dim: int, width: int) -> BorderedBlocks:
     """Return the pattern without a border: diagonal for a width of 1, dense for one of `dim`."""
-    return Arrow(np.arange(dim).reshape(-1, width), np.arange(0), dim)
+    return BorderedBlocks(np.arange(dim).reshape(-1, width), np.arange(0), dim)
 
 
-def find_arrow(linked: NDArray[np.bool_]) -> Arrow:
+def find_blocks(linked: NDArray[np.bool_]) -> BorderedBlocks:
     """Choose the border that needs the fewest probes, for a symmetric pattern (dim, dim)."""
     graph, n_links = csr_array(linked), linked.sum(axis=0)
-    arrows = (_with_border(graph, n_links > most) for most in np.unique(n_links))
-    return min(arrows, key=lambda arrow: (arrow.n_probes, len(arrow.border)))
+    patterns = (_with_border(graph, n_links > most) for most in np.unique(n_links))
+    return min(patterns, key=lambda pattern: (pattern.n_probes, len(pattern.border)))
 
 
-def _with_border(graph: csr_array, in_border: NDArray[np.bool_]) -> Arrow:
+def _with_border(graph: csr_array, in_border: NDArray[np.bool_]) -> BorderedBlocks:
     inner = np.flatnonzero(~in_border)
     labels = connected_components(graph[inner][:, inner], directed=False)[1]
     sizes = np.bincount(labels)
     blocks = np.full((len(sizes), sizes.max()), len(in_border))
     blocks[np.arange(sizes.max()) < sizes[:, None]] = inner[np.argsort(labels, kind="stable")]
-    return Arrow(blocks, np.flatnonzero(in_border), len(in_border))
+    return BorderedBlocks(blocks, np.flatnonzero(in_border), len(in_border))
 
 
 def _padded(values: Array) -> Array:

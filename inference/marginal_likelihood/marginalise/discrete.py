@@ -16,13 +16,13 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from exactbayes.inference.graph.function import BatchedFunction
-from exactbayes.inference.graph.model import BatchedModel, split
-from exactbayes.inference.marginal_likelihood.modes.mixture_components import MAX_BRANCHES
-from exactbayes.inference.marginal_likelihood.smc.weights import choose, log_sum
+from exactbayes.inference.graph.mixture_components import MAX_COMPONENTS
+from exactbayes.inference.graph.model import BatchedModel, split, total
+from exactbayes.inference.marginal_likelihood.weights import choose, log_sum
 from exactbayes.models.core.protocol import Array
 
-MAX_STATES = 4096
-_BATCH = 2**18  # numbers held at once
+MAX_STATES = 4096  # each costs an evaluation at every point
+_BATCH = 2**18  # numbers held at once, which stay in cache
 _PROBES = 128  # a link between two positions escapes each probe with probability 7/8 or so
 
 
@@ -39,7 +39,7 @@ class SummedOut:
         self, batched: BatchedModel, prior: Sequence[Variable], likelihood: Sequence[Variable]
     ) -> None:
         self._shapes = batched.shapes
-        self._discrete_shapes = [batched.examples[rv].shape for rv in batched.discrete]
+        self._discrete_shapes = batched.shapes_of(batched.discrete)
         ranges = [_values_of(rv, batched) for rv in batched.discrete]
         separate = _by_site(batched, prior, likelihood, ranges)
         sizes = [1 if separate else math.prod(shape) for shape in self._discrete_shapes]
@@ -54,7 +54,7 @@ class SummedOut:
         self._states = np.split(states, np.cumsum(sizes)[:-1], axis=1)  # each (n_states, n)
         self._n_sites = math.prod(self._discrete_shapes[0]) if separate else 1
         self._function = separate or batched.function(
-            [*(_total(terms)[None] for terms in (prior, likelihood)), _total([]), _total([])]
+            [*(total(terms)[None] for terms in (prior, likelihood)), total([]), total([])]
         )
         self.cost = len(states) * (self._function.cost + 40 * self._n_sites)
 
@@ -71,22 +71,22 @@ class SummedOut:
         return log_prior, log_likelihood
 
     @property
-    def branches(self) -> Callable[[Array], Array] | None:
+    def components(self) -> Callable[[Array], Array] | None:
         """A few states, such as those of an index over models, may each have their own mode."""
-        few = self._n_sites == 1 and len(self._states[0]) <= MAX_BRANCHES
+        few = self._n_sites == 1 and len(self._states[0]) <= MAX_COMPONENTS
         return self._log_shares if few else None
 
     def _log_shares(self, points: Array) -> Array:
         log_joint = np.add(*self._by_state(points)[:2])[..., 0]
         return (log_joint - log_sum(log_joint)).T
 
-    def draw(self, points: Array, rng: np.random.Generator) -> list[NDArray]:
-        """Draw each discrete variable, (m, *its shape), from its posterior given the points."""
+    def draw(self, points: Array, rng: np.random.Generator) -> tuple[Array, list[NDArray]]:
+        """Return the points, and a draw of each discrete variable given them, (m, *its shape)."""
         chosen = []
         for batch in self._batches(points):
             log_joint = np.add(*self._by_state(batch)[:2])
             chosen.append(choose(log_joint.reshape(len(log_joint), -1), rng))
-        return self._values(np.concatenate(chosen), len(points))
+        return points, self._values(np.concatenate(chosen), len(points))
 
     def completed(self, points: Array, rng: np.random.Generator) -> tuple[list[NDArray], Array]:
         """Add discrete values to points, and give the log joint that the sums assume for them.
@@ -114,21 +114,14 @@ class SummedOut:
     def _by_state(self, points: Array) -> list[Array]:
         """Return each site's prior and likelihood (n_states, m, n_sites), then the other terms."""
         n_states, size = len(self._states[0]), len(self._states[0]) * len(points)
-        discrete = [
-            np.broadcast_to(states.repeat(len(points), axis=0), (size, math.prod(shape))).reshape(
-                size, *shape
-            )
-            for states, shape in zip(self._states, self._discrete_shapes, strict=True)
-        ]
+        # Every site is in the same state, and each state is taken at all the points.
+        state = np.arange(n_states).repeat(len(points) * self._n_sites)
+        discrete = self._values(state, size)
         continuous = split(np.tile(points, (n_states, 1)), self._shapes)
         return [
             np.where(np.isnan(x), -np.inf, x).reshape(n_states, len(points), *x.shape[1:])
             for x in self._function(size, *continuous, *discrete)
         ]
-
-
-def _total(terms: Sequence[Variable]) -> Variable:
-    return sum((term.sum() for term in terms), pt.zeros(()))
 
 
 def _values_of(rv: Variable, batched: BatchedModel) -> range:
@@ -160,10 +153,10 @@ def _by_site(
     ranges: list[range],
 ) -> BatchedFunction | None:
     """Return the terms position by position, if entry i of each depends only on position i."""
-    shape, *others = {batched.examples[rv].shape for rv in batched.discrete}
+    shape, *others = set(batched.shapes_of(batched.discrete))
     if others or math.prod(shape) == 1:
         return None
-    values = {batched.values[rv] for rv in batched.discrete}
+    values = set(batched.values_of(batched.discrete))
     linked = [
         [t for t in terms if values.intersection(ancestors([t]))] for terms in (prior, likelihood)
     ]
@@ -176,7 +169,7 @@ def _by_site(
         for terms in linked
     ]
     rest = [
-        _total([term for term in terms if term not in own])
+        total([term for term in terms if term not in own])
         for terms, own in zip((prior, likelihood), linked, strict=True)
     ]
     function = batched.function([*by_site, *rest])

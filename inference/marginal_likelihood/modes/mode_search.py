@@ -1,88 +1,74 @@
-"""Search for modes apart from the particles, and make a proposal cover those that matter."""
+"""Search for modes apart from the particles, and make a proposal cover those that matter.
+
+The search is multi-start optimisation. Each peak's mass is Laplace's approximation (Tierney and
+Kadane 1986), which is rough, but says whether the peak could change the evidence.
+"""
 
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from exactbayes.inference.marginal_likelihood.modes.mixture_components import MAX_BRANCHES
-from exactbayes.inference.marginal_likelihood.modes.peaks import (
-    AtPoints,
-    Peak,
-    climb,
-    distinct,
-    evaluations_by_differences,
-    evaluations_with_gradient,
-)
+from exactbayes.inference.graph.mixture_components import MAX_COMPONENTS
+from exactbayes.inference.marginal_likelihood.modes import peaks as newton
+from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints, Peak, climb, distinct
 from exactbayes.inference.marginal_likelihood.proposal.flow import Flow, fit_flow
-from exactbayes.inference.marginal_likelihood.proposal.layout import plain_layout
-from exactbayes.inference.marginal_likelihood.proposal.mixture import Proposal
-from exactbayes.inference.marginal_likelihood.record import Check
-from exactbayes.inference.marginal_likelihood.smc.particles import Particles, evaluate
-from exactbayes.inference.marginal_likelihood.target.paths import Path
+from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
+from exactbayes.inference.marginal_likelihood.target.path import Particles, TemperingPath
 from exactbayes.models.core.protocol import Array
 
-MODES = "search for other modes"
-_MISSED_SHARE = 0.005  # of the evidence: about the standard error that is aimed for
 _FOR_ALIASES = 8  # times the work of the blind search, since aliases are many and narrow
-_MAX_STARTS = 150
-_LARGEST_BATCH = 2**20  # numbers
-_MAX_ADDED = 32
-_FOR_A_BRANCH = 4  # times the work of the blind search, which is far less likely to find a mode
-_NEGLIGIBLE = 1e-3  # share of the evidence
-_THINLY_COVERED = 5  # the weight at a peak, over the mean weight
+_MAX_STARTS = 150  # they find a basin with 3% of the prior 99 times in 100
+_LARGEST_BATCH = 2**20  # numbers held at once
+_MAX_ADDED = 32  # components, each of which slows every evaluation of the proposal
+_FOR_A_COMPONENT = 4  # times the work of the blind search, which is far less likely to find a mode
+_NEGLIGIBLE = 1e-3  # share of the evidence: a fifth of what may be missed in all
+_THINLY_COVERED = 5  # the weight at a peak, over the mean weight, that a good fit stays under
 
 
-def evaluations_per_climb(path: Path) -> int:
+def evaluations_per_climb(path: TemperingPath) -> int:
     """Return the usual work from one start, in evaluations of the density."""
-    count = evaluations_with_gradient if path.densities.gradient else evaluations_by_differences
-    return count(len(path.layout.order))
+    return newton.evaluations_per_climb(path.dim, path.densities.gradient is not None)
 
 
-def scout(
-    path: Path, n_evaluations: float, rng: np.random.Generator, fewest: int = 0
+def search_modes(
+    path: TemperingPath, n_evaluations: float, rng: np.random.Generator, fewest: int = 0
 ) -> list[Peak]:
     """Climb from some prior draws, then from points that seem to lie in no known basin."""
-    dim, gradient, branches = (
-        len(path.layout.order),
-        path.densities.gradient,
-        path.densities.branches,
-    )
+    dim, gradient, components = path.dim, path.densities.gradient, path.densities.components
     affordable = n_evaluations / 4 / evaluations_per_climb(path)
-    n_starts = max(fewest, min(_MAX_STARTS, int(affordable)), int(branches is not None))
+    n_starts = max(fewest, min(_MAX_STARTS, int(affordable)), int(components is not None))
     if not n_starts:
         return []
     size = int(np.clip(n_evaluations / 6, 64, _LARGEST_BATCH / dim))
-    drawn = evaluate(path, path.draw_start(size, rng))
+    drawn = path.evaluate(path.draw_start(size, rng))
     drawn = drawn.take(drawn.log_ratio > -np.inf)
     if len(drawn.points) < 2:
         return []
-
-    def log_density(points: Array) -> Array:
-        return evaluate(path, points).log_density()
-
+    log_density = path.log_final
     low, middle, high = np.quantile(drawn.points[:1000], [0.25, 0.5, 0.75], axis=0)
     peaks = climb(log_density, gradient, drawn.points[:n_starts], high - low)
     starts = []
     if known := [peak for peak in peaks if peak.converged]:
         opposite = 2 * middle - known[0].centre  # where a change of sign would put a second mode
         starts += [opposite, *_unexplained(log_density, drawn, known, n_starts)]
-    if branches is not None and evaluations_by_differences(dim) < _FOR_A_BRANCH * n_evaluations:
-        starts += _tops_of_branches(log_density, branches, drawn.points[:64], high - low)
+    if components and newton.evaluations_per_climb(dim, False) < _FOR_A_COMPONENT * n_evaluations:
+        starts += _tops_of_components(log_density, components, drawn.points[:64], high - low)
     if not starts:
         return peaks
     return distinct(peaks + climb(log_density, gradient, np.array(starts), high - low))
 
 
 def find_aliases(
-    path: Path, points: Array, n_evaluations: float, rng: np.random.Generator
+    path: TemperingPath, points: Array, n_evaluations: float, rng: np.random.Generator
 ) -> list[Peak]:
     """Climb from the best of many posterior `points` whose oscillating coordinates are redrawn.
 
     With the amplitude and the noise already right, this is a random periodogram: it finds narrow
     peaks that a search in all the coordinates at once does not.
     """
-    if not (columns := list(path.layout.oscillating)):
+    if not (columns := list(path.oscillating)):
         return []
     size = int(np.clip(_FOR_ALIASES * n_evaluations, 1000, _LARGEST_BATCH / points.shape[1]))
     tried, drawn = points[rng.integers(len(points), size=size)], path.draw_start(size, rng)
@@ -92,46 +78,33 @@ def find_aliases(
     # The known modes would take all the best places, so only points outside them compete.
     outside = np.zeros(size, bool)
     for k in columns:
-        known = np.sort(points[:, k])
-        below, above = (
-            np.searchsorted(known, tried[:, k] + side * 1e-3 * (high - low)[k]) for side in (-1, 1)
-        )
-        outside |= below == above
-
-    def log_density(points: Array) -> Array:
-        return evaluate(path, points).log_density()
-
+        known, new, margin = np.sort(points[:, k]), tried[:, k], 1e-3 * (high - low)[k]
+        outside |= known.searchsorted(new - margin) == known.searchsorted(new + margin)
     if not outside.any():
         return []
-    heights = log_density(tried := tried[outside])
+    heights = path.log_final(tried := tried[outside])
     n_starts = int(np.clip(n_evaluations / evaluations_per_climb(path), 8, _MAX_STARTS))
     starts = tried[np.argsort(-heights)[:n_starts]]
     spread = np.median(np.abs(np.diff(points[:: len(points) // 200 + 1], axis=0)), axis=0)
-    return climb(log_density, path.densities.gradient, starts, spread)
+    return climb(path.log_final, path.densities.gradient, starts, spread)
 
 
-def check_modes(proposal: Proposal, peaks: Sequence[Peak], log_evidence: float) -> Check:
-    """Fail if peaks that the proposal neglects hold a notable share of the evidence."""
-    missed = [peak for peak in uncovered(proposal, peaks, log_evidence) if peak.converged]
-    share = sum(np.exp(peak.log_mass - log_evidence) for peak in missed)
-    fault = (
-        "the draws missed a mode that climbing finds: narrow the prior, or raise max_evaluations"
-    )
-    return Check.that(MODES, share < _MISSED_SHARE, fault)
+def missed_share(proposal: FlowMixture, peaks: Sequence[Peak], log_evidence: float) -> float:
+    """Return the mass of the peaks that the proposal neglects, over the evidence."""
+    missed = [peak for peak in _uncovered(proposal, peaks, log_evidence) if peak.converged]
+    return sum(np.exp(peak.log_mass - log_evidence) for peak in missed)
 
 
-def _tops_of_branches(
-    log_density: AtPoints, branches: AtPoints, points: Array, scale: Array
+def _tops_of_components(
+    log_density: AtPoints, components: AtPoints, points: Array, scale: Array
 ) -> list[Array]:
     """Climb each component of a mixture as if it were the only one."""
 
     def alone(k: int, points: Array) -> Array:
-        return np.nan_to_num(
-            log_density(points) + branches(points)[:, k], nan=-np.inf, neginf=-np.inf
-        )
+        return np.fmax(log_density(points) + components(points)[:, k], -np.inf)  # NaN too
 
     tops = []
-    for k in range(min(branches(points).shape[1], MAX_BRANCHES)):
+    for k in range(min(components(points).shape[1], MAX_COMPONENTS)):
         start = points[[alone(k, points).argmax()]]
         tops += [peak.centre for peak in climb(partial(alone, k), None, start, scale)]
     return tops
@@ -167,10 +140,10 @@ def flow_at(peak: Peak, rng: np.random.Generator) -> Flow:
     """Return the normal approximation at a peak as a flow."""
     dim = len(peak.centre)
     points = peak.draw(100 * dim + 200, rng)
-    return fit_flow(points, np.ones(len(points)), plain_layout(dim))
+    return fit_flow(points, np.ones(len(points)), Layout.plain(dim))
 
 
-def uncovered(proposal: Proposal, peaks: Sequence[Peak], log_evidence: float) -> list[Peak]:
+def _uncovered(proposal: FlowMixture, peaks: Sequence[Peak], log_evidence: float) -> list[Peak]:
     """Return the peaks that seem to hold a share of the evidence which the proposal neglects."""
     heavy = [peak for peak in peaks if peak.log_mass > log_evidence + np.log(_NEGLIGIBLE)]
     if not heavy:
@@ -181,11 +154,11 @@ def uncovered(proposal: Proposal, peaks: Sequence[Peak], log_evidence: float) ->
 
 
 def cover(
-    proposal: Proposal, peaks: Sequence[Peak], log_evidence: float, rng: np.random.Generator
-) -> Proposal:
+    proposal: FlowMixture, peaks: Sequence[Peak], log_evidence: float, rng: np.random.Generator
+) -> FlowMixture:
     """Add a component for each peak that the proposal neglects."""
     for _ in range(_MAX_ADDED):
-        if not (peaks := uncovered(proposal, peaks, log_evidence)):
+        if not (peaks := _uncovered(proposal, peaks, log_evidence)):
             break
         peak, *peaks = peaks
         if not peak.converged:  # its mass is a guess, so it must not crowd out the rest
@@ -193,7 +166,6 @@ def cover(
         else:
             total = np.logaddexp(log_evidence, peak.log_mass)
             share, log_evidence = np.clip(np.exp(peak.log_mass - total), 0.03, 0.9), total
-        proposal = Proposal(
-            [*proposal.flows, flow_at(peak, rng)], np.append((1 - share) * proposal.shares, share)
-        )
+        shares = np.append((1 - share) * proposal.shares, share)
+        proposal = FlowMixture([*proposal.flows, flow_at(peak, rng)], shares)
     return proposal

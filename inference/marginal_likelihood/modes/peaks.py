@@ -14,12 +14,11 @@ import numpy as np
 from exactbayes.models.core.protocol import Array
 
 _MAX_STEPS = 25  # twice as many with a gradient, which makes them cheap
-_USUAL_STEPS = 10
-_MAX_PEAKS = 64
-_STEP_LENGTHS = np.array([0, 0.01, 0.1, 0.4, 1, 2.5])
-_DIFFERENCE = 0.01  # in standard deviations
-_BATCH = 2**18  # numbers
-
+_USUAL_STEPS = 10  # for budgeting only
+_MAX_PEAKS = 64  # more than a proposal has components for
+_STEP_LENGTHS = np.array([0, 0.01, 0.1, 0.4, 1, 2.5])  # the line search, in Newton steps
+_DIFFERENCE = 0.01  # standard deviations: small for the curvature, and large for the rounding
+_BATCH = 2**18  # numbers held at once, which stay in cache
 
 type AtPoints = Callable[[Array], Array]
 
@@ -47,14 +46,9 @@ class Peak(NamedTuple):
         return self.centre + rng.standard_normal((size, len(self.centre))) @ self.axes
 
 
-def evaluations_by_differences(dim: int) -> int:
-    """Return the usual number of density evaluations from one start, without a gradient."""
-    return _USUAL_STEPS * (dim * (dim + 1) + len(_STEP_LENGTHS))
-
-
-def evaluations_with_gradient(dim: int) -> int:
-    """Return the same work with a gradient, which with its share of the algebra counts as six."""
-    return _USUAL_STEPS * (6 * dim + len(_STEP_LENGTHS))
+def evaluations_per_climb(dim: int, has_gradient: bool) -> int:
+    """Return the usual work from one start. A gradient, with its algebra, counts as six."""
+    return _USUAL_STEPS * (dim * (6 if has_gradient else dim + 1) + len(_STEP_LENGTHS))
 
 
 def climb(
@@ -130,16 +124,14 @@ def _from_heights(
     size, dim = points.shape
     first, second = np.triu_indices(dim)
     values = np.empty((2, size, len(first)))
-    for pairs in np.array_split(
-        np.arange(len(first)), min(len(first), 1 + values.size * dim // _BATCH)
-    ):
+    n_batches = min(len(first), 1 + values.size * dim // _BATCH)
+    for pairs in np.array_split(np.arange(len(first)), n_batches):
         offsets = step[..., None] * (axes[:, first[pairs]] + axes[:, second[pairs]])
         around = np.array([points[:, None] + offsets, points[:, None] - offsets])
         values[..., pairs] = log_density(around.reshape(-1, dim)).reshape(2, size, -1)
     gradient = (values[0] - values[1])[:, first == second] / (4 * step)
     along = np.empty((size, dim, dim))  # second derivatives along axis i + axis j
-    along[:, first, second] = along[:, second, first] = (
-        values.sum(0) - 2 * heights[:, None]
-    ) / step**2
+    differences = (values.sum(0) - 2 * heights[:, None]) / step**2
+    along[:, first, second] = along[:, second, first] = differences
     own = along.diagonal(axis1=1, axis2=2) / 4
     return gradient, (along - own[:, None] - own[..., None]) / 2

@@ -1,4 +1,8 @@
-"""Divide weighted points into groups, splitting in two while two normals fit clearly better."""
+"""Divide weighted points into groups, splitting in two while two normals fit clearly better.
+
+As in X-means (Pelleg and Moore 2000), an information criterion decides each split. The cuts that
+are tried come from projection pursuit, and are improved by a few steps of EM.
+"""
 
 from typing import NamedTuple
 
@@ -6,15 +10,15 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import expit
 
-from exactbayes.inference.marginal_likelihood.smc.weights import effective_size
+from exactbayes.inference.marginal_likelihood.weights import kish_size
 from exactbayes.models.core.protocol import Array
 
-_MAX_CLUSTERS = 48
-_EM_STEPS = 3
+_MAX_CLUSTERS = 48  # twice the 24 labellings of a mixture of four components
+_EM_STEPS = 3  # a real gap shows at once
 _MAX_POINTS = 3000  # enough to choose where to cut
 
 
-class _Normal(NamedTuple):
+class _Cluster(NamedTuple):
     mean: Array
     whitening: Array
 
@@ -48,18 +52,18 @@ def find_clusters(points: Array, weights: Array) -> list[Array]:
     return done
 
 
-def _fit_normal(points: Array, weights: Array) -> _Normal:
+def _fit_normal(points: Array, weights: Array) -> _Cluster:
     weights = weights / weights.sum()
     mean = weights @ points
     scaled = (points - mean) * np.sqrt(weights)[:, None]
     covariance = scaled.T @ scaled
     covariance.flat[:: len(mean) + 1] *= 1 + 1e-12
-    return _Normal(mean, lapack.dtrtri(np.linalg.cholesky(covariance).T)[0])
+    return _Cluster(mean, lapack.dtrtri(np.linalg.cholesky(covariance).T)[0])
 
 
 def _split(points: Array, weights: Array) -> Array | None:
     """Return each point's share in the first of two parts, or None if one normal is as good."""
-    dim, size = points.shape[1], effective_size(weights)
+    dim, size = points.shape[1], kish_size(weights)
     if size < 2 * fewest_points(dim):
         return None
     # NumPy is several times faster along a long axis than along a few coordinates.
@@ -81,7 +85,7 @@ def _two_normals(points: Array, weights: Array, share: Array) -> tuple[Array, fl
     """Improve a division by a few steps of EM; return it with its mean log density."""
     for _ in range(_EM_STEPS):
         parts = weights * share, weights * (1 - share)
-        if not all(p.any() and effective_size(p) > fewest_points(points.shape[1]) for p in parts):
+        if not all(p.any() and kish_size(p) > fewest_points(points.shape[1]) for p in parts):
             return None
         first, second = (
             np.log(part.sum()) + _fit_normal(points, part).log_density(points) for part in parts
@@ -90,7 +94,7 @@ def _two_normals(points: Array, weights: Array, share: Array) -> tuple[Array, fl
     return share, float(weights @ np.logaddexp(first, second))
 
 
-def _cuts(points: Array, weights: Array, whole: _Normal) -> list[Array]:
+def _cuts(points: Array, weights: Array, whole: _Cluster) -> list[Array]:
     """Propose divisions: across the direction with the cleanest gap, and core against halo."""
     centred = points - whole.mean
     z = centred @ whole.whitening

@@ -1,10 +1,10 @@
 """An invertible map, fitted to weighted points, that makes one mode nearly standard normal.
 
-The coordinates are taken in blocks. Given the earlier ones, a block is normal with a mean that
-is linear in them and curved in a few (its *leaders*, such as scales and other scalars), and with
-a log scale that depends on the leaders. That is exact for a conjugate regression, Neal's funnel
-and a parabolic ridge. Last, coordinates that are still skewed or heavy-tailed are straightened.
-All of it is least squares on standardised values, so no constant has units.
+It is an affine autoregressive flow (Papamakarios, Pavlakou and Murray 2017), with regressions in
+place of networks. Given the earlier coordinates, a block is normal with a mean that is linear in
+them and curved in a few (its *parents*, such as scales), and with a log scale that depends on the
+parents. That is exact for a conjugate regression, Neal's funnel and a parabolic ridge. All of it is
+least squares on standardised values, so no constant has units.
 """
 
 from typing import NamedTuple
@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
+from exactbayes.inference.marginal_likelihood.proposal import sinh_arcsinh
+from exactbayes.inference.marginal_likelihood.proposal.hierarchy import PartialPooling, fit_pooling
 from exactbayes.inference.marginal_likelihood.proposal.layout import Block, Layout
-from exactbayes.inference.marginal_likelihood.proposal.partial_pooling import Pooling, fit_pooling
-from exactbayes.inference.marginal_likelihood.proposal.tails import Tails, fit_tails
-from exactbayes.inference.marginal_likelihood.smc.weights import effective_size
+from exactbayes.inference.marginal_likelihood.weights import kish_size
 from exactbayes.models.core.protocol import Array
 
-_MAX_CROSSED = 4  # with more leaders than this, their products are too many to fit
+_MAX_CROSSED = 4  # with more parents than this, their products are too many to fit
 _CLEAR = 4.0  # a coefficient this many standard errors from zero is taken at face value
-_POINTS_PER_TERM = 8
-_REFITS = 4
+_POINTS_PER_TERM = 8  # with fewer, curves would fit the noise
+_REFITS = 4  # alternations between the mean and the scale, which mostly settle in two
 
 
 class _LogScale(NamedTuple):
@@ -35,16 +35,16 @@ class _LogScale(NamedTuple):
     coefficients: Array
     floor: float
 
-    def at(self, leaders: Array) -> Array:
-        return np.logaddexp(2 * _scale_terms(leaders) @ self.coefficients, 2 * self.floor) / 2
+    def at(self, parents: Array) -> Array:
+        return np.logaddexp(2 * _scale_terms(parents) @ self.coefficients, 2 * self.floor) / 2
 
 
-class _Block(NamedTuple):
+class _AffineBlock(NamedTuple):
     """latent = (own @ whitening + earlier @ linear + curves @ curved + offset) / scale."""
 
     place: slice
-    leaders: list[int]
-    limits: Array  # (2, n_leaders): beyond them the nonlinear terms stay constant
+    parents: list[int]
+    limits: Array  # (2, n_parents): beyond them the nonlinear terms stay constant
     whitening: Array
     colouring: Array  # the inverse of whitening
     linear: Array
@@ -52,53 +52,53 @@ class _Block(NamedTuple):
     offset: Array
     log_scale: _LogScale | None
 
-    def leading(self, u: Array) -> Array:
-        return np.minimum(np.maximum(u[:, self.leaders], self.limits[0]), self.limits[1])
+    def clipped_parents(self, u: Array) -> Array:
+        return np.minimum(np.maximum(u[:, self.parents], self.limits[0]), self.limits[1])
 
-    def shift(self, u: Array, leaders: Array) -> Array:
+    def shift(self, u: Array, parents: Array) -> Array:
         shift = u[:, : self.place.start] @ self.linear + self.offset
-        return shift if self.curved is None else shift + _curves(leaders) @ self.curved
+        return shift if self.curved is None else shift + _curves(parents) @ self.curved
 
 
 class Flow(NamedTuple):
     """Maps points (m, dim) to latent values (m, dim) and back."""
 
     layout: Layout
-    pooling: Pooling | None
+    pooling: PartialPooling | None
     centre: Array
     spread: Array
-    blocks: list[_Block]
-    tails: Tails | None
+    blocks: list[_AffineBlock]
+    tails: sinh_arcsinh.SinhArcsinh | None
     log_determinant: float  # of the linear part
 
     def to_latent(self, points: Array) -> tuple[Array, Array]:
         """Return the latent values and the log determinant of the map's Jacobian."""
         points, log_jacobian = _standardise(self.pooling, points)
         log_jacobian += self.log_determinant
-        u = (self.layout.arrange(points) - self.centre) / self.spread
+        u = (points[:, self.layout.order] - self.centre) / self.spread
         latent = np.empty_like(u)
         for block in self.blocks:
-            leaders = block.leading(u)
-            residual = u[:, block.place] @ block.whitening + block.shift(u, leaders)
+            parents = block.clipped_parents(u)
+            residual = u[:, block.place] @ block.whitening + block.shift(u, parents)
             if block.log_scale is not None:
-                log_scale = block.log_scale.at(leaders)
+                log_scale = block.log_scale.at(parents)
                 residual *= np.exp(-log_scale)[:, None]
                 log_jacobian -= residual.shape[1] * log_scale
             latent[:, block.place] = residual
         if self.tails is not None:
-            log_jacobian += self.tails.straighten(latent)
+            log_jacobian += self.tails.to_normal(latent)
         return latent, log_jacobian
 
     def to_points(self, latent: Array) -> Array:
         """Invert `to_latent`."""
-        u = latent.copy() if self.tails is None else self.tails.bend(latent)
+        u = latent.copy() if self.tails is None else self.tails.from_normal(latent)
         for block in self.blocks:
-            leaders, residual = block.leading(u), u[:, block.place]
+            parents, residual = block.clipped_parents(u), u[:, block.place]
             if block.log_scale is not None:
-                residual = residual * np.exp(block.log_scale.at(leaders))[:, None]
-            u[:, block.place] = (residual - block.shift(u, leaders)) @ block.colouring
-        points = self.layout.restore(u * self.spread + self.centre)
-        return points if self.pooling is None else self.pooling.restore(points)
+                residual = residual * np.exp(block.log_scale.at(parents))[:, None]
+            u[:, block.place] = (residual - block.shift(u, parents)) @ block.colouring
+        points = (u * self.spread + self.centre)[:, np.argsort(self.layout.order)]
+        return points if self.pooling is None else self.pooling.invert(points)
 
 
 def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
@@ -106,7 +106,7 @@ def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
     weights = weights / weights.sum()
     hierarchy = layout.hierarchy if layout.pooled else None
     pooling = fit_pooling(hierarchy, points, weights) if hierarchy else None
-    ordered = layout.arrange(_standardise(pooling, points)[0])
+    ordered = _standardise(pooling, points)[0][:, layout.order]
     centre = weights @ ordered
     deviations = ordered - centre
     resolution = np.spacing(np.abs(centre)) + np.finfo(float).tiny
@@ -114,34 +114,33 @@ def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
     u = deviations / spread
     blocks = [_fit_block(u, weights, block) for block in layout.blocks]
     log_diagonals = sum(np.log(np.abs(block.whitening.diagonal())).sum() for block in blocks)
-    log_diagonals += 0 if layout.turn is None else np.linalg.slogdet(layout.turn).logabsdet
     log_diagonals -= np.log(spread).sum()
     flow = Flow(layout, pooling, centre, spread, blocks, None, log_diagonals)
-    return flow._replace(tails=fit_tails(flow.to_latent(points)[0], weights))
+    return flow._replace(tails=sinh_arcsinh.fit(flow.to_latent(points)[0], weights))
 
 
-def _standardise(pooling: Pooling | None, points: Array) -> tuple[Array, Array]:
+def _standardise(pooling: PartialPooling | None, points: Array) -> tuple[Array, Array]:
     return (points, np.zeros(len(points))) if pooling is None else pooling.standardise(points)
 
 
-def _curves(leaders: Array) -> Array:
-    squares = leaders * leaders
+def _curves(parents: Array) -> Array:
+    squares = parents * parents
     smooth_size = np.sqrt(1 + squares)
-    terms = [squares, leaders / smooth_size, smooth_size]
-    if leaders.shape[1] <= _MAX_CROSSED:
-        terms += [leaders[:, :k] * leaders[:, k, None] for k in range(1, leaders.shape[1])]
+    terms = [squares, parents / smooth_size, smooth_size]
+    if parents.shape[1] <= _MAX_CROSSED:
+        terms += [parents[:, :k] * parents[:, k, None] for k in range(1, parents.shape[1])]
     return np.hstack(terms)
 
 
-def _scale_terms(leaders: Array) -> Array:
-    return np.hstack([np.ones((len(leaders), 1)), leaders, np.sqrt(1 + leaders * leaders)])
+def _scale_terms(parents: Array) -> Array:
+    return np.hstack([np.ones((len(parents), 1)), parents, np.sqrt(1 + parents * parents)])
 
 
-def _fit_block(u: Array, weights: Array, block: Block) -> _Block:
+def _fit_block(u: Array, weights: Array, block: Block) -> _AffineBlock:
     """Alternate between the mean, by weighted least squares, and the scale of what it leaves."""
-    place, leaders = block.place, u[:, list(block.leaders)]
-    size, start = effective_size(weights), place.start
-    curves = _curves(leaders)
+    place, parents = block.place, u[:, list(block.parents)]
+    size, start = kish_size(weights), place.start
+    curves = _curves(parents)
     if size < _POINTS_PER_TERM * curves.shape[1] + 2 * place.stop:
         curves = curves[:, :0]
     design = np.hstack([np.ones((len(u), 1)), u[:, :start], curves, u[:, place]])
@@ -154,25 +153,23 @@ def _fit_block(u: Array, weights: Array, block: Block) -> _Block:
     log_scale = None
     fitted: Array = np.zeros(len(u))
     for _ in range(_REFITS if curves.size else 0):
-        terms = _scale_terms(leaders)
+        terms = _scale_terms(parents)
         if (coefficients := _fit_log_scale(design @ solution, terms, weights, size)) is None:
             break
         information = size * weights @ np.exp(-2 * terms @ coefficients)
         margin = 1 + 4 / solution.shape[1]  # too wide costs little in one dimension, much in many
         candidate = _LogScale(coefficients, np.log(margin * np.sqrt(n_given / information)))
-        if np.std(candidate.at(leaders) - fitted) < 0.05:
+        if np.std(candidate.at(parents) - fitted) < 0.05:
             break
-        log_scale, fitted = candidate, candidate.at(leaders)
+        log_scale, fitted = candidate, candidate.at(parents)
         solution, clear = _whiten(weighted * np.exp(-fitted)[:, None], ridge, n_given, size)
     if curves.size and not clear[1 + start : n_given].any() and log_scale is None:
         straight = np.r_[: 1 + start, n_given : design.shape[1]]
         solution, _ = _whiten(weighted[:, straight], ridge[straight], 1 + start, size)
     offset, linear, curved, whitening = np.split(solution, [1, 1 + start, -solution.shape[1]])
-    limits = 1.5 * np.array([leaders.min(axis=0), leaders.max(axis=0)])
-    mean = linear, curved if curved.size else None, offset
-    return _Block(
-        place, list(block.leaders), limits, whitening, _inverse(whitening), *mean, log_scale
-    )
+    limits = 1.5 * np.array([parents.min(axis=0), parents.max(axis=0)])
+    maps = whitening, _inverse(whitening), linear, curved if curved.size else None, offset
+    return _AffineBlock(place, list(block.parents), limits, *maps, log_scale)
 
 
 def _triangle(weighted: Array, ridge: Array) -> Array:

@@ -1,4 +1,10 @@
-"""Find a model's group effects: the variables whose spread is set by other variables."""
+"""Find a model's group effects, and standardise them by their partially pooled mean and sd.
+
+Group effects are variables whose spread is set by others, which makes a funnel. Given those others,
+each effect is taken to be its prior times a normal curve that stands for its data: the partially
+non-centred form of Papaspiliopoulos, Roberts and Sköld (2007). The prior's location and scale come
+from the model itself, so the map stays right far down the neck, where no points show the shape.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +23,7 @@ from pytensor.xtensor.type import XTensorVariable
 from exactbayes.inference.graph.model import BatchedModel, OfPoints, split
 from exactbayes.models.core.protocol import Array
 
-_ONE = pt.constant(1.0)
+_NEWTON_STEPS = 6  # the fit is concave, and needs only to be rough
 
 
 def _log_gamma_sd(shape: Variable) -> Variable:
@@ -54,17 +60,68 @@ class Hierarchy(NamedTuple):
         return factor, factor * location, 1 / np.maximum((factor * scale) ** 2, 1e-300)
 
 
+class PartialPooling(NamedTuple):
+    """The data on an effect x stand as exp(pull · d - precision · d² / 2), with d = x - centre."""
+
+    hierarchy: Hierarchy
+    centre: Array
+    precision: Array
+    pull: Array
+
+    def standardise(self, points: Array) -> tuple[Array, Array]:
+        """Return points (m, dim) with standardised effects, and the log Jacobian determinant."""
+        (mean, sd), columns, standard = self._given(points), self.hierarchy.columns, points.copy()
+        standard[:, columns] = (points[:, columns] - mean) / sd
+        return standard, -np.log(np.abs(sd)).sum(axis=1)
+
+    def invert(self, standard: Array) -> Array:
+        """Invert `standardise`."""
+        (mean, sd), columns, points = self._given(standard), self.hierarchy.columns, standard.copy()
+        points[:, columns] = mean + sd * standard[:, columns]
+        return points
+
+    def _given(self, points: Array) -> tuple[Array, Array]:
+        """Return the mean and the sd of the columns, which are the effects over their factors."""
+        factor, location, precision = self.hierarchy.prior(points)
+        sd = np.sqrt(precision + self.precision)
+        np.reciprocal(sd, out=sd)  # in place from here, as fresh memory costs more than the sums
+        mean = (self.centre - location) * self.precision
+        mean += self.pull
+        mean *= sd * sd
+        mean += location
+        return np.divide(mean, factor, out=mean), np.divide(sd, factor, out=sd)
+
+
+def fit_pooling(hierarchy: Hierarchy, points: Array, weights: Array) -> PartialPooling:
+    """Fit each effect's data by maximum likelihood, which is concave; `weights` sum to one."""
+    factor, location, prior_precision = hierarchy.prior(points)
+    effects = factor * points[:, hierarchy.columns]
+    centre = weights @ effects
+    spread, location = weights @ (effects - centre) ** 2, location - centre
+    precision, pull = 0.3 / spread, np.zeros(len(centre))
+    for _ in range(_NEWTON_STEPS):
+        variance = 1 / (prior_precision + precision)
+        mean = location + variance * (pull - precision * location)
+        for_pull, for_precision = -weights @ mean, (weights @ (mean**2 + variance) - spread) / 2
+        a, b = weights @ variance, -weights @ (mean * variance)  # [[a, b], [b, c]] is -Hessian
+        c = weights @ (variance * (mean**2 + variance / 2))
+        step = np.nan_to_num((a * for_precision - b * for_pull) / (a * c - b * b))
+        step = np.maximum(step, -0.75 * precision)
+        precision, pull = precision + step, pull + np.nan_to_num((for_pull - b * step) / a)
+    return PartialPooling(hierarchy, centre, precision, pull)
+
+
 def find_hierarchy(batched: BatchedModel, free: Sequence[Variable]) -> Hierarchy | None:
     """Return the largest variables among `free` whose spread varies with others of them."""
     owners = {value: rv for rv, value in batched.values.items()}
-    places = _numbered([batched.examples[rv].shape for rv in free])
+    places = _numbered(batched.shapes_of(free))
     factors, columns, outputs = _factors(batched.model), [], []
     effects, parents = set[Variable](), set[Variable]()
     for rv, place in sorted(zip(free, places, strict=True), key=lambda pair: -pair[1].size):
         rule = _LOCATION_AND_SCALE.get(getattr(rv.owner.op, "name", ""))
         if rv in parents or rule is None:
             continue
-        factor = factors.get(rv, _ONE) if batched.transforms[rv] is None else _ONE
+        factor = pt.as_tensor(1.0 if batched.transforms[rv] else factors.get(rv, 1.0))
         graphs = batched.in_values([*rule(*_parameters(rv)), factor])
         needed, for_spread = (
             {owners[x] for x in ancestors(graphs[first:]) if x in owners} for first in (0, 1)

@@ -1,4 +1,8 @@
-"""A mixture of flows that can be drawn from and evaluated, fitted to weighted points."""
+"""A mixture of flows, one for each mode, that can be drawn from and evaluated.
+
+Importance sampling fails if the proposal's tails are lighter than the target's. So each flow starts
+from a defensive mixture (Hesterberg 1995) of normals of several widths.
+"""
 
 from functools import cache
 from typing import NamedTuple
@@ -7,13 +11,8 @@ import numpy as np
 
 from exactbayes.inference.marginal_likelihood.proposal.clusters import fewest_points, find_clusters
 from exactbayes.inference.marginal_likelihood.proposal.flow import Flow, fit_flow
-from exactbayes.inference.marginal_likelihood.proposal.layout import (
-    Layout,
-    plain_layout,
-    refine_layout,
-    turn_layout,
-)
-from exactbayes.inference.marginal_likelihood.smc.weights import choose, effective_size, log_sum
+from exactbayes.inference.marginal_likelihood.proposal.layout import Layout, refine_layout
+from exactbayes.inference.marginal_likelihood.weights import choose, kish_size, log_sum
 from exactbayes.models.core.protocol import Array
 
 _MIXTURE_HANDICAP = 0.1  # nats a point; one flow reaches further beyond the points than a patchwork
@@ -38,7 +37,7 @@ def _latent_normals(dim: int, n_scalars: int) -> tuple[Array, Array]:
     return shares, sds
 
 
-class Proposal(NamedTuple):
+class FlowMixture(NamedTuple):
     """Each flow carries a mixture of centred normals of several widths to the space of points."""
 
     flows: list[Flow]
@@ -84,8 +83,6 @@ class Proposal(NamedTuple):
         return self._to_points(np.sqrt(1 - size**2) * latent + noise, labels)
 
     def _to_points(self, latent: Array, labels: np.ndarray) -> Array:
-        if len(self.flows) == 1:
-            return self.flows[0].to_points(latent)
         points = np.empty_like(latent)
         for k in np.unique(labels):
             points[labels == k] = self.flows[k].to_points(latent[labels == k])
@@ -97,28 +94,28 @@ class Proposal(NamedTuple):
         return constants[:, None] - (0.5 / sds**2) @ (latent * latent).T
 
 
-def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = True) -> Proposal:
+def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = True) -> FlowMixture:
     """Fit one flow; with `search`, also try other layouts and a flow for each cluster."""
     points, weights = _distinct(points, weights)
     flow = fit_flow(points, weights, layout)
-    best = Proposal([flow], np.ones(1))
+    best = FlowMixture([flow], np.ones(1))
     if not search:
         return best
     layouts = [refine_layout(layout, points, flow.to_latent(points)[0], weights)]
-    layouts.append(turn_layout(layout, points, weights))
     layouts += [layout._replace(pooled=not layout.pooled)] if layout.hierarchy else []
     mixtures = []
     if len(clusters := find_clusters(points, weights)) > 1:
         layouts += [layout.reversed()] if layout.n_scalars > 1 else []
         if rough := _fit_mixture(points, weights, layout, np.array(clusters)):
             parts = rough.log_parts(points)  # one step of EM mends the seams between the cuts
-            mixtures.append(
-                _fit_mixture(points, weights, layout, np.exp(parts - log_sum(parts))) or rough
-            )
-    others = [Proposal([fit_flow(points, weights, each)], np.ones(1)) for each in layouts if each]
-    penalty = (best.dim + 2) * (best.dim + 4) / 2 / effective_size(weights)  # Akaike's, per flow
+            shares = np.exp(parts - log_sum(parts))
+            mixtures.append(_fit_mixture(points, weights, layout, shares) or rough)
+    others = [
+        FlowMixture([fit_flow(points, weights, each)], np.ones(1)) for each in layouts if each
+    ]
+    penalty = (best.dim + 2) * (best.dim + 4) / 2 / kish_size(weights)  # Akaike's, per flow
 
-    def score(proposal: Proposal) -> float:
+    def score(proposal: FlowMixture) -> float:
         handicap = _MIXTURE_HANDICAP * (len(proposal.flows) > 1)
         handicap += _UNPOOLED_HANDICAP * (proposal.flows[0].pooling is None)
         fit = float(weights @ proposal.log_density(points))
@@ -136,18 +133,20 @@ def _distinct(points: Array, weights: Array) -> tuple[Array, Array]:
     return points[relevant[first[mixed]]], merged[mixed] / merged.sum()
 
 
-def _fit_mixture(points: Array, weights: Array, layout: Layout, shares: Array) -> Proposal | None:
+def _fit_mixture(
+    points: Array, weights: Array, layout: Layout, shares: Array
+) -> FlowMixture | None:
     flows, masses = [], []
     if len(shares) * len(layout.blocks) > _MAX_BLOCKS:
-        layout = plain_layout(points.shape[1])
+        layout = Layout.plain(points.shape[1])
     for share in shares:
         members = share > 0.01
         own = (weights * share)[members]
-        if members.any() and effective_size(own) > fewest_points(points.shape[1]):
+        if members.any() and kish_size(own) > fewest_points(points.shape[1]):
             flows.append(fit_flow(points[members], own, layout))
             masses.append(own.sum())
     if not flows:
         return None
     # A small cluster gets more than its share: its mass is the least certain.
     flattened = np.array(masses) + 0.1 / len(masses)
-    return Proposal(flows, flattened / flattened.sum())
+    return FlowMixture(flows, flattened / flattened.sum())

@@ -1,1 +1,1 @@
-"""The checks that an estimate must pass to be called reliable."""
+"""Checks on the model, for faults on which every run would agree."""

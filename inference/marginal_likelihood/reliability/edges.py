@@ -6,15 +6,14 @@ that cannot be computed counts as zero, which would lose such mass without a tra
 
 import numpy as np
 
-from exactbayes.inference.marginal_likelihood.record import Check
+from exactbayes.inference.marginal_likelihood.record import EDGES, Check
 from exactbayes.inference.marginal_likelihood.target.stick_breaking import StickBreaking
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.models.core.protocol import Array
 
-EDGES = "density beside the draws"
 _NEAR_ONE, _NEAR_OVERFLOW = 30, 600  # log odds round to 1 from 37, and logs overflow at 710
-_STRETCH = 1.2
-NOTABLE = 0.002  # share of the posterior
+_STRETCH = 1.2  # how far beyond the outermost points to look, in their distances from the median
+NOTABLE = 0.002  # share of the posterior: half the standard error that is aimed for
 
 
 def is_near_rounding(target: Target, points: Array) -> bool:
@@ -39,10 +38,7 @@ def check_edges(target: Target, points: Array) -> Check:
 
 
 def _near_bound(target: Target, points: Array) -> np.ndarray:
-    limits = []
-    for rv in target.kept:
-        transform = target.batched.transforms[rv]
-        is_share = getattr(transform, "name", None) in ("logodds", StickBreaking.name)
-        limit = _NEAR_ONE if is_share else _NEAR_OVERFLOW if transform else np.inf
-        limits += [limit] * target.terms.size([rv])
+    transforms = target.by_coordinate(target.transform_name)
+    is_share = np.isin(transforms, ("logodds", StickBreaking.name))
+    limits = np.select([is_share, transforms != ""], [_NEAR_ONE, _NEAR_OVERFLOW], np.inf)
     return (np.abs(points) > limits).any(axis=1)

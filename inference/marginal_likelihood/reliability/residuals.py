@@ -7,15 +7,13 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor import scalar as ps
 from pytensor.graph import Apply, Variable
-from pytensor.graph.traversal import walk
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape
 
 from exactbayes.inference.graph.function import BatchedFunction
-from exactbayes.inference.graph.model import split
-from exactbayes.inference.marginal_likelihood.target.graph_search import dependent_nodes, operation
+from exactbayes.inference.graph.search import dependents, operands_through, operation
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.models.core.protocol import Array
 
@@ -35,28 +33,22 @@ def exact_fits(
     Returns the moved points (n, dim), and the one coordinate that was changed in each.
     """
     batched, nothing = target.batched, (np.empty((0, target.dim)), np.empty(0, np.intp))
-    if not (residuals := _residuals(graphs, [batched.values[rv] for rv in target.kept])):
+    if not (residuals := _residuals(graphs, batched.values_of(target.kept))):
         return nothing
     joined = pt.concatenate([each.ravel() for each in residuals])
-    free, shapes = (
-        target.kept + batched.discrete,
-        [batched.examples[rv].shape for rv in target.kept],
-    )
 
     def evaluate(function: BatchedFunction, points: Array) -> Array:
-        states = [np.repeat(batched.examples[rv][None], len(points), 0) for rv in batched.discrete]
-        return function(len(points), *split(points, shapes), *states)[0]
+        return function(len(points), *target.values_at(points))[0]
 
-    values = evaluate(batched.function([joined], free), point[None])[0]
+    values = evaluate(batched.function([joined]), point[None])[0]
     # Single precision would join strangers; this joins values that differ only by rounding.
     mantissa, exponent = np.frexp(values)
-    _, first, counts = np.unique(
-        np.ldexp(mantissa.round(13), exponent), return_index=True, return_counts=True
-    )
+    rounded = np.ldexp(mantissa.round(13), exponent)
+    _, first, counts = np.unique(rounded, return_index=True, return_counts=True)
     largest = np.argsort(-counts, kind="stable")[:most]
     if not (tied := first[largest[counts[largest] > 1]]).size:
         return nothing
-    function, rows = batched.function([joined[tied]], free), np.arange(len(tied))
+    function, rows = batched.function([joined[tied]]), np.arange(len(tied))
     changes = evaluate(function, point + _DIFFERENCE * np.eye(target.dim)) - values[tied]
     moved = np.nan_to_num(np.abs(changes)).argmax(axis=0)
     points, steps = np.tile(point, (len(tied), 1)), _DIFFERENCE * np.eye(target.dim)[moved]
@@ -72,14 +64,10 @@ def exact_fits(
 
 
 def _residuals(graphs: Sequence[Variable], values: Sequence[Variable]) -> list[Variable]:
-    nodes = dependent_nodes(graphs, values)
-    varying = {output for node in nodes for output in node.outputs} | set(values)
-
-    def operands(x: Variable) -> list[Variable] | None:
-        return x.owner.inputs if isinstance(operation(x), _SCALING) else None
-
-    scaled = [node.inputs[0] for node in nodes if _is_kernel(node)]
-    sums = [x for x in walk(scaled, operands) if isinstance(operation(x), ps.Add | ps.Sub)]
+    found = dependents(graphs, values)
+    nodes, varying = dict.fromkeys(found.values()), {*found, *values}
+    scaled = operands_through([node.inputs[0] for node in nodes if _is_kernel(node)], _SCALING)
+    sums = [x for x in scaled if isinstance(operation(x), ps.Add | ps.Sub)]
     scans = [node for node in nodes if isinstance(node.op, Scan)]
     return [x for x in sums if x in varying] + [x for n in scans for x in _in_scan(n, varying)]
 

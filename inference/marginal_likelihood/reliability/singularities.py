@@ -2,8 +2,8 @@
 
 A component of a mixture whose mean sits on m tied values has a likelihood of order scale^-m, over
 a range of means as wide as the scale. Under a half-normal prior, two ties make the integral
-infinite. The spike is far too narrow for any draw to meet, so it is sought: each coordinate is
-pushed beyond the draws, with each set of ties fitted exactly, and the mass is followed.
+infinite (Fernández and Steel 1999). The spike is far too narrow for any draw to meet, so each
+coordinate is pushed beyond the draws, with each set of ties fitted exactly, and the mass followed.
 """
 
 from contextlib import suppress
@@ -14,21 +14,20 @@ from pytensor.graph import Variable
 
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
 from exactbayes.inference.marginal_likelihood.modes.peaks import climb
-from exactbayes.inference.marginal_likelihood.record import Check, Estimate
+from exactbayes.inference.marginal_likelihood.record import SCALES, Check, Estimate
 from exactbayes.inference.marginal_likelihood.reliability.residuals import exact_fits
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.models.core.protocol import Array
 
-SCALES = "vanishing scales"
 _DEPTHS = np.arange(2.0, 21, 2)  # in log scale; deeper, the rounding of the mean would show
 _SHALLOW_DEPTHS = 0.6 * _DEPTHS  # a normal integral squares the scale, and rounds sooner
 _MOST_PROBES = 1000  # pairs of a coordinate and a set of ties: a small part of a run's work
-_MOST_FOLLOWED = 8  # spikes whose mass is measured
+_MOST_FOLLOWED = 8  # spikes whose mass is measured, each at the cost of a climb
 _MOST_CLIMBED = 30  # coordinates, beyond which differences cost too much
 _WIDEST_LOG = 30.0  # an unconstrained coordinate whose draws span more is not the log of a scale
 _GROWTH = 0.2  # nats for each unit of depth; a single point gives 0.5 to a variance
 _LEVEL = 0.02  # nats for each unit of depth, within which the measured mass is constant
-_NOTABLE = 0.02  # share of the evidence
+_NOTABLE = 0.02  # share of the evidence: about the largest standard error that is accepted
 _LOG_OFFSETS = np.arange(-34.0, 4, 0.4)  # of the mean, from rounding to beyond any spike
 
 
@@ -79,8 +78,7 @@ def _search(
     """Return the fault of the first spike that matters, or an empty string."""
     is_whole = target.dim == target.batched.dim
     depths = _DEPTHS if is_whole else _SHALLOW_DEPTHS
-    sizes = [target.terms.size([rv]) for rv in target.kept]
-    is_scale = np.repeat([target.batched.transforms[rv] is not None for rv in target.kept], sizes)
+    is_scale = target.by_coordinate(target.transform_name) != ""
     if np.isfinite(log_evidence):
         is_scale |= ends[1] - ends[0] < _WIDEST_LOG
     if not is_scale.any():
@@ -141,7 +139,7 @@ def _log_mass(target: Target, spike: _Spike, depths: Array) -> float:
     if spike.mean >= 0 and not np.diff(_log_widths(target, points[[0, 2]], spike.mean)) < -0.5:
         return -np.inf
     log_widths = _log_widths(target, points, spike.mean)
-    profile = np.nan_to_num(target.log_joint(points) + log_widths, nan=-np.inf, neginf=-np.inf)
+    profile = np.fmax(target.log_joint(points) + log_widths, -np.inf)  # NaN too
     spacing, top = depths[1] - depths[0], int(profile.argmax())
     before, last = np.diff(profile[-3:]) / spacing
     gain = np.diff(target.densities(points[-2:])[1] + log_widths[-2:])[0] / spacing
@@ -177,10 +175,8 @@ def _log_integral(target: Target, point: Array, others: np.ndarray) -> float:
         points[:, others] = free
         return target.log_joint(points)
 
-    if not others.size:
-        return float(target.log_joint(point[None])[0])
     scale = np.full(len(others), 0.1)
-    if len(others) > _MOST_CLIMBED:  # they stay as they are, and each gets a small width
+    if not 0 < len(others) <= _MOST_CLIMBED:  # they stay, and each gets a small width
         return float(target.log_joint(point[None])[0] + np.log(scale).sum())
     peaks = climb(log_density, None, point[None, others], scale)
     return peaks[0].log_mass if peaks else -np.inf

@@ -1,4 +1,4 @@
-"""Many short Hamiltonian chains on the posterior, which owe nothing to a fitted proposal.
+"""Many short Hamiltonian chains (Neal 2011), which owe nothing to a fitted proposal.
 
 Particles that move by a proposal fitted to themselves stay out of the tails that it neglects.
 These chains follow the gradient into them.
@@ -9,39 +9,40 @@ from collections.abc import Iterator
 import numpy as np
 
 from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints
-from exactbayes.inference.marginal_likelihood.smc.particles import Particles, Walker, concatenate
+from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
+from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
 from exactbayes.models.core.protocol import Array
 
-N_CHAINS = 256
-_LENGTH = 16  # kept states in a stretch
-_MEMORY = 8  # and those in which a chain must forget its start
-_THINNINGS = 1, 2, 4
-_MAX_LEAPS = 24
-_ACCEPTANCE = 0.85
-_DIVERGENT = 50  # nats of energy
-_MAX_DIVERGENT = 0.003  # share of the trajectories
+N_CHAINS = 256  # enough for the spread between chains to show their error, and whether they mix
+_LENGTH = 16  # kept states in a segment: with all the chains, about the draws of a result
+_MEMORY = 8  # kept states in which a chain must forget its start
+_THINNINGS = 1, 2, 4  # trajectories between kept states; chains that need more are too slow
+_MAX_LEAPS = 24  # bounds the cost where the step is tiny
+_ACCEPTANCE = 0.85  # above the optimal 0.65, as the tails need shorter steps than the bulk
+_DIVERGENT = 50  # nats of energy, which a stable trajectory never loses
+_MAX_DIVERGENT = 0.003  # share of the trajectories: more mark a region that the chains cannot enter
 _FORGOTTEN = 0.35  # a correlation; its noise alone reaches 0.25 among hundreds of coordinates
-_DRIFT = 4.5  # standard errors
+_DRIFT = 4.5  # standard errors: one false alarm in 300 among 500 coordinates
 
 
-def stretches(walker: Walker, gradient: AtPoints, particles: Particles) -> Iterator[Particles]:
-    """Yield stretches of each chain, chain by chain, from the time that they are seen to mix.
+def segments(mover: ParticleMover, gradient: AtPoints, particles: Particles) -> Iterator[Particles]:
+    """Yield segments of each chain, chain by chain, from the time that they are seen to mix.
 
     `particles`, roughly from the posterior, give the metric and the starts. Nothing is yielded if
     the chains do not mix, or diverge as they do in a funnel.
     """
-    chains = _Chains(walker, gradient, particles)
-    if thinning := _warm_up(chains, walker):
+    chains = _Chains(mover, gradient, particles)
+    if thinning := _warm_up(chains, mover):
         by_chain = np.arange(N_CHAINS * _LENGTH).reshape(_LENGTH, -1).T.ravel()
         while True:
             yield concatenate([chains.run(thinning) for _ in range(_LENGTH)]).take(by_chain)
 
 
-def _warm_up(chains: "_Chains", walker: Walker) -> int | None:
+def _warm_up(chains: "_Chains", mover: ParticleMover) -> int | None:
     """Return the number of trajectories between kept states at which the chains mix."""
     chains.run(_MEMORY)  # tunes the step size
     for thinning in _THINNINGS:
-        if walker.spent >= walker.budget or np.mean(chains.divergent) > _MAX_DIVERGENT:
+        if mover.spent >= mover.budget or np.mean(chains.divergent) > _MAX_DIVERGENT:
             break
         if _has_mixed(chains.state, chains.run(_MEMORY * thinning)):
             return thinning if np.mean(chains.divergent) <= _MAX_DIVERGENT else None
@@ -59,12 +60,12 @@ def _has_mixed(start: Particles, end: Particles) -> bool:
 
 
 class _Chains:
-    def __init__(self, walker: Walker, gradient: AtPoints, particles: Particles) -> None:
-        self._walker, self._gradient = walker, gradient
+    def __init__(self, mover: ParticleMover, gradient: AtPoints, particles: Particles) -> None:
+        self._walker, self._gradient = mover, gradient
         centred = particles.points - particles.points.mean(axis=0)
         self._axes = np.linalg.qr(centred / np.sqrt(len(centred)), mode="r")
         self._step = len(self._axes) ** -0.25
-        self.state = particles.take(walker.rng.integers(len(centred), size=N_CHAINS))
+        self.state = particles.take(mover.rng.integers(len(centred), size=N_CHAINS))
         self.divergent: list[float] = []  # the share of the chains, for each trajectory
 
     def run(self, n_trajectories: int) -> Particles:

@@ -9,120 +9,124 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exactbayes.inference.marginal_likelihood.bridge.estimator import solve_bridge
+from exactbayes.inference.marginal_likelihood import weights
 from exactbayes.inference.marginal_likelihood.modes.mode_search import cover
 from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints, Peak
+from exactbayes.inference.marginal_likelihood.optimal_bridge import solve_bridge
 from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
-from exactbayes.inference.marginal_likelihood.proposal.mixture import Proposal, fit_proposal
-from exactbayes.inference.marginal_likelihood.smc.hamiltonian import N_CHAINS, stretches
-from exactbayes.inference.marginal_likelihood.smc.particles import Particles, Walker, concatenate
-from exactbayes.inference.marginal_likelihood.smc.tempering import Tempered
-from exactbayes.inference.marginal_likelihood.smc.weighted_draws import Goal, Pool, log_weights_of
-from exactbayes.inference.marginal_likelihood.smc.weights import (
-    log_mean,
-    resample,
-    standard_error,
-    tail_index,
-)
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
+from exactbayes.inference.marginal_likelihood.smc.hamiltonian import N_CHAINS, segments
+from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
+from exactbayes.inference.marginal_likelihood.smc.tempering import TemperingResult
+from exactbayes.inference.marginal_likelihood.smc.weighted_draws import StoppingRule, WeightedDraws
+from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
 
 HEAVY_TAIL = 0.5  # the Pareto shape beyond which the weights have no variance
-_WILD_TAIL = 0.7  # and that beyond which more draws hardly help (Vehtari and others)
+_WILD_TAIL = 0.7  # and that beyond which more draws hardly help (Vehtari et al. 2024)
 _PRIOR_SHARES = 0.02, 0.4  # the least and most drawn from the prior, which bounds every weight
-_MAX_REFITS = 3
-_LIGHT_TAIL = 0.4
-_CHEAP_SEARCH = 20_000  # numbers in the particles
+_MAX_REFITS = 3  # each doubles the particles
+_LIGHT_TAIL = 0.4  # a Pareto shape that is safely under `HEAVY_TAIL`, given its noise
+_CHEAP_SEARCH = 20_000  # numbers in the particles, up to which layouts are always compared again
 
 
-class Weighted(NamedTuple):
+class ImportanceResult(NamedTuple):
     """The outcome of importance sampling, with draws from the posterior."""
 
-    proposal: Proposal
+    proposal: FlowMixture
     prior_share: float
     log_evidence: float
     error: float
     tail: float  # the Pareto shape of the terms that were averaged
     largest_log_weight: float
     draws: Particles  # dependent draws are neighbours, so that ArviZ sees the dependence
-    witnesses: Particles  # posterior particles that came by Markov moves, not by these weights
+    moved: Particles  # posterior particles that came by Markov moves, not by these weights
 
 
 def importance_sample(
-    walker: Walker, tempered: Tempered, peaks: list[Peak], goal: Goal
-) -> Weighted:
+    mover: ParticleMover, tempered: TemperingResult, peaks: list[Peak], goal: StoppingRule
+) -> ImportanceResult:
     """Draw until the goal is met, starting afresh from a better fit while that promises to pay."""
-    particles, gradient = tempered.particles, walker.path.densities.gradient
+    particles, gradient = tempered.particles, mover.path.densities.gradient
     settled = tempered.fitting if particles.points.size > _CHEAP_SEARCH else None
-    proposal = _fit(walker, particles, peaks, settled)
+    proposal = _fit(mover, particles, peaks, settled)
     # Where the data say little the prior is itself a fair proposal, and it knows a funnel's neck.
-    prior_efficiency = np.exp(tempered.log_evidence - log_mean(particles.log_ratio))
+    prior_efficiency = np.exp(tempered.log_evidence - weights.log_mean(particles.log_ratio))
     prior_share = float(np.clip(np.sqrt(prior_efficiency) / 2, *_PRIOR_SHARES))
     for n_refits in range(_MAX_REFITS + 1):
         size, is_last = len(particles.points), n_refits == _MAX_REFITS
-        pool = Pool(walker, proposal, prior_share, max(goal.n_draws, 2 * size))
-        filled = _fill(pool, walker, goal, size, can_refit=not is_last)
-        is_heavy = tail_index(pool.log_weights) > HEAVY_TAIL
+        drawn = WeightedDraws(mover, proposal, prior_share, max(goal.n_draws, 2 * size))
+        filled = _fill(drawn, mover, goal, size, can_refit=not is_last)
+        is_heavy = weights.tail_index(drawn.log_weights) > HEAVY_TAIL
         if gradient and is_heavy and (filled or n_refits):
-            if bridged := _bridge(walker, gradient, pool, particles, goal):
+            if bridged := _bridge(mover, gradient, drawn, particles, goal):
                 return bridged
             gradient = None  # another fit would not make the chains mix
-        if (filled and not is_heavy) or is_last or walker.spent >= walker.budget:
+        if (filled and not is_heavy) or is_last or mover.spent >= mover.budget:
             break
-        proposal, particles = _refit(walker, pool, particles, peaks)
-    weights = pool.log_weights
-    figures = log_mean(weights), standard_error(weights), tail_index(weights), weights.max()
-    return Weighted(proposal, prior_share, *figures, pool.resample(goal.n_draws), particles)
+        proposal, particles = _refit(mover, drawn, particles, peaks)
+    logs, draws = drawn.log_weights, drawn.resample(goal.n_draws)
+    figures = weights.log_mean(logs), weights.standard_error(logs), weights.tail_index(logs)
+    return ImportanceResult(proposal, prior_share, *figures, logs.max(), draws, particles)
 
 
-def _fill(pool: Pool, walker: Walker, goal: Goal, size: int, can_refit: bool) -> bool:
+def _fill(
+    drawn: WeightedDraws, mover: ParticleMover, goal: StoppingRule, size: int, can_refit: bool
+) -> bool:
     """Draw until the goal is met or the budget is spent; False if that is not worth waiting for."""
-    pool.grow(min(2 * size, 4000))
-    while (missing := min(pool.missing(goal), walker.budget - walker.spent)) > 0:
-        tail = tail_index(pool.log_weights)
+    drawn.grow(min(2 * size, 4000))
+    while (missing := min(drawn.missing(goal), mover.budget - mover.spent)) > 0:
+        tail = weights.tail_index(drawn.log_weights)
         # A refit costs as much as some sixty sweeps, but is worth far more against a doubtful tail.
-        worth = (60 if tail < _LIGHT_TAIL else 12) * size + pool.size / 2
-        if can_refit and pool.efficiency() < 0.5 and missing > worth:
+        worth = (60 if tail < _LIGHT_TAIL else 12) * size + drawn.size / 2
+        if can_refit and drawn.efficiency() < 0.5 and missing > worth:
             return False
-        if pool.size > 8 * size and tail > _WILD_TAIL:
+        if drawn.size > 8 * size and tail > _WILD_TAIL:
             return False
-        pool.grow(min(max(missing, pool.size // 8), 2 * pool.size))
+        drawn.grow(min(max(missing, drawn.size // 8), 2 * drawn.size))
     return True
 
 
 def _bridge(
-    walker: Walker, gradient: AtPoints, pool: Pool, particles: Particles, goal: Goal
-) -> Weighted | None:
-    """Lengthen the chains and the pool together until the goal is met; None if they do not mix."""
-    given, batch = np.empty((N_CHAINS, 0)), pool.size // 2
-    for stretch in stretches(walker, gradient, particles):
-        log_weights = log_weights_of(stretch, pool.proposal, pool.prior_share)
+    mover: ParticleMover,
+    gradient: AtPoints,
+    drawn: WeightedDraws,
+    particles: Particles,
+    goal: StoppingRule,
+) -> ImportanceResult | None:
+    """Lengthen the chains and the drawn together until the goal is met; None if they do not mix."""
+    given, batch = np.empty((N_CHAINS, 0)), drawn.size // 2
+    for segment in segments(mover, gradient, particles):
+        log_weights = segment.log_weights(drawn.proposal, drawn.prior_share)
         given = np.hstack([given, log_weights.reshape(N_CHAINS, -1)])
-        log_evidence, error = solve_bridge(given, pool.log_weights)
-        if not goal.fallback_error < error < np.inf or walker.spent >= walker.budget:
-            draws = stretch.take(resample(np.ones(len(log_weights)), goal.n_draws, 0.5))
-            figures = log_evidence, error, 0.0, max(given.max(), pool.log_weights.max())
-            return Weighted(pool.proposal, pool.prior_share, *figures, draws, stretch)
-        pool.grow(batch)
+        log_evidence, error = solve_bridge(given, drawn.log_weights)
+        if not goal.fallback_error < error < np.inf or mover.spent >= mover.budget:
+            draws = segment.take(weights.resample(np.ones(len(log_weights)), goal.n_draws, 0.5))
+            figures = log_evidence, error, 0.0, max(given.max(), drawn.log_weights.max())
+            return ImportanceResult(drawn.proposal, drawn.prior_share, *figures, draws, segment)
+        drawn.grow(batch)
     return None
 
 
 def _fit(
-    walker: Walker, particles: Particles, peaks: list[Peak], settled: Layout | None = None
-) -> Proposal:
+    mover: ParticleMover, particles: Particles, peaks: list[Peak], settled: Layout | None = None
+) -> FlowMixture:
     """Fit with a layout that is `settled`, or else search for one."""
-    weights, layout = np.ones(len(particles.points)), settled or walker.path.layout
-    proposal = fit_proposal(particles.points, weights, layout, search=settled is None)
-    typical_log_weight = np.median(log_weights_of(particles, proposal, _PRIOR_SHARES[0]))
-    return cover(proposal, peaks, float(typical_log_weight), walker.rng)
+    equal, layout = np.ones(len(particles.points)), settled or mover.path.layout
+    proposal = fit_proposal(particles.points, equal, layout, search=settled is None)
+    typical_log_weight = np.median(particles.log_weights(proposal, _PRIOR_SHARES[0]))
+    return cover(proposal, peaks, float(typical_log_weight), mover.rng)
 
 
 def _refit(
-    walker: Walker, pool: Pool, particles: Particles, peaks: list[Peak]
-) -> tuple[Proposal, Particles]:
-    """Double the particles, with the pool's help where its weights are even enough, and mix."""
+    mover: ParticleMover, drawn: WeightedDraws, particles: Particles, peaks: list[Peak]
+) -> tuple[FlowMixture, Particles]:
+    """Double the particles, with the drawn's help where its weights are even enough, and mix."""
     size = len(particles.points)
-    n_fresh = int(min(3 * size, pool.efficiency() * pool.size))
-    joined = concatenate([particles, pool.resample(max(n_fresh, 1))])
-    doubled = joined.take(resample(np.ones(len(joined.points)), 2 * size, walker.rng.random()))
-    mover = pool.proposal if pool.efficiency() > 0.1 else _fit(walker, joined, peaks)
-    particles = walker.mix(doubled, mover, 1.0, sweeps=3)
-    return _fit(walker, concatenate([joined, particles]), peaks), particles
+    n_fresh = int(min(3 * size, drawn.efficiency() * drawn.size))
+    joined = concatenate([particles, drawn.resample(max(n_fresh, 1))])
+    doubled = joined.take(
+        weights.resample(np.ones(len(joined.points)), 2 * size, mover.rng.random())
+    )
+    kernel = drawn.proposal if drawn.efficiency() > 0.1 else _fit(mover, joined, peaks)
+    particles = mover.mix(doubled, kernel, 1.0, sweeps=3)
+    return _fit(mover, concatenate([joined, particles]), peaks), particles

@@ -9,38 +9,28 @@ from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
+from scipy.special import softmax
 
+from exactbayes.inference.marginal_likelihood import record
 from exactbayes.inference.marginal_likelihood.effort import Effort, work_per_point
-from exactbayes.inference.marginal_likelihood.modes.mode_search import (
-    MODES,
-    check_modes,
-    evaluations_per_climb,
-    find_aliases,
-    scout,
-    sole_peak,
-)
+from exactbayes.inference.marginal_likelihood.modes import mode_search
 from exactbayes.inference.marginal_likelihood.modes.peaks import Peak
-from exactbayes.inference.marginal_likelihood.proposal.mixture import Proposal
-from exactbayes.inference.marginal_likelihood.record import Check, Estimate
-from exactbayes.inference.marginal_likelihood.reliability.diagnostics import (
-    LARGEST_ERROR,
-    Run,
-    check_runs,
-    check_tails,
-)
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
+from exactbayes.inference.marginal_likelihood.record import MODES, N_DRAWS, Check, Estimate
+from exactbayes.inference.marginal_likelihood.smc import diagnostics, tempering
+from exactbayes.inference.marginal_likelihood.smc.diagnostics import Run
 from exactbayes.inference.marginal_likelihood.smc.importance import importance_sample
-from exactbayes.inference.marginal_likelihood.smc.particles import Walker
-from exactbayes.inference.marginal_likelihood.smc.tempering import Shortcut, reach_posterior
-from exactbayes.inference.marginal_likelihood.smc.weighted_draws import Goal
-from exactbayes.inference.marginal_likelihood.smc.weights import log_mean, normalised
-from exactbayes.inference.marginal_likelihood.target.paths import Path
-from exactbayes.inference.progress import progress
+from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
+from exactbayes.inference.marginal_likelihood.smc.weighted_draws import StoppingRule
+from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
+from exactbayes.inference.marginal_likelihood.weights import log_mean
+from exactbayes.inference.progress import Advance, progress
 from exactbayes.models.core.protocol import Array
 
-N_DRAWS = 4000
 _AIM, _FALLBACK = 0.004, 0.015  # standard errors, where the caller names none
 _THREADS_PAY = 8e6  # below this much work per sweep, threads only contend for the interpreter
-_MAX_ROUNDS = 3
+_MAX_ROUNDS = 3  # the last has sixteen times the particles of the first
+_MISSED_SHARE = 0.005  # of the evidence: about the standard error that is aimed for
 
 
 class Integral(NamedTuple):
@@ -48,48 +38,53 @@ class Integral(NamedTuple):
 
     estimate: Estimate
     points: Array  # (N_DRAWS, dim)
-    proposal: Proposal
+    proposal: FlowMixture
 
 
-def integrate(path: Path, effort: Effort, rng: np.random.Generator) -> Integral:
+def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> Integral:
     """Run until the checks pass, within the budget; if they never do, report the steadiest round.
 
     Where tempering from the prior is costly and the climbs all reach one peak, the first round
     may start there. Any other round that fails is repeated with four times the particles.
     """
-    size, budget, scouting = effort.particles(path), effort.budget(path), effort.scouting(path)
-    n_climbs, goal = effort.climbs_for_shortcut(path), _goal(path, effort)
-    peaks = scout(path, scouting, rng, n_climbs)
-    budget -= n_climbs * evaluations_per_climb(path)
-    peak = sole_peak(peaks) if n_climbs else None
-    shortcut = peak and Shortcut(peak, effort.sweeps_from_prior(path))
+    size, budget, for_search = effort.particles(path), effort.budget(path), effort.for_search(path)
+    n_climbs, goal = effort.climbs_for_laplace_start(path), _goal(path, effort)
+    peaks = mode_search.search_modes(path, for_search, rng, n_climbs)
+    budget -= n_climbs * mode_search.evaluations_per_climb(path)
+    peak = mode_search.sole_peak(peaks) if n_climbs else None
+    at_peak = peak and tempering.LaplaceStart(peak, effort.sweeps_from_prior(path))
     rounds: list[Integral] = []
     earlier: list[Run] = []
     while True:
-        budget -= int(scouting)
-        job = partial(_run, path, size, peaks, shortcut, budget // effort.runs, goal)
+        budget -= int(for_search)
+        job = partial(_run, path, size, peaks, at_peak, budget // effort.runs, goal)
         runs = _execute(job, rng.spawn(effort.runs), effort.executor, size * work_per_point(path))
-        checks = check_runs(runs, earlier)
-        if not any(check.fault for check in checks):
-            peaks += (aliases := _aliases(path, runs, scouting, rng))
-            checks += (_modes(runs, peaks, aliases),)
-        else:
-            checks += (Check(MODES, "not run"),)
-        rounds.append(_pooled(runs, checks, effort.precision))
-        if not any(check.fault for check in checks):
+        checks = diagnostics.check_runs(runs, earlier)
+        modes = Check(MODES, "not run")
+        if not record.first_fault(checks):
+            points = np.concatenate([run.weighted.draws.points for run in runs])
+            peaks += (aliases := mode_search.find_aliases(path, points, for_search, rng))
+            modes = _check_aliases(runs, aliases) if peaks else modes
+        rounds.append(_combined(runs, checks := (*checks, modes), effort.precision))
+        if not record.first_fault(checks):
             return rounds[-1]
         budget -= sum(run.n_evaluations for run in runs)
-        growth, hopeless = (1, None) if shortcut else (4, check_tails(runs).fault)
-        needed = growth * (scouting + 1.5 * sum(run.n_tempering for run in runs))
+        growth, hopeless = (1, None) if at_peak else (4, diagnostics.check_tails(runs).fault)
+        needed = growth * (for_search + 1.5 * sum(run.n_tempering for run in runs))
         if hopeless or len(rounds) == _MAX_ROUNDS or budget < needed:
             return min(rounds, key=lambda each: np.nan_to_num(each.estimate.error, nan=np.inf))
-        earlier, size, scouting, shortcut = earlier + runs, growth * size, growth * scouting, None
-        peaks += scout(path, scouting, rng)
+        earlier, size, for_search, at_peak = (
+            earlier + runs,
+            growth * size,
+            growth * for_search,
+            None,
+        )
+        peaks += mode_search.search_modes(path, for_search, rng)
 
 
-def _goal(path: Path, effort: Effort) -> Goal:
+def _goal(path: TemperingPath, effort: Effort) -> StoppingRule:
     widening = 0.98 * np.sqrt(effort.runs)  # the margin is for the runs' unequal weights
-    return Goal(
+    return StoppingRule(
         error=(effort.precision or _AIM) * widening,
         fallback_error=(effort.precision or _FALLBACK) * widening,
         patience=effort.patience(path) // effort.runs,
@@ -97,28 +92,23 @@ def _goal(path: Path, effort: Effort) -> Goal:
     )
 
 
-def _aliases(path: Path, runs: list[Run], scouting: float, rng: np.random.Generator) -> list[Peak]:
-    points = np.concatenate([run.weighted.draws.points for run in runs])
-    return find_aliases(path, points, scouting, rng)
-
-
-def _modes(runs: list[Run], peaks: list[Peak], aliases: list[Peak]) -> Check:
+def _check_aliases(runs: list[Run], aliases: list[Peak]) -> Check:
     """The runs were given every peak but the `aliases`, which they must have found themselves."""
-    checks = [
-        check_modes(run.weighted.proposal, aliases, run.weighted.log_evidence) for run in runs
-    ]
-    failed = (check for check in checks if check.fault)
-    return next(failed, Check(MODES, "passed" if peaks else "not run"))
+    results = (run.weighted for run in runs)
+    shares = (mode_search.missed_share(x.proposal, aliases, x.log_evidence) for x in results)
+    return Check.that(
+        MODES,
+        all(share < _MISSED_SHARE for share in shares),
+        "the draws missed a mode that climbing finds: narrow the prior, or raise max_evaluations",
+    )
 
 
-def _pooled(runs: list[Run], checks: tuple[Check, ...], precision: float | None) -> Integral:
+def _combined(runs: list[Run], checks: tuple[Check, ...], precision: float | None) -> Integral:
     estimates = np.array([run.weighted.log_evidence for run in runs])
-    error = float(np.linalg.norm(normalised(estimates) * [run.weighted.error for run in runs]))
-    if any(
-        check.fault for check in checks
-    ):  # runs that disagree show that the error is at least their spread
+    error = float(np.linalg.norm(softmax(estimates) * [run.weighted.error for run in runs]))
+    if record.first_fault(checks):  # the error is then at least the spread of the runs
         error = float(np.fmax(error, estimates.std(ddof=1)))
-    wanted = precision or LARGEST_ERROR
+    wanted = precision or diagnostics.LARGEST_ERROR
     fault = f"the budget ran out at a standard error above {wanted:g}: raise max_evaluations"
     checks += (Check.that("standard error", error <= wanted, fault),)
     points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]
@@ -126,22 +116,22 @@ def _pooled(runs: list[Run], checks: tuple[Check, ...], precision: float | None)
 
 
 def _run(
-    path: Path,
+    path: TemperingPath,
     size: int,
     peaks: list[Peak],
-    shortcut: Shortcut | None,
+    at_peak: tempering.LaplaceStart | None,
     budget: int,
-    goal: Goal,
+    goal: StoppingRule,
     rng: np.random.Generator,
     stop: threading.Event | None = None,
-    report: Callable[[float], None] = lambda fraction: None,
+    report: Advance = lambda fraction: None,
 ) -> Run:
     with np.errstate(all="ignore"):
-        walker = Walker(path, budget, rng, stop)
-        tempered = reach_posterior(walker, size, shortcut, report)
-        n_tempering = walker.spent
-        weighted = importance_sample(walker, tempered, peaks, goal)
-    return Run(tempered, weighted, n_tempering, walker.spent)
+        mover = ParticleMover(path, budget, rng, stop)
+        tempered = tempering.reach_posterior(mover, size, at_peak, report)
+        n_tempering = mover.spent
+        weighted = importance_sample(mover, tempered, peaks, goal)
+    return Run(tempered, weighted, n_tempering, mover.spent)
 
 
 def _run_pickled(job: bytes, rng: np.random.Generator) -> Run:

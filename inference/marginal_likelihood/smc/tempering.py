@@ -1,37 +1,34 @@
 """Carry particles from the prior to the posterior by raising the likelihood to a growing power.
 
-This finds where the posterior's mass is. It also estimates the evidence, but too roughly to
-serve as more than a check.
+This is the SMC sampler of Del Moral, Doucet and Jasra (2006), with each step chosen to halve the
+effective sample size. It finds where the posterior's mass is. It also estimates the evidence, but
+too roughly to serve as more than a check.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import softmax
 
 from exactbayes.inference.marginal_likelihood.modes.mode_search import flow_at
 from exactbayes.inference.marginal_likelihood.modes.peaks import Peak
 from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
-from exactbayes.inference.marginal_likelihood.proposal.mixture import Proposal, fit_proposal
-from exactbayes.inference.marginal_likelihood.smc.particles import Particles, Walker, concatenate
-from exactbayes.inference.marginal_likelihood.smc.weights import (
-    effective_size,
-    log_mean,
-    normalised,
-    resample,
-)
-from exactbayes.inference.marginal_likelihood.target.paths import FromProposal
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
+from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
+from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
+from exactbayes.inference.marginal_likelihood.weights import kish_size, log_mean, resample
+from exactbayes.inference.progress import Advance
 from exactbayes.models.core.protocol import Array
 
 FEWEST_POSSIBLE = 50  # draws; they miss a piece with a tenth of a region's mass once in 200 times
 _KEPT = 0.5  # the share of the effective sample size that a step in the power leaves
 _GOOD_FIT = 0.6  # an acceptance rate above which one flow is enough
 _FEWEST_SWEEPS = 35  # in which tempering from the prior has a fair chance to end
-_LARGEST_BATCH = 2**21  # numbers
+_LARGEST_BATCH = 2**21  # numbers held at once
 
 
-class Tempered(NamedTuple):
+class TemperingResult(NamedTuple):
     """Equally weighted particles at `power`, which is 1 unless the budget ran out."""
 
     particles: Particles
@@ -43,7 +40,7 @@ class Tempered(NamedTuple):
     fitting: Layout | None  # the layout of the last proposal, if that was one flow and fitted well
 
 
-class Shortcut(NamedTuple):
+class LaplaceStart(NamedTuple):
     """The posterior's one peak, and the sweeps of the particles to spend before resorting to it."""
 
     peak: Peak
@@ -51,58 +48,58 @@ class Shortcut(NamedTuple):
 
 
 def reach_posterior(
-    walker: Walker, size: int, shortcut: Shortcut | None, report: Callable[[float], None]
-) -> Tempered:
-    """Temper from the prior; if that takes too long, from the normal at the shortcut's peak."""
-    if shortcut is None:
-        return _temper(walker, size, report)
-    path, budget = walker.path, walker.budget
-    if shortcut.sweeps_from_prior >= _FEWEST_SWEEPS:
-        walker.budget = min(budget, int(shortcut.sweeps_from_prior * size))
-        tempered, walker.budget = _temper(walker, size, report), budget
+    mover: ParticleMover, size: int, at_peak: LaplaceStart | None, report: Advance
+) -> TemperingResult:
+    """Temper from the prior; if that takes too long, from the normal approximation at the peak."""
+    if at_peak is None:
+        return _temper(mover, size, report)
+    path, budget = mover.path, mover.budget
+    if at_peak.sweeps_from_prior >= _FEWEST_SWEEPS:
+        mover.budget = min(budget, int(at_peak.sweeps_from_prior * size))
+        tempered, mover.budget = _temper(mover, size, report), budget
         if tempered.power == 1:
             return tempered
-    normal = Proposal([flow_at(shortcut.peak, walker.rng)], np.ones(1))
-    walker.path = FromProposal(path.layout, path.densities, normal)
-    tempered, walker.path = _temper(walker, size, report), path
-    return tempered._replace(particles=walker.evaluate(tempered.particles.points), from_prior=False)
+    normal = FlowMixture([flow_at(at_peak.peak, mover.rng)], np.ones(1))
+    mover.path = path._replace(start=normal)
+    tempered, mover.path = _temper(mover, size, report), path
+    return tempered._replace(particles=mover.evaluate(tempered.particles.points), from_prior=False)
 
 
-def _temper(walker: Walker, size: int, report: Callable[[float], None]) -> Tempered:
+def _temper(mover: ParticleMover, size: int, report: Advance) -> TemperingResult:
     """Run adaptive tempered SMC with `size` particles."""
-    particles, log_evidence = _start(walker, size)
-    power, n_stages, layout, n_possible = 0.0, 0, walker.path.layout, len(particles.points)
+    particles, log_evidence = _start(mover, size)
+    power, n_stages, layout, n_possible = 0.0, 0, mover.path.layout, len(particles.points)
     next_search, failed_searches = 1, 0  # for clusters, which is costly and mostly in vain
-    while power < 1 and (walker.spent < walker.budget or not n_stages):
+    while power < 1 and (mover.spent < mover.budget or not n_stages):
         step = _next_step(particles.log_ratio, 1 - power)
         power = 1.0 if step == 1 - power else power + step
         log_evidence += log_mean(step * particles.log_ratio)
-        weights = normalised(step * particles.log_ratio)
-        search = n_stages >= next_search and (walker.acceptance < _GOOD_FIT or not failed_searches)
+        weights = softmax(step * particles.log_ratio)
+        search = n_stages >= next_search and (mover.acceptance < _GOOD_FIT or not failed_searches)
         proposal = fit_proposal(particles.points, weights, layout, search)
         if search:
             failed_searches = 0 if len(proposal.flows) > 1 else failed_searches + 1
             next_search = n_stages + min(1 + failed_searches, 4)
             layout = proposal.flows[0].layout if failed_searches else layout  # may be reversed
-        survivors = particles.take(resample(weights, size, walker.rng.random()))
-        particles = walker.mix(survivors, proposal, power)
+        survivors = particles.take(resample(weights, size, mover.rng.random()))
+        particles = mover.mix(survivors, proposal, power)
         n_stages += 1
         report(power**0.2)
-    fits = walker.acceptance >= _GOOD_FIT and len(proposal.flows) == 1
+    fits = mover.acceptance >= _GOOD_FIT and len(proposal.flows) == 1
     fitting = layout if fits else None
-    return Tempered(particles, power, log_evidence, n_stages, n_possible, True, fitting)
+    return TemperingResult(particles, power, log_evidence, n_stages, n_possible, True, fitting)
 
 
-def _start(walker: Walker, size: int) -> tuple[Particles, float]:
+def _start(mover: ParticleMover, size: int) -> tuple[Particles, float]:
     """Draw until half of `size` points have a positive likelihood; also return their log share."""
     found, n_found, n_drawn = [], 0, 0
-    largest = max(size, _LARGEST_BATCH // len(walker.path.layout.order))
+    largest = max(size, _LARGEST_BATCH // mover.path.dim)
     while n_found < size / 2:
-        allowed = walker.budget * (3 / 4 if 0 < n_found < FEWEST_POSSIBLE else 1 / 3)
-        if n_drawn and walker.spent >= allowed:
+        allowed = mover.budget * (3 / 4 if 0 < n_found < FEWEST_POSSIBLE else 1 / 3)
+        if n_drawn and mover.spent >= allowed:
             break
         batch = min(max(size, n_drawn), largest)
-        drawn = walker.evaluate(walker.path.draw_start(batch, walker.rng))
+        drawn = mover.evaluate(mover.path.draw_start(batch, mover.rng))
         found.append(drawn.take(drawn.log_ratio > -np.inf))
         n_found, n_drawn = n_found + len(found[-1].points), n_drawn + batch
     if n_found < 2:
@@ -118,7 +115,7 @@ def _next_step(log_ratio: Array, room: float) -> float:
     centred = log_ratio - log_ratio.max()
 
     def surplus(log_step: float) -> float:
-        return effective_size(np.exp(np.exp(log_step) * centred)) - _KEPT * len(centred)
+        return kish_size(np.exp(np.exp(log_step) * centred)) - _KEPT * len(centred)
 
     if surplus(np.log(room)) >= 0:
         return room

@@ -3,22 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from exactbayes.inference.marginal_likelihood.proposal.mixture import Proposal
-from exactbayes.inference.marginal_likelihood.smc.particles import Particles, Walker, concatenate
-from exactbayes.inference.marginal_likelihood.smc.weights import (
-    effective_size,
-    log_sum,
-    normalised,
-    resample,
-    standard_error,
-)
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
+from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
+from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
+from exactbayes.inference.marginal_likelihood.weights import kish_size, log_sum, resample
 from exactbayes.models.core.protocol import Array
 
-_LARGEST_BATCH = 2**19  # numbers
+_LARGEST_BATCH = 2**19  # numbers held at once
 
 
-class Goal(NamedTuple):
+class StoppingRule(NamedTuple):
     """When one run may stop drawing."""
 
     error: float  # the standard error that it aims for
@@ -27,21 +23,14 @@ class Goal(NamedTuple):
     n_draws: int  # posterior draws to return
 
 
-def log_weights_of(particles: Particles, proposal: Proposal, prior_share: float) -> Array:
-    """Return the log ratio of the posterior, unnormalised, to the density of the draws."""
-    fitted = np.log1p(-prior_share) + proposal.log_density(particles.points)
-    drawn = np.logaddexp(fitted, np.log(prior_share) + particles.log_start)
-    return np.where(particles.log_ratio > -np.inf, particles.log_density() - drawn, -np.inf)
-
-
-class Pool:
+class WeightedDraws:
     """All the weights drawn from one proposal, and a weighted sample of bounded size."""
 
     def __init__(
-        self, walker: Walker, proposal: Proposal, prior_share: float, capacity: int
+        self, mover: ParticleMover, proposal: FlowMixture, prior_share: float, capacity: int
     ) -> None:
         self.prior_share = prior_share
-        self._walker, self.proposal, self._capacity = walker, proposal, 4 * capacity
+        self._walker, self.proposal, self._capacity = mover, proposal, 4 * capacity
         self._kept: list[Particles] = []
         self._kept_log_weights = self.log_weights = np.empty(0)
 
@@ -51,11 +40,11 @@ class Pool:
 
     def efficiency(self) -> float:
         """Return the effective share of the draws."""
-        return float(np.nan_to_num(effective_size(normalised(self.log_weights)))) / self.size
+        return float(np.nan_to_num(kish_size(softmax(self.log_weights)))) / self.size
 
-    def missing(self, goal: Goal) -> int:
+    def missing(self, goal: StoppingRule) -> int:
         """Project how many more draws the goal needs."""
-        variance = min(standard_error(self.log_weights), 1.0) ** 2 * self.size
+        variance = np.fmin(self.size**2 * softmax(self.log_weights).var(ddof=1), self.size)
         modest = max(variance / goal.fallback_error**2, goal.patience)
         for_draws = 0.75 * goal.n_draws * (1 + variance)
         needed = max(min(variance / goal.error**2, modest), for_draws)
@@ -69,7 +58,7 @@ class Pool:
 
     def resample(self, size: int) -> Particles:
         """Return equally weighted draws from the posterior."""
-        weights = np.nan_to_num(normalised(self._kept_log_weights), nan=1.0)
+        weights = np.nan_to_num(softmax(self._kept_log_weights), nan=1.0)
         return concatenate(self._kept).take(resample(weights, size, self._walker.rng.random()))
 
     def _add(self, size: int) -> Array:
@@ -78,7 +67,7 @@ class Pool:
         if (from_prior := np.flatnonzero(rng.random(size) < self.prior_share)).size:
             points[from_prior] = self._walker.path.draw_start(from_prior.size, rng)
         particles = self._walker.evaluate(points)
-        log_weights = log_weights_of(particles, self.proposal, self.prior_share)
+        log_weights = particles.log_weights(self.proposal, self.prior_share)
         self._kept.append(particles)
         self._kept_log_weights = np.concatenate([self._kept_log_weights, log_weights])
         if len(self._kept_log_weights) > 2 * self._capacity:

@@ -4,21 +4,6 @@ from collections.abc import Mapping
 
 import pymc as pm
 from pymc.dims.distributions import transforms as dim_transforms
-from pymc.dims.distributions.censored import DimCensoredRV
-from pymc.dims.distributions.core import DimSymbolicRandomVariable
-from pymc.distributions.censored import CensoredRV
-from pymc.distributions.continuous import (
-    FlatRV,
-    HalfFlatRV,
-    circ_cont_transform,
-    pos_cont_transform,
-    unit_cont_transform,
-)
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
-from pymc.distributions.mixture import _HurdleRV
-from pymc.distributions.multivariate import CARRV, ICARRV
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform, SimplexTransform, Transform
 from pytensor import scalar as ps
 from pytensor.graph import Apply, Op, Variable
@@ -26,24 +11,14 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.xtensor.vectorization import XRV
 
-from exactbayes.inference.marginal_likelihood.target.stick_breaking import (
-    StickBreaking,
-    StickBreakingAlong,
-)
+from exactbayes.inference.graph import internals
+from exactbayes.inference.graph.search import operation
+from exactbayes.inference.marginal_likelihood.target import stick_breaking
 from exactbayes.models.core.checks import check_known
 
 type Potentials = str | Mapping[str, str] | None
 
-_REPLACEMENTS: dict[type, Transform | None] = {
-    CircularTransform: None,  # it has no end
-    dim_transforms.CircularTransform: None,
-    SimplexTransform: StickBreaking(),
-}
-_DIM_TRANSFORMS = {
-    pos_cont_transform: dim_transforms.log_transform,
-    unit_cont_transform: dim_transforms.log_odds_transform,
-    circ_cont_transform: dim_transforms.circular,
-}
+# Each maps a whole range of values to one.
 _FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven
 
 
@@ -56,7 +31,7 @@ def check_proper(model: pm.Model) -> None:
     improper = [
         rv.name
         for rv in model.free_RVs
-        if any(isinstance(op, FlatRV | HalfFlatRV | ICARRV) for op in _own_ops(rv, model))
+        if any(isinstance(op, pm.Flat | pm.HalfFlat | pm.ICAR) for op in _own_ops(rv, model))
     ]
     if improper:
         raise ImproperPriorError(
@@ -68,7 +43,7 @@ def check_proper(model: pm.Model) -> None:
 def check_no_point_mass(model: pm.Model) -> None:
     """Refuse real variables with a point mass, which PyMC's log density treats as a density."""
     for rv in model.free_RVs:
-        if rv.dtype.startswith("float") and any(map(_has_point_mass, _own_ops(rv, model))):
+        if _is_real(rv) and any(map(_has_point_mass, _own_ops(rv, model))):
             raise ValueError(
                 f"{rv.name!r} has a point mass, as a censored or hurdle variable does, and that "
                 "cannot be sampled: write it with a Bernoulli indicator, or clip a continuous "
@@ -85,7 +60,7 @@ def stand_ins(model: pm.Model) -> dict[Variable, Variable]:
     priors = {}
     for rv in model.free_RVs:
         op = rv.owner.op
-        if isinstance(op, PartialObservedRV) and op.ndim_supp and rv.dtype.startswith("float"):
+        if isinstance(op, internals.PartialObservedRV) and op.ndim_supp and _is_real(rv):
             data = model.rvs_to_values[rv.owner.outputs[0]].data
             centre, spread = (data.mean(), 3 * data.std()) if data.size else (0.0, 0.0)
             n_missing = int(rv.owner.inputs[1].data.sum())
@@ -122,8 +97,12 @@ def integrable_transforms(model: pm.Model) -> dict[Variable, Transform | None]:
         used = model.rvs_to_transforms[rv]
         wanted = used or _natural_transform(rv)
         if isinstance(wanted, dim_transforms.SimplexTransform):
-            wanted = StickBreakingAlong(wanted.core_dim)
-        if (wanted := _REPLACEMENTS.get(type(wanted), wanted)) is not used:
+            wanted = stick_breaking.StickBreakingAlong(wanted.core_dim)
+        elif type(wanted) is SimplexTransform:
+            wanted = stick_breaking.StickBreaking()
+        elif type(wanted) in (CircularTransform, dim_transforms.CircularTransform):
+            wanted = None  # it repeats the density without end
+        if wanted is not used:
             changes[rv] = wanted
     return changes
 
@@ -131,13 +110,13 @@ def integrable_transforms(model: pm.Model) -> dict[Variable, Transform | None]:
 def is_cut_by_transform(rv: Variable, model: pm.Model) -> bool:
     """Say whether a transform, such as ``ordered``, may keep a variable from part of its prior."""
     used = model.rvs_to_transforms[rv]
-    return used is not None and _kind(used) != _kind(_natural_transform(rv))
+    return used is not None and not internals.is_same_transform(used, _natural_transform(rv))
 
 
 def may_lack_constant(rv: Variable, model: pm.Model) -> bool:
     """Say whether a prior may lack its constant: a ``CustomDist`` may, and ``CAR`` does."""
-    doubtful = CustomDistRV | CustomSymbolicDistRV | CARRV | DimSymbolicRandomVariable
-    return any(isinstance(op, doubtful) for op in _own_ops(rv, model))
+    doubtful = internals.CustomDistRV, pm.CAR
+    return any(isinstance(op, doubtful) or _is_hand_built(op) for op in _own_ops(rv, model))
 
 
 def distribution_of(op: Op) -> Op:
@@ -149,35 +128,40 @@ def _natural_transform(rv: Variable) -> Transform | None:
     """Return the transform whose range is the support of the variable's distribution."""
     op = rv.owner.op
     if not isinstance(op, XRV):
-        return _default_transform(op, rv)
+        return internals.default_transform(op, rv)
     # The other transforms need bounds or dims. With those, the prior's mass is measured instead.
-    return _DIM_TRANSFORMS.get(_default_transform.dispatch(type(op.core_op)))
+    return {
+        internals.pos_cont_transform: dim_transforms.log_transform,
+        internals.unit_cont_transform: dim_transforms.log_odds_transform,
+        internals.circ_cont_transform: dim_transforms.circular,
+    }.get(internals.default_transform_rule(op.core_op))
 
 
-def _has_point_mass(op: object) -> bool:
-    if isinstance(op, CensoredRV | DimCensoredRV | DiracDeltaRV | _HurdleRV):
+def _is_real(rv: Variable) -> bool:
+    return rv.dtype.startswith("float")
+
+
+def _is_hand_built(op: Op) -> bool:
+    return isinstance(op, internals.CustomSymbolicDistRV | internals.DimSymbolicRandomVariable)
+
+
+def _has_point_mass(op: Op) -> bool:
+    atoms = pm.Censored, pm.DiracDelta, internals.DimCensoredRV
+    if isinstance(op, atoms) or internals.is_hurdle(op):
         return True
-    if not isinstance(op, CustomSymbolicDistRV | DimSymbolicRandomVariable):
-        return False
-    return any(
+    return _is_hand_built(op) and any(
         _has_point_mass(distribution_of(node.op))
-        or (isinstance(getattr(node.op, "scalar_op", None), _FLATTENING) and _is_random(node))
+        or (isinstance(operation(node.outputs[0]), _FLATTENING) and _is_random(node))
         for node in toposort(op.inner_outputs)
     )
 
 
 def _is_random(node: Apply) -> bool:
-    return any(
-        isinstance(distribution_of(each.op), RNGConsumerOp) for each in toposort(node.inputs)
-    )
+    ops = (distribution_of(each.op) for each in toposort(node.inputs))
+    return any(isinstance(op, RNGConsumerOp) for op in ops)
 
 
-def _kind(transform: Transform | None) -> object:
-    """Interval transforms differ in the function that gives their bounds."""
-    return type(transform), getattr(getattr(transform, "args_fn", None), "__code__", None)
-
-
-def _own_ops(rv: Variable, model: pm.Model) -> list[object]:
+def _own_ops(rv: Variable, model: pm.Model) -> list[Op]:
     """List the operations that make up one variable's distribution, apart from its parents'."""
     parents = [other for other in model.basic_RVs if other is not rv]
     own = (each for each in ancestors([rv], blockers=parents) if each not in parents)

@@ -1,6 +1,10 @@
-"""A PyMC model's prior and likelihood as batched functions of the variables that are sampled."""
+"""A PyMC model's prior and likelihood as batched functions of the variables that are sampled.
 
-from collections.abc import Sequence
+A *point* is a row that holds those variables, each on its unconstrained scale. Discrete variables
+are summed out of the likelihood, and conditionally normal ones may be integrated out.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,39 +16,55 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 
 from exactbayes.inference.graph.function import BatchedFunction, spread_rows
+from exactbayes.inference.graph.mixture_components import component_shares
 from exactbayes.inference.graph.model import OfPoints, gradients, join, split
 from exactbayes.inference.marginal_likelihood.marginalise.discrete import SummedOut
 from exactbayes.inference.marginal_likelihood.marginalise.normal import IntegratedOut
-from exactbayes.inference.marginal_likelihood.modes.mixture_components import find_branches
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import find_hierarchy
 from exactbayes.inference.marginal_likelihood.proposal.layout import Layout, plan_layout
 from exactbayes.inference.marginal_likelihood.target import priors
-from exactbayes.inference.marginal_likelihood.target.paths import Densities
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models.core.protocol import Array, Draws
 
-_TRIAL_DRAWS = 256
-_PATTERN_DRAWS = 6
+_TRIAL_DRAWS = 256  # enough to see a prior that loses 3% of its draws outside the support
+_PATTERN_DRAWS = 6  # of those, at which the densities are tried out
 _GRADIENT_PAYS = 12  # in fewer dimensions, differences cost less than building its graph
 
 
 class _Continuous(NamedTuple):
-    """The densities of a model from which nothing is summed or integrated out."""
+    """Maps points (m, dim) to the log prior and log likelihood, with nothing marginalised.
+
+    Attributes
+    ----------
+    gradient
+        The gradient (m, dim) of their sum, where that is cheaper than differences.
+    components
+        The log shares (m, n) of the components of small mixtures, if there are any.
+    """
 
     totals: OfPoints
     gradient: OfPoints | None
-    branches: OfPoints | None
+    components: OfPoints | None
 
     @property
     def cost(self) -> float:
+        """Rough work per point, in elementwise operations."""
         return self.totals.function.cost
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         log_prior, log_likelihood = self.totals(points).T
         return log_prior, log_likelihood
 
+    def draw(self, points: Array, rng: np.random.Generator) -> tuple[Array, list[NDArray]]:
+        """Draw what was marginalised; return all continuous coordinates, and discrete values."""
+        return points, []
+
     def completed(self, points: Array, rng: np.random.Generator) -> tuple[list[NDArray], Array]:
+        """Return values of all the variables, and the log joint that is assumed for them."""
         return split(points, self.totals.shapes), np.add(*self(points))
+
+
+type Densities = _Continuous | SummedOut | IntegratedOut  # the other two have the same interface
 
 
 class Target:
@@ -67,7 +87,6 @@ class Target:
     def __init__(self, terms: Terms, normal: Sequence[Variable] = ()) -> None:
         self.terms, self.batched, self._normal = terms, terms.batched, normal
         self.kept = [rv for rv in self.batched.continuous if rv not in normal]
-        self._shapes = [self.batched.examples[rv].shape for rv in self.kept]
         self.centre = join(1, [self.batched.examples[rv] for rv in self.kept])[0]
         self.dim = len(self.centre)
         self._prior = [term for each, term in terms.prior.items() if each not in normal]
@@ -87,9 +106,26 @@ class Target:
 
     @cached_property
     def layout(self) -> Layout:
-        sizes = [self.terms.size([rv]) for rv in self.kept]
+        sizes = [self.batched.size([rv]) for rv in self.kept]
         constrained = [self.batched.transforms[rv] is not None for rv in self.kept]
         return plan_layout(sizes, constrained, find_hierarchy(self.batched, self.kept))
+
+    def by_coordinate(self, of_variable: Callable[[Variable], object]) -> NDArray:
+        """Return (dim,) what a function gives for the variable that each coordinate belongs to."""
+        sizes = [self.batched.size([rv]) for rv in self.kept]
+        return np.repeat(np.array([of_variable(rv) for rv in self.kept]), sizes)
+
+    def transform_name(self, rv: Variable) -> str:
+        """Return PyMC's name for a variable's transform, such as "logodds"; empty for none."""
+        transform = self.batched.transforms[rv]
+        return "" if transform is None else getattr(transform, "name", None) or "unnamed"
+
+    def values_at(self, points: Array) -> list[NDArray]:
+        """Return the inputs of a batched function: those not in the points take example values."""
+        batched = self.batched
+        values = {rv: np.repeat(x[None], len(points), 0) for rv, x in batched.examples.items()}
+        values.update(zip(self.kept, split(points, batched.shapes_of(self.kept)), strict=True))
+        return [values[rv] for rv in batched.continuous + batched.discrete]
 
     def log_joint(self, points: Array) -> Array:
         """Return the log of prior times likelihood, -inf where it is undefined."""
@@ -121,17 +157,9 @@ class Target:
 
     def variables(self, points: Array, rng: np.random.Generator) -> Draws:
         """Return the model's variables at posterior points, drawing those that are not in them."""
-        if isinstance(self.densities, SummedOut):
-            return self.batched.variables(points, self.densities.draw(points, rng))
-        if isinstance(self.densities, IntegratedOut):
-            drawn = split(self.densities.draw(points, rng), self.densities.normal_shapes)
-            values = dict(
-                zip([*self.kept, *self._normal], split(points, self._shapes) + drawn, strict=True)
-            )
-            points = join(len(points), [values[rv] for rv in self.batched.continuous])
-        return self.batched.variables(points)
+        return self.batched.variables(*self.densities.draw(points, rng))
 
-    def _model_densities(self) -> _Continuous | SummedOut | IntegratedOut:
+    def _model_densities(self) -> Densities:
         rest = [*(self.terms.prior[rv] for rv in self._normal), *self.terms.likelihood]
         if not self._normal:
             return self._densities(rest)
@@ -144,14 +172,14 @@ class Target:
         totals = [self.terms.total(self._prior), self.terms.total(likelihood)]
         function = self.batched.of_points(totals, self.kept)
         gradient = self._gradient(totals[0] + totals[1], function.function.cost)
-        return _Continuous(function, gradient, find_branches(self.batched, totals, self.kept))
+        return _Continuous(function, gradient, component_shares(self.batched, totals, self.kept))
 
     def _gradient(self, log_joint: Variable, cost: float) -> OfPoints | None:
         ops = (each.owner.op for each in ancestors([log_joint]) if each.owner)
         if self.dim < _GRADIENT_PAYS or any(isinstance(op, Scan) for op in ops):
             return None  # the gradient of a scan would have to be compiled
         try:
-            slopes = gradients(log_joint, [self.batched.values[rv] for rv in self.kept])
+            slopes = gradients(log_joint, self.batched.values_of(self.kept))
         except (NullTypeGradError, NotImplementedError):
             return None
         gradient = self.batched.of_points(slopes, self.kept)

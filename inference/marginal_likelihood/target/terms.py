@@ -1,21 +1,19 @@
 """A PyMC model's log density, sorted into prior and likelihood."""
 
-import math
 from collections.abc import Sequence
 
-import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
-from exactbayes.inference.graph.model import BatchedModel, merged
+from exactbayes.inference.graph.model import BatchedModel, merged, total
 from exactbayes.inference.graph.quadratic import is_quadratic
 from exactbayes.inference.graph.sums import summed
 from exactbayes.inference.marginal_likelihood.target import priors
 
-_FEWEST_NORMAL, _MOST_NORMAL = 2, 5000  # coordinates
+# Coordinates. One makes no funnel, and the pattern of the precision is read as a dense matrix.
+_FEWEST_NORMAL, _MOST_NORMAL = 2, 5000
 
 
 class Terms:
@@ -37,10 +35,8 @@ class Terms:
         self, model: pm.Model, potentials: priors.Potentials, trusted: bool = False
     ) -> None:
         self.prior_potentials, self.caveat = priors.split_potentials(model, potentials)
-        self.batched, self.trusted = (
-            BatchedModel(model, priors.integrable_transforms(model)),
-            trusted,
-        )
+        self.batched = BatchedModel(model, priors.integrable_transforms(model))
+        self.trusted = trusted
         terms, prior = list(self.batched.log_densities), []
         for each in model.free_RVs + self.prior_potentials:
             prior.append(terms.pop([owner for owner, _ in terms].index(each)))
@@ -63,13 +59,8 @@ class Terms:
 
     def total(self, terms: Sequence[Variable]) -> Variable:
         """Return the sum of all the entries of `terms`."""
-        values = self._values(self.batched.continuous)
-        sums = [term.sum() if self.batched.compiled else summed(term, values) for term in terms]
-        return pt.add(np.float64(0), *sums, 0)
-
-    def size(self, variables: Sequence[Variable]) -> int:
-        """Count the unconstrained coordinates of free variables."""
-        return sum(math.prod(self.batched.examples[rv].shape) for rv in variables)
+        values = self.batched.values_of(self.batched.continuous)
+        return total(terms if self.batched.compiled else (summed(x, values) for x in terms))
 
     def conditionally_normal(self) -> list[Variable]:
         """Return the variables that are jointly normal given the rest, if worth integrating out.
@@ -77,16 +68,16 @@ class Terms:
         The rest keep their own prior, so none of it may depend on these. A model that is normal
         throughout has no funnel, and is sampled like any other.
         """
-        free = self.batched.continuous
-        if self.batched.discrete or len(free) < 2:
+        batched, free = self.batched, self.batched.continuous
+        if batched.discrete or len(free) < 2:
             return []
         terms, normal = [*self.prior.values(), *self.likelihood], list[Variable]()
-        for rv in sorted(free, key=lambda rv: -self.size([rv])):
-            if self._has_unit_mass(rv) and is_quadratic(terms, self._values([*normal, rv])):
+        for rv in sorted(free, key=lambda rv: -batched.size([rv])):
+            if self._has_unit_mass(rv) and is_quadratic(terms, batched.values_of([*normal, rv])):
                 normal.append(rv)
         while parents := self._parents_of_the_rest(normal):
             normal = [rv for rv in normal if rv not in parents]
-        n_normal = self.size(normal)
+        n_normal = batched.size(normal)
         n_rest = self.batched.dim - n_normal
         worthwhile = n_rest and max(_FEWEST_NORMAL, n_rest / 2) <= n_normal <= _MOST_NORMAL
         return normal if worthwhile else []
@@ -98,6 +89,3 @@ class Terms:
     def _parents_of_the_rest(self, normal: list[Variable]) -> list[Variable]:
         used = set(ancestors([term for each, term in self.prior.items() if each not in normal]))
         return [rv for rv in normal if self.batched.values[rv] in used]
-
-    def _values(self, variables: Sequence[Variable]) -> list[Variable]:
-        return [self.batched.values[rv] for rv in variables]

@@ -6,30 +6,26 @@ import numpy as np
 from scipy.special import chdtrc
 
 from exactbayes.inference.marginal_likelihood.record import Check
-from exactbayes.inference.marginal_likelihood.smc.importance import HEAVY_TAIL, Weighted
-from exactbayes.inference.marginal_likelihood.smc.particles import Particles
-from exactbayes.inference.marginal_likelihood.smc.tempering import FEWEST_POSSIBLE, Tempered
-from exactbayes.inference.marginal_likelihood.smc.weighted_draws import log_weights_of
+from exactbayes.inference.marginal_likelihood.smc import importance, tempering
+from exactbayes.inference.marginal_likelihood.target.path import Particles
 
 LARGEST_ERROR = 0.025  # beyond this, too few weights count for their variance to be known
-_FALSE_ALARM = 1e-3
-_UNREACHED = 0.01  # share of the posterior
-_WITNESSES = 1000
-_COVERAGE = "coverage of the draws"
-_TEMPERING = "agreement with tempering from the prior"
+_FALSE_ALARM = 1e-3  # it costs only another round
+_UNREACHED = 0.01  # share of the posterior, and so the bias in nats, that is let pass
+_N_COMPARED = 1000  # draws from each run: enough to see that share
 
 
 class Run(NamedTuple):
     """One independent run, with the evaluations that its tempering and the whole of it took."""
 
-    tempered: Tempered
-    weighted: Weighted
+    tempered: tempering.TemperingResult
+    weighted: importance.ImportanceResult
     n_tempering: int
     n_evaluations: int
 
 
 def check_runs(runs: list[Run], earlier: list[Run]) -> tuple[Check, ...]:
-    """Check runs against each other; `earlier` runs serve as witnesses."""
+    """Check runs against each other; `earlier` runs add their draws to the check of coverage."""
     reached = Check.that(
         "posterior reached",
         all(run.tempered.power == 1 for run in runs),
@@ -50,7 +46,7 @@ def check_tails(runs: list[Run]) -> Check:
     shape = np.max([run.weighted.tail for run in runs])
     return Check.that(
         "tail of the weights",
-        shape <= HEAVY_TAIL,
+        shape <= importance.HEAVY_TAIL,
         f"the importance weights have a heavy tail (Pareto shape {shape:.2f}), so part of the "
         "posterior, such as the neck of a funnel, is out of reach: reparameterise the model",
     )
@@ -60,7 +56,7 @@ def _possible_region(runs: list[Run]) -> Check:
     n_possible = sum(run.tempered.n_possible for run in runs)
     return Check.that(
         "possible region",
-        n_possible >= FEWEST_POSSIBLE,
+        n_possible >= tempering.FEWEST_POSSIBLE,
         f"the likelihood is positive at only {n_possible} draws from the prior, too few to show "
         "all of that region: raise max_evaluations, or give a prior that keeps to it",
     )
@@ -87,23 +83,22 @@ def _coverage(runs: list[Run], earlier: list[Run]) -> Check:
     best = max(run.weighted.log_evidence for run in runs)
     # An earlier run that found far less evidence was not in the posterior at all.
     credible = runs + [run for run in earlier if run.weighted.log_evidence > best - 2]
+    shares = []
     for run in runs:
-        groups = [other.weighted.witnesses for other in credible]
+        groups = [other.weighted.moved for other in credible]
         groups += [other.weighted.draws for other in credible if other is not run]
-        share = max(_share_outweighing(group, run.weighted) for group in groups)
-        if not share <= _UNREACHED + 2 * run.weighted.error:
-            return Check(
-                _COVERAGE,
-                "failed",
-                f"{share:.0%} of one run's posterior draws lie where another's proposal does not "
-                "reach: the posterior has modes or tails that are hard to cover",
-            )
-    return Check(_COVERAGE, "passed")
+        shares.append(max(_share_outweighing(group, run.weighted) for group in groups))
+    return Check.that(
+        "coverage of the draws",
+        all(x <= _UNREACHED + 2 * run.weighted.error for x, run in zip(shares, runs, strict=True)),
+        f"{max(shares):.0%} of one run's posterior draws lie where another's proposal does not "
+        "reach: the posterior has modes or tails that are hard to cover",
+    )
 
 
-def _share_outweighing(particles: Particles, weighted: Weighted) -> float:
-    thinned = particles.take(slice(None, None, -(-len(particles.points) // _WITNESSES)))
-    log_weights = log_weights_of(thinned, weighted.proposal, weighted.prior_share)
+def _share_outweighing(particles: Particles, weighted: importance.ImportanceResult) -> float:
+    thinned = particles.take(slice(None, None, -(-len(particles.points) // _N_COMPARED)))
+    log_weights = thinned.log_weights(weighted.proposal, weighted.prior_share)
     return 1 - float(np.mean(log_weights <= weighted.largest_log_weight + np.log(1.5)))
 
 
@@ -113,9 +108,9 @@ def _tempering(runs: list[Run]) -> Check:
     # Each stage adds 1/size to the variance if the moves mix perfectly, and they do not.
     variance = max(4 * run.tempered.n_stages / len(run.tempered.particles.points) for run in runs)
     check = Check.that(
-        _TEMPERING,
+        "agreement with tempering from the prior",
         excess < 0.5 + 4 * np.sqrt(variance),
         f"tempering finds {excess:.2g} more log evidence than importance sampling does",
     )
     from_prior = any(run.tempered.from_prior for run in runs)
-    return check if check.fault or from_prior else Check(_TEMPERING, "not run")
+    return check if check.fault or from_prior else Check(check.name, "not run")

@@ -1,6 +1,6 @@
 """Evaluate a graph at one point by PyTensor's own Python code, to check the batched rules.
 
-Nothing here is shared with those rules, and nothing is compiled: each node runs its ``perform``.
+It uses none of those rules, and nothing is compiled: each node runs its ``perform``.
 That is slow, a few milliseconds a point for a small model, but a check needs only a few points.
 """
 
@@ -36,7 +36,7 @@ _NOISE_MARGIN = 100  # four nudges give only the order of magnitude of the noise
 _OVERFLOWING = 1e100  # one order of operations reaches infinity here before another does
 
 
-class Reference:
+class Interpreter:
     """Evaluates `outputs` at one value of each of `inputs`, and judges claimed values.
 
     Attributes
@@ -103,13 +103,12 @@ class Reference:
         return noise
 
     def _graph(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Evaluate:
-        nodes = [(node, self._node(node)) for node in toposort(outputs, blockers=inputs)]
+        nodes = [(n, self._counted(self._node(n))) for n in toposort(outputs, blockers=inputs)]
 
         def evaluate(*values: Any) -> list[Any]:
             known = dict(zip(inputs, values, strict=True))
             for node, perform in nodes:
                 results = perform(*[_value(each, known) for each in node.inputs])
-                self._work += _NODE_WORK + getattr(results[-1], "size", 0)
                 known.update(zip(node.outputs, results, strict=True))
             return [_value(each, known) for each in outputs]
 
@@ -122,29 +121,21 @@ class Reference:
         if isinstance(op, OpFromGraph):  # its own ``perform`` would compile
             return self._graph(op.inner_inputs, op.inner_outputs)
         if isinstance(op, Blockwise):
-            return self._blockwise(node)
+            return blockwise_loop(node, lambda core: self._counted(self._node(core)))
         if isinstance(op, IfElse):
             count = len(node.outputs)
             return lambda condition, *both: list(both[:count] if condition else both[count:])
-        inputs = [x.clone() if isinstance(x, Constant) else x.type() for x in node.inputs]
-        node = Apply(op, inputs, [x.type() for x in node.outputs])  # ``perform`` leaves tags on it
         if isinstance(op, Scan):
             return self._scan(node)
-        return _elemwise(node) if isinstance(op, Elemwise) else _perform(node)
+        return _elemwise(node) if isinstance(op, Elemwise) else performer(node)
 
-    def _blockwise(self, node: Apply) -> Evaluate:
-        n_batch = node.op.batch_ndim(node)
-        inputs = [pt.tensor(dtype=x.dtype, shape=x.type.shape[n_batch:]) for x in node.inputs]
-        core = self._node(node.op.core_op.make_node(*inputs))
+    def _counted(self, perform: Evaluate) -> Evaluate:
+        def counted(*values: Any) -> list[Any]:
+            results = perform(*values)
+            self._work += _NODE_WORK + getattr(results[-1], "size", 0)
+            return results
 
-        def perform(*values: NDArray) -> list[Any]:
-            batch = np.broadcast_shapes(*(x.shape[:n_batch] for x in values))
-            full = [np.broadcast_to(x, batch + x.shape[n_batch:]) for x in values]
-            results = [core(*[x[*index, ...] for x in full]) for index in np.ndindex(batch)]
-            self._work += _NODE_WORK * len(results)
-            return [np.reshape(x, batch + np.shape(x[0])) for x in zip(*results, strict=True)]
-
-        return perform
+        return counted
 
     def _scan(self, node: Apply) -> Evaluate:
         if any(isinstance(x.type, RandomType) for x in node.inputs):
@@ -172,13 +163,35 @@ def _value(variable: Variable, known: dict[Variable, Any]) -> Any:
     return variable.get_value() if isinstance(variable, SharedVariable) else variable.data
 
 
-def _perform(node: Apply) -> Evaluate:
+def performer(node: Apply) -> Evaluate:
+    """Return a function that runs a node's own ``perform`` on one value of each input."""
+    # A copy, as ``perform`` leaves tags on it, and the rest of the graph would be pickled with it.
+    inputs = [x.clone() if isinstance(x, Constant) else x.type() for x in node.inputs]
+    node = Apply(node.op, inputs, [x.type() for x in node.outputs])
+    if isinstance(node.op, Elemwise):
+        node.op.prepare_node(node, None, None, "py")
+
     def perform(*values: Any) -> list[Any]:
         storage: list[list[Any]] = [[None] for _ in node.outputs]
         node.op.perform(node, list(values), storage)
-        return [x for (x,) in storage]
+        return [np.asarray(x) if np.isscalar(x) else x for (x,) in storage]
 
     return perform
+
+
+def blockwise_loop(node: Apply, evaluator: Callable[[Apply], Evaluate]) -> Evaluate:
+    """Loop over a Blockwise's batch axes here, because its own loop compiles the core operation."""
+    n_batch = node.op.batch_ndim(node)
+    inputs = [pt.tensor(dtype=x.dtype, shape=x.type.shape[n_batch:]) for x in node.inputs]
+    core = evaluator(node.op.core_op.make_node(*inputs))
+
+    def perform(*values: NDArray) -> list[Any]:
+        batch = np.broadcast_shapes(*(x.shape[:n_batch] for x in values))
+        full = [np.broadcast_to(x, batch + x.shape[n_batch:]) for x in values]
+        results = [core(*[x[*index, ...] for x in full]) for index in np.ndindex(batch)]
+        return [np.reshape(x, batch + np.shape(x[0])) for x in zip(*results, strict=True)]
+
+    return perform if n_batch else core
 
 
 def _elemwise(node: Apply) -> Evaluate:
@@ -187,8 +200,7 @@ def _elemwise(node: Apply) -> Evaluate:
         # Compiled code counts where booleans are added to a number; ``perform`` takes their OR.
         ufunc = np.add if isinstance(op, ps.Add) else np.multiply
         return lambda *values: [np.asarray(reduce(ufunc, (np.asarray(x, dtype) for x in values)))]
-    node.op.prepare_node(node, None, None, "py")
-    perform = _perform(node)
+    perform = performer(node)
 
     def log_gamma(x: NDArray) -> list[Any]:
         if np.any(x >= LARGEST_GAMMA):

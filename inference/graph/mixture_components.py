@@ -10,22 +10,23 @@ from collections.abc import Sequence
 import pytensor.tensor as pt
 from pytensor import scalar as ps
 from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot, Max, Prod, Sum
 from pytensor.tensor.special import LogAddExp, LogSumExp
 
 from exactbayes.inference.graph.model import BatchedModel, OfPoints
-from exactbayes.inference.marginal_likelihood.target.graph_search import operation
+from exactbayes.inference.graph.search import operands_through, operation
 
-MAX_BRANCHES = 24
+MAX_COMPONENTS = 24  # each costs a climb; more are usually one for each observation
 _FEWEST_COORDINATES = 4  # in fewer, blind climbs find a narrow component
+# A hand-written mixture adds its components by the first, and weights them by the second.
 _ADDING = ps.Add, Sum, Dot
 _WEIGHTING = ps.Mul, ps.TrueDiv, DimShuffle, MakeVector, Join
 
 
-def find_branches(
+def component_shares(
     batched: BatchedModel, terms: Sequence[Variable], free: Sequence[Variable]
 ) -> OfPoints | None:
     """Return each component's log share of its mixture, as a function of the variables `free`.
@@ -44,15 +45,15 @@ def find_branches(
     if not (shares := shares + guesses):
         return None
     sizes = map(math.prod, batched.function(shares, free).shapes)
-    small = [share for share, size in zip(shares, sizes, strict=True) if size <= MAX_BRANCHES]
-    return batched.of_points(small[:MAX_BRANCHES], free) if small else None
+    small = [share for share, size in zip(shares, sizes, strict=True) if size <= MAX_COMPONENTS]
+    return batched.of_points(small[:MAX_COMPONENTS], free) if small else None
 
 
 def _is_worth_climbing(whole: Variable, batched: BatchedModel, free: Sequence[Variable]) -> bool:
     """Say whether a graph depends on several coordinates, and on no variable but `free`."""
     sources = set(ancestors([whole]))
     used = [rv for rv in batched.examples if batched.values[rv] in sources]
-    n_coordinates = sum(batched.examples[rv].size for rv in used)
+    n_coordinates = batched.size(used)
     return n_coordinates >= _FEWEST_COORDINATES and set(used) <= set(free)
 
 
@@ -74,11 +75,8 @@ def _hand_written_parts(whole: Variable) -> list[Variable]:
 
 def _exponents(total: Variable) -> list[Variable]:
     """Return the logs of the exponentials and products of which `total` is a weighted sum."""
-
-    def operands(x: Variable) -> list[Variable] | None:
-        return x.owner.inputs if isinstance(operation(x), _ADDING + _WEIGHTING) else None
-
-    met = [(operation(x), x.owner.inputs) for x in walk([total], operands) if x.owner]
+    parts = operands_through([total], _ADDING + _WEIGHTING)
+    met = [(operation(x), x.owner.inputs) for x in parts if x.owner]
     if not any(isinstance(op, _ADDING) for op, _ in met):
         return []
     products = [pt.log(inputs[0]).sum(op.axis) for op, inputs in met if isinstance(op, Prod)]

@@ -1,26 +1,22 @@
-"""Meng and Wong's optimal bridge between draws from a density and draws from a fitted proposal."""
+"""The optimal bridge (Meng and Wong 1996) between draws from a density and from a proposal.
+
+Importance sampling needs the proposal to cover the density's tails. With draws from both, the two
+need only overlap. The standard error is that of Frühwirth-Schnatter (2004).
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
 from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
-from exactbayes.inference.marginal_likelihood.proposal.mixture import Proposal, fit_proposal
+from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
 from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.models.core.protocol import Array
 
-_BATCH = 2**19  # numbers
-_MANY_CHAINS = 50
-
-
-class Bridged(NamedTuple):
-    """An estimate of a log integral, and its standard error."""
-
-    log_value: float
-    error: float
+_BATCH = 2**19  # numbers held at once
+_MANY_CHAINS = 50  # their spread then gives a standard error to within a tenth
 
 
 class Bridge:
@@ -34,11 +30,11 @@ class Bridge:
         n_chains, n_draws, dim = chains.shape
         early, late = (half.reshape(-1, dim) for half in np.split(chains, [n_draws // 2], axis=1))
         self._log_density = log_density
-        self.proposal: Proposal = fit_proposal(early, np.ones(len(early)), layout)
+        self.proposal = fit_proposal(early, np.ones(len(early)), layout)
         self.given = self._log_weights(late).reshape(n_chains, -1)
         self.drawn = np.empty(0)
 
-    def estimate(self, size: int, rng: np.random.Generator) -> Bridged:
+    def estimate(self, size: int, rng: np.random.Generator) -> tuple[float, float]:
         """Bring the number of draws from the proposal up to `size`, and estimate."""
         rows = max(1, _BATCH // self.proposal.dim)
         batches = [min(rows, size - start) for start in range(len(self.drawn), size, rows)]
@@ -52,15 +48,15 @@ class Bridge:
         return np.where(log_density > -np.inf, log_weights, -np.inf)
 
 
-def solve_bridge(given: Array, drawn: Array) -> Bridged:
-    """Solve the fixed-point equation; the error is Frühwirth-Schnatter's.
+def solve_bridge(given: Array, drawn: Array) -> tuple[float, float]:
+    """Return the log integral that solves the fixed-point equation, and its standard error.
 
     `given`, (chain, draw), and `drawn` are the log weights of draws from the density and from the
     proposal.
     """
     every = np.append(given, drawn)
     if not (finite := every[np.isfinite(every)]).size:
-        return Bridged(np.nan, np.inf)
+        return np.nan, np.inf
     n_given = min(given.size, effective_size(expit(given - np.median(finite))))
     log_odds = np.log(n_given / drawn.size)
 
@@ -73,12 +69,12 @@ def solve_bridge(given: Array, drawn: Array) -> Bridged:
 
     low, high = np.maximum(finite.min(), finite.max() - 1e6) - 50, finite.max() + 50
     if not balance(low) > 0 > balance(high):  # the two sets of draws do not overlap at all
-        return Bridged(np.nan, np.inf)
+        return np.nan, np.inf
     log_value = brentq(balance, low, high, xtol=1e-9)
     from_given, from_drawn = terms(log_value)
     variance = from_drawn.var() / from_drawn.mean() ** 2 / drawn.size
     variance += _variance_of_mean(from_given) / from_given.mean() ** 2
-    return Bridged(log_value, float(np.sqrt(variance)))
+    return log_value, float(np.sqrt(variance))
 
 
 def _variance_of_mean(values: Array) -> float:

@@ -1,4 +1,4 @@
-"""Remove skew and heavy tails from single coordinates, by Jones and Pewsey's sinh-arcsinh map.
+"""Remove skew and heavy tails from single coordinates, by Jones and Pewsey's (2009) map.
 
 Each coordinate is modelled as x = location + scale · sinh(weight · asinh(z) + skew), z standard
 normal. Slight skew in each of fifty coordinates is enough to ruin importance sampling.
@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from exactbayes.inference.marginal_likelihood.smc.weights import effective_size, resample
+from exactbayes.inference.marginal_likelihood.weights import kish_size, resample
 from exactbayes.models.core.protocol import Array
 
 _LEVELS = np.linspace(-2.4, 2.4, 13)  # normal scores of the quantiles that are matched
-_TAIL_WEIGHTS = np.geomspace(0.6, 4.5, 30)
+_TAIL_WEIGHTS = np.geomspace(0.6, 4.5, 30)  # those tried: 1 is normal, and more is heavier
 _CLEAR = 3.5  # standard errors of the skewness or the kurtosis
-_FEWEST_POINTS = 100
+_FEWEST_POINTS = 100  # with fewer, the outermost quantiles are single points
 
 
-class Tails(NamedTuple):
+class SinhArcsinh(NamedTuple):
     """The map for those `columns` that need one; the other fields hold a number for each."""
 
     columns: NDArray[np.intp]
@@ -28,7 +28,7 @@ class Tails(NamedTuple):
     weight: Array
     skew: Array
 
-    def straighten(self, values: Array) -> Array:
+    def to_normal(self, values: Array) -> Array:
         """Make `values` (m, dim) normal in place, and return the log Jacobian determinant (m,)."""
         y = (values[:, self.columns] - self.location) / self.scale
         hypotenuse = np.sqrt(1 + y * y)
@@ -38,17 +38,17 @@ class Tails(NamedTuple):
         constant = np.log(2 * self.weight * self.scale).sum()
         return np.log((growth + decay) / hypotenuse).sum(axis=1) - constant
 
-    def bend(self, latent: Array) -> Array:
-        """Invert `straighten`, on a copy."""
+    def from_normal(self, latent: Array) -> Array:
+        """Invert `to_normal`, on a copy."""
         values = latent.copy()
         growth = np.exp(self.weight * np.arcsinh(latent[:, self.columns]) + self.skew)
         values[:, self.columns] = self.location + self.scale * (growth - 1 / growth) / 2
         return values
 
 
-def fit_tails(values: Array, weights: Array) -> Tails | None:
+def fit(values: Array, weights: Array) -> SinhArcsinh | None:
     """Match quantiles of the columns that are clearly not normal; `weights` sum to one."""
-    size = effective_size(weights)
+    size = kish_size(weights)
     centred = values - weights @ values
     squares = centred * centred
     variance = weights @ squares
@@ -70,9 +70,10 @@ def fit_tails(values: Array, weights: Array) -> Tails | None:
     location = quantiles[len(_LEVELS) // 2] - scale * np.sinh(skew)
     usable = scale > 0
     fields = columns, location, scale, _TAIL_WEIGHTS[best], skew
-    return Tails(*(field[usable] for field in fields))
+    return SinhArcsinh(*(field[usable] for field in fields))
 
 
+# The weighted least squares of the quantiles, solved once for every tail weight.
 _ANGLES = np.outer(_TAIL_WEIGHTS, np.arcsinh(_LEVELS))
 _BASES = np.stack([np.ones_like(_ANGLES), np.sinh(_ANGLES), np.cosh(_ANGLES)], axis=-1)
 _SLOPES = _TAIL_WEIGHTS[:, None] * np.cosh(_ANGLES) / np.hypot(1, _LEVELS)

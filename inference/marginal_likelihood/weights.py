@@ -1,7 +1,11 @@
-"""Arithmetic on importance weights."""
+"""Arithmetic on importance weights: the ratios of a density to the one that was drawn from.
+
+Their mean estimates the density's integral (Owen 2013, Monte Carlo theory, chapter 9).
+"""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from exactbayes.models.core.protocol import Array
 
@@ -21,20 +25,14 @@ def log_mean(log_values: Array) -> float:
     return float(log_sum(log_values) - np.log(len(log_values)))
 
 
-def normalised(log_weights: Array) -> Array:
-    """Return weights that sum to one."""
-    weights = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
-
-
-def effective_size(weights: Array) -> float:
+def kish_size(weights: Array) -> float:
     """Return Kish's effective sample size."""
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def standard_error(log_weights: Array) -> float:
     """Return the standard error of the log of the mean of independent weights."""
-    variance = normalised(log_weights).var(ddof=1) * len(log_weights)
+    variance = softmax(log_weights).var(ddof=1) * len(log_weights)
     return float(np.sqrt(variance)) if variance >= 0 else np.inf
 
 
@@ -49,6 +47,11 @@ def resample(weights: Array, size: int, offset: float) -> NDArray[np.intp]:
     """Choose `size` indices, in order, by systematic resampling; `offset` is uniform on (0, 1)."""
     cumulative = np.cumsum(weights)
     return np.searchsorted(cumulative / cumulative[-1], (np.arange(size) + offset) / size, "right")
+
+
+def thinned(rows: NDArray, most: int) -> NDArray:
+    """Return at most `most` evenly spaced rows."""
+    return rows[:: -(-len(rows) // most)]
 
 
 def choose(log_weights: Array, rng: np.random.Generator) -> NDArray[np.intp]:

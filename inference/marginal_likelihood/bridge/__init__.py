@@ -1,1 +1,0 @@
-"""Bridge sampling from posterior draws."""
