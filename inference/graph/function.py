@@ -30,7 +30,7 @@ _SHORTEST_CHUNK = 8  # NumPy runs an inner loop shorter than this slower than no
 N_CHECKED = 8  # points held against PyTensor: a millisecond or two each
 
 
-class _Graph(NamedTuple):
+class _Traceable(NamedTuple):
     inputs: Sequence[Variable]
     outputs: Sequence[Variable]
     examples: Sequence[NDArray]
@@ -61,12 +61,14 @@ class BatchedFunction:
         compiled: bool = False,
         custom_draws_broadcast: bool = False,
     ) -> None:
-        self._graph = graph = _Graph(*without_named_dims(inputs, outputs), examples)
+        self._graph = graph = _Traceable(*without_named_dims(inputs, outputs), examples)
         try:
             self._program = _Program(graph, Tape(custom_draws_broadcast), compiled)
         except AssertionError:
             # It may guard an entry that is never used, as for a random walk of vectors with dims.
-            self._graph = _Graph(*_rewritten(graph.inputs, graph.outputs, "canonicalize"), examples)
+            self._graph = _Traceable(
+                *_rewritten(graph.inputs, graph.outputs, "canonicalize"), examples
+            )
             self._program = _Program(self._graph, Tape(custom_draws_broadcast), compiled)
         except Exception as error:
             # Without a ``perform`` only compiled code can run. Any other error may be the model's.
@@ -167,7 +169,7 @@ class BatchedFunction:
 class _Program:
     """The recorded calls that lead from a graph's inputs to its outputs."""
 
-    def __init__(self, graph: _Graph, tape: Tape, compiled: bool) -> None:
+    def __init__(self, graph: _Traceable, tape: Tape, compiled: bool) -> None:
         slots = [tape.new_slot(np.asarray(example)[..., None]) for example in graph.examples]
         self.results: list[Value]
         with np.errstate(all="ignore"):
@@ -223,7 +225,7 @@ def spread_rows(size: int) -> NDArray[np.intp]:
     return np.linspace(0, size - 1, min(size, N_CHECKED)).astype(np.intp)
 
 
-def _lacks_perform(graph: _Graph) -> bool:
+def _lacks_perform(graph: _Traceable) -> bool:
     ops = (node.op for node in toposort(graph.outputs, blockers=graph.inputs))
     return any(type(op).perform is Op.perform and not isinstance(op, IfElse) for op in ops)
 

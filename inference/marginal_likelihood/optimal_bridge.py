@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
 from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.models.core.protocol import Array
@@ -26,7 +26,7 @@ class Bridge:
     (chain, draw, dim), and `log_density` never returns NaN.
     """
 
-    def __init__(self, log_density: Callable[[Array], Array], chains: Array, layout: Layout):
+    def __init__(self, log_density: Callable[[Array], Array], chains: Array, layout: FlowLayout):
         n_chains, n_draws, dim = chains.shape
         early, late = (half.reshape(-1, dim) for half in np.split(chains, [n_draws // 2], axis=1))
         self._log_density = log_density

@@ -34,7 +34,7 @@ def path_and_prior_mass(
     to_prior = TemperingPath(target.layout, target.prior_alone(), _around(drawn, target, rng))
     mass, points, proposal = integrate(to_prior, effort, rng)
     log_weights = to_prior._replace(start=proposal).evaluate(drawn).log_ratio - mass.log_value
-    cause = mass.fault or check_prior_penalties(target, points).fault
+    cause = check_prior_penalties(target, points).fault or mass.fault
     if not cause and np.mean(log_weights > np.log(_OUT_OF_REACH)) > 0.01:
         cause = "some of its own draws lie outside the part that was integrated"
     fault = f"the prior's total mass could not be measured: {cause}"

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import fit_pooling
-from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
 from exactbayes.inference.marginal_likelihood.smc import importance, moves
 from exactbayes.inference.marginal_likelihood.smc.hamiltonian import segments
@@ -59,7 +59,7 @@ def test_only_the_random_walk_frees_particles_from_a_proposal_that_is_far_too_na
         pm.Normal("y", pm.Normal("x", 0, 1e4), observed=0.0)
     mover = mover_on(model)
     cloud = mover.evaluate(mover.rng.uniform(-1, 1, (4000, 1)))
-    narrow = fit_proposal(cloud.points / 100, np.ones(4000), Layout.plain(1), search=False)
+    narrow = fit_proposal(cloud.points / 100, np.ones(4000), FlowLayout.plain(1), search=False)
     moved = mover.mix(cloud, narrow, 1.0, sweeps=1).points.ravel()
     assert (stats.kstest(moved, "norm").pvalue > 1e-4) == walks
 
@@ -77,7 +77,7 @@ def test_the_bridge_recovers_mass_that_a_narrow_proposal_misses():
         pm.Normal("y", pm.Normal("x", 0, 30, shape=40), observed=np.zeros(40))
     mover, truth = mover_on(model), 40 * stats.norm.logpdf(0, 0, np.hypot(30, 1))
     lagging = mover.evaluate(np.repeat([0.35, 1], [14, 26]) * mover.rng.normal(size=(2000, 40)))
-    proposal = fit_proposal(lagging.points, np.ones(2000), Layout.plain(40), search=False)
+    proposal = fit_proposal(lagging.points, np.ones(2000), FlowLayout.plain(40), search=False)
     drawn = WeightedDraws(mover, proposal, 0.02, 2000)
     drawn.grow(4000)
     assert log_mean(drawn.log_weights) < truth - 0.3

@@ -11,9 +11,14 @@ import numpy as np
 
 from exactbayes.inference.graph.mixture_components import MAX_COMPONENTS
 from exactbayes.inference.marginal_likelihood.modes import peaks as newton
-from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints, Peak, climb, distinct
+from exactbayes.inference.marginal_likelihood.modes.peaks import (
+    AtPoints,
+    LaplacePeak,
+    climb,
+    distinct,
+)
 from exactbayes.inference.marginal_likelihood.proposal.flow import Flow, fit_flow
-from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.target.path import Particles, TemperingPath
 from exactbayes.models.core.protocol import Array
@@ -34,7 +39,7 @@ def evaluations_per_climb(path: TemperingPath) -> int:
 
 def search_modes(
     path: TemperingPath, n_evaluations: float, rng: np.random.Generator, fewest: int = 0
-) -> list[Peak]:
+) -> list[LaplacePeak]:
     """Climb from some prior draws, then from points that seem to lie in no known basin."""
     dim, gradient, components = path.dim, path.densities.gradient, path.densities.components
     affordable = n_evaluations / 4 / evaluations_per_climb(path)
@@ -62,7 +67,7 @@ def search_modes(
 
 def find_aliases(
     path: TemperingPath, points: Array, n_evaluations: float, rng: np.random.Generator
-) -> list[Peak]:
+) -> list[LaplacePeak]:
     """Climb from the best of many posterior `points` whose oscillating coordinates are redrawn.
 
     With the amplitude and the noise already right, this is a random periodogram: it finds narrow
@@ -89,7 +94,7 @@ def find_aliases(
     return climb(path.log_final, path.densities.gradient, starts, spread)
 
 
-def missed_share(proposal: FlowMixture, peaks: Sequence[Peak], log_evidence: float) -> float:
+def missed_share(proposal: FlowMixture, peaks: Sequence[LaplacePeak], log_evidence: float) -> float:
     """Return the mass of the peaks that the proposal neglects, over the evidence."""
     missed = [peak for peak in _uncovered(proposal, peaks, log_evidence) if peak.converged]
     return sum(np.exp(peak.log_mass - log_evidence) for peak in missed)
@@ -110,7 +115,9 @@ def _tops_of_components(
     return tops
 
 
-def _unexplained(log_density: AtPoints, drawn: Particles, peaks: list[Peak], count: int) -> Array:
+def _unexplained(
+    log_density: AtPoints, drawn: Particles, peaks: list[LaplacePeak], count: int
+) -> Array:
     """Return the highest points beyond a valley, and those highest above the peaks' normals.
 
     In many dimensions the basin of a narrow mode is met only at its rim, where the way to a broad
@@ -128,7 +135,7 @@ def _unexplained(log_density: AtPoints, drawn: Particles, peaks: list[Peak], cou
     return drawn.points[np.union1d(*chosen)]
 
 
-def sole_peak(peaks: Sequence[Peak]) -> Peak | None:
+def sole_peak(peaks: Sequence[LaplacePeak]) -> LaplacePeak | None:
     """Return the one peak that the climbs reached, unless an unfinished one got higher."""
     reached = distinct([peak for peak in peaks if peak.converged])
     if len(reached) != 1 or max(peak.log_height for peak in peaks) > reached[0].log_height + 0.1:
@@ -136,14 +143,16 @@ def sole_peak(peaks: Sequence[Peak]) -> Peak | None:
     return reached[0]
 
 
-def flow_at(peak: Peak, rng: np.random.Generator) -> Flow:
+def flow_at(peak: LaplacePeak, rng: np.random.Generator) -> Flow:
     """Return the normal approximation at a peak as a flow."""
     dim = len(peak.centre)
     points = peak.draw(100 * dim + 200, rng)
-    return fit_flow(points, np.ones(len(points)), Layout.plain(dim))
+    return fit_flow(points, np.ones(len(points)), FlowLayout.plain(dim))
 
 
-def _uncovered(proposal: FlowMixture, peaks: Sequence[Peak], log_evidence: float) -> list[Peak]:
+def _uncovered(
+    proposal: FlowMixture, peaks: Sequence[LaplacePeak], log_evidence: float
+) -> list[LaplacePeak]:
     """Return the peaks that seem to hold a share of the evidence which the proposal neglects."""
     heavy = [peak for peak in peaks if peak.log_mass > log_evidence + np.log(_NEGLIGIBLE)]
     if not heavy:
@@ -154,7 +163,10 @@ def _uncovered(proposal: FlowMixture, peaks: Sequence[Peak], log_evidence: float
 
 
 def cover(
-    proposal: FlowMixture, peaks: Sequence[Peak], log_evidence: float, rng: np.random.Generator
+    proposal: FlowMixture,
+    peaks: Sequence[LaplacePeak],
+    log_evidence: float,
+    rng: np.random.Generator,
 ) -> FlowMixture:
     """Add a component for each peak that the proposal neglects."""
     for _ in range(_MAX_ADDED):

@@ -23,7 +23,7 @@ _BATCH = 2**18  # numbers held at once, which stay in cache
 type AtPoints = Callable[[Array], Array]
 
 
-class Peak(NamedTuple):
+class LaplacePeak(NamedTuple):
     """The normal approximation at a peak: its points are centre + z @ axes, z standard normal."""
 
     centre: Array
@@ -53,7 +53,7 @@ def evaluations_per_climb(dim: int, has_gradient: bool) -> int:
 
 def climb(
     log_density: AtPoints, gradient: AtPoints | None, starts: Array, scale: Array
-) -> list[Peak]:
+) -> list[LaplacePeak]:
     """Return the peaks that `starts` (m, dim) lead to, largest mass first.
 
     `scale` (dim,) is the spread of the starts, and `log_density` never returns NaN.
@@ -70,15 +70,17 @@ def climb(
         )
         points[active], axes[active], heights[active] = state
         active = active[~converged[active]]
-    return distinct([Peak(*each) for each in zip(points, axes, heights, converged, strict=True)])
+    return distinct(
+        [LaplacePeak(*each) for each in zip(points, axes, heights, converged, strict=True)]
+    )
 
 
-def distinct(peaks: list[Peak]) -> list[Peak]:
+def distinct(peaks: list[LaplacePeak]) -> list[LaplacePeak]:
     """Keep one of each group of peaks that coincide, largest mass first."""
     masses = np.array([peak.log_mass for peak in peaks])
     centres = np.array([peak.centre for peak in peaks])
     waiting = np.isfinite(masses)
-    kept: list[Peak] = []
+    kept: list[LaplacePeak] = []
     while waiting.any() and len(kept) < _MAX_PEAKS:
         best = np.where(waiting, masses, -np.inf).argmax()
         kept.append(peaks[best])

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 
 from exactbayes.inference.marginal_likelihood.proposal import sinh_arcsinh
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import PartialPooling, fit_pooling
-from exactbayes.inference.marginal_likelihood.proposal.layout import Block, Layout
+from exactbayes.inference.marginal_likelihood.proposal.layout import Block, FlowLayout
 from exactbayes.inference.marginal_likelihood.weights import kish_size
 from exactbayes.models.core.protocol import Array
 
@@ -63,7 +63,7 @@ class _AffineBlock(NamedTuple):
 class Flow(NamedTuple):
     """Maps points (m, dim) to latent values (m, dim) and back."""
 
-    layout: Layout
+    layout: FlowLayout
     pooling: PartialPooling | None
     centre: Array
     spread: Array
@@ -101,7 +101,7 @@ class Flow(NamedTuple):
         return points if self.pooling is None else self.pooling.invert(points)
 
 
-def fit_flow(points: Array, weights: Array, layout: Layout) -> Flow:
+def fit_flow(points: Array, weights: Array, layout: FlowLayout) -> Flow:
     """Fit to distinct points (m, dim) with positive weights (m,)."""
     weights = weights / weights.sum()
     hierarchy = layout.hierarchy if layout.pooled else None

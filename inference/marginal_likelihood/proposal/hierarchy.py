@@ -42,7 +42,7 @@ _LOCATION_AND_SCALE: dict[str, Callable[..., tuple[Variable, ...]]] = {
 }
 
 
-class Hierarchy(NamedTuple):
+class GroupEffects(NamedTuple):
     """The `columns` of a point that hold effects, and their prior given the other columns.
 
     An effect is its column times a factor, which is 1 unless the model is written non-centred.
@@ -63,7 +63,7 @@ class Hierarchy(NamedTuple):
 class PartialPooling(NamedTuple):
     """The data on an effect x stand as exp(pull · d - precision · d² / 2), with d = x - centre."""
 
-    hierarchy: Hierarchy
+    hierarchy: GroupEffects
     centre: Array
     precision: Array
     pull: Array
@@ -92,7 +92,7 @@ class PartialPooling(NamedTuple):
         return np.divide(mean, factor, out=mean), np.divide(sd, factor, out=sd)
 
 
-def fit_pooling(hierarchy: Hierarchy, points: Array, weights: Array) -> PartialPooling:
+def fit_pooling(hierarchy: GroupEffects, points: Array, weights: Array) -> PartialPooling:
     """Fit each effect's data by maximum likelihood, which is concave; `weights` sum to one."""
     factor, location, prior_precision = hierarchy.prior(points)
     effects = factor * points[:, hierarchy.columns]
@@ -111,7 +111,7 @@ def fit_pooling(hierarchy: Hierarchy, points: Array, weights: Array) -> PartialP
     return PartialPooling(hierarchy, centre, precision, pull)
 
 
-def find_hierarchy(batched: BatchedModel, free: Sequence[Variable]) -> Hierarchy | None:
+def find_hierarchy(batched: BatchedModel, free: Sequence[Variable]) -> GroupEffects | None:
     """Return the largest variables among `free` whose spread varies with others of them."""
     owners = {value: rv for rv, value in batched.values.items()}
     places = _numbered(batched.shapes_of(free))
@@ -138,7 +138,7 @@ def find_hierarchy(batched: BatchedModel, free: Sequence[Variable]) -> Hierarchy
         np.reshape(np.broadcast_arrays(place, *entries[3 * k : 3 * k + 3])[1:], (3, -1))
         for k, place in enumerate(columns)
     ]
-    return Hierarchy(np.concatenate(columns, axis=None), parameters, np.hstack(sources))
+    return GroupEffects(np.concatenate(columns, axis=None), parameters, np.hstack(sources))
 
 
 def _parameters(rv: Variable) -> list[Variable]:

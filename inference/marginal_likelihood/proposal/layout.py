@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.inference.marginal_likelihood.proposal.hierarchy import Hierarchy
+from exactbayes.inference.marginal_likelihood.proposal.hierarchy import GroupEffects
 from exactbayes.inference.marginal_likelihood.weights import kish_size
 from exactbayes.models.core.protocol import Array
 
@@ -24,7 +24,7 @@ class Block(NamedTuple):
     parents: tuple[int, ...]
 
 
-class Layout(NamedTuple):
+class FlowLayout(NamedTuple):
     """The coordinates in the order modelled; the first `n_scalars` have a block each.
 
     If `pooled`, the effects of the `hierarchy` are standardised first.
@@ -33,23 +33,23 @@ class Layout(NamedTuple):
     order: NDArray[np.intp]
     blocks: list[Block]
     n_scalars: int
-    hierarchy: Hierarchy | None = None
+    hierarchy: GroupEffects | None = None
     pooled: bool = False
 
-    def reversed(self) -> "Layout":
+    def reversed(self) -> "FlowLayout":
         """Take the scalars in the other order: a ridge may be a function one way round only."""
         scalars, rest = np.split(self.order, [self.n_scalars])
         return self._replace(order=np.concatenate([scalars[::-1], rest]))
 
     @classmethod
-    def plain(cls, dim: int) -> "Layout":
+    def plain(cls, dim: int) -> "FlowLayout":
         """Take all the coordinates as one block, which makes the flow linear but for its tails."""
         return cls(np.arange(dim), [Block(slice(0, dim), ())], 0)
 
 
 def plan_layout(
-    sizes: Sequence[int], constrained: Sequence[bool], hierarchy: Hierarchy | None = None
-) -> Layout:
+    sizes: Sequence[int], constrained: Sequence[bool], hierarchy: GroupEffects | None = None
+) -> FlowLayout:
     """Let the small variables lead, scales foremost, and give each larger one a block."""
     coordinates = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     scalars: list[int] = []
@@ -64,10 +64,14 @@ def plan_layout(
     groups = [[index] for index in scalars] + ([small] if small else []) + large
     edges = itertools.pairwise(itertools.accumulate(map(len, groups), initial=0))
     blocks = [Block(slice(a, b), tuple(range(min(a, len(scalars))))) for a, b in edges]
-    return Layout(np.concatenate(groups), blocks, len(scalars), hierarchy, hierarchy is not None)
+    return FlowLayout(
+        np.concatenate(groups), blocks, len(scalars), hierarchy, hierarchy is not None
+    )
 
 
-def refine_layout(layout: Layout, points: Array, latent: Array, weights: Array) -> Layout | None:
+def refine_layout(
+    layout: FlowLayout, points: Array, latent: Array, weights: Array
+) -> FlowLayout | None:
     """Give its own block to each coordinate whose `latent` value still depends on earlier ones.
 
     This finds what the model's variables do not show: a local scale for each coefficient, or a

@@ -11,7 +11,7 @@ import numpy as np
 
 from exactbayes.inference.marginal_likelihood.proposal.clusters import fewest_points, find_clusters
 from exactbayes.inference.marginal_likelihood.proposal.flow import Flow, fit_flow
-from exactbayes.inference.marginal_likelihood.proposal.layout import Layout, refine_layout
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout, refine_layout
 from exactbayes.inference.marginal_likelihood.weights import choose, kish_size, log_sum
 from exactbayes.models.core.protocol import Array
 
@@ -94,7 +94,9 @@ class FlowMixture(NamedTuple):
         return constants[:, None] - (0.5 / sds**2) @ (latent * latent).T
 
 
-def fit_proposal(points: Array, weights: Array, layout: Layout, search: bool = True) -> FlowMixture:
+def fit_proposal(
+    points: Array, weights: Array, layout: FlowLayout, search: bool = True
+) -> FlowMixture:
     """Fit one flow; with `search`, also try other layouts and a flow for each cluster."""
     points, weights = _distinct(points, weights)
     flow = fit_flow(points, weights, layout)
@@ -134,11 +136,11 @@ def _distinct(points: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _fit_mixture(
-    points: Array, weights: Array, layout: Layout, shares: Array
+    points: Array, weights: Array, layout: FlowLayout, shares: Array
 ) -> FlowMixture | None:
     flows, masses = [], []
     if len(shares) * len(layout.blocks) > _MAX_BLOCKS:
-        layout = Layout.plain(points.shape[1])
+        layout = FlowLayout.plain(points.shape[1])
     for share in shares:
         members = share > 0.01
         own = (weights * share)[members]

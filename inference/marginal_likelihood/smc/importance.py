@@ -11,9 +11,9 @@ import numpy as np
 
 from exactbayes.inference.marginal_likelihood import weights
 from exactbayes.inference.marginal_likelihood.modes.mode_search import cover
-from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints, Peak
+from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints, LaplacePeak
 from exactbayes.inference.marginal_likelihood.optimal_bridge import solve_bridge
-from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
 from exactbayes.inference.marginal_likelihood.smc.hamiltonian import N_CHAINS, segments
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
@@ -43,7 +43,7 @@ class ImportanceResult(NamedTuple):
 
 
 def importance_sample(
-    mover: ParticleMover, tempered: TemperingResult, peaks: list[Peak], goal: StoppingRule
+    mover: ParticleMover, tempered: TemperingResult, peaks: list[LaplacePeak], goal: StoppingRule
 ) -> ImportanceResult:
     """Draw until the goal is met, starting afresh from a better fit while that promises to pay."""
     particles, gradient = tempered.particles, mover.path.densities.gradient
@@ -93,7 +93,7 @@ def _bridge(
     particles: Particles,
     goal: StoppingRule,
 ) -> ImportanceResult | None:
-    """Lengthen the chains and the drawn together until the goal is met; None if they do not mix."""
+    """Lengthen the chains and the draws together until the goal is met; None if they do not mix."""
     given, batch = np.empty((N_CHAINS, 0)), drawn.size // 2
     for segment in segments(mover, gradient, particles):
         log_weights = segment.log_weights(drawn.proposal, drawn.prior_share)
@@ -108,7 +108,10 @@ def _bridge(
 
 
 def _fit(
-    mover: ParticleMover, particles: Particles, peaks: list[Peak], settled: Layout | None = None
+    mover: ParticleMover,
+    particles: Particles,
+    peaks: list[LaplacePeak],
+    settled: FlowLayout | None = None,
 ) -> FlowMixture:
     """Fit with a layout that is `settled`, or else search for one."""
     equal, layout = np.ones(len(particles.points)), settled or mover.path.layout
@@ -118,15 +121,13 @@ def _fit(
 
 
 def _refit(
-    mover: ParticleMover, drawn: WeightedDraws, particles: Particles, peaks: list[Peak]
+    mover: ParticleMover, drawn: WeightedDraws, particles: Particles, peaks: list[LaplacePeak]
 ) -> tuple[FlowMixture, Particles]:
-    """Double the particles, with the drawn's help where its weights are even enough, and mix."""
+    """Double the particles, with weighted draws where their weights are even enough, and mix."""
     size = len(particles.points)
     n_fresh = int(min(3 * size, drawn.efficiency() * drawn.size))
     joined = concatenate([particles, drawn.resample(max(n_fresh, 1))])
-    doubled = joined.take(
-        weights.resample(np.ones(len(joined.points)), 2 * size, mover.rng.random())
-    )
+    rows = weights.resample(np.ones(len(joined.points)), 2 * size, mover.rng.random())
     kernel = drawn.proposal if drawn.efficiency() > 0.1 else _fit(mover, joined, peaks)
-    particles = mover.mix(doubled, kernel, 1.0, sweeps=3)
+    particles = mover.mix(joined.take(rows), kernel, 1.0, sweeps=3)
     return _fit(mover, concatenate([joined, particles]), peaks), particles

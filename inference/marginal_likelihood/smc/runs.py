@@ -14,7 +14,7 @@ from scipy.special import softmax
 from exactbayes.inference.marginal_likelihood import record
 from exactbayes.inference.marginal_likelihood.effort import Effort, work_per_point
 from exactbayes.inference.marginal_likelihood.modes import mode_search
-from exactbayes.inference.marginal_likelihood.modes.peaks import Peak
+from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.record import MODES, N_DRAWS, Check, Estimate
 from exactbayes.inference.marginal_likelihood.smc import diagnostics, tempering
@@ -33,7 +33,7 @@ _MAX_ROUNDS = 3  # the last has sixteen times the particles of the first
 _MISSED_SHARE = 0.005  # of the evidence: about the standard error that is aimed for
 
 
-class Integral(NamedTuple):
+class SmcResult(NamedTuple):
     """The log integral of a path's final density, draws from it, and a density close to it."""
 
     estimate: Estimate
@@ -41,7 +41,7 @@ class Integral(NamedTuple):
     proposal: FlowMixture
 
 
-def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> Integral:
+def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> SmcResult:
     """Run until the checks pass, within the budget; if they never do, report the steadiest round.
 
     Where tempering from the prior is costly and the climbs all reach one peak, the first round
@@ -53,7 +53,7 @@ def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> 
     budget -= n_climbs * mode_search.evaluations_per_climb(path)
     peak = mode_search.sole_peak(peaks) if n_climbs else None
     at_peak = peak and tempering.LaplaceStart(peak, effort.sweeps_from_prior(path))
-    rounds: list[Integral] = []
+    rounds: list[SmcResult] = []
     earlier: list[Run] = []
     while True:
         budget -= int(for_search)
@@ -73,12 +73,8 @@ def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> 
         needed = growth * (for_search + 1.5 * sum(run.n_tempering for run in runs))
         if hopeless or len(rounds) == _MAX_ROUNDS or budget < needed:
             return min(rounds, key=lambda each: np.nan_to_num(each.estimate.error, nan=np.inf))
-        earlier, size, for_search, at_peak = (
-            earlier + runs,
-            growth * size,
-            growth * for_search,
-            None,
-        )
+        earlier, at_peak = earlier + runs, None
+        size, for_search = growth * size, growth * for_search
         peaks += mode_search.search_modes(path, for_search, rng)
 
 
@@ -92,7 +88,7 @@ def _goal(path: TemperingPath, effort: Effort) -> StoppingRule:
     )
 
 
-def _check_aliases(runs: list[Run], aliases: list[Peak]) -> Check:
+def _check_aliases(runs: list[Run], aliases: list[LaplacePeak]) -> Check:
     """The runs were given every peak but the `aliases`, which they must have found themselves."""
     results = (run.weighted for run in runs)
     shares = (mode_search.missed_share(x.proposal, aliases, x.log_evidence) for x in results)
@@ -103,7 +99,7 @@ def _check_aliases(runs: list[Run], aliases: list[Peak]) -> Check:
     )
 
 
-def _combined(runs: list[Run], checks: tuple[Check, ...], precision: float | None) -> Integral:
+def _combined(runs: list[Run], checks: tuple[Check, ...], precision: float | None) -> SmcResult:
     estimates = np.array([run.weighted.log_evidence for run in runs])
     error = float(np.linalg.norm(softmax(estimates) * [run.weighted.error for run in runs]))
     if record.first_fault(checks):  # the error is then at least the spread of the runs
@@ -112,13 +108,14 @@ def _combined(runs: list[Run], checks: tuple[Check, ...], precision: float | Non
     fault = f"the budget ran out at a standard error above {wanted:g}: raise max_evaluations"
     checks += (Check.that("standard error", error <= wanted, fault),)
     points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]
-    return Integral(Estimate(log_mean(estimates), error, checks), points, runs[0].weighted.proposal)
+    estimate = Estimate(log_mean(estimates), error, checks)
+    return SmcResult(estimate, points, runs[0].weighted.proposal)
 
 
 def _run(
     path: TemperingPath,
     size: int,
-    peaks: list[Peak],
+    peaks: list[LaplacePeak],
     at_peak: tempering.LaplaceStart | None,
     budget: int,
     goal: StoppingRule,
@@ -145,12 +142,7 @@ def _execute(
     with progress("SMC") as advance:
         if executor is not None:
             pickled = cloudpickle.dumps(job)  # plain pickle cannot carry the batched functions
-            futures = [executor.submit(_run_pickled, pickled, rng) for rng in rngs]
-            try:
-                return [future.result() for future in futures]
-            finally:
-                for future in futures:
-                    future.cancel()
+            return list(executor.map(partial(_run_pickled, pickled), rngs))
         done, stop = np.zeros(len(rngs)), threading.Event()
 
         def one(k: int) -> Run:

@@ -12,8 +12,8 @@ from scipy.optimize import brentq
 from scipy.special import softmax
 
 from exactbayes.inference.marginal_likelihood.modes.mode_search import flow_at
-from exactbayes.inference.marginal_likelihood.modes.peaks import Peak
-from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
+from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
@@ -37,13 +37,15 @@ class TemperingResult(NamedTuple):
     n_stages: int
     n_possible: int  # draws from the start that had a positive likelihood
     from_prior: bool  # or else from a peak
-    fitting: Layout | None  # the layout of the last proposal, if that was one flow and fitted well
+    fitting: (
+        FlowLayout | None
+    )  # the layout of the last proposal, if that was one flow and fitted well
 
 
 class LaplaceStart(NamedTuple):
     """The posterior's one peak, and the sweeps of the particles to spend before resorting to it."""
 
-    peak: Peak
+    peak: LaplacePeak
     sweeps_from_prior: float
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import join
-from exactbayes.inference.marginal_likelihood.proposal.layout import Layout
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.target.periodic import Angles
 from exactbayes.inference.marginal_likelihood.target.target import Densities
@@ -50,7 +50,7 @@ class TemperingPath(NamedTuple):
     lists the coordinates that enter a sine or the like, whose modes may have aliases.
     """
 
-    layout: Layout
+    layout: FlowLayout
     densities: Densities
     start: FlowMixture | BatchedFunction
     angles: Angles | None = None

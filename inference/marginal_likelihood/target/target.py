@@ -21,7 +21,7 @@ from exactbayes.inference.graph.model import OfPoints, gradients, join, split
 from exactbayes.inference.marginal_likelihood.marginalise.discrete import SummedOut
 from exactbayes.inference.marginal_likelihood.marginalise.normal import IntegratedOut
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import find_hierarchy
-from exactbayes.inference.marginal_likelihood.proposal.layout import Layout, plan_layout
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout, plan_layout
 from exactbayes.inference.marginal_likelihood.target import priors
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models.core.protocol import Array, Draws
@@ -105,7 +105,7 @@ class Target:
         self.may_lack_constant = custom and not terms.trusted
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> FlowLayout:
         sizes = [self.batched.size([rv]) for rv in self.kept]
         constrained = [self.batched.transforms[rv] is not None for rv in self.kept]
         return plan_layout(sizes, constrained, find_hierarchy(self.batched, self.kept))
