@@ -129,28 +129,25 @@ def _sample_space(model: Any) -> str | None:
 
 
 def _read_pymc(model: Any) -> list[Observations]:
-    from pymc.backends.arviz import find_observations
-
     from exactbayes.inference.built_model import as_pymc
 
     model = as_pymc(model)
     return [
         Observations.of(values, _is_mass(model[name], values), _trials(model[name]))
-        for name, values in find_observations(model).items()
+        for name, values in internals.find_observations(model).items()
     ]
 
 
 def _is_mass(rv: TensorVariable, values: NDArray) -> ArrayLike:
     """Tell discrete values, among them a censored value and the zero of a hurdle model."""
     import pymc as pm
-    from pymc.distributions.mixture import _HurdleRV
 
     if isinstance(rv.owner.op, pm.Censored):
         uncensored, *bounds = rv.owner.inputs
         at_bound = [values == _fixed_value(bound) for bound in bounds]
         return _is_mass(uncensored, values) | at_bound[0] | at_bound[1]
     is_discrete = np.dtype(rv.dtype).kind != "f"
-    return is_discrete | (isinstance(rv.owner.op, _HurdleRV) & (values == 0))
+    return is_discrete | (internals.is_hurdle(rv.owner.op) & (values == 0))
 
 
 def _trials(rv: TensorVariable) -> ArrayLike:
@@ -163,6 +160,4 @@ def _trials(rv: TensorVariable) -> ArrayLike:
 
 def _fixed_value(parameter: TensorVariable) -> ArrayLike:
     """Evaluate a parameter that the data fix; NaN if it depends on an unknown."""
-    from pymc.pytensorf import rvs_in_graph
-
-    return np.nan if rvs_in_graph(parameter) else parameter.eval(mode="FAST_COMPILE")
+    return np.nan if internals.rvs_in_graph(parameter) else parameter.eval(mode="FAST_COMPILE")

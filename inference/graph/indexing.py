@@ -136,6 +136,7 @@ def _fill(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     return [tape.call(lambda x: np.broadcast_to(x, (*new_shape, x.shape[-1])), values[0])]
 
 
+# `quadratic` takes every operation here for linear.
 RULES = [
     (DimShuffle, _shuffle),
     ((subtensor.Subtensor, subtensor.AdvancedSubtensor), _take),

@@ -8,6 +8,7 @@ PyTensor's operations and nutpie's model are too many to list, and pyproject.tom
 from importlib import import_module
 from typing import Any
 
+# tests/evidence/test_private_names.py hides each of these in turn.
 _NAMES_BY_MODULE = {
     "nutpie.compile_pymc": "CompiledPyMCModel address_as_void_pointer",
     "pymc.backends.arviz": "coords_and_dims_for_inferencedata find_constants find_observations",

@@ -190,6 +190,7 @@ def _core(node: Apply) -> Any:
     return getattr(node.op, "core_op", node.op)
 
 
+# They also serve each operation inside a Blockwise, since they allow leading axes.
 RULES = [
     (Dot, _dot),
     (Cholesky, _cholesky),

@@ -21,6 +21,7 @@ import xarray as xr
 
 from exactbayes.inference.checks.verdict import Validation
 from exactbayes.inference.comparison.compare import Comparison
+from exactbayes.inference.graph.internals import is_in_memory
 from exactbayes.inference.marginal_likelihood import Evidence
 from exactbayes.inference.results.atomic_write import replace_file
 from exactbayes.inference.results.saved_labels import (
@@ -102,7 +103,7 @@ def _interruptibly[T](work: Callable[[], T]) -> T:
 def _is_computed_on_use(group: xr.DataTree) -> bool:
     """Tell the groups of `sample` that are neither in memory nor backed by a file."""
     return group.name in ("log_likelihood", "posterior_predictive") and not any(
-        each.variable._in_memory or each.encoding or each.chunks
+        is_in_memory(each.variable) or each.encoding or each.chunks
         for each in group.data_vars.values()
     )
 

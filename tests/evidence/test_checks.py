@@ -53,7 +53,7 @@ def test_a_penalty_that_no_draw_escapes_is_flagged(spelling):
 
 
 def test_a_penalty_in_the_prior_that_no_draw_escapes_is_flagged():
-    model, _ = in_a_corner(PENALTIES["switch"], 0.15)
+    model, _ = in_a_corner(PENALTIES["switch"], 1e-9)  # beyond even a wide proposal's reach
     assert "finite penalty" in evidence(model, seed=1, potentials="prior").reason
 
 

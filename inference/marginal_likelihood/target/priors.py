@@ -113,10 +113,16 @@ def is_cut_by_transform(rv: Variable, model: pm.Model) -> bool:
     return used is not None and not internals.is_same_transform(used, _natural_transform(rv))
 
 
-def may_lack_constant(rv: Variable, model: pm.Model) -> bool:
-    """Say whether a prior may lack its constant: a ``CustomDist`` may, and ``CAR`` does."""
-    doubtful = internals.CustomDistRV, pm.CAR
-    return any(isinstance(op, doubtful) or _is_hand_built(op) for op in _own_ops(rv, model))
+def lacks_constant(rv: Variable, model: pm.Model) -> bool:
+    """Say whether PyMC leaves a prior unnormalised: ``CAR``, or one that a transform cuts."""
+    is_car = any(isinstance(op, pm.CAR) for op in _own_ops(rv, model))
+    return is_car or is_cut_by_transform(rv, model)
+
+
+def is_hand_written(rv: Variable, model: pm.Model) -> bool:
+    """Say whether a prior holds a ``CustomDist``, whose density may lack its constant."""
+    ops = _own_ops(rv, model)
+    return any(isinstance(op, internals.CustomDistRV) or _is_symbolic(op) for op in ops)
 
 
 def distribution_of(op: Op) -> Op:
@@ -141,7 +147,7 @@ def _is_real(rv: Variable) -> bool:
     return rv.dtype.startswith("float")
 
 
-def _is_hand_built(op: Op) -> bool:
+def _is_symbolic(op: Op) -> bool:
     return isinstance(op, internals.CustomSymbolicDistRV | internals.DimSymbolicRandomVariable)
 
 
@@ -149,7 +155,7 @@ def _has_point_mass(op: Op) -> bool:
     atoms = pm.Censored, pm.DiracDelta, internals.DimCensoredRV
     if isinstance(op, atoms) or internals.is_hurdle(op):
         return True
-    return _is_hand_built(op) and any(
+    return _is_symbolic(op) and any(
         _has_point_mass(distribution_of(node.op))
         or (isinstance(operation(node.outputs[0]), _FLATTENING) and _is_random(node))
         for node in toposort(op.inner_outputs)

@@ -79,7 +79,7 @@ class Target:
     sampler
         Draws points as PyMC draws from the prior; None where it cannot.
     draws_follow_prior
-        False if a Potential or a transform reshapes the prior, which the draws ignore.
+        False if the prior is known to be unnormalised, as when a Potential reshapes it.
     may_lack_constant
         True if part of the prior has a density that may not integrate to one.
     """
@@ -99,8 +99,8 @@ class Target:
         # as it does a normal sd_dist. Those that overflow or underflow are no sign of that.
         strays = (np.isnan(trials).any(axis=1) & ~np.isinf(trials).any(axis=1)).any()
         model = self.batched.model
-        cut = any(priors.is_cut_by_transform(rv, model) for rv in model.free_RVs)
-        custom = any(priors.may_lack_constant(rv, model) for rv in model.free_RVs)
+        cut = any(priors.lacks_constant(rv, model) for rv in model.free_RVs)
+        custom = any(priors.is_hand_written(rv, model) for rv in model.free_RVs)
         self.draws_follow_prior = terms.trusted or not (strays or cut or terms.prior_potentials)
         self.may_lack_constant = custom and not terms.trusted
 

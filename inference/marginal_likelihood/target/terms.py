@@ -84,7 +84,7 @@ class Terms:
 
     def _has_unit_mass(self, rv: Variable) -> bool:
         model = self.batched.model
-        return not (priors.may_lack_constant(rv, model) or priors.is_cut_by_transform(rv, model))
+        return not (priors.lacks_constant(rv, model) or priors.is_hand_written(rv, model))
 
     def _parents_of_the_rest(self, normal: list[Variable]) -> list[Variable]:
         used = set(ancestors([term for each, term in self.prior.items() if each not in normal]))
