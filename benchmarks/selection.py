@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Cost, Row, if_installed, run_r, timed
+from exactbayes.models import SpikeSlabRegression
 from exactbayes.models.priors.coefficients import GPrior
-from exactbayes.models.selection import SpikeSlabRegression
 
 
 def correlated(n, p, signal, seed=1, shared=0.8):

@@ -6,9 +6,10 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.selection import correlated
-from exactbayes.models.linear import LinearRegression
+from exactbayes.models import LinearRegression, SpikeSlabRegression
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior
-from exactbayes.models.selection import SpikeSlabRegression, components, condense, exact
+from exactbayes.models.selection.exact import average, components
+from exactbayes.models.selection.exact import result as assembly
 from tests.selection.cases import Blocks
 
 LEVELS = np.array([0.005, 0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.995])
@@ -25,7 +26,7 @@ def report(case, effective_draws, found, truth):
 
 
 def against_the_whole_mixture(case, X, y, prior):
-    """Compare quantiles with the mixture of every component, neither thinned nor condensed."""
+    """Compare quantiles with the mixture of every component, neither thinned nor merged."""
     model, new = SpikeSlabRegression(X, y, prior), 1.5 * X[:3] - 0.5
 
     def distributions(result):
@@ -38,9 +39,9 @@ def against_the_whole_mixture(case, X, y, prior):
     points = [each.ppf(LEVELS[:, None]) for each in ours]
     found = np.hstack([each.cdf(x) for each, x in zip(ours, points, strict=True)])
     with (
-        mock.patch.object(exact, "CAPACITY", 2**21),
+        mock.patch.object(assembly, "CAPACITY", 2**21),
         mock.patch.object(components, "CAPACITY", 2**21),
-        mock.patch.object(condense, "POINTS", np.inf),
+        mock.patch.multiple(average, FINE=2**22, COARSE=2**22),
     ):
         whole = distributions(model.exact())
         truth = np.column_stack(

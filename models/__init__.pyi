@@ -6,9 +6,9 @@ from .core.protocol import SamplingForm as SamplingForm
 from .data.design import Design as Design
 from .gp import GaussianProcess as GaussianProcess
 from .gp import kernels as kernels
-from .linear import LeastSquares as LeastSquares
-from .linear import LinearExact as LinearExact
-from .linear import LinearRegression as LinearRegression
+from .linear.classical import LeastSquares as LeastSquares
+from .linear.exact import LinearExact as LinearExact
+from .linear.model import LinearRegression as LinearRegression
 from .logistic import DesignScaledPrior as DesignScaledPrior
 from .logistic import LogisticRegression as LogisticRegression
 from .logistic import SeparationError as SeparationError
@@ -41,6 +41,6 @@ from .priors.scale import HalfNormal as HalfNormal
 from .priors.scale import InverseGamma as InverseGamma
 from .priors.scale import LogNormal as LogNormal
 from .priors.scale import ScalePrior as ScalePrior
-from .selection import BetaBinomial as BetaBinomial
-from .selection import SelectionExact as SelectionExact
-from .selection import SpikeSlabRegression as SpikeSlabRegression
+from .selection.exact.result import SelectionExact as SelectionExact
+from .selection.model import SpikeSlabRegression as SpikeSlabRegression
+from .selection.subset_prior import BetaBinomial as BetaBinomial

@@ -5,29 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.core.checks import as_vector, shared_index
-from exactbayes.models.core.protocol import Array, SamplingForm
-from exactbayes.models.data.design import Design
+from exactbayes.models.core.checks import as_vector
+from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.data.marginality import term_test
+from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
+from exactbayes.models.gaussian_linear.exact.reduction import Reduction, reduce_rows
+from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior
+from exactbayes.models.gaussian_linear.exact.scales import Scales
+from exactbayes.models.linear.classical import LeastSquares
 from exactbayes.models.linear.exact import LinearExact
-from exactbayes.models.linear.hierarchy import Hierarchy, as_hierarchy
-from exactbayes.models.linear.least_squares import LeastSquares
-from exactbayes.models.linear.reduction import Reduction, reduce_rows
-from exactbayes.models.linear.scales import Scales
-from exactbayes.models.linear.settings import restrict_prior
-from exactbayes.models.linear.spectrum import decompose
-from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior
 from exactbayes.models.priors.linear import (
     LinearPrior,
+    StatedPrior,
     UnitInformationPrior,
     describe_prior,
     resolve_prior,
 )
+from exactbayes.models.regression import Regression
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -36,7 +36,7 @@ MAX_COLUMNS = 10_000  # the posterior holds a few p × p matrices, of 800 MB eac
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class LinearRegression:
+class LinearRegression(Regression):
     """y[i] ~ N(X[i] @ beta, sigma²).
 
     Parameters
@@ -52,9 +52,8 @@ class LinearRegression:
         A map from rows of `X` to the columns to regress on. New rows go through it too.
     """
 
-    design: Design
-    y: Array
     _given_prior: LinearPrior | None
+    _max_columns = MAX_COLUMNS
 
     def __init__(
         self,
@@ -64,52 +63,25 @@ class LinearRegression:
         *,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
-        design, response = Design.from_array(X, features), as_vector("y", y)
-        design = design.labelled(shared_index(X=X, y=y))
-        if len(design.columns) > MAX_COLUMNS:
-            raise ValueError(f"X has {len(design.columns)} columns; the limit is {MAX_COLUMNS}")
+        design, response = self._read_design(X, features, y=y), as_vector("y", y)
         if prior is not None:
             prior = resolve_prior(prior, design, response)
         vars(self).update(design=design, y=response, _given_prior=prior)
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        prior: LinearPrior | None = None,
-        *,
-        missing: Literal["raise", "drop"] = "raise",
-    ) -> Self:
-        """Build the model of a formula such as ``"mpg ~ wt * C(cyl) + poly(hp, 2)"``."""
-        design, response = Design.from_formula(formula, data, missing)
-        return cls(design, as_vector(f"the response of {formula!r}", response), prior)
 
     @cached_property
     def prior(self) -> LinearPrior:
         """The prior with every default filled in. Least squares has no need of one."""
         return self._given_prior or UnitInformationPrior.scaled_to(self.y, self.design.has_constant)
 
-    @property
-    def observed(self) -> Mapping[str, NDArray]:
-        """The response, under its name in the PyMC model."""
-        return {"y": self.y}
-
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of another response, with the same design and the very same prior."""
-        return type(self)(self.design, observed["y"], self.prior)
+        return super().with_observed(observed)._replace(_given_prior=self.prior)
 
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
-        n, p = self.design.matrix.shape
-        dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
-        shown = ", ".join(self.design.columns[:12]) + (", ..." if p > 12 else "")
-        lines = [
-            f"Linear regression of {n} rows{dropped} on {p} column{'s' * (p != 1)}: {shown}",
-            "y ~ Normal(X beta, sd sigma)",
-            *describe_prior(self.prior, self.design),
-        ]
-        if (rank := self._reduction.rank) < p:
+        lines = [self._heading("Linear regression"), "y ~ Normal(X beta, sd sigma)"]
+        lines += describe_prior(self.prior, self.design)
+        if (rank := self._reduction.rank) < (p := len(self.design.columns)):
             lines.append(
                 f"X has rank {rank}: the prior alone fixes {p - rank} direction(s) of beta"
             )
@@ -119,22 +91,26 @@ class LinearRegression:
         """Return the classical fit, which ignores the prior."""
         return LeastSquares(self.design, self.y, self._reduction)
 
+    def mle(self) -> LeastSquares:
+        """Return the maximum-likelihood fit, which is `least_squares`."""
+        return self.least_squares()
+
     def exact(self) -> LinearExact:
         """Return the posterior and the evidence, in closed form or by 1-D quadrature."""
-        return LinearExact.of(self.design, self.y, self._scales)
+        return LinearExact.of(self.design, self.y, self._posterior)
 
     def bic(self) -> float:
         """Return -2 max log L + d log n, where d counts the noise unless it is known.
 
         ``-bic() / 2`` approximates the log evidence to within a term that stays bounded in n.
         """
-        noise = None if self._given_prior is None else self._hierarchy.noise
+        n, p = self.design.matrix.shape
+        noise = self._given_prior and Scales.of(self._given_prior, n, False).noise
         if not isinstance(noise, float):
             if (fit := self.least_squares()).rss == 0:
                 raise ValueError("BIC is not defined: an exact fit has an unbounded likelihood")
             return fit.bic
         self._reduction.check_full_rank(self.design.columns, "BIC")
-        n, p = self.design.matrix.shape
         return n * np.log(2 * np.pi * noise**2) + self._reduction.rss / noise**2 + p * np.log(n)
 
     def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
@@ -144,9 +120,9 @@ class LinearRegression:
         terms that contain it, ``design.containing(term)``, are left out of both models, unless
         `marginality` is false.
         """
-        stated = isinstance(self.prior, NormalPrior | NormalInverseGamma)
+        stated = isinstance(self.prior, StatedPrior)
         test = term_test(self.design, term, marginality=marginality, keep_constant=not stated)
-        larger = self._scales.log_evidence  # with the checks that the whole model must pass
+        larger = self._posterior.log_evidence  # with the checks that the whole model must pass
         if marginality and self.design.containing(term):
             larger = self._log_evidence_of(test.larger, test.add_ones)
         return larger - self._log_evidence_of(test.smaller, test.add_ones)
@@ -155,14 +131,14 @@ class LinearRegression:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
         from exactbayes.models.linear.sampled.pymc_model import build_model
 
-        _ = self._hierarchy  # refuses columns that the prior cannot take
+        self._check_columns()
         return build_model(self.design, self.y, self.prior)
 
     def sampling_form(self) -> SamplingForm:
         """Return the same density in a form whose cost does not depend on the number of rows."""
         from exactbayes.models.linear.sampled.sampling_form import build_form
 
-        _ = self._scales  # refuses a posterior that does not exist
+        _ = self._posterior  # refuses a posterior that does not exist
         return build_form(self.design, self.y, self.prior)
 
     def __repr__(self) -> str:
@@ -172,22 +148,23 @@ class LinearRegression:
     def _log_evidence_of(self, columns: NDArray[np.intp], add_ones: bool) -> float:
         reduction = self._reduction.of_columns(columns, self.design.constant if add_ones else None)
         constant = np.eye(1, len(columns) + 1)[0] if add_ones else None
-        prior = as_hierarchy(restrict_prior(self.prior, columns), reduction, constant)
-        return Scales(decompose(reduction, prior), prior).log_evidence
+        return RidgePosterior.of(
+            reduction, restrict_prior(self.prior, columns), constant
+        ).log_evidence
 
     @cached_property
     def _reduction(self) -> Reduction:
         return reduce_rows(self.design.matrix, self.y, self.design.intercept)
 
     @cached_property
-    def _hierarchy(self) -> Hierarchy:
-        stated = isinstance(self.prior, NormalPrior | NormalInverseGamma)
-        if not stated and self._reduction.rank < len(self.design.columns):
-            self.design.check_powers()
+    def _posterior(self) -> RidgePosterior:
+        self._check_columns()
+        return RidgePosterior.of(self._reduction, self.prior, self.design.constant)
+
+    def _check_columns(self) -> None:
+        """Refuse collinear columns where the prior, which is built from them, cannot take them."""
+        if isinstance(self.prior, StatedPrior) or self._reduction.rank == len(self.design.columns):
+            return
+        self.design.check_powers()
         if isinstance(self.prior, GPrior | JZSPrior):
             self._reduction.check_full_rank(self.design.columns, "Zellner's prior")
-        return as_hierarchy(self.prior, self._reduction, self.design.constant)
-
-    @cached_property
-    def _scales(self) -> Scales:
-        return Scales(decompose(self._reduction, self._hierarchy), self._hierarchy)

@@ -41,7 +41,9 @@ class UnitInformationPrior:
         return cls(centre, np.sqrt(np.mean((y - centre) ** 2)))
 
 
-type LinearPrior = NormalPrior | NormalInverseGamma | GPrior | JZSPrior | UnitInformationPrior
+# These state a value for each coefficient; the others are recipes that apply to any columns.
+StatedPrior = NormalPrior | NormalInverseGamma
+type LinearPrior = StatedPrior | GPrior | JZSPrior | UnitInformationPrior
 
 
 def resolve_prior(prior: LinearPrior, design: Design, y: Array) -> LinearPrior:

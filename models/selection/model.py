@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
+from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.protocol import Array, SamplingForm
 from exactbayes.models.data.design import Design
-from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalPrior
 from exactbayes.models.priors.linear import (
     LinearPrior,
+    StatedPrior,
     UnitInformationPrior,
     describe_prior,
     resolve_prior,
 )
+from exactbayes.models.regression import Regression
 from exactbayes.models.selection.candidates import Candidates
-from exactbayes.models.selection.exact import SelectionExact
+from exactbayes.models.selection.exact.enumeration import Enumeration
+from exactbayes.models.selection.exact.result import SelectionExact
+from exactbayes.models.selection.exact.subsets import count_by_size
 from exactbayes.models.selection.subset_prior import SubsetPrior
 
 if TYPE_CHECKING:
     import pymc as pm
 
-MAX_COLUMNS = 500
+MAX_COLUMNS = 500  # each batch of subsets holds p × p triangles, forced columns included
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class SpikeSlabRegression:
+class SpikeSlabRegression(Regression):
     """y[i] ~ N(X[i] @ beta, sigma²), where the coefficients of an excluded term are exactly zero.
 
     Parameters
@@ -55,11 +58,10 @@ class SpikeSlabRegression:
         A map from rows of `X` to the columns to select from. New rows go through it too.
     """
 
-    design: Design
-    y: Array
     prior: LinearPrior
     candidates: Candidates
     subsets: SubsetPrior
+    _max_columns = MAX_COLUMNS
 
     def __init__(
         self,
@@ -72,11 +74,8 @@ class SpikeSlabRegression:
         marginality: bool = True,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
-        design, response = Design.from_array(X, features), as_vector("y", y)
-        design = design.labelled(shared_index(X=X, y=y))
-        if len(design.columns) > MAX_COLUMNS:
-            raise ValueError(f"X has {len(design.columns)} columns; the limit is {MAX_COLUMNS}")
-        stated = isinstance(prior, NormalPrior | NormalInverseGamma)
+        design, response = self._read_design(X, features, y=y), as_vector("y", y)
+        stated = isinstance(prior, StatedPrior)
         if not stated:
             design.check_powers()
         candidates = Candidates.of(design, keep_constant=not stated)
@@ -86,39 +85,16 @@ class SpikeSlabRegression:
             design=design, y=response, prior=prior, candidates=candidates, subsets=subsets
         )
 
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        prior: LinearPrior | None = None,
-        prior_inclusion: Any = 0.5,
-        *,
-        forced: str | Iterable[str] = (),
-        marginality: bool = True,
-        missing: Literal["raise", "drop"] = "raise",
-    ) -> Self:
-        """Select among the terms of a formula; the columns of a factor enter together."""
-        design, response = Design.from_formula(formula, data, missing)
-        y = as_vector(f"the response of {formula!r}", response)
-        return cls(design, y, prior, prior_inclusion, forced=forced, marginality=marginality)
-
-    @property
-    def observed(self) -> Mapping[str, NDArray]:
-        """The response, under its name in the PyMC model."""
-        return {"y": self.y}
-
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of another response, with the same design and the very same prior."""
-        y, model = as_vector("y", observed["y"]), copy.copy(self)
-        check_same_rows(X=self.design, y=observed["y"])
-        vars(model).update(y=y, prior=_resolve_slab(self.prior, self.design, y))
+        model = super().with_observed(observed)
+        _resolve_slab(self.prior, self.design, model.y)  # refuses a y that the slab cannot take
         return model
 
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
         dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
-        count = f"{self.subsets.count:,.15g}"
+        count = f"{count_by_size(self.subsets).sum():,.15g}"
         lines = [
             f"Spike-and-slab regression of {len(self.y)} rows{dropped}, over {count} subset(s)",
             "y ~ Normal(X beta, sd sigma), X holding the included terms; other coefficients are 0",
@@ -129,7 +105,7 @@ class SpikeSlabRegression:
 
     def exact(self) -> SelectionExact:
         """Return the posterior and the evidence, summed over every subset of up to 28 terms."""
-        return SelectionExact.of(self)
+        return SelectionExact.of(self.design, self._enumeration(self.subsets))
 
     def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
         """Return the log Bayes factor for including `term`, averaged over the other terms.
@@ -139,10 +115,9 @@ class SpikeSlabRegression:
         inclusion over the prior odds, which also credits `term` with the terms that contain it.
         """
         term = self.design.term(term)
-        inside, outside = (copy.copy(self) for _ in range(2))
-        for model, included in ((inside, True), (outside, False)):
-            vars(model).update(subsets=self.subsets.given(term, included, matched=marginality))
-        return inside.exact().log_evidence - outside.exact().log_evidence  # type: ignore[operator]
+        sides = (self.subsets.given(term, is_in, matched=marginality) for is_in in (True, False))
+        inside, outside = (self._enumeration(side).run([]).log_evidence for side in sides)
+        return inside - outside
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
@@ -158,6 +133,9 @@ class SpikeSlabRegression:
 
     def __repr__(self) -> str:
         return f"SpikeSlabRegression({self.design!r}, {type(self.prior).__name__} slab)"
+
+    def _enumeration(self, subsets: SubsetPrior) -> Enumeration:
+        return Enumeration(self.candidates, self.y, self.prior, subsets)
 
 
 def _resolve_slab(prior: LinearPrior | None, design: Design, y: Array) -> LinearPrior:

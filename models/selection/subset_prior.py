@@ -2,23 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import special
 
 from exactbayes.models.core.checks import as_array, as_number, as_positive, check_known
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.data.design import Design
-from exactbayes.models.data.marginality import count_models, log_chance_of_respect, respects
 from exactbayes.models.selection.candidates import Candidates
 
 _UNLISTED = 0.5  # the probability of a term that a dict leaves out: even odds, as by default
-_LARGEST_BATCH = 10_000  # subsets tried at once, which bounds memory
 
 
 @dataclass(frozen=True)
@@ -107,34 +103,6 @@ class SubsetPrior:
         """The part of `contains` that links two free terms, and so rules subsets out."""
         return self.contains & np.outer(self.free, self.free)
 
-    @cached_property
-    def count(self) -> float:
-        """The number of subsets that have positive probability."""
-        return float(self._counts_by_size.sum() if self.needs.any() else 2.0 ** self.free.sum())
-
-    @cached_property
-    def log_probability(self) -> tuple[Array, Array]:
-        """The log odds of each term, zero unless it is free, and an addend for each size.
-
-        A permitted subset has the log probability ``chosen @ log_odds + by_size[chosen.sum()]``,
-        where `chosen` marks the free terms that are in.
-        """
-        chances, rate = self.inclusion[self.free], self.rate
-        log_odds, sizes = np.zeros(len(self.terms)), np.arange(len(chances) + 1)
-        if rate:
-            by_size = special.betaln(rate.a + sizes, rate.b + len(chances) - sizes)
-            return log_odds, by_size - special.logsumexp(by_size + np.log(self._counts_by_size))
-        log_odds[self.free], log_empty = special.logit(chances), np.log1p(-chances).sum()
-        if self.needs.any():
-            log_empty -= log_chance_of_respect(self.needs[np.ix_(self.free, self.free)], chances)
-        return log_odds, np.full(len(sizes), log_empty)
-
-    @cached_property
-    def _counts_by_size(self) -> Array:
-        if self.needs.any():
-            return count_models(self.needs[np.ix_(self.free, self.free)])
-        return special.comb(self.free.sum(), np.arange(self.free.sum() + 1))
-
     def columns_of(self, included: NDArray) -> NDArray[np.bool_]:
         """Turn (..., n_terms) indicators into (..., n_columns) ones; the intercept is always in."""
         return (included @ self.members.astype(float) > 0) | ~self.members.any(axis=0)
@@ -171,26 +139,6 @@ class SubsetPrior:
         if self.needs.any():
             lines.append("the prior is renormalised over the subsets that this leaves")
         return "\n".join(lines)
-
-
-def draw_subsets(
-    inclusion: Array,
-    rate: BetaBinomial | None,
-    needs: NDArray[np.bool_],
-    size: int,
-    rng: np.random.Generator,
-) -> NDArray[np.bool_]:
-    """Draw (size, n_terms) indicators from a `SubsetPrior` with these fields, by rejection."""
-    found, batch = np.empty((0, len(inclusion)), bool), size
-    while len(found) < size:
-        chances = inclusion
-        if rate:
-            free = (inclusion > 0) & (inclusion < 1)
-            chances = np.where(free, rng.beta(rate.a, rate.b, (batch, 1)), inclusion)
-        tried = rng.random((batch, len(inclusion))) < chances
-        found = np.vstack([found, tried[respects(needs, tried)]])
-        batch = min(2 * batch, _LARGEST_BATCH)
-    return found[:size]
 
 
 def _per_term(values: Any, terms: Sequence[str], design: Design) -> Array:

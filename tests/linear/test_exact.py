@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 from exactbayes.models import (
     GPrior,
@@ -18,11 +18,6 @@ from exactbayes.models import (
     LinearRegression,
     NormalInverseGamma,
     NormalPrior,
-)
-from exactbayes.models.linear.zellner import (
-    g_prior_log_bf,
-    jzs_posterior,
-    zellner_null_log_evidence,
 )
 from tests.data import assert_matches, example, reference_cases, reference_data
 from tests.linear.cases import (
@@ -154,6 +149,18 @@ def test_leave_one_out_equals_refitting(name, n, outlier, units):
         assert_allclose(table.iloc[row], expected, rtol=1e-6)
 
 
+def test_under_jzs_a_row_with_its_own_column_has_no_predictive_variance():
+    X, y = small_data()
+    X[:, 2] = np.arange(12) == 4
+    sd = LinearRegression(X, y, JZSPrior()).exact().loo().sd
+    assert list(np.flatnonzero(np.isinf(sd))) == [4]
+
+
+def test_mle_is_least_squares():
+    model = small_model("default")
+    pd.testing.assert_series_equal(model.mle().coef, model.least_squares().coef)
+
+
 def test_arviz_compares_leave_one_out_results():
     cars = example("cars")
     loos = {
@@ -243,11 +250,16 @@ def test_zellner_formulas_agree_with_the_general_route(n, noise):
     y = X[:, 0] + np.random.default_rng(2).normal(0, noise, n)
     total = n * y.var()
     unexplained = LinearRegression(X, y).least_squares().rss / total
-    null = zellner_null_log_evidence(total, n)
-    for prior, log_bf in [
-        (GPrior(), g_prior_log_bf(unexplained, n, 2, n)),
-        (JZSPrior(0.5), jzs_posterior(unexplained, n, 2, 0.5).log_integral),
-    ]:
+    half = (n - 1) / 2
+    null = special.gammaln(half) - half * np.log(np.pi * total) - np.log(n) / 2
+
+    def given(g):  # Liang, Paulo, Molina, Clyde and Berger (2008), equation 6
+        return (half - 1) * np.log1p(g) - half * np.log1p(g * unexplained)
+
+    log_g = np.linspace(-10, 70, 4001)
+    mixed = given(np.exp(log_g)) + stats.invgamma.logpdf(np.exp(log_g), 0.5, scale=n / 8) + log_g
+    jzs = mixed.max() + np.log(integrate.trapezoid(np.exp(mixed - mixed.max()), log_g))
+    for prior, log_bf in [(GPrior(), given(n)), (JZSPrior(0.5), jzs)]:
         found = LinearRegression(X, y, prior).exact()
         assert found.log_evidence == pytest.approx(null + log_bf, abs=1e-7)
         assert "flat prior on the intercept" in found.arbitrary_constant

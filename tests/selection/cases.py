@@ -7,11 +7,10 @@ import pandas as pd
 import pytest
 from scipy import special
 
-from exactbayes.models.linear import LinearRegression
-from exactbayes.models.linear.settings import restrict_prior
+from exactbayes.models import LinearRegression, SpikeSlabRegression
+from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
-from exactbayes.models.selection import SpikeSlabRegression
 from tests.data import example
 
 MTCARS = example("mtcars")

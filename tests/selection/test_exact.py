@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from exactbayes.models.linear import LinearRegression
+from exactbayes.models import BetaBinomial, LinearRegression, SpikeSlabRegression
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior
-from exactbayes.models.selection import BetaBinomial, SpikeSlabRegression
 from tests.data import assert_matches, example, reference_cases, reference_data
 from tests.selection.cases import FORMULA, MTCARS, assert_equals_one_by_one, every_slab, simulated
 

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from exactbayes.models.linear import LinearRegression
+from exactbayes.models import BetaBinomial, LinearRegression, SpikeSlabRegression
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
-from exactbayes.models.selection import BetaBinomial, SpikeSlabRegression
 from tests.data import example
 from tests.memory import traced
 from tests.selection.cases import MTCARS, assert_equals_one_by_one, simulated

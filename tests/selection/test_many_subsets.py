@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from exactbayes.models.linear import LinearRegression
+from exactbayes.models import LinearRegression, SpikeSlabRegression
 from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.numerics.thinning import thin_mixture
 from exactbayes.models.priors.coefficients import JZSPrior, NormalPrior
-from exactbayes.models.selection import SpikeSlabRegression
-from exactbayes.models.selection.condense import EFFECTIVE_DRAWS, FINE, condense
-from exactbayes.models.selection.reservoir import Reservoir
+from exactbayes.models.selection.exact.average import EFFECTIVE_DRAWS, FINE
+from exactbayes.models.selection.exact.reservoir import Reservoir
 from tests.memory import traced
 from tests.selection.cases import LEVELS, Blocks, simulated
 
@@ -68,12 +68,12 @@ def test_the_reservoir_does_not_resonate_with_the_order_of_subsets():
 
 
 @pytest.mark.parametrize("df", [4, np.inf])
-def test_condensing_keeps_the_moments_and_the_distribution(df):
+def test_thinning_keeps_the_moments_and_the_distribution(df):
     rng = np.random.default_rng(1)
     loc = rng.normal(size=20_000) + 6 * rng.integers(2, size=20_000)
     scale, weights = rng.lognormal(0.1 * loc, 0.3), rng.lognormal(0, 2, 20_000)
     whole = Mixture(loc, scale, df, weights)
-    *parts, weights = condense(loc, scale, weights, FINE)
+    *parts, weights = thin_mixture(loc, scale, weights, FINE)
     short = Mixture(*parts, df, weights)
     assert len(weights) < 2000
     assert [short.mean(), short.std()] == pytest.approx([whole.mean(), whole.std()], rel=1e-12)

@@ -19,22 +19,21 @@ from scipy import linalg, sparse
 
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.gaussian_linear.exact.levels import Levels, sparse_columns
-from exactbayes.models.gaussian_linear.exact.reduction import RANK_TOLERANCE
 from exactbayes.models.gaussian_linear.grouping import Grouping
+from exactbayes.models.numerics.qr import RANK_TOLERANCE
 
 MAX_DENSE = 6000  # effects outside the largest factor; one setting then takes seconds and 1 GB
 _BLOCK = 2**17  # numbers in one working array, which then stays in the processor's cache
 
 
 class Integrated(NamedTuple):
-    """What the likelihood needs of K settings; each field is (K,), and NaN past the reach of floats.
+    """What the likelihood needs of K settings, each (K,); NaN past the reach of floats.
 
-    With V = Cov(y) / σ² and F the f flat columns, -2 log p(y) is
-    ``(n - f) log(2π σ²) + log_det + log_det_flat + squares / σ²``.
+    With f flat columns, -2 log p(y) is ``(n - f) log(2π σ²) + log_det + squares / σ²``.
     """
 
-    log_det: Array  # of V
-    log_det_flat: Array  # of F' V⁻¹ F: REML has this term, and maximum likelihood has not
+    log_det: Array  # of V = Cov(y) / σ², plus that of F' V⁻¹ F for the flat columns F
+    log_det_given_beta: Array  # of Cov(y | beta) / σ², which maximum likelihood uses instead
     squares: Array  # the least penalised sum of squares
     rounding: Array  # about the relative error of `squares`, and the absolute one of the others
 
@@ -98,11 +97,11 @@ class VarianceComponents:
         for rows in (slice(start, start + step) for start in range(0, len(sd), step)):
             lower, log_det, loss = self._factorise(sd[rows], [root[rows] for root in roots])
             pivots = np.diagonal(lower, axis1=1, axis2=2) ** 2
-            logs, penalised = np.log(pivots), self._normal.stop
-            log_det += logs[:, :penalised].sum(axis=1) - self._log_det_weights
-            log_det_flat = logs[:, penalised:-1].sum(axis=1) + self._log_det_basis
+            logs = np.log(pivots)
+            log_det += logs[:, : self._normal.start].sum(axis=1) - self._log_det_weights
+            whole = log_det + logs[:, self._normal.start : -1].sum(axis=1) + self._log_det_basis
             loss = np.maximum(loss, (np.vecdot(lower, lower) / pivots).max(axis=1))
-            parts.append([log_det, log_det_flat, pivots[:, -1], np.finfo(float).eps * loss])
+            parts.append([whole, log_det, pivots[:, -1], np.finfo(float).eps * loss])
         return Integrated(*np.hstack(parts))
 
     def posterior(self, sd: Array, roots: Sequence[Array] = ()) -> "ConditionalPosterior":
@@ -139,7 +138,7 @@ class VarianceComponents:
 class ConditionalPosterior:
     """The normal posterior at each of K settings. Variances are in units of σ².
 
-    Every unknown has m loadings: on m - 1 shared standard normals, and last on 1, which is its mean.
+    Every unknown has m loadings: on m - 1 shared standard normals, and last on 1 (its mean).
     The effects of the largest factor have, besides, a part that is independent between levels.
     """
 

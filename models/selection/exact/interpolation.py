@@ -1,4 +1,4 @@
-"""Interpolate a mixed slab's integrals, so that millions of subsets need a few thousand of them.
+"""Interpolate a slab's integrals, so that millions of subsets need a few thousand of them.
 
 For each rank they are smooth functions of the residual alone. They are tabulated against
 ``log(1 - n log(1 - R²))``, which resolves both R² of order 1/n and R² next to 1.
@@ -7,26 +7,28 @@ For each rank they are smooth functions of the residual alone. They are tabulate
 import numpy as np
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.selection.slabs import MixedSlab
+from exactbayes.models.selection.exact.slab import Fit, Slab
 
 _TOLERANCE = 1e-8  # of the table before its last halving, which divides the error by about 16
-_FIRST_CELLS, _MOST_CELLS = 64, 2**14
+_FIRST_CELLS, _MOST_CELLS = 64, 2**14  # the fewest that show a bend; enough for any R²
 
 
 class AveragesTable:
-    """`MixedSlab.averages` by cubic splines, for `ranks` and residuals down to `least`."""
+    """`Slab.averages` by cubic splines, for `ranks` and residuals down to `least`."""
 
-    def __init__(self, slab: MixedSlab, ranks: range, least: float) -> None:
+    def __init__(self, slab: Slab, ranks: range, least: float) -> None:
         from scipy.interpolate import CubicSpline
 
         self._slab, self._ranks = slab, ranks
-        self._span = np.log1p(slab.n * max(np.log(slab.total / least), 1.0))
+        self._span = np.log1p(slab.scales.n * max(np.log(slab.total / least), 1.0))
         self.error = 0.0
         pieces, cells = [], _FIRST_CELLS
         for rank in ranks:
             knots = np.linspace(0, 1, cells + 1)
             values = self._compute(rank, knots)
-            rounding = 100 * np.spacing(slab.n * np.log(slab.total / least) + abs(values[0, 0]))
+            rounding = 100 * np.spacing(
+                slab.scales.n * np.log(slab.total / least) + abs(values[0, 0])
+            )
             miss = np.inf
             while miss > _TOLERANCE + rounding and len(knots) <= _MOST_CELLS:
                 middles, where = (knots[:-1] + knots[1:]) / 2, np.arange(1, len(knots))
@@ -40,12 +42,12 @@ class AveragesTable:
         self._starts = self._cells.cumsum() - self._cells
         self._coefficients = np.concatenate(pieces, axis=-1)  # (4, 6, all cells)
 
-    def __call__(self, rank: Array, residual: Array, log_det: Array) -> list[Array]:
-        """Return what `MixedSlab.averages` does."""
-        gain = np.maximum(np.log(self._slab.total / residual), 0)
+    def averages(self, subsets: Fit) -> list[Array]:
+        """Return what `Slab.averages` does."""
+        rank, gain = subsets["rank"], np.maximum(np.log(self._slab.total / subsets["residual"]), 0)
         row = rank.astype(np.intp) - self._ranks.start
         cells = self._cells[row]
-        place = np.log1p(self._slab.n * gain) / self._span * cells
+        place = np.log1p(self._slab.scales.n * gain) / self._span * cells
         cell = np.minimum(place.astype(np.intp), cells - 1)
         place -= cell
         cell += self._starts[row]
@@ -54,15 +56,14 @@ class AveragesTable:
             values *= place
             values += coefficients.take(cell, axis=1, mode="clip")
         shrink, spread, *noise = np.exp(values[1:], out=values[1:])
-        log_evidence = values[0] + (self._slab.n - rank) / 2 * gain
+        log_evidence = values[0] + (self._slab.scales.n - rank) / 2 * gain
         return [log_evidence, shrink, spread, *noise]
 
     def _compute(self, rank: int, places: Array) -> Array:
         """Return the (m, 6) values to interpolate: logs, less the evidence's leading term."""
         slab = self._slab
-        gain = np.expm1(places * self._span) / slab.n
-        log_evidence, shrink, spread, *noise = slab.averages(
-            np.full(gain.shape, rank), slab.total * np.exp(-gain), np.zeros(gain.shape)
-        )
-        leading = (slab.n - rank) / 2 * gain
+        gain = np.expm1(places * self._span) / slab.scales.n
+        fit = {"rank": np.full(gain.shape, rank), "residual": slab.total * np.exp(-gain)}
+        log_evidence, shrink, spread, *noise = slab.averages(fit | {"log_det": 0 * gain})
+        leading = (slab.scales.n - rank) / 2 * gain
         return np.column_stack([log_evidence - leading, *np.log([shrink, spread, *noise])])

@@ -12,12 +12,10 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.qr import Pivoted, pivot, triangular_factor
 
-# What is left of a column after the others is rounding below this fraction of its length. The
-# figure allows for data that were written out with 15 digits.
-RANK_TOLERANCE = 2e-14
-_EXACT_FIT_TOLERANCE = 4 * np.finfo(float).eps
-_BLOCK_ROWS = 2000  # a block of a usual width then stays in the processor's cache
+_EXACT_FIT_TOLERANCE = 4 * np.finfo(float).eps  # the rounding of a short sum of products
+_CENTRE_ROWS = 2000  # enough to find a point amid the data
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +56,7 @@ class Reduction:
 
     def null_space(self) -> Array:
         """Return (p, p - rank) combinations of the columns that vanish."""
-        dependent = self.order[self.rank :]
-        combinations = -self.solve(self.factor[:, dependent])
-        combinations[dependent, np.arange(dependent.size)] = 1
-        return combinations
+        return self._pivoted.null_space()
 
     def of_columns(self, kept: NDArray[np.intp], constant: Array | None = None) -> "Reduction":
         """Return the reduction of the regression on some columns, given in ascending order.
@@ -76,17 +71,11 @@ class Reduction:
         upper = np.column_stack([rows, np.r_[self.target, np.sqrt(self.rss)]])
         return reduce_factor(upper, intercept, self.n)
 
-    def max_log_likelihood(self) -> float:
-        """Return the normal log likelihood at least squares, with variance RSS / n."""
-        return -self.n / 2 * (np.log(2 * np.pi * self.rss / self.n) + 1) if self.rss else np.inf
-
     def check_full_rank(self, columns: Sequence[str], purpose: str) -> None:
         """Refuse collinear columns, naming those involved."""
         if self.rank == len(columns):
             return
-        lengths = np.linalg.norm(self.factor, axis=0)
-        parts = np.abs(self.null_space()) * np.where(lengths > 0, lengths, 1)[:, None]
-        involved = np.flatnonzero((parts > 1e-7 * parts.max(axis=0)).any(axis=1))
+        involved = np.flatnonzero(self._pivoted.collinear())
         too_few = f", as {self.n} rows cannot determine {len(columns)} coefficients"
         raise ValueError(
             f"{purpose} is not defined: the columns {[columns[j] for j in involved[:20]]} are "
@@ -94,55 +83,37 @@ class Reduction:
             "Drop some, or use the posterior under a proper prior"
         )
 
+    @property
+    def _pivoted(self) -> Pivoted:
+        return Pivoted(np.eye(self.rank), self.factor, self.order, self.rank)
+
 
 def reduce_rows(X: Array, y: Array, intercept: int | None) -> Reduction:
     """Reduce `X` (n, p) and `y` (n,); `intercept` is the index of a column of ones, if any."""
     if intercept is None:
         return reduce_factor(triangular_factor(X, y), None, len(y))
     # Any point amid the data will do, as the column of ones takes up the rest of the mean.
-    some = slice(None, None, len(y) // _BLOCK_ROWS + 1)
+    some = slice(None, None, len(y) // _CENTRE_ROWS + 1)
     shift = np.r_[X[some].mean(axis=0), y[some].mean()]
     shift[intercept] = 0
-    upper = _lead_with(triangular_factor(X, y, shift), intercept)
+    upper = _lead_with(triangular_factor(X, y, shift=shift), intercept)
     upper[0] += upper[0, intercept] * shift
     return reduce_factor(upper, intercept, len(y))
-
-
-def triangular_factor(X: Array, y: Array, shift: Array | float = 0.0) -> Array:
-    """Return R of the QR factorisation of ``[X y] - shift``, a block of rows at a time."""
-    width = X.shape[1] + 1
-    step = max(_BLOCK_ROWS, 4 * width)
-    upper = np.empty((0, width))
-    for start in range(0, len(X), step):
-        rows = slice(start, start + step)
-        stack = np.empty((len(upper) + len(y[rows]), width), order="F")
-        stack[: len(upper)] = upper
-        block = stack[len(upper) :]
-        block[:, :-1], block[:, -1] = X[rows], y[rows]
-        block -= shift
-        panel = min(8 if width < 100 else 32, *stack.shape)
-        upper = np.triu(linalg.lapack.dgeqrt(panel, stack, overwrite_a=True)[0][:width])
-    return upper
 
 
 def reduce_factor(rows: Array, first: int | None, n: int) -> Reduction:
     """Reduce a few `rows` with the cross-products of ``[X y]``, pivoting on all but `first`."""
     fixed = int(first is not None)
-    rows = rows if first is None else _lead_with(rows, first)
+    rows = (rows if first is None else _lead_with(rows, first)).copy()
     order = np.argsort(np.arange(rows.shape[1] - 1) != first, kind="stable")
-    lengths = np.linalg.norm(rows, axis=0)
-    lengths[lengths == 0] = 1
-    unit = (rows[fixed:] / lengths)[:, order[fixed:]]
-    rotation, pivoted, pivots = linalg.qr(unit, pivoting=True)
-    order[fixed:] = order[fixed:][pivots]
-    rows = rows.copy()
-    rows[fixed:, order[fixed:]] = pivoted * lengths[order[fixed:]]
-    rows[fixed:, -1] = rows[fixed:, -1] @ rotation
-    rank = fixed + int((np.abs(np.diag(pivoted)) > RANK_TOLERANCE).sum())
+    lengths, rest = np.linalg.norm(rows[:, :-1], axis=0), order[fixed:]
+    pivoted = pivot(rows[fixed:, rest], lengths[rest])
+    rows[fixed:, rest], rows[fixed:, -1] = pivoted.factor, rows[fixed:, -1] @ pivoted.rotation
+    order[fixed:], rank = rest[pivoted.order], fixed + pivoted.rank
     residual = np.linalg.norm(rows[rank:, -1])
     # A residual no larger than the rounding of the terms that make up the fit is an exact fit.
     fit = Reduction(n, rows[:rank, :-1], rows[:rank, -1], 0.0, order, first)
-    rounding = _EXACT_FIT_TOLERANCE * np.abs(fit.solve(fit.target)) @ lengths[:-1]
+    rounding = _EXACT_FIT_TOLERANCE * np.abs(fit.solve(fit.target)) @ lengths
     return fit if residual <= rounding else replace(fit, rss=float(residual**2))
 
 

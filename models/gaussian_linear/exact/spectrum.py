@@ -1,6 +1,6 @@
 """Coordinates in which a linear model falls apart into independent normal means.
 
-With beta = mean + basis @ w, the prior makes each w[j] N(0, σ² / penalty), and the data amount to
+With beta = centre + basis @ w, the prior makes each w[j] N(0, σ² / penalty), and the data amount to
 signal[j] ~ N(strength[j] · w[j], σ²) and the residual sum of squares. One singular value
 decomposition thus serves every value of the ridge penalty.
 """
@@ -11,10 +11,10 @@ import numpy as np
 from scipy import linalg
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.linear.hierarchy import Hierarchy
-from exactbayes.models.linear.reduction import Reduction
+from exactbayes.models.gaussian_linear.exact.prior import CoefficientPrior
+from exactbayes.models.gaussian_linear.exact.reduction import Reduction
 
-_WELL_CONDITIONED = 1e-4
+_WELL_CONDITIONED = 1e-4  # the least singular value then keeps 12 digits in the usual algorithm
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,21 +23,27 @@ class Spectrum:
 
     Attributes
     ----------
-    basis
-        (p, p). The first `rank` columns are those that the data inform.
+    centre, basis
+        (p,) and (p, p). The first `rank` columns of the basis are those that the data inform.
     strength, signal
         (p,), zero beyond `rank`.
     n_flat
         1 if the first coordinate has a flat prior, else 0.
     """
 
-    n: int
     rank: int
     n_flat: int
+    centre: Array
     basis: Array
     strength: Array
     signal: Array
     rss: float
+
+    @property
+    def response_varies(self) -> bool:
+        """Whether y is more than what a flat coordinate fits, and rounding."""
+        rounding = np.spacing(np.abs(self.signal[: self.n_flat])).sum()
+        return bool(self.rss > 0 or np.linalg.norm(self.signal[self.n_flat :]) > rounding)
 
     def variances(self, penalty: Array) -> Array:
         """Return the posterior variances of w in units of σ², (p, K)."""
@@ -61,12 +67,11 @@ class Spectrum:
         return flat + np.log1p(squares[self.n_flat :] / penalty).sum(axis=0)
 
 
-def decompose(reduction: Reduction, prior: Hierarchy) -> Spectrum:
+def decompose(reduction: Reduction, prior: CoefficientPrior) -> Spectrum:
     """Diagonalise the prior and the likelihood together."""
     design = prior.times_root(reduction.factor)
     target = reduction.target - reduction.factor @ prior.mean
-    rank, p = design.shape
-    n_flat = int(prior.flat is not None)
+    (rank, p), n_flat = design.shape, prior.n_flat
     if n_flat and design[1:, 0].any():  # the constant is not a column: turn it into the first row
         axes = linalg.qr(design[:, :1])[0]
         design, target = axes.T @ design, target @ axes
@@ -78,7 +83,7 @@ def decompose(reduction: Reduction, prior: Hierarchy) -> Spectrum:
     strength[:rank] = np.r_[np.diag(design)[:n_flat], values]
     signal[:rank] = np.r_[target[:n_flat], left.T @ target[n_flat:]]
     basis = prior.root_times(rotation)
-    return Spectrum(reduction.n, rank, n_flat, basis, strength, signal, reduction.rss)
+    return Spectrum(rank, n_flat, prior.mean, basis, strength, signal, reduction.rss)
 
 
 def _graded_svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -20,7 +20,8 @@ from exactbayes.models.core.protocol import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.data.labelled import weights_by_column
-from exactbayes.models.linear.reduction import RANK_TOLERANCE, Reduction
+from exactbayes.models.gaussian_linear.exact.reduction import Reduction
+from exactbayes.models.numerics.qr import RANK_TOLERANCE
 
 
 class WaldTest(NamedTuple):
@@ -87,7 +88,8 @@ class LeastSquares:
     @property
     def log_likelihood(self) -> float:
         """The maximised log likelihood; infinite for an exact fit."""
-        return self._reduction.max_log_likelihood()
+        n = len(self.y)
+        return -n / 2 * (np.log(2 * np.pi * self.rss / n) + 1) if self.rss else np.inf
 
     @property
     def aic(self) -> float:

@@ -14,15 +14,16 @@ import pandas as pd
 from exactbayes.models.core.exact import Marginal, labels
 from exactbayes.models.core.predictive import Predictive
 from exactbayes.models.core.protocol import Array
+from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.mixture import Mixture
-from exactbayes.models.selection.components import Components
-from exactbayes.models.selection.condense import COARSE, FINE, condense
-from exactbayes.models.selection.enumeration import Averages, Enumeration
-from exactbayes.models.selection.marginals import Averaged, bernoulli
-from exactbayes.models.selection.slabs import KnownNoiseSlab
+from exactbayes.models.numerics.thinning import thin_mixture
+from exactbayes.models.selection.exact.components import Components
+from exactbayes.models.selection.exact.enumeration import Averages, Enumeration
 
+FINE, COARSE = 512, 128  # components for a coefficient, and for each of perhaps many predictions
+EFFECTIVE_DRAWS = 1e7  # independent draws that err as much as that thinning; from the benchmarks
 _PROJECTED = 2**22  # rows times components in one working array
-_ROWS_TABULATED = 256
+_ROWS_TABULATED = 256  # at once, which bounds the memory of their quantiles
 
 type Parts = tuple[Array, Array, Array]  # locations, scales and weights of a mixture
 
@@ -32,22 +33,25 @@ class ModelAverage:
 
     def __init__(self, enumeration: Enumeration, totals: Averages, components: Components) -> None:
         self._enumeration, self._totals, self.components = enumeration, totals, components
-        self._df, self._recoding = enumeration.slab.df, enumeration.recoding
+        self._df, self._recoding = enumeration.scales.df, enumeration.candidates.recoding
+
+    def effective_draws(self, of_subsets: float) -> float:
+        """Lower the accuracy of the kept subsets by that of the two later thinnings."""
+        size, of_components = self.components.size_and_draws()
+        variance = 1 / of_subsets + 1 / of_components + (size > COARSE) / EFFECTIVE_DRAWS
+        return 1 / variance if variance > 1e-20 else np.inf
 
     def marginals(self, columns: Sequence[str]) -> dict[str, Marginal]:
-        """Return the marginals of the indicators, the coefficients and an unknown noise sd."""
-        totals, names = self._totals, labels("included", self._enumeration.subsets.terms)
-        marginals: dict[str, Marginal] = dict(
-            zip(names, map(bernoulli, totals.inclusion), strict=True)
-        )
-        moments = self._moments(self._recoding)
+        """Return the marginals of the coefficients and of an unknown noise sd."""
+        totals, moments = self._totals, self._moments(self._recoding)
+        marginals: dict[str, Marginal] = {}
         for j, label in enumerate(labels("beta", columns)):
             known = (moments[0][j], np.sqrt(moments[1][j])) if moments else None
-            marginals[label] = Averaged(partial(self._coefficient, j), known)
-        if not isinstance(self._enumeration.slab, KnownNoiseSlab):
+            marginals[label] = Lazy(partial(self._coefficient, j), known)
+        if not self._enumeration.scales.known_noise:
             spread = np.sqrt(max(totals.noise_variance - totals.noise_sd**2, 0))
             known = (totals.noise_sd, spread) if self._df > 2 else None
-            marginals["sigma"] = Averaged(self.components.noise_sd, known)
+            marginals["sigma"] = Lazy(self.components.noise_sd, known)
         return marginals
 
     def predictive(self, rows: Array) -> Predictive:
@@ -55,8 +59,8 @@ class ModelAverage:
         noise = self.components.records["variance"]
         latent, observed = [], []
         for loc, squared in self._project(rows @ self._recoding):
-            latent.append(self._condensed(loc, squared, COARSE))
-            observed.append(self._condensed(loc, squared + noise, COARSE))
+            latent.append(self._thinned(loc, squared, COARSE))
+            observed.append(self._thinned(loc, squared + noise, COARSE))
         return Predictive(self._batch(latent), self._batch(observed))
 
     def predict(self, rows: Array, prob: float) -> pd.DataFrame:
@@ -84,7 +88,7 @@ class ModelAverage:
 
     @cached_property
     def _coefficients(self) -> list[Parts]:
-        return [self._condensed(*each, FINE) for each in self._project(self._recoding)]
+        return [self._thinned(*each, FINE) for each in self._project(self._recoding)]
 
     def _coefficient(self, column: int) -> Mixture:
         """Return one coefficient's mixture, with the exact probability on its atom."""
@@ -105,12 +109,14 @@ class ModelAverage:
             loc, scale, weights = np.r_[0.0, loc], np.r_[0.0, scale], np.r_[1 - inclusion, weights]
         return Mixture(loc, scale, self._df, weights)
 
-    def _condensed(self, loc: Array, squared: Array, cells: int) -> Parts:
-        """Condense the components. Those with no spread, all at zero, become one leading atom."""
+    def _thinned(self, loc: Array, squared: Array, size: int) -> Parts:
+        """Thin the components. Those with no spread, all at zero, become one leading atom."""
         weights, spread = self.components.weights, squared > 0
         if spread.all():
-            return condense(loc, np.sqrt(squared), weights, cells)
-        loc, scale, kept = condense(loc[spread], np.sqrt(squared[spread]), weights[spread], cells)
+            return thin_mixture(loc, np.sqrt(squared), weights, size)
+        loc, scale, kept = thin_mixture(
+            loc[spread], np.sqrt(squared[spread]), weights[spread], size
+        )
         return np.r_[0.0, loc], np.r_[0.0, scale], np.r_[weights[~spread].sum(), kept]
 
     def _batch(self, mixtures: list[Parts]) -> Mixture:

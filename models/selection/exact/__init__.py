@@ -1,0 +1,1 @@
+"""Sums over every subset. `subsets` and `reservoir` serve any likelihood, not just normal."""
