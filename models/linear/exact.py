@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ class LinearExact(Exact):
     def of(cls, design: Design, y: Array, posterior: RidgePosterior) -> Self:
         """Assemble the result from the engine's posterior."""
         rule, scales, line = next(posterior.short_rules()), posterior.scales, posterior.line
-        batch = posterior.predictive(np.eye(len(design.columns)), rule).latent
+        batch = cast(Mixture, posterior.predictive(np.eye(len(design.columns)), rule).latent)
         marginals: dict[str, Marginal] = {
             label: Mixture(batch.loc[j], batch.scale[j], scales.df, rule.weights)
             for j, label in enumerate(labels("beta", design.columns))
