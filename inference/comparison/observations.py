@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes import models as families
+from exactbayes.inference.graph import internals
 
 if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
