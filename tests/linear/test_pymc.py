@@ -15,6 +15,7 @@ from exactbayes.models import (
     NormalPrior,
     UnitInformationPrior,
 )
+from exactbayes.models.gaussian_linear.sampled import priors
 from tests.data import example
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 from tests.linear.cases import PRIORS, conflict, small_data, small_model
@@ -194,3 +195,13 @@ def test_plain_pm_sample_recovers_the_posterior():
     )
     result = inference.validate(model, idata=idata, seed=1)
     assert result.verdict == "agrees", result
+
+
+def test_a_slip_in_the_samplers_default_prior_is_caught(monkeypatch):
+    def without_the_factor_n(prior, data, constant, right=priors.coefficient_prior):
+        found = right(prior, data, constant)
+        return found._replace(root=found.root / np.sqrt(len(data.y)))
+
+    monkeypatch.setattr(priors, "coefficient_prior", without_the_factor_n)
+    model = LinearRegression.from_formula("dist ~ speed", example("cars"))
+    assert inference.validate(model, seed=1).verdict == "disagrees"

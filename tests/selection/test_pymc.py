@@ -177,9 +177,9 @@ def test_validate_agrees_on_correlated_predictors_and_catches_another_prior():
 
 def test_plain_pm_sample_recovers_the_posterior():
     model = SpikeSlabRegression.from_formula("mpg ~ wt + disp + cyl + hp", MTCARS)
-    # With 1000 draws a chain, R-hat and ESS lie so near their limits that they at times fail.
+    # The slowest indicator gains about one effective draw in twenty, and the verdict needs 400.
     idata = pm.sample(
-        4000, tune=300, chains=2, cores=1, model=model.to_pymc(), random_seed=1, progressbar=False
+        7000, tune=300, chains=2, cores=1, model=model.to_pymc(), random_seed=1, progressbar=False
     )
     result = validate(model, idata=idata, seed=1)
     assert result.verdict == "agrees", result

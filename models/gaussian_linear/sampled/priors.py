@@ -139,11 +139,13 @@ def coefficient_prior(
             return CoefficientPrior(prior.mean, linalg.inv(linalg.cholesky(prior.precision)))
         case UnitInformationPrior():
             columns, basis, tolerance = data.standardised()
-            _, sizes, axes = np.linalg.svd(columns)
-            # Where no row informs them, standardised slopes have the sd `spread`.
-            sds = np.sqrt(n) * prior.spread / np.where(sizes > tolerance, sizes, 1.0)
+            if tolerance:  # where no row informs them, standardised slopes have the sd `spread`
+                _, sizes, axes = np.linalg.svd(columns)
+                columns = np.where(sizes > tolerance, sizes, 1.0)[:, None] * axes
             mean = np.zeros(p) if constant is None else prior.centre * constant
-            return CoefficientPrior(mean, basis @ axes.T * sds)
+            return CoefficientPrior(
+                mean, np.sqrt(n) * prior.spread * basis @ np.linalg.inv(columns)
+            )
     flat = None if constant is None else int(np.flatnonzero(constant)[0])
     basis = np.eye(p) if flat is None else np.c_[constant, np.delete(np.eye(p), flat, axis=1)]
     # Behind a first column of ones, the triangular factor is that of the centred columns.

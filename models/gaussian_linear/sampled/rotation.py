@@ -60,9 +60,9 @@ def _sheared_svd(matrix: Array) -> tuple[Array, Array, Array]:
     rotation, upper = np.linalg.qr(matrix)
     rotation[:, 0] *= np.sign(upper[0, 0])
     left, values, right = _accurate_svd(upper[1:, 1:])
-    right = linalg.block_diag(1.0, right)
-    right[0, 1:] = -upper[0, 1:] @ right[1:, 1:] / upper[0, 0]
-    return rotation @ linalg.block_diag(1.0, left), np.r_[abs(upper[0, 0]), values], right
+    rotation[:, 1:], axes = rotation[:, 1:] @ left, np.eye(matrix.shape[1])
+    axes[0, 1:], axes[1:, 1:] = -upper[0, 1:] @ right / upper[0, 0], right
+    return rotation, np.append(abs(upper[0, 0]), values), axes
 
 
 def _accurate_svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -9,6 +9,7 @@ from scipy import linalg
 from exactbayes.models.core.protocol import Array
 
 _BLOCK_ROWS = 2000  # a block of a usual width then stays in the processor's cache
+_PANEL = 16  # columns that LAPACK reflects at once, which only affects speed
 _COLLINEAR = 2e-14  # of a column's length: the rounding of data written out with 15 digits
 
 
@@ -29,13 +30,17 @@ class SufficientStatistics:
         """
         width = self.X.shape[1] + 1
         is_intercept, step = np.arange(width) == self.intercept, max(_BLOCK_ROWS, 4 * width)
-        order = np.argsort(~is_intercept, kind="stable")
+        order = np.argsort(~is_intercept, kind="stable")  # the intercept first, and `y` last
         origin = np.r_[self.X[0], self.y[0]] * ~is_intercept * is_intercept.any()
         upper = np.empty((0, width))
         for start in range(0, len(self.y), step):
-            block = np.vstack([self.X[start : start + step].T, self.y[start : start + step]])
-            stack = np.hstack([upper.T, block[order] - origin[order, None]]).T
-            upper = np.triu(linalg.lapack.dgeqrt(min(16, *stack.shape), stack)[0][:width])
+            X, y = self.X[start : start + step], self.y[start : start + step]
+            stack = np.empty((len(upper) + len(y), width), order="F")
+            stack[: len(upper)], block = upper, stack[len(upper) :]
+            block[:, :-1], block[:, -1] = X[:, order[:-1]], y
+            block -= origin[order]
+            panel = min(_PANEL, *stack.shape)
+            upper = np.triu(linalg.lapack.dgeqrt(panel, stack, overwrite_a=True)[0][:width])
         upper[0] += upper[0, 0] * origin[order]
         return upper[:, np.argsort(order)]
 

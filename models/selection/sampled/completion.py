@@ -1,7 +1,7 @@
 """Draw what the sampling form integrated out, given its draws of the subset and of one scale."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from exactbayes.models.core.protocol import Array, Completion
 from exactbayes.models.gaussian_linear.sampled.priors import CoefficientPrior, ScalePriors
@@ -30,8 +30,9 @@ def draw_given_subset(
         shape, rate = (rotated.n - rotated.n_flat) / 2, rotated.squares(rotated.gain(sigma, g)) / 2
         if isinstance(scales.noise, InverseGamma):
             shape, rate = shape + scales.noise.shape, rate + scales.noise.scale
-        sigma = np.sqrt(rate / rng.gamma(shape, size=len(g)))
-        scale, log_density = sigma * np.sqrt(g), stats.invgamma.logpdf(sigma**2, shape, scale=rate)
+        gamma = rng.gamma(shape, size=len(g))
+        sigma, scale = np.sqrt(rate / gamma), np.sqrt(g * rate / gamma)
+        log_density = (shape + 1) * np.log(gamma) - gamma - np.log(rate) - special.gammaln(shape)
     z = rng.standard_normal((len(g), prior.root.shape[1]))
     coordinates, log_volume = rotated.unstandardise(z, sigma, g)
     draws = scales.named(sigma, g) | {"beta": mean + coordinates @ prior.root.T}

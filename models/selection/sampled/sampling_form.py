@@ -48,6 +48,8 @@ def build_form(
 
 
 class _SelectionForm:
+    """What the two PyMC models of the form, and the completion of their draws, share."""
+
     def __init__(
         self, candidates: Candidates, y: Array, prior: LinearPrior, subsets: SubsetPrior
     ) -> None:
@@ -59,6 +61,7 @@ class _SelectionForm:
         self.rate = None if subsets.needs.any() else subsets.rate
 
     def by_algebra(self) -> tuple[str, ...]:
+        """Name the variables that `complete` draws."""
         drawn = {"beta": True, "slab": True, "unseen": self.slab.has_unseen}
         drawn |= dict.fromkeys(["sigma", "sigma2"], self.scales.conjugate)
         drawn |= {"level": self.slab.flat.any(), "inclusion_rate": self.rate is not None}
@@ -78,6 +81,7 @@ class _SelectionForm:
         pm.Potential("collapsed", likelihood + stated - n_barred * np.log(2))
 
     def complete(self, draws: Draws, rng: np.random.Generator) -> Completion:
+        """Read the subsets off the draws of either model, and draw the rest given them."""
         subsets, n_free = self.subsets, self.subsets.free.sum()
         bits = draws["bits"] if "bits" in draws else draws["scores"] > 0
         wanted = (bits @ self.flips[: bits.shape[1]] % 2).astype(int)
@@ -85,9 +89,10 @@ class _SelectionForm:
         chosen = wanted * ~barred
         # Many settings of the bits make one subset, and they share its probability.
         log_ratio = (barred.sum(axis=1) - n_free) * np.log(2)
-        log_ratio -= (
-            -bits.shape[1] * np.log(2) if "bits" in draws else log_standard_normal(draws["scores"])
-        )
+        if "bits" in draws:
+            log_ratio += bits.shape[1] * np.log(2)
+        else:
+            log_ratio -= log_standard_normal(draws["scores"])
         found = {"included": chosen + (subsets.inclusion == 1)}
         if self.rate:
             size = chosen.sum(axis=1)

@@ -61,7 +61,9 @@ def restate_slab(prior: LinearPrior, data: SufficientStatistics) -> Slab:
         precision = prior.sd**-2.0 if isinstance(prior, NormalPrior) else prior.precision
         root = np.diag(precision**0.5) if precision.ndim == 1 else np.linalg.cholesky(precision).T
         lengths = np.linalg.norm(root, axis=0)
-        return Slab(root / lengths, root @ prior.mean, np.diag(1 / lengths), np.eye(p), zeros, zeros)
+        return Slab(
+            root / lengths, root @ prior.mean, np.diag(1 / lengths), np.eye(p), zeros, zeros
+        )
     columns, basis, tolerance = data.standardised()
     # The data narrow a direction only while its term is in. With an axis to itself, NUTS would tune
     # its steps to the usual width and diverge at the other, so every axis shares in each direction.
