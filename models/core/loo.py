@@ -3,6 +3,7 @@
 This module imports ArviZ, so a family imports it inside its ``loo()``.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,15 +22,20 @@ class LeaveOneOut(ELPDDataLOO):
     ----------
     mean, sd
         Of each observation's predictive distribution given all the others, by the data's index.
+        They are tables where an observation is a row of several columns.
     """
 
-    mean: pd.Series
-    sd: pd.Series
+    mean: pd.Series | pd.DataFrame
+    sd: pd.Series | pd.DataFrame
 
     def table(self) -> pd.DataFrame:
         """Tabulate each observation's predictive ``mean``, ``sd`` and ``log_density``."""
-        columns = {"mean": self.mean.array, "sd": self.sd.array, "log_density": self.elpd_i.values}
-        return pd.DataFrame(columns, self.mean.index)
+        columns = {
+            name if each.ndim == 1 else f"{name}[{column}]": values.array
+            for name, each in (("mean", self.mean), ("sd", self.sd))
+            for column, values in pd.DataFrame(each).items()
+        }
+        return pd.DataFrame(columns | {"log_density": self.elpd_i.values}, self.mean.index)
 
     def __str__(self) -> str:
         return (
@@ -39,13 +45,26 @@ class LeaveOneOut(ELPDDataLOO):
 
 
 def leave_one_out(
-    *, log_density: Array, mean: Array, sd: Array, fitted_log_density: Array, index: pd.Index
+    *,
+    log_density: Array,
+    mean: Array,
+    sd: Array,
+    fitted_log_density: Array,
+    index: pd.Index,
+    columns: Sequence[str] = (),
 ) -> LeaveOneOut:
     """Build the record from (n,) arrays and the labels of their rows.
 
     `log_density` is log p(y[i] | all other y). `fitted_log_density` is the log posterior predictive
-    density at y[i] given all of y; its excess is the effective number of parameters.
+    density at y[i] given all of y; its excess is the effective number of parameters. With
+    `columns`, `mean` and `sd` are (n, k).
     """
+
+    def labelled(name: str, values: Array) -> pd.Series | pd.DataFrame:
+        return (
+            pd.DataFrame(values, index, columns) if columns else pd.Series(values, index, name=name)
+        )
+
     return LeaveOneOut(
         elpd=float(log_density.sum()),
         se=float(np.sqrt(log_density.size * log_density.var())),
@@ -57,6 +76,6 @@ def leave_one_out(
         good_k=None,
         # Without the labels: ArviZ subtracts two of these, and xarray would drop unmatched rows.
         elpd_i=xr.DataArray(log_density, dims="obs"),
-        mean=pd.Series(mean, index, name="mean"),
-        sd=pd.Series(sd, index, name="sd"),
+        mean=labelled("mean", mean),
+        sd=labelled("sd", sd),
     )

@@ -4,32 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models.core.checks import as_table
-from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.checks import as_table, check_known, index_of
 from exactbayes.models.core.protocol import Array, SamplingForm
 from exactbayes.models.data import labelled
-from exactbayes.models.data.frames import as_frame, has_names
-from exactbayes.models.multivariate.conjugate import known_covariance_exact, wishart_exact
-from exactbayes.models.multivariate.mle import NormalFit
-from exactbayes.models.multivariate.moments import SampleMoments
+from exactbayes.models.data.frames import as_frame, as_plain, has_names, is_absent
+from exactbayes.models.multivariate.classical.mle import NormalFit
+from exactbayes.models.multivariate.classical.moments import SampleMoments
+from exactbayes.models.multivariate.default_priors import resolve
+from exactbayes.models.multivariate.exact.given_covariance import known_covariance_exact
+from exactbayes.models.multivariate.exact.lkj import lkj_exact, require_finite_evidence
+from exactbayes.models.multivariate.exact.result import MultivariateExact
+from exactbayes.models.multivariate.exact.wishart import wishart_exact
 from exactbayes.models.multivariate.priors import (
     KnownCovariance,
-    LKJPrecisionPrior,
     LKJPrior,
     MultivariatePrior,
-    NormalInverseWishart,
 )
 
 if TYPE_CHECKING:
     import pymc as pm
 
-MAX_COLUMNS = 1000
+MAX_COLUMNS = 1000  # a million marginals
 MAX_SAMPLED_COLUMNS = 50  # where the covariance is unknown: 1275 parameters for it alone
 
 
@@ -43,6 +44,8 @@ class MultivariateNormal:
         An (n, k) array or table of at least two columns, whose names label the results.
     prior
         `LKJPrior` (the default), `LKJPrecisionPrior`, `NormalInverseWishart` or `KnownCovariance`.
+    missing
+        Rows with missing values are an error unless this is ``"drop"``.
 
     Attributes
     ----------
@@ -52,11 +55,22 @@ class MultivariateNormal:
 
     data: Array  # (n, k)
     columns: labelled.Columns
+    index: pd.Index | None
+    n_dropped: int
     moments: SampleMoments
     prior: MultivariatePrior
 
-    def __init__(self, data: Any, prior: MultivariatePrior | None = None) -> None:
-        array, columns = as_table("data", as_frame("data", data) if has_names(data) else data)
+    def __init__(
+        self,
+        data: Any,
+        prior: MultivariatePrior | None = None,
+        *,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> None:
+        check_known("missing", missing, ("raise", "drop"))
+        given = as_frame("data", data) if has_names(data) else data
+        table = _complete_rows(given) if missing == "drop" else given
+        array, columns = as_table("data", table)
         if not 2 <= len(columns) <= MAX_COLUMNS:
             raise ValueError(f"data must have 2 to {MAX_COLUMNS} columns, not {len(columns)}")
         prior = LKJPrior() if prior is None else prior
@@ -65,20 +79,24 @@ class MultivariateNormal:
             names = ", ".join(kind.__name__ for kind in kinds)
             raise ValueError(f"prior must be one of {names}, not {prior!r}")
         moments = SampleMoments.of(array, columns)
-        resolved = prior.reordered(columns).resolved(moments).laid_out_for(columns)
-        vars(self).update(data=array, columns=columns, moments=moments, prior=resolved)
+        vars(self).update(
+            data=array,
+            columns=columns,
+            index=index_of(table),
+            n_dropped=len(given) - len(array),
+            moments=moments,
+            prior=resolve(prior, moments),
+        )
 
-    def exact(self) -> Exact:
+    def exact(self) -> MultivariateExact:
         """Return the posterior and the evidence, without sampling and without PyMC."""
-        match prior := self._stated_prior():
+        data = pd.DataFrame(self.data, self.index, self.columns, copy=False)
+        match self.prior:
+            case LKJPrior():
+                return lkj_exact(data, self.moments, self.prior)
             case KnownCovariance():
-                return known_covariance_exact(self.moments, prior)
-            case NormalInverseWishart():
-                return wishart_exact(self.moments, prior)
-        from exactbayes.models.multivariate.lkj import lkj_exact
-
-        self._require_finite_evidence()
-        return lkj_exact(self.moments, prior)
+                return known_covariance_exact(data, self.moments, self.prior)
+        return wishart_exact(data, self.moments, self.prior)
 
     def mle(self) -> NormalFit:
         """Return the maximum-likelihood mean and covariance, whatever the prior."""
@@ -94,9 +112,9 @@ class MultivariateNormal:
 
     def to_pymc(self) -> pm.Model:
         """Return the model as a PyMC user would write it."""
-        from exactbayes.models.multivariate.pymc_model import build
+        from exactbayes.models.multivariate.sampled.pymc_model import build
 
-        return build(self.data, self.columns, self._stated_prior())
+        return build(self.data, self.columns, self.prior)
 
     def sampling_form(self) -> SamplingForm:
         """Return the same density in coordinates that sample well, at a cost free of n."""
@@ -106,19 +124,15 @@ class MultivariateNormal:
                 f"data has {k} columns, and the samplers take at most {MAX_SAMPLED_COLUMNS}: "
                 "exact() needs no sampler under LKJPrecisionPrior or NormalInverseWishart"
             )
-        self._require_finite_evidence()
-        from exactbayes.models.multivariate.lkj_sampling_form import lkj_form
-        from exactbayes.models.multivariate.sampling_form import (
-            inverse_wishart_form,
-            known_covariance_form,
-        )
+        from exactbayes.models.multivariate.sampled import conjugate_forms, lkj_form
 
-        match prior := self._stated_prior():
+        match self.prior:
+            case LKJPrior():
+                require_finite_evidence(self.moments, self.prior)
+                return lkj_form.lkj_form(self.data, self.prior)
             case KnownCovariance():
-                return known_covariance_form(self.data, prior)
-            case NormalInverseWishart():
-                return inverse_wishart_form(self.data, prior)
-        return lkj_form(self.data, prior)
+                return conjugate_forms.known_covariance_form(self.data, self.prior)
+        return conjugate_forms.inverse_wishart_form(self.data, self.prior)
 
     @property
     def observed(self) -> Mapping[str, NDArray]:
@@ -133,30 +147,20 @@ class MultivariateNormal:
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
         rows = f"({', '.join(self.columns)}) ~ MvNormal(mu, cov), {len(self.data)} rows"
+        rows += f" ({self.n_dropped} dropped)" if self.n_dropped else ""
         return "\n".join([rows, *self.prior.statements(self.columns)])
 
     def __repr__(self) -> str:
         n, k = self.data.shape
         return f"MultivariateNormal({n} rows, {k} columns, prior={type(self.prior).__name__})"
 
-    def _stated_prior(self) -> LKJPrior | NormalInverseWishart | KnownCovariance:
-        prior = self.prior
-        return prior.as_inverse_wishart() if isinstance(prior, LKJPrecisionPrior) else prior
 
-    def _require_finite_evidence(self) -> None:
-        """Refuse data that send the LKJ posterior to a singular covariance.
-
-        With centred data of rank r < k, the density of the smallest eigenvalue goes to zero as its
-        power eta - 1 - (n - 1 - r) / 2. Having n <= k is harmless, since then r = n - 1.
-        """
-        n, k = self.data.shape
-        if n == 1 or not isinstance(self.prior, LKJPrior):
-            return
-        remedy = "drop a column, or use LKJPrecisionPrior or NormalInverseWishart"
-        self.moments.require_spread(f"LKJPrior cannot be used: {remedy}")
-        rank, involved = self.moments.dependence()
-        if rank < k and n - 1 - rank >= 2 * self.prior.eta:
-            raise ValueError(
-                f"the columns {involved} of data are collinear, so under LKJPrior the evidence is "
-                f"infinite and there is no posterior: {remedy}"
-            )
+def _complete_rows(data: Any) -> pd.DataFrame:
+    """Keep the rows without a missing or an infinite value, and their labels."""
+    frame = pd.DataFrame(data)
+    if not has_names(data):
+        frame.columns = list(labelled.numbered(frame.shape[1]))
+    absent = np.any([is_absent(as_plain(column)) for _, column in frame.items()], axis=0)
+    if absent.all():
+        raise ValueError("every row of data has a missing value")
+    return frame[~absent]

@@ -13,6 +13,7 @@ from exactbayes.models import (
 from exactbayes.models.priors.scale import Gamma
 
 FALSE_ALARM = 1e-4  # for each test
+Z_MAX = stats.norm.isf(FALSE_ALARM / 2)
 COV = np.array([[2.0, 0.9, -0.4], [0.9, 1.5, 0.2], [-0.4, 0.2, 0.7]])
 MEAN = np.array([1.0, -2.0, 0.5])
 

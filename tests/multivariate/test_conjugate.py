@@ -6,7 +6,8 @@ import pytest
 from scipy import integrate, stats
 
 from exactbayes.models import MultivariateNormal, NormalInverseWishart
-from exactbayes.models.multivariate.marginals import InverseChi, wishart_correlation
+from exactbayes.models.multivariate.exact.wishart import wishart_correlation
+from exactbayes.models.numerics.distributions import InverseChi
 from tests.multivariate.cases import (
     COV,
     FALSE_ALARM,

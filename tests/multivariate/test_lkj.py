@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from exactbayes.models import LKJPrior, MultivariateNormal
-from exactbayes.models.multivariate.lkj_chart import Chart
+from exactbayes.models.multivariate.exact.lkj_chart import Chart
 from exactbayes.models.priors.scale import Exponential, Gamma, HalfCauchy, InverseGamma, LogNormal
 from tests.multivariate.cases import (
     FALSE_ALARM,
@@ -75,7 +75,7 @@ def test_two_columns_against_a_grid(name):
         model, np.linspace(*log_sds, 130), np.linspace(*fisher_z, 130)
     )
     assert exact.method == "quadrature"
-    assert exact.error < 1e-5
+    assert exact.error < 2e-6
     assert exact.log_evidence == pytest.approx(log_evidence, abs=1e-5)
     for label, (mean, sd) in moments.items():
         marginal = exact.marginals[label]
@@ -100,7 +100,7 @@ def test_three_columns_against_weighted_prior_draws(n):
 
     values = summaries(mu, cov, "abc")
     z_max = stats.norm.isf(FALSE_ALARM / 2 / (3 * len(values) + 1))
-    allowed = z_max * weights.std() / weights.mean() / np.sqrt(size) + exact.error
+    allowed = z_max * np.hypot(weights.std() / weights.mean() / np.sqrt(size), exact.error)
     assert allowed < 0.2, "too noisy to catch a lost factor"
     assert exact.log_evidence == pytest.approx(np.log(weights.mean()), abs=allowed)
     weights /= weights.sum()
@@ -121,7 +121,7 @@ def test_draws_follow_the_marginals():
 def test_ten_columns_meet_the_error_target():
     exact = MultivariateNormal(equicorrelated(20, 10, 0.9)).exact()
     assert exact.method == "importance sampling"
-    assert exact.error <= 0.01
+    assert exact.error <= 0.003
     assert exact.effective_draws > 20_000
 
 

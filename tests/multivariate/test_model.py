@@ -1,6 +1,5 @@
 """Input, invariances and limits."""
 
-import importlib
 import pickle
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from exactbayes.models import (
 )
 from exactbayes.models.priors.scale import Gamma, HalfNormal
 from tests.memory import traced
-from tests.multivariate.cases import COV, PRIORS, table
+from tests.multivariate.cases import COV, PRIORS, Z_MAX, table
 
 DEFAULTS = {
     "lkj": lambda data: LKJPrior(),
@@ -42,7 +41,9 @@ def test_order_units_and_origin_change_nothing(name, n, order, powers):
     moved = ((data + 1e5) * units)[order].iloc[::-1]
     one, other = (MultivariateNormal(x, prior=DEFAULTS[name](x)).exact() for x in (data, moved))
     shifted = other.log_evidence + n * np.log(units).sum()
-    assert shifted == pytest.approx(one.log_evidence, abs=1e-7 + one.error + other.error)
+    assert shifted == pytest.approx(
+        one.log_evidence, abs=1e-7 + Z_MAX * np.hypot(one.error, other.error)
+    )
     median = other.marginals["mu[b]"].ppf(0.9) / units["b"] - 1e5
     # Five standard errors of a level, for the two results together.
     allowed = 1e-7 + 5 * np.sqrt(0.09 * (1 / one.effective_draws + 1 / other.effective_draws))
@@ -101,7 +102,6 @@ def test_bad_input_is_named(data, prior, message):
 )
 def test_limits_are_refused_before_any_work(k, method, message):
     data = np.random.default_rng(0).standard_normal((5, k))
-    importlib.import_module("exactbayes.models.multivariate.lkj")  # imports do not count
     with traced() as memory, pytest.raises(ValueError, match=message):
         getattr(MultivariateNormal(data), method)()
     assert memory.peak < 1e6

@@ -11,6 +11,7 @@ from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models import MultivariateNormal
+from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 from tests.multivariate.cases import FALSE_ALARM, PRIORS, equicorrelated, table
 
 BELOW = np.tril_indices(3, -1)
@@ -22,93 +23,42 @@ def restored(form, points):
     ).draws
 
 
-def one_draw(model):
-    """Return a point of the sampling form, and the PyMC model's variables there."""
-    form = model.sampling_form()
-    point = np.random.default_rng(2).uniform(-1, 1, (1, BatchedModel(form.model).dim))
-    return point, {name: x[0] for name, x in restored(form, point).items()}
-
-
-def log_density(pymc_model, point, jacobian):
-    """Evaluate PyMC's own log density at an unconstrained (1, d) point."""
-    ends = np.cumsum([shape[0] for shape in BatchedModel(pymc_model).shapes])
-    values = zip(pymc_model.value_vars, np.split(point[0], ends[:-1]), strict=True)
-    function = pymc_model.compile_logp(jacobian=jacobian, mode="FAST_COMPILE")
-    return function({variable.name: x for variable, x in values})
-
-
-def log_joint(pymc_model, draw):
-    point = BatchedModel(pymc_model).points({name: x[None] for name, x in draw.items()})
-    return log_density(pymc_model, point, jacobian=False)
-
-
-def log_jacobian(function, point):
-    """Return log |det| of a map from (m, d) to (m, d) at one (1, d) point."""
-    steps = 1e-5 * np.eye(point.shape[1])
-    return np.linalg.slogdet((function(point + steps) - function(point - steps)) / 2e-5)[1]
-
-
-def free_entries(draws, names):
-    entries = [draws[name] for name in names]
-    return np.hstack([x[:, *BELOW] if x.ndim == 3 else x for x in entries])
-
-
-def covariance(draws):
-    return draws["corr"] * draws["sd"][..., :, None] * draws["sd"][..., None, :]
-
-
 @pytest.mark.parametrize(("name", "n"), [*((name, 7) for name in PRIORS), ("lkj", 2)])
-def test_the_form_has_the_density_of_the_pymc_model(name, n):
-    model = MultivariateNormal(table(n), prior=PRIORS[name])
-    form, pymc_model, (point, draw) = model.sampling_form(), model.to_pymc(), one_draw(model)
-    names = [variable.name for variable in pymc_model.free_RVs]
-    expected = log_joint(pymc_model, draw)
-    auxiliary = 3 * (name == "lkj")
-    if auxiliary:  # the form has mu integrated out, and χ² variables added
-        df = 2 * model.prior.eta + 2
-        added = df * np.exp(point[0, :3]) * draw["sd"] ** 2 / model.data.var(axis=0, ddof=1)
-        expected += np.sum(stats.chi2(df).logpdf(added) + np.log(added))
-        names.remove("mu")
-        precision, prior_precision = n * np.linalg.inv(covariance(draw)), model.prior.mean_sd**-2
-        cov = np.linalg.inv(precision + np.diag(prior_precision))
-        mean = cov @ (precision @ model.data.mean(axis=0) + prior_precision * model.prior.mean)
-        expected -= stats.multivariate_normal(mean, cov).logpdf(draw["mu"])
-    expected += log_jacobian(
-        lambda x: np.c_[x[:, :auxiliary], free_entries(restored(form, x), names)], point
-    )
-    assert log_density(form.model, point, jacobian=True) == pytest.approx(expected, abs=1e-6)
-
-    assert set(draw) == {v.name for v in pymc_model.free_RVs + pymc_model.deterministics}
-    for variable in pymc_model.deterministics:
-        given = {v: draw[v.name] for v in pymc_model.free_RVs}
-        value = variable.eval(given, mode="FAST_COMPILE", on_unused_input="ignore")
-        np.testing.assert_allclose(value, draw[variable.name])
-
-
-@pytest.mark.parametrize("name", ["precision", "wishart", "known"])
-def test_log_joint_minus_log_posterior_is_the_log_evidence(name):
+def test_the_form_and_the_exact_result_have_the_density_of_the_pymc_model(name, n):
     # This also pins the Wishart identity, at fractional degrees of freedom.
-    model = MultivariateNormal(table(), prior=PRIORS[name])
-    form, pymc_model, exact = model.sampling_form(), model.to_pymc(), model.exact()
-    point, draw = one_draw(model)
-    if name == "known":
-        log_posterior = exact.mu.logpdf(draw["mu"])
-    else:
-        post, cov = exact.posterior, covariance(draw)
-        log_posterior = stats.invwishart(post.df, post.scale).logpdf(cov)
-        normal = stats.multivariate_normal(post.mean, cov / post.mean_weight)
-        log_posterior += normal.logpdf(draw["mu"])
+    model = MultivariateNormal(table(n), prior=PRIORS[name])
+    assert_form_has_the_textbook_density(model)
+    assert_bayes_rule_holds(model)
 
-        def natural(points):
-            draws = restored(form, points)
-            return np.hstack([draws["mu"], covariance(draws)[:, *np.tril_indices(3)]])
 
-        names = [variable.name for variable in pymc_model.free_RVs]
-        log_posterior += log_jacobian(natural, point)
-        log_posterior -= log_jacobian(lambda x: free_entries(restored(form, x), names), point)
-    assert log_joint(pymc_model, draw) - log_posterior == pytest.approx(
-        exact.log_evidence, abs=1e-6
+@pytest.mark.parametrize("name", ["precision", "wishart"])
+def test_the_wishart_posterior_density_is_scipys(name):
+    exact = MultivariateNormal(table(), prior=PRIORS[name]).exact()
+    post, draws = exact.posterior, exact.joint_draws(4, np.random.default_rng(0))
+    covs = draws["corr"] * draws["sd"][:, :, None] * draws["sd"][:, None, :]
+    natural = [
+        stats.invwishart(post.df, post.scale).logpdf(cov)
+        + stats.multivariate_normal(post.mean, cov / post.mean_weight).logpdf(mu)
+        for cov, mu in zip(covs, draws["mu"], strict=True)
+    ]
+    # Up to a constant, the Jacobian is |cov|^(k + 1) times that of the Wishart's factorisation.
+    diagonal = np.linalg.diagonal(draws["wishart_chol_corr"])
+    jacobian = 4 * np.linalg.slogdet(covs)[1] + np.log(diagonal) @ [2, 1, 0]
+    jacobian += np.log(draws["wishart_diagonal"]).sum(axis=1)
+    assert np.ptp(exact.log_density(draws) - natural - jacobian) < 1e-9
+
+
+def test_plain_pymc_sampling_matches_the_exact_answer():
+    model = MultivariateNormal(table(30)[["a", "b"]])
+    idata = pm.sample(
+        500, tune=500, chains=2, cores=1, model=model.to_pymc(), random_seed=0, progressbar=False
     )
+    draws = labelled_draws(idata)
+    marginals = model.exact().marginals
+    z_max = stats.norm.isf(FALSE_ALARM / 2 / len(marginals))
+    for label, marginal in marginals.items():
+        allowed = z_max * marginal.std() / np.sqrt(effective_size(draws[label]))
+        assert abs(draws[label].mean() - marginal.mean()) < allowed < marginal.std() / 2, label
 
 
 @pytest.mark.parametrize("eta", [0.7, 1, 5])

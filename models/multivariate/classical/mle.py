@@ -5,8 +5,8 @@ import pandas as pd
 from scipy import special
 
 from exactbayes.models.core.checks import as_probability
-from exactbayes.models.multivariate.distributions import JointNormal
-from exactbayes.models.multivariate.moments import SampleMoments
+from exactbayes.models.multivariate.classical.distributions import JointNormal
+from exactbayes.models.multivariate.classical.moments import SampleMoments
 
 
 class NormalFit(JointNormal):
@@ -18,6 +18,11 @@ class NormalFit(JointNormal):
         self.columns, self.location = moments.columns, moments.centre
         self.root = moments.scatter_root / np.sqrt(moments.n)
         self.log_likelihood = moments.log_likelihood(self.location, self.root)
+
+    @property
+    def coef(self) -> pd.Series:
+        """The estimate of the mean, under the name that every family's fit has."""
+        return self.mean
 
     @property
     def se(self) -> pd.Series:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.multivariate import stacked
-from exactbayes.models.multivariate.lkj_chart import Chart
-from exactbayes.models.multivariate.moments import SampleMoments
+from exactbayes.models.multivariate.classical.moments import SampleMoments
+from exactbayes.models.multivariate.exact import stacked
+from exactbayes.models.multivariate.exact.lkj_chart import Chart
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.priors.scale import ScalePrior
 
@@ -27,7 +27,8 @@ class LKJDensity:
     def __call__(self, points: Array) -> Array:
         """Map (m, d) points to (m,) values; -inf where the arithmetic overflows."""
         with np.errstate(all="ignore"):
-            values = np.concatenate([self._log_joint(batch) for batch in self.batches(points)])
+            mapped = map(self.chart.lower_roots, self.batches(points))
+            values = np.concatenate([self._log_joint(lower) + volume for lower, volume in mapped])
         return np.where(np.isfinite(values), values, -np.inf)
 
     def batches(self, points: Array) -> list[Array]:
@@ -40,9 +41,16 @@ class LKJDensity:
         lower = [self.chart.lower_roots(batch)[0] for batch in self.batches(points)]
         return self.chart.basis @ np.moveaxis(np.concatenate(lower, axis=-1), -1, 0)
 
-    def _log_joint(self, points: Array) -> Array:
+    def of_sd_and_corr(self, root: Array) -> Array:
+        """Return the (m,) log density over the sds and the correlations, at (m, k, k) roots."""
+        k, unit = root.shape[-1], self.chart.unit
+        sd = np.linalg.norm(root, axis=-1) / unit
+        log_jacobian = k * np.log(sd).sum(axis=-1) + np.log(2 / unit).sum()
+        return self._log_joint(np.moveaxis(self.chart.to_basis(root), 0, -1)) + log_jacobian
+
+    def _log_joint(self, lower: Array) -> Array:
+        """Return the log density over covariances in the chart's basis, at (k, k, m) roots."""
         n, k, eta, unit = self.moments.n, len(self.chart.unit), self.prior.eta, self.chart.unit
-        lower, log_volume = self.chart.lower_roots(points)
         log_det = 2 * np.log(stacked.diagonal(lower)).sum(axis=0)
         root = np.tensordot(self.chart.basis / unit[:, None], lower, 1)
         cov = np.einsum("ijm,ljm->ilm", root, root)
@@ -61,7 +69,7 @@ class LKJDensity:
         squares += (stacked.solve(mean_root, shift[:, None, None]) ** 2).sum(axis=(0, 1))
         log_dets = (n - 1) * log_det + 2 * np.log(stacked.diagonal(mean_root)).sum(axis=0)
         constant = n * np.log(np.sqrt(2 * np.pi) * unit).sum() + k / 2 * np.log(n)
-        return log_volume + log_prior - (squares + log_dets) / 2 - constant
+        return log_prior - (squares + log_dets) / 2 - constant
 
     @cached_property
     def _scatter_root(self) -> Array:

@@ -20,16 +20,17 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
+from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
 from exactbayes.models.multivariate.priors import LKJPrior
-from exactbayes.models.multivariate.pymc_model import stacked_scale_priors
-from exactbayes.models.multivariate.sampling_form import (
+from exactbayes.models.multivariate.sampled.conjugate_forms import (
     covariance_summaries,
     fixed,
+    log_factor_jacobian,
     lower_root,
     split_scales,
     sufficient_statistics,
 )
+from exactbayes.models.multivariate.sampled.pymc_model import stacked_scale_priors
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,22 +104,41 @@ class _Pilot:
         below = lower[:, i, j] * np.sqrt(precision + self.prior_precision[i])
         return np.hstack([t, np.log(diagonal) / self.width, below]).reshape(*batch, -1)
 
-    def restore(self, draws: Draws, rng: np.random.Generator) -> Draws:
+    def restore(self, draws: Draws, rng: np.random.Generator) -> Completion:
         """Return the variables of ``to_pymc()``, drawing mu given each covariance."""
         roots, k = draws["root"], len(self.unit)
-        # Least squares on the sample mean and the prior mean, each whitened and perturbed.
+        # Least squares on the sample mean and the prior mean, each whitened.
         prior_weight = self.unit / self.prior.mean_sd
         from_prior = np.broadcast_to(np.diag(prior_weight), roots.shape)
         design = np.concatenate([np.sqrt(self.n) * np.linalg.inv(roots), from_prior], axis=1)
-        target = rng.standard_normal((len(roots), 2 * k))
-        target[:, k:] += (self.prior.mean - self.mean) / self.prior.mean_sd
         orthogonal, upper = np.linalg.qr(design)
-        offset = np.linalg.solve(upper, orthogonal.mT @ target[..., None])[..., 0]
-        return {
-            "mu": self.mean + self.unit * offset,
-            "chol_corr": split_scales(roots)[1],
-            **covariance_summaries(self.unit[:, None] * roots),
-        }
+        noise = rng.standard_normal((len(roots), k))
+        target = orthogonal[:, k:].mT @ ((self.prior.mean - self.mean) / self.prior.mean_sd)
+        offset = np.linalg.solve(upper, (target + noise)[..., None])[..., 0]
+        precision_root = np.abs(np.linalg.diagonal(upper)) / self.unit
+        log_mu = (np.log(precision_root / np.sqrt(2 * np.pi)) - noise**2 / 2).sum(axis=1)
+
+        sd, chol = split_scales(roots)
+        half = self.df / 2 * np.exp(draws["z"][:, :k]) * sd**2
+        log_t = (self.df / 2 * np.log(half) - half - special.gammaln(self.df / 2)).sum(axis=1)
+        from_textbook = (k * np.log(sd) - np.log(self.unit)).sum(axis=1) + log_factor_jacobian(chol)
+        restored = {"mu": self.mean + self.unit * offset, "chol_corr": chol}
+        return Completion(
+            restored | covariance_summaries(self.unit[:, None] * roots),
+            log_mu - log_t + from_textbook - self._log_jacobian(draws["z"]),
+        )
+
+    def _log_jacobian(self, z: Array) -> Array:
+        """Return that of half the covariance's diagonal and its other entries, at fixed t."""
+        k = len(self.unit)
+        (i, j), log_diagonal = np.tril_indices(k, -1), self.width * z[:, k : 2 * k]
+        pairs = log_diagonal[:, i] + log_diagonal[:, j]
+        precision = self.data_precision[j] * np.exp(-2 * pairs) + self.prior_precision[i]
+        growth = np.linalg.diagonal(lower_root(self.axes.T * np.exp(-z[:, None, :k] / 2))) - 1
+        below = np.log1p(growth[:, i] * self.prior_share[j]) - np.log(precision) / 2
+        log_diagonal += np.log1p(growth * self.prior_share)
+        constant = (k + 1) * np.log(self.axis_sd).sum() + np.log(self.width).sum()
+        return log_diagonal @ np.arange(k + 1, 1, -1) + below.sum(axis=1) + constant
 
 
 class _Graph:
@@ -208,7 +228,7 @@ def lkj_form(data: Array, prior: LKJPrior) -> SamplingForm:
         )
         pm.Deterministic("root", graph.root(z))
         pm.Potential("likelihood", graph.log_likelihood(z))
-    return SamplingForm(model, unproven(pilot.restore))
+    return SamplingForm(model, pilot.restore, by_algebra=("mu",))
 
 
 def _log_lkj_constant(eta: float, k: int) -> float:

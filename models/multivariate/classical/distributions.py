@@ -1,9 +1,10 @@
-"""The multivariate normal and Student-t distributions, with named columns.
+"""The multivariate normal, the Student t and mixtures of normals, with named columns.
 
 SciPy's versions have no names, and they call a covariance singular once the columns' scales
 differ by about 1e5, since they test its eigenvalues. These work on a root (see `roots`).
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -25,14 +26,17 @@ from exactbayes.models.core.checks import (
 from exactbayes.models.core.protocol import Array, Seed
 from exactbayes.models.data import labelled
 from exactbayes.models.data.labelled import Columns
-from exactbayes.models.multivariate import roots
-from exactbayes.models.multivariate.moments import SampleMoments
+from exactbayes.models.multivariate.classical import roots
+from exactbayes.models.multivariate.classical.moments import SampleMoments
+from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.numerics.qr import pivot, triangular_factor
 
 _ROUNDING = 1e-15  # in the eigenvalues of a correlation matrix, for each column
+_BLOCK_NUMBERS = 2**20  # 8 MB of scores at a time
 
 
-class Elliptical(ABC):
-    """What the normal and the t share: X = location + root @ Z for a spherical Z.
+class Joint(ABC):
+    """A distribution over named columns: by default location + root @ Z for a spherical Z.
 
     Points and rows that have names are matched to the columns by them, and results for the rows
     of a frame have its index.
@@ -72,27 +76,26 @@ class Elliptical(ABC):
 
     def logpdf(self, x: Any) -> Any:
         """Return the log density at a (k,) point or at (m, k) rows."""
-        return self._log_radial(self.mahalanobis_sq(x)) - roots.half_log_det(self.root)
+        return self._like_rows(x, self._log_density(labelled.by_column("x", x, self.columns)))
 
     def draw(self, size: int, *, seed: Seed = None) -> pd.DataFrame:
         """Return `size` independent rows."""
-        spherical = self._spherical(as_count("size", size), as_generator(seed))
-        return pd.DataFrame(self.location + spherical @ self.root.T, columns=self.columns)
+        rows = self._draw(as_count("size", size), as_generator(seed))
+        return pd.DataFrame(rows, columns=self.columns)
 
     def linear(self, weights: Any, offset: Any = 0.0) -> Self:
         """Return the distribution of a'X + b for (k,) weights, or of AX + b for (m, k) weights."""
         matrix = np.atleast_2d(labelled.by_column("weights", weights, self.columns))
         names = labelled.names_of(weights, axis=0) if isinstance(weights, pd.DataFrame) else None
         names = names or labelled.numbered(len(matrix), "y")
-        location = matrix @ self.location + labelled.column_vector("offset", offset, names)
-        return self._like(names, location, matrix @ self.root)
+        return self._mapped(names, matrix, labelled.column_vector("offset", offset, names))
 
     def marginal(self, columns: str | Sequence[str]) -> Self:
         """Return the distribution of some of the columns."""
         kept = labelled.positions("columns", columns, self.columns)
         if not kept:
             raise ValueError("columns is empty")
-        return self._like(self._names(kept), self.location[kept], self.root[kept])
+        return self._mapped(self._names(kept), np.eye(len(self.columns))[kept], 0.0)
 
     def conditional(self, given: Mapping[str, float] | pd.Series) -> Self:
         """Return the distribution of the other columns, given values of some by name."""
@@ -103,17 +106,16 @@ class Elliptical(ABC):
         if not known or not rest:
             raise ValueError("given must name some of the columns, but not all")
         values = as_array("given", [value for _, value in given.items()])
-        z = self.marginal(self._names(known))._standardise(values)
-        below = roots.triangular_root(self.root[known + rest])[len(known) :]
-        location = self.location[rest] + below[:, : len(known)] @ z
-        return self._given(z, self._names(rest), location, below[:, len(known) :])
+        ordered = self.marginal(self._names(known + rest))
+        return ordered._given(values, self.marginal(self._names(known)))
+
+    @abstractmethod
+    def by_column(self) -> Mixture:
+        """Return the columns' own distributions, as a batch of (k,)."""
 
     @cached_property
     def _invertible_root(self) -> Array:
-        size = np.linalg.norm(self.root, axis=1)
-        rank, involved = roots.rank_and_dependent_rows(self.root, size, terms=len(size))
-        if rank < len(size):
-            names = list(self._names(np.flatnonzero(involved).tolist()))
+        if names := list(itertools.compress(self.columns, pivot(self.root.T).collinear())):
             raise ValueError(f"the covariance of {names} is singular: it has no inverse or density")
         return self.root
 
@@ -136,22 +138,23 @@ class Elliptical(ABC):
         return pd.DataFrame(matrix, self.columns, self.columns)
 
     @abstractmethod
-    def _log_radial(self, squared: Array) -> Array: ...
+    def _log_density(self, x: Array) -> Array: ...
 
     @abstractmethod
-    def _spherical(self, size: int, rng: np.random.Generator) -> Array: ...
+    def _draw(self, size: int, rng: np.random.Generator) -> Array: ...
 
     @abstractmethod
-    def _like(self, columns: Columns, location: Array, root: Array) -> Any: ...
+    def _mapped(self, columns: Columns, matrix: Array, offset: Array | float) -> Any: ...
 
-    def _given(self, z: Array, columns: Columns, location: Array, root: Array) -> Any:
-        return self._like(columns, location, root)
+    @abstractmethod
+    def _given(self, values: Array, first: Self) -> Any:
+        """Condition on the `values` of the first columns, whose own distribution is `first`."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(columns={list(self.columns)}, location={self.location})"
 
 
-class JointNormal(Elliptical):
+class JointNormal(Joint):
     """The normal distribution with a (k,) `mean` and a positive semi-definite (k, k) `cov`.
 
     The columns take their names from either argument, and are x0, x1, ... otherwise.
@@ -213,17 +216,25 @@ class JointNormal(Elliptical):
         # eigendecomposition of C would lose the small columns.
         return linalg.polar(self.root, side="left")[0]
 
-    def _log_radial(self, squared: Array) -> Array:
-        return -(squared + len(self.columns) * np.log(2 * np.pi)) / 2
+    def by_column(self) -> Mixture:
+        return Mixture(self.location[:, None], np.linalg.norm(self.root, axis=1, keepdims=True))
 
-    def _spherical(self, size: int, rng: np.random.Generator) -> Array:
-        return rng.standard_normal((size, len(self.columns)))
+    def _log_density(self, x: Array) -> Array:
+        squares = self.mahalanobis_sq(x) + len(self.columns) * np.log(2 * np.pi)
+        return -squares / 2 - roots.half_log_det(self.root)
 
-    def _like(self, columns: Columns, location: Array, root: Array) -> "JointNormal":
-        return JointNormal.from_root(columns, location, root)
+    def _draw(self, size: int, rng: np.random.Generator) -> Array:
+        return self.location + rng.standard_normal((size, len(self.columns))) @ self.root.T
+
+    def _mapped(self, columns: Columns, matrix: Array, offset: Array | float) -> "JointNormal":
+        return JointNormal.from_root(columns, matrix @ self.location + offset, matrix @ self.root)
+
+    def _given(self, values: Array, first: Joint) -> "JointNormal":
+        rest = _condition(self.location, self.root, first._standardise(values))
+        return JointNormal.from_root(self.columns[len(values) :], *rest)
 
 
-class JointT(Elliptical):
+class JointT(Joint):
     """The Student t with `df` degrees of freedom and scale matrix ``root @ root.T``."""
 
     def __init__(self, columns: Columns, location: Array, root: Array, df: float) -> None:
@@ -243,22 +254,88 @@ class JointT(Elliptical):
             raise ValueError(f"a t with {self.df:g} degrees of freedom has no finite covariance")
         return self.scale * self.df / (self.df - 2)
 
-    def _log_radial(self, squared: Array) -> Array:
+    def by_column(self) -> Mixture:
+        scale = np.linalg.norm(self.root, axis=1, keepdims=True)
+        return Mixture(self.location[:, None], scale, self.df)
+
+    def _log_density(self, x: Array) -> Array:
         half = len(self.columns) / 2
         gamma_ratio = special.gammaln(half) - special.betaln(half, self.df / 2)
-        constant = gamma_ratio - half * np.log(np.pi * self.df)
-        return constant - (self.df / 2 + half) * np.log1p(squared / self.df)
+        radial = (self.df / 2 + half) * np.log1p(self.mahalanobis_sq(x) / self.df)
+        return gamma_ratio - half * np.log(np.pi * self.df) - radial - roots.half_log_det(self.root)
 
-    def _spherical(self, size: int, rng: np.random.Generator) -> Array:
+    def _draw(self, size: int, rng: np.random.Generator) -> Array:
+        normal = rng.standard_normal((size, len(self.columns))) @ self.root.T
+        return self.location + normal / np.sqrt(rng.chisquare(self.df, (size, 1)) / self.df)
+
+    def _mapped(self, columns: Columns, matrix: Array, offset: Array | float) -> "JointT":
+        return JointT(columns, matrix @ self.location + offset, matrix @ self.root, self.df)
+
+    def _given(self, values: Array, first: Joint) -> "JointT":
+        z, df = first._standardise(values), self.df + len(values)
+        location, root = _condition(self.location, self.root, z)
+        return JointT(self.columns[len(z) :], location, root * np.sqrt((self.df + z @ z) / df), df)
+
+
+class JointMixture(Joint):
+    """Normals with (m, k) `means`, (m, k, any) roots of their covariances, and (m,) `weights`."""
+
+    def __init__(self, columns: Columns, means: Array, root: Array, weights: Array) -> None:
+        self.columns, self.means, self.weights = columns, means, weights
+        self.roots = roots.triangular_root(root)
+        self.location = means[0] + weights @ (means - means[0])
+        spread = np.concatenate([self.roots, (means - self.location)[..., None]], axis=-1)
+        rows = (spread.mT * np.sqrt(weights)[:, None, None]).reshape(-1, len(columns))
+        self.root = triangular_factor(rows).T
+
+    sd, cov = JointNormal.sd, JointNormal.cov
+
+    def by_column(self) -> Mixture:
+        return Mixture(self.means.T, np.linalg.norm(self.roots, axis=-1).T, weights=self.weights)
+
+    def _log_density(self, x: Array) -> Array:
+        blocks = row_blocks(np.atleast_2d(x), self.means.size)
+        logs = [special.logsumexp(self._log_parts(block)[0], axis=0) for block in blocks]
+        return np.concatenate(logs).reshape(x.shape[:-1])[()]
+
+    def _log_parts(self, rows: Array) -> tuple[Array, Array]:
+        """Return each part's log weighted density, (m, n), and the rows' scores, (m, n, k)."""
+        scores = (rows - self.means[:, None]) @ self._whiteners.mT
+        constant = np.log(self.weights) - roots.half_log_det(self.roots)
+        return constant[:, None] - (scores**2 + np.log(2 * np.pi)).sum(axis=-1) / 2, scores
+
+    @cached_property
+    def _whiteners(self) -> Array:
+        self._standardise(self.location)  # refuses a singular covariance
+        return roots.inverse(self.roots)
+
+    def _draw(self, size: int, rng: np.random.Generator) -> Array:
+        part = rng.choice(len(self.weights), size, p=self.weights)
         normal = rng.standard_normal((size, len(self.columns)))
-        return normal / np.sqrt(rng.chisquare(self.df, (size, 1)) / self.df)
+        return self.means[part] + np.matvec(self.roots[part], normal)
 
-    def _like(self, columns: Columns, location: Array, root: Array) -> "JointT":
-        return JointT(columns, location, root, self.df)
+    def _mapped(self, columns: Columns, matrix: Array, offset: Array | float) -> "JointMixture":
+        means = self.means @ matrix.T + offset
+        return JointMixture(columns, means, matrix @ self.roots, self.weights)
 
-    def _given(self, z: Array, columns: Columns, location: Array, root: Array) -> "JointT":
-        df = self.df + len(z)
-        return JointT(columns, location, root * np.sqrt((self.df + z @ z) / df), df)
+    def _given(self, values: Array, first: "JointMixture") -> "JointMixture":
+        log_parts, scores = first._log_parts(values[None])
+        weights = special.softmax(log_parts[:, 0])
+        kept = weights > 0
+        rest = _condition(self.means[kept], self.roots[kept], scores[kept, 0])
+        return JointMixture(self.columns[len(values) :], *rest, weights[kept])
+
+
+def row_blocks(rows: Array, numbers_per_row: int) -> list[Array]:
+    """Cut (n, k) rows into blocks whose work fits in a few megabytes."""
+    length = _BLOCK_NUMBERS // numbers_per_row + 1
+    return np.split(rows, np.arange(length, len(rows), length))
+
+
+def _condition(location: Array, lower: Array, scores: Array) -> tuple[Array, Array]:
+    """Return the location and the root of the later columns, given the scores of the first."""
+    j = scores.shape[-1]
+    return location[..., j:] + np.matvec(lower[..., j:, :j], scores), lower[..., j:, j:]
 
 
 def _semi_definite_root(cov: Array) -> Array:

@@ -14,8 +14,13 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array, Draws, SamplingForm, unproven
-from exactbayes.models.multivariate.priors import KnownCovariance, NormalInverseWishart
+from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.multivariate.priors import (
+    KnownCovariance,
+    LKJPrecisionPrior,
+    NormalInverseWishart,
+)
+from exactbayes.models.multivariate.sampled.pymc_model import wishart_settings
 
 
 def fixed(name: str, values: ArrayLike) -> Any:
@@ -44,6 +49,12 @@ def split_scales(roots: Array) -> tuple[Array, Array]:
     chol = lower_root(roots / scales[..., None])
     chol[:, 0, 0] = 1.0  # exactly, or its rounding noise would be diagnosed as a chain
     return scales, chol
+
+
+def log_factor_jacobian(chol_corr: Array) -> Array:
+    """Return the (m,) log Jacobian of the correlations with respect to their Cholesky factors."""
+    k = chol_corr.shape[-1]
+    return sum(((k - 1 - i) * np.log(chol_corr[:, i, i]) for i in range(1, k)), np.zeros(1))
 
 
 def covariance_summaries(roots: Array) -> dict[str, Array]:
@@ -76,16 +87,17 @@ def known_covariance_form(data: Array, prior: KnownCovariance) -> SamplingForm:
         miss = fixed("pilot", np.sqrt(n) * pilot) + fixed("width", np.sqrt(n) * width) * z
         pm.Potential("likelihood", fixed("constant", constant) - (miss**2).sum() / 2)
     basis = noise_root @ axes
-    return SamplingForm(
-        model, unproven(partial(_restore_mean, mean + basis @ pilot, basis * width))
-    )
+    return SamplingForm(model, partial(_restore_mean, mean + basis @ pilot, basis * width))
 
 
-def _restore_mean(centre: Array, basis: Array, draws: Draws, rng: np.random.Generator) -> Draws:
-    return {"mu": centre + draws["z"] @ basis.T}
+def _restore_mean(centre: Array, basis: Array, draws: Draws, _: np.random.Generator) -> Completion:
+    log_ratio = np.full(len(draws["z"]), -np.linalg.slogdet(basis)[1])
+    return Completion({"mu": centre + draws["z"] @ basis.T}, log_ratio)
 
 
-def inverse_wishart_form(data: Array, prior: NormalInverseWishart) -> SamplingForm:
+def inverse_wishart_form(
+    data: Array, prior: NormalInverseWishart | LKJPrecisionPrior
+) -> SamplingForm:
     """Write the precision by Bartlett's decomposition, and the mean in the units that it sets.
 
     With B the triangular `bartlett`, cov has the root ``basis @ inv(B)``, and mu is centre plus
@@ -95,7 +107,7 @@ def inverse_wishart_form(data: Array, prior: NormalInverseWishart) -> SamplingFo
     mean, scatter_root = sufficient_statistics(data)
     weight = n + prior.mean_weight
     centre = mean + prior.mean_weight / weight * (prior.mean - mean)
-    scale_root = np.linalg.cholesky(prior.scale)
+    df, scale_root = wishart_settings(prior)
     offsets = np.c_[
         np.sqrt(n) * (mean - centre), np.sqrt(prior.mean_weight) * (prior.mean - centre)
     ]
@@ -104,11 +116,11 @@ def inverse_wishart_form(data: Array, prior: NormalInverseWishart) -> SamplingFo
     stretch = np.hypot(1, lengths)
     *scatter, data_offset, prior_offset = (axes.T @ whitened / stretch[:, None]).T
     rows, columns = np.tril_indices(k, -1)
-    total_df = prior.df + n
+    total_df = df + n
     constant = -n * np.log(np.sqrt(2 * np.pi / total_df) * np.diag(scale_root) * stretch).sum()
 
     with pm.Model() as model:
-        shape = fixed("shape", (prior.df - k + 1 + np.arange(k)) / 2)
+        shape = fixed("shape", (df - k + 1 + np.arange(k)) / 2)
         squares = pm.Gamma("squares", shape, fixed("rate", total_df / 2 / stretch**2), shape=k)
         below = pm.Normal("below", 0.0, fixed("below_sd", stretch[columns]), shape=len(rows))
         diagonal = pt.sqrt(fixed("total_df", total_df) * squares)
@@ -121,24 +133,33 @@ def inverse_wishart_form(data: Array, prior: NormalInverseWishart) -> SamplingFo
         log_det = fixed("n", n) * pt.log(squares).sum()
         exponent = log_det - (spread**2).sum() - (miss**2).sum()
         pm.Potential("likelihood", fixed("constant", constant) + exponent / 2)
-    restore = partial(_restore_wishart, centre, weight, scale_root, axes, stretch)
-    return SamplingForm(model, unproven(restore))
+    restore = partial(_restore_wishart, centre, weight, total_df, scale_root, axes, stretch)
+    return SamplingForm(model, restore)
 
 
 def _restore_wishart(
     centre: Array,
     weight: float,
+    total_df: float,
     scale_root: Array,
     axes: Array,
     stretch: Array,
     draws: Draws,
-    rng: np.random.Generator,
-) -> Draws:
-    roots = scale_root @ (axes * stretch) @ np.linalg.inv(draws["bartlett"])
-    scales, chol = split_scales((axes / stretch) @ draws["bartlett"].mT)
-    return {
+    _: np.random.Generator,
+) -> Completion:
+    k, bartlett = len(centre), draws["bartlett"]
+    roots = scale_root @ (axes * stretch) @ np.linalg.inv(bartlett)
+    scales, chol = split_scales((axes / stretch)[::-1] @ bartlett.mT)
+    restored = {
         "wishart_chol_corr": chol,
-        "wishart_diagonal": scales**2,
+        "wishart_diagonal": scales[:, ::-1] ** 2,
         "mu": centre + np.matvec(roots, draws["z"]) / np.sqrt(weight),
         **covariance_summaries(roots),
     }
+    # The Jacobians of the Wishart matrix and the mean, with respect to each model's variables.
+    from_form = np.log(np.linalg.diagonal(bartlett)) @ np.arange(-1, k - 1)
+    from_form += (
+        np.log(total_df * np.diag(scale_root) / np.sqrt(weight)) - k * np.log(stretch)
+    ).sum()
+    from_textbook = (k - 1) * np.log(scales).sum(axis=1) + log_factor_jacobian(chol)
+    return Completion(restored, from_textbook - from_form)

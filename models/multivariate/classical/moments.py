@@ -5,11 +5,13 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import linalg
 
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.data.labelled import Columns
-from exactbayes.models.multivariate import roots
+from exactbayes.models.multivariate.classical import roots
+from exactbayes.models.numerics.qr import pivot, triangular_factor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,10 +27,8 @@ class SampleMoments:
     def of(cls, data: Array, columns: Columns) -> Self:
         """Summarise checked (n, k) data."""
         # Differences from a row are exact under a large origin, and zero in a constant column.
-        deviations = data - data[0]
-        offset = deviations.mean(axis=0)
-        deviations -= offset
-        return cls(columns, len(data), data[0] + offset, roots.triangular_root(deviations.T))
+        upper = triangular_factor(np.ones(len(data)), data, shift=np.r_[0.0, data[0]])
+        return cls(columns, len(data), data[0] + upper[0, 1:] / upper[0, 0], upper[1:, 1:].T)
 
     @property
     def mean(self) -> pd.Series:
@@ -65,8 +65,8 @@ class SampleMoments:
         """Return the rank of the centred data, and the columns in any exact linear relation."""
         # Each number was rounded relative to its own size, origin included.
         size = np.hypot(np.linalg.norm(self.scatter_root, axis=1), np.sqrt(self.n) * self.centre)
-        rank, involved = roots.rank_and_dependent_rows(self.scatter_root, size, terms=self.n)
-        return rank, self._names(involved)
+        pivoted = pivot(self.scatter_root.T, size)
+        return pivoted.rank, self._names(pivoted.collinear())
 
     def log_likelihood(self, mean: Array, root: Array) -> float:
         """Return the log likelihood of the normal with this (k,) mean and lower (k, k) root."""
@@ -75,7 +75,7 @@ class SampleMoments:
         constant = len(mean) / 2 * np.log(2 * np.pi) + roots.half_log_det(root)
         return float(-self.n * constant - squares / 2)
 
-    def _names(self, selected: roots.Mask) -> list[str]:
+    def _names(self, selected: NDArray[np.bool_]) -> list[str]:
         return [self.columns[i] for i in np.flatnonzero(selected)]
 
     def __repr__(self) -> str:

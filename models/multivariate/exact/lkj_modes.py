@@ -8,25 +8,28 @@ cheaply by one long axis, and each pattern of signs along that axis can be a mod
 import itertools
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.multivariate.lkj_chart import Chart
-from exactbayes.models.multivariate.lkj_density import LKJDensity, log_log_slope
-from exactbayes.models.multivariate.moments import SampleMoments
+from exactbayes.models.multivariate.classical.moments import SampleMoments
+from exactbayes.models.multivariate.classical.roots import unit_rows
+from exactbayes.models.multivariate.exact.lkj_chart import Chart
+from exactbayes.models.multivariate.exact.lkj_density import LKJDensity, log_log_slope
 from exactbayes.models.multivariate.priors import LKJPrior
-from exactbayes.models.multivariate.roots import Mask, unit_rows
-from exactbayes.models.numerics.peaks import Peak, find_peaks
+from exactbayes.models.numerics.peaks import Peak, find_peaks, local_maxima
+
+type Mask = NDArray[np.bool_]
 
 _MAX_FORCED = 4  # columns whose 2³ sign patterns are all tried
 _NEGLIGIBLE = 15.0  # nats of mass below the greatest mode
 _STRETCHED = 3.0  # times the sample variance along some axis
-_INFLATIONS = np.logspace(0, 24, 481)
+_INFLATIONS = np.logspace(0, 24, 481)  # steps of 12%, to a prior mean 1e12 standard errors away
 
 
 def find_modes(moments: SampleMoments, prior: LKJPrior) -> tuple[LKJDensity, list[Peak]]:
     """Return the density in the chart that suits its greatest mode, and the modes there."""
     climbs = [_climb(moments, prior, residual) for residual in _mean_residuals(moments, prior)]
-    climbs.sort(key=lambda climb: -_log_mass(*climb))
+    climbs.sort(key=lambda climb: -_log_mass(climb[1]))
     found = [each.roots(peak.location[None])[0] for each, peak in climbs]
     density, best = climbs[0]
     forced = _forced_columns(moments, prior)
@@ -34,7 +37,7 @@ def find_modes(moments: SampleMoments, prior: LKJPrior) -> tuple[LKJDensity, lis
     if not (others := found[1:] + _stretched_starts(moments, prior, forced)):
         return density, [best]
     peaks = find_peaks(density, [best.location, *map(density.chart.locate, others)])
-    masses = np.array([_log_mass(density, peak) for peak in peaks])
+    masses = np.array(list(map(_log_mass, peaks)))
     peaks = list(itertools.compress(peaks, masses > masses.max() - _NEGLIGIBLE))
     for root in density.roots(np.array([peak.location for peak in peaks])):
         _require_few_modes(moments, forced, root)
@@ -47,8 +50,8 @@ def _climb(moments: SampleMoments, prior: LKJPrior, residual: Array) -> tuple[LK
     return density, find_peaks(density, np.zeros(density.chart.size))[0]
 
 
-def _log_mass(density: LKJDensity, peak: Peak) -> float:
-    return float(density(peak.location[None])[0]) + peak.log_volume()
+def _log_mass(peak: Peak) -> float:
+    return peak.height + peak.log_volume()
 
 
 def _mean_residuals(moments: SampleMoments, prior: LKJPrior) -> list[Array]:
@@ -65,9 +68,7 @@ def _mean_residuals(moments: SampleMoments, prior: LKJPrior) -> list[Array]:
     profile = -n * np.log1p(squared_distance / n) - (met**2).sum(axis=1)
     # Rounding ripples on a flat stretch are not modes.
     first = np.flatnonzero(np.diff(np.round(profile, 2), prepend=np.inf))
-    levels = profile[first]
-    padded = np.r_[-np.inf, levels, -np.inf]
-    tops = first[(levels > padded[:-2]) & (levels > padded[2:])]
+    tops = first[local_maxima(profile[first])]
     return list((ratios * met)[tops] @ axes.T * prior.mean_sd)
 
 

@@ -20,14 +20,15 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.multivariate import roots, stacked
+from exactbayes.models.multivariate.classical import roots
+from exactbayes.models.multivariate.exact import stacked
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.numerics.line import integrate_line
 from exactbayes.models.priors.scale import ScalePrior
 
 _MAX_WIDTH = 2.0  # of a log variance; beyond it the density is a plateau and curvature says little
-_SHARE_STEPS = 30
-_WARP_GRID = np.sinh(np.linspace(-6, 6, 2001))
+_SHARE_STEPS = 30  # each halves the distance to the fixed point
+_WARP_GRID = np.sinh(np.linspace(-6, 6, 2001))  # z to ±200, finest in the bulk
 
 # Gives row i's entries left of the diagonal, from their precision's root C and C' times their mean.
 type _RowRule = Callable[[int, Array, Array], Array]
@@ -46,8 +47,8 @@ class Chart:
         k = len(scatter_root)
         self._nu = 2 * prior.eta + k - 1
         # Quadrature needs no λs, unless there is no scatter to keep the sds away from zero.
-        self._auxiliary = k if k > 2 or df == 0 else 0
-        self.size = self._auxiliary + k * (k + 1) // 2
+        self.auxiliary = k if k > 2 or df == 0 else 0
+        self.size = self.auxiliary + k * (k + 1) // 2
 
         lengths = np.linalg.norm(scatter_root, axis=1)
         each = [_log_sd_cumulants(*column, df) for column in zip(prior.sd, lengths, strict=True)]
@@ -66,7 +67,7 @@ class Chart:
         self._skew = self._width * (down - up) / (up + down)
 
     def to_basis(self, root: Array) -> Array:
-        """Return the lower root, in this chart's basis, of the covariance with a (k, any) root."""
+        """Return lower roots in this chart's basis, from (..., k, any) roots of covariances."""
         return roots.triangular_root(self._axes.T @ (root / self.unit[:, None]))
 
     def lower_roots(self, points: Array) -> tuple[Array, Array]:
@@ -75,9 +76,9 @@ class Chart:
         A density of the covariance in this basis, times the factor, has the same integral over R^d.
         """
         k, z = len(self.basis), np.ascontiguousarray(points.T)
-        z_lambda, z_diagonal, z_rows = np.split(z, [self._auxiliary, self._auxiliary + k])
+        z_lambda, z_diagonal, z_rows = np.split(z, [self.auxiliary, self.auxiliary + k])
         log_lambda, log_volume = np.zeros_like(z_diagonal), np.zeros_like(z_diagonal[0])
-        if self._auxiliary:
+        if self.auxiliary:
             log_lambda, log_volume = _warp(z_lambda, self._lambda_width, self._lambda_skew)
         prior_root, typical = self._given(log_lambda)
         log_ratio, log_slope = _warp(z_diagonal, self._width, self._skew)
@@ -88,7 +89,7 @@ class Chart:
 
         lower, log_row_volume = self._fill(prior_root, np.exp(log_diagonal), row)
         log_volume += log_slope + log_row_volume + (k + 1 - np.arange(k)) @ log_diagonal
-        if self._auxiliary:
+        if self.auxiliary:
             variance = (np.tensordot(self._axes, lower, 1) ** 2).sum(axis=1)
             log_half, shape = log_lambda + np.log(variance / 2), self._nu / 2
             log_volume += (shape * log_half - np.exp(log_half) - special.gammaln(shape)).sum(axis=0)
@@ -98,11 +99,11 @@ class Chart:
         """Return a (d,) point at or near the covariance with this (k, any) root."""
         lower = self.to_basis(root)[..., None]
         variance = ((root / self.unit[:, None]) ** 2).sum(axis=1, keepdims=True)
-        log_lambda = np.log(self._nu / variance) * bool(self._auxiliary)
+        log_lambda = np.log(self._nu / variance) * bool(self.auxiliary)
         prior_root, typical = self._given(log_lambda)
         diagonal = stacked.diagonal(lower)
         parts = [
-            _unwarp(log_lambda, self._lambda_width, self._lambda_skew)[: self._auxiliary],
+            _unwarp(log_lambda, self._lambda_width, self._lambda_skew)[: self.auxiliary],
             _unwarp(np.log(diagonal**2 / typical), self._width, self._skew),
         ]
 

@@ -1,0 +1,1 @@
+"""Sample moments, the MLE, and joint distributions with named columns."""

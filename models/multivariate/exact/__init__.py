@@ -1,0 +1,1 @@
+"""The posterior and the evidence under each prior, without a sampler."""

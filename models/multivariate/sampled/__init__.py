@@ -1,0 +1,1 @@
+"""The PyMC model, and forms of it that sample well."""
