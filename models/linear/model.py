@@ -17,6 +17,7 @@ from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction, reduce_rows
 from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior
 from exactbayes.models.gaussian_linear.exact.scales import Scales
+from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.linear.classical import LeastSquares
 from exactbayes.models.linear.exact import LinearExact
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior
@@ -132,14 +133,14 @@ class LinearRegression(Regression):
         from exactbayes.models.linear.sampled.pymc_model import build_model
 
         self._check_columns()
-        return build_model(self.design, self.y, self.prior)
+        return build_model(self.design, self._statistics, self.prior)
 
     def sampling_form(self) -> SamplingForm:
         """Return the same density in a form whose cost does not depend on the number of rows."""
         from exactbayes.models.linear.sampled.sampling_form import build_form
 
         _ = self._posterior  # refuses a posterior that does not exist
-        return build_form(self.design, self.y, self.prior)
+        return build_form(self.design, self._statistics, self.prior)
 
     def __repr__(self) -> str:
         prior = type(self._given_prior).__name__ if self._given_prior else "default"
@@ -155,6 +156,11 @@ class LinearRegression(Regression):
     @cached_property
     def _reduction(self) -> Reduction:
         return reduce_rows(self.design.matrix, self.y, self.design.intercept)
+
+    @cached_property
+    def _statistics(self) -> SufficientStatistics:
+        """The PyMC side's own pass over the rows, which its model and its form share."""
+        return SufficientStatistics(self.design.matrix, self.y, self.design.intercept)
 
     @cached_property
     def _posterior(self) -> RidgePosterior:

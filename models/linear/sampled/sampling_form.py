@@ -12,7 +12,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, Draws, SamplingForm
 from exactbayes.models.data.design import Design
 from exactbayes.models.gaussian_linear.sampled import priors
 from exactbayes.models.gaussian_linear.sampled.rotation import Rotation, log_standard_normal, rotate
@@ -24,15 +24,17 @@ from exactbayes.models.priors.scale import InverseGamma
 _SMC_COORDINATES = 20  # the cost of SMC climbs steeply with dimension, so it is spared the others
 
 
-def build_form(design: Design, y: Array, prior: LinearPrior) -> SamplingForm:
+def build_form(
+    design: Design, statistics: SufficientStatistics, prior: LinearPrior
+) -> SamplingForm:
     """Return the form whose free variables are ``z`` and the scales over their pilot values."""
-    statistics, p = SufficientStatistics(design.matrix, y, design.intercept), len(design.columns)
+    n, p = design.matrix.shape
     coefficients = priors.coefficient_prior(prior, statistics, design.constant)
-    data = rotate(statistics, coefficients, priors.scale_priors(prior, len(y)))
+    data = rotate(statistics, coefficients, priors.scale_priors(prior, n))
     sigma, g = data.scales.noise, _pilot_g(data)
     if not isinstance(sigma, float):
         modes = noise_modes(data, g)
-        if not data.scales.conjugate and (len(modes) > 1 or len(y) < 2 * p):
+        if not data.scales.conjugate and (len(modes) > 1 or n < 2 * p):
             return build_collapsed_form(data, coefficients, modes)
         sigma = float(np.exp(modes[0]))
     complete, for_smc = partial(_complete, data, coefficients, sigma, g), None
