@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from exactbayes.models.core.checks import (
     as_array,
@@ -51,15 +50,6 @@ class Response:
         if not self.trials.any():
             raise ValueError("y holds no trials")
         self.successes.flags.writeable = self.trials.flags.writeable = False
-
-    def log_choices(self) -> float:
-        """Return the sum of the log binomial coefficients, which is zero for single trials."""
-        if not self.counted:
-            return 0.0
-        failures = self.trials - self.successes
-        return -float(
-            (np.log1p(self.trials) + special.betaln(self.successes + 1, failures + 1)).sum()
-        )
 
 
 def read_response(y: Any, trials: Any = None, success: Any = None) -> Response:

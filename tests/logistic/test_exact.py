@@ -9,14 +9,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from exactbayes.models.logistic import LogisticRegression
-from exactbayes.models.logistic.exact import MAX_COEFFICIENTS
-from exactbayes.models.logistic.likelihood import LogLikelihood
-from exactbayes.models.logistic.newton import Rows
+from exactbayes.models import LogisticRegression
+from exactbayes.models.glm.exact.evidence import MAX_COEFFICIENTS
+from exactbayes.models.glm.exact.series import cheapest_series
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.logistic.exact import Logit
 from exactbayes.models.priors.coefficients import NormalPrior
 from tests.data import assert_matches, example, reference_cases, reference_data
 from tests.logistic.cases import SEPARATED, grid_posterior, mtcars, simulate, standardised
 from tests.memory import traced
+
+
+def assert_within_bound(exact, truth, tolerance):
+    """Student's 99% bound, for a lattice's 5 replicates or a sampler's 16."""
+    bound = stats.t.isf(0.005, 4 if exact.method == "quadrature" else 15) * exact.error
+    assert abs(exact.log_evidence - truth) <= bound
+    assert exact.error <= tolerance
 
 
 @reference_cases("logistic_evidence")
@@ -56,7 +64,7 @@ def test_degenerate_data_have_a_finite_and_right_posterior(X, y, mean, sd, steps
     exact = LogisticRegression(X, y, NormalPrior(mean, sd)).exact()
     log_evidence, points, weights = grid_posterior(X, y, np.array(mean), np.array(sd), steps)
     assert exact.method == "quadrature"
-    assert abs(exact.log_evidence - log_evidence) <= exact.error <= 1e-6
+    assert_within_bound(exact, log_evidence, 1e-6)
     summary, means = exact.summary(), weights @ points
     np.testing.assert_allclose((summary["mean"] - means) / summary["sd"], 0, atol=1e-4)
     np.testing.assert_allclose(summary["sd"], np.sqrt(weights @ (points - means) ** 2), rtol=1e-4)
@@ -82,7 +90,7 @@ def test_many_coefficients_against_a_product_of_single_integrals(size, method, t
     truth = sum(grid_posterior(np.ones((len(p), 1)), p, 0, 2, 400)[0] for p in parts)
     exact = LogisticRegression(X, y, NormalPrior(0, 2)).exact()
     assert exact.method == method
-    assert abs(exact.log_evidence - truth) <= exact.error <= tolerance
+    assert_within_bound(exact, truth, tolerance)
 
 
 def test_more_columns_than_rows():
@@ -90,20 +98,21 @@ def test_more_columns_than_rows():
     exact = LogisticRegression(X, y, NormalPrior(0, 1)).exact()
     # Only the two log odds matter, and their prior covariance is X X'.
     truth = grid_posterior(np.linalg.cholesky(X @ X.T), y, 0, 1, 200)[0]
-    assert abs(exact.log_evidence - truth) <= exact.error <= 1e-4
+    assert_within_bound(exact, truth, 1e-4)
 
 
 @pytest.mark.parametrize(("n_rows", "size"), [(5000, 2), (20_000, 6), (60_000, 12)])
-def test_the_taylor_series_keeps_within_its_allowance(n_rows, size):
+def test_the_series_keeps_within_its_allowance(n_rows, size):
     X, y = simulate(n_rows, size)
     X[:3, 1] = 300  # rows of great leverage must be left as they are
     rng, allowed = np.random.default_rng(0), 1e-5
-    rows = Rows(X * 2 / np.sqrt(n_rows), y.astype(float), np.ones(n_rows))
-    at_mode, points = rng.normal(size=n_rows), rng.normal(size=(20, size))
-    quick = LogLikelihood(rows, at_mode, allowed, 10**5)
-    truth = special.log_expit((2 * y - 1) * (at_mode + points @ rows.matrix.T)).sum(axis=1)
-    assert quick.is_expanded
-    assert np.abs(quick(points) - truth).mean() < allowed
+    at_mode, points, ones = rng.normal(size=n_rows), rng.normal(size=(20, size)), np.ones(n_rows)
+    rows = Rows(X * 2 / np.sqrt(n_rows), y.astype(float), ones, at_mode, ones)
+    series = cheapest_series(Logit(), rows, allowed)
+    truth = special.log_expit((2 * y - 1) * (at_mode + points @ rows.matrix.T))
+    assert not series.expanded[:3].any()
+    assert series.expanded.mean() > 0.9
+    assert np.abs(series(points) - truth @ series.expanded).mean() < allowed
 
 
 def test_counts_differ_from_their_trials_by_the_binomial_coefficients():
@@ -140,7 +149,7 @@ def test_under_the_default_prior_a_collinear_column_adds_nothing():
     model = LogisticRegression.from_formula("am ~ wt + again + constant", data)
     plain = LogisticRegression.from_formula("am ~ wt", data).exact()
     exact = model.exact()
-    assert abs(exact.log_evidence - plain.log_evidence) <= exact.error + plain.error
+    assert abs(exact.log_evidence - plain.log_evidence) <= 4.6 * np.hypot(exact.error, plain.error)
     assert np.isfinite(exact.summary()).all(axis=None)
 
 
@@ -176,9 +185,8 @@ def test_a_prediction_does_not_depend_on_the_other_new_rows():
     X, y = simulate(200, 3)
     exact = LogisticRegression(X, y).exact()
     pd.testing.assert_frame_equal(exact.predict(X[:2]), exact.predict(X)[:2], rtol=1e-9)
-    assert exact.predict(np.zeros((1, 3))).iloc[0].tolist() == pytest.approx(
-        [0.5, 0, 0.5, 0.5, 0.5]
-    )
+    at_zero = exact.predict(np.zeros((1, 3))).iloc[0]
+    assert at_zero.tolist() == pytest.approx([0.5, 0, 0.5, 0.5, 0.5, 0, 1])
 
 
 def test_the_map_is_where_the_gradient_vanishes():

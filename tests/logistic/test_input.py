@@ -3,7 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from exactbayes.models.logistic import DesignScaledPrior, LogisticRegression
+from exactbayes.models import DesignScaledPrior, LogisticRegression
 from exactbayes.models.priors.coefficients import GPrior, NormalPrior
 
 X = np.array([[1, 0], [1, 1], [1, 2], [1, 4], [1, 3]])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from exactbayes.models.logistic import LogisticRegression, SeparationError
+from exactbayes.models import LogisticRegression, SeparationError
 from tests.data import assert_matches, example, reference_cases, reference_data
 from tests.logistic.cases import SEPARATED, simulate
 

@@ -6,9 +6,10 @@ import pytest
 from scipy import stats
 
 from exactbayes.inference import validate
-from exactbayes.models.logistic import LogisticRegression
+from exactbayes.models import LogisticRegression
 from exactbayes.models.priors.coefficients import NormalPrior
 from tests.data import example
+from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 from tests.logistic.cases import SEPARATED, simulate
 
 MTCARS = LogisticRegression.from_formula("am ~ wt + hp", example("mtcars"))
@@ -17,15 +18,9 @@ COLLINEAR = LogisticRegression(simulate(20, 2)[0][:, [0, 1, 1]], simulate(20, 2)
 
 
 @pytest.mark.parametrize("model", [MTCARS, COUNTS, COLLINEAR], ids=["raw", "counts", "collinear"])
-def test_the_sampling_form_has_the_density_of_the_plain_model(model):
-    form, size = model.sampling_form(), len(model.design.columns)
-    plain, fast = (each.compile_logp(mode="FAST_COMPILE") for each in (model.to_pymc(), form.model))
-    rng = np.random.default_rng(0)
-    u = np.vstack([np.zeros(size), np.eye(size), 3 * rng.normal(size=(3, size))])
-    beta = form.conditional_draws({"u": u}, rng).draws["beta"]
-    log_jacobian = np.linalg.slogdet(beta[1 : size + 1] - beta[0])[1]
-    for each, coefficients in zip(u, beta, strict=True):
-        assert fast({"u": each}) == pytest.approx(plain({"beta": coefficients}) + log_jacobian)
+def test_the_form_and_the_exact_posterior_have_the_density_of_the_plain_model(model):
+    assert_form_has_the_textbook_density(model)
+    assert_bayes_rule_holds(model)
 
 
 def test_log_joint_minus_log_posterior_is_the_evidence():
@@ -62,3 +57,9 @@ def test_the_samplers_agree(model):
 def test_the_samplers_reject_the_laplace_evidence():
     wrong = replace(MTCARS.exact(), log_evidence=MTCARS.laplace().log_evidence)
     assert validate(MTCARS, exact=wrong, seed=1).verdict == "disagrees"
+
+
+def test_plain_pymc_samples_the_textbook_model():
+    model = LogisticRegression(*simulate(80, 3))
+    idata = pm.sample(model=model.to_pymc(), random_seed=1, progressbar=False)
+    assert validate(model, idata=idata, seed=1).verdict == "agrees"

@@ -1,43 +1,34 @@
-"""Decide by linear programming whether a hyperplane separates the successes from the failures.
+"""Decide by linear programming whether the likelihood rises without end in some direction.
 
-The maximum likelihood estimate exists exactly when none does (Albert and Anderson's condition).
+The maximum likelihood estimate exists exactly when it does not (Albert and Anderson's condition).
 """
 
 import numpy as np
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.logistic.columns import columns_along
-from exactbayes.models.logistic.newton import Rows
 
 _FEASIBLE = 1e-10  # in standard deviations of the predictors; the solver's finest tolerance
-_APART = 1e-8
-_ROWS_PER_ROUND = 200
+_APART = 1e-8  # a margin that the solver's tolerance cannot explain
+_ROWS_PER_ROUND = 200  # a few rounds of small programs beat one with every row
 
 
 class SeparationError(ValueError):
     """The likelihood rises without end along some direction, so it has no maximum."""
 
 
-def refuse_separation(rows: Rows, basis: Array, columns: tuple[str, ...]) -> None:
-    """Raise `SeparationError` for separated rows; ``rows.matrix @ basis`` must be well scaled."""
-    whitened = rows.matrix @ basis
-    signed = np.vstack([whitened[rows.successes > 0], -whitened[rows.successes < rows.trials]])
+def find_separation(signed: Array) -> tuple[Array, str] | None:
+    """Return a direction x with ``signed @ x >= 0``, not all zero, and the kind of separation.
+
+    `signed` is (m, p) and well scaled: rows whose eta must not fall, and minus those whose eta must
+    not rise.
+    """
     direction = _best_direction(signed, signed.mean(axis=0))
     if (signed @ direction).max() <= _APART:
-        return
+        return None
     # The last variable is a margin that every row must keep.
     with_margin = np.column_stack([signed, -np.ones(len(signed))])
-    widest = _best_direction(with_margin, np.eye(len(basis) + 1)[-1])
-    if not rows.successes.any() or (rows.successes == rows.trials).all():
-        cause = f"every trial is a {'success' if rows.successes.any() else 'failure'}"
-    else:
-        names = columns_along((basis @ direction)[:, None], rows.matrix, columns)
-        cause = f"a combination of {names} splits the successes from the failures"
-    kind = "complete" if widest[-1] > _APART else "quasi-complete"
-    raise SeparationError(
-        f"the maximum likelihood estimate does not exist: {cause} ({kind} separation). "
-        "The posterior does exist: use exact()"
-    )
+    widest = _best_direction(with_margin, np.eye(with_margin.shape[1])[-1])
+    return direction, "complete" if widest[-1] > _APART else "quasi-complete"
 
 
 def _best_direction(constraints: Array, gain: Array) -> Array:

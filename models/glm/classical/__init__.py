@@ -1,0 +1,1 @@
+"""Maximum likelihood for a generalised linear model."""

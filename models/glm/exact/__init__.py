@@ -1,0 +1,1 @@
+"""The reference posterior of a generalised linear model, by numerical integration."""

@@ -1,0 +1,50 @@
+"""What the exact side needs to know of a likelihood."""
+
+from abc import ABC, abstractmethod
+
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.numerics.line import Transform
+from exactbayes.models.numerics.mixture import Mixture
+
+
+class Likelihood(ABC):
+    """The law of y given its linear predictor eta, whose log density must be concave in eta.
+
+    `eta` is (..., n), and `y` and `trials` are (n,). A shape parameter is an instance's attribute.
+    """
+
+    inverse_link: Transform  # from eta to the mean of one trial
+
+    @abstractmethod
+    def kernel(self, eta: Array, y: Array, trials: Array) -> Array:
+        """Return the part of each row's log density that depends on eta."""
+
+    @abstractmethod
+    def constant(self, y: Array, trials: Array) -> Array:
+        """Return the rest of each row's log density."""
+
+    @abstractmethod
+    def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
+        """Return the first derivative of `kernel` in eta, and minus the second."""
+
+    @abstractmethod
+    def variance(self, mean: Array) -> Array:
+        """Return the variance of one trial that has this mean."""
+
+    @abstractmethod
+    def outcome(self, latent: Mixture) -> Mixture:
+        """Return the distribution of one new trial, whose mean has the distribution `latent`."""
+
+    def total(self, eta: Array, rows: Rows) -> Array:
+        """Return the sum of `kernel` over the observations, (...,)."""
+        return self.kernel(eta, rows.y, rows.trials) @ rows.weights
+
+    def fixed(self, rows: Rows) -> float:
+        """Return the sum of `constant` over the observations."""
+        return float(self.constant(rows.y, rows.trials) @ rows.weights)
+
+    def weighted_derivatives(self, eta: Array, rows: Rows) -> tuple[Array, Array]:
+        """Return `derivatives` summed over each row's observations."""
+        slope, curvature = self.derivatives(eta, rows.y, rows.trials)
+        return slope * rows.weights, curvature * rows.weights

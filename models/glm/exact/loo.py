@@ -1,0 +1,101 @@
+"""Leave-one-out predictions: p(y[i] | other y) is 1 / E[1 / p(y[i] | beta)] over the posterior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from exactbayes.models.core.loo import LeaveOneOut, leave_one_out
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.glm.exact.evidence import MIN_POINTS, integrate_posterior
+from exactbayes.models.glm.exact.laplace import Posterior
+from exactbayes.models.glm.exact.likelihood import Likelihood
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.numerics.integral import Integral
+from exactbayes.models.numerics.thinning import resample
+
+_WORK = 3e7  # rows times points, or about a second; many rows each need few points
+_MIN_RULE = 64  # points of each replicate, enough to show the spread between them
+_MAX_INFLATION = 3.0  # E[w²] / E[w]²: a row that moves the posterior more is left out and refitted
+_REFIT_TOLERANCE = 5e-3  # far below the differences between models that matter
+_BLOCK = 2**16  # rows times points held in the cache
+
+
+@dataclass(kw_only=True, repr=False)
+class GLMLeaveOneOut(LeaveOneOut):
+    """Leave-one-out by numerical integration, which leaves `elpd` the standard error `error`."""
+
+    error: float
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, numerical error {self.error:.1g}"
+
+
+def leave_out_each(
+    posterior: Posterior, integral: Integral, rows: Rows, index: pd.Index
+) -> GLMLeaveOneOut:
+    """Reweight the integral's points for most rows, and refit without each influential one."""
+    estimates = np.array(_by_replicate(posterior, integral, rows))
+    table = estimates.mean(axis=0)
+    refitted = table[4] > _MAX_INFLATION
+    sums = estimates[:, 0, ~refitted] @ rows.weights[~refitted]
+    variance = sums.var(ddof=1) / len(sums) + (rows.weights @ refitted * integral.error) ** 2
+    variance += (_beyond(integral.left_out, table[4, ~refitted]) @ rows.weights[~refitted]) ** 2
+    for row in np.flatnonzero(refitted & (rows.weights > 0)):
+        others = rows._replace(weights=rows.weights - (np.arange(len(rows.y)) == row))
+        without = Posterior(posterior.likelihood, others, posterior.prior)
+        refit = integrate_posterior(without, MIN_POINTS, _REFIT_TOLERANCE)
+        mean, root = without.coefficients
+        eta = rows.offset[row] + rows.matrix[row] @ mean + refit.points @ (rows.matrix[row] @ root)
+        table[0, row] = integral.log_integral - refit.log_integral
+        table[1:3, row] = _mean_and_sd(posterior.likelihood, eta, refit.weights, rows.trials[row])
+        variance += (rows.weights[row] * refit.error) ** 2
+    log_density, mean, sd, fitted, _ = table[:, (each := rows.observations)]
+    record = leave_one_out(
+        log_density=log_density, mean=mean, sd=sd, fitted_log_density=fitted, index=index[each]
+    )
+    return GLMLeaveOneOut(**vars(record), error=float(np.sqrt(variance)))
+
+
+def _beyond(left_out: float, inflation: Array) -> Array:
+    """Estimate by how much reweighting raises the mass past the points, for lognormal weights."""
+    edge, shift = special.ndtri(left_out), np.sqrt(np.log(np.maximum(inflation, 1)))
+    return (special.ndtr(edge + shift) + special.ndtr(edge - shift)) / 2 - left_out
+
+
+def _by_replicate(posterior: Posterior, integral: Integral, rows: Rows) -> list[Array]:
+    """Return `_reweighted` for each of the integral's independent rules."""
+    (mean, root), replicates = posterior.coefficients, np.unique(integral.replicate)
+    rows = rows._replace(matrix=rows.matrix @ root, offset=rows.offset + rows.matrix @ mean)
+    size = max(int(_WORK / len(rows.y) / len(replicates)), _MIN_RULE)
+    tables = []
+    for own in integral.replicate == replicates[:, None]:
+        weights = integral.weights[own]
+        rule = resample(integral.points[own], weights / weights.sum(), size)
+        step = max(_BLOCK // len(rule[1]), 1)
+        blocks = (rows.pick(slice(i, i + step)) for i in range(0, len(rows.y), step))
+        tables.append(np.hstack([_reweighted(posterior.likelihood, b, *rule) for b in blocks]))
+    return tables
+
+
+def _reweighted(likelihood: Likelihood, rows: Rows, points: Array, weights: Array) -> Array:
+    """Return (5, n): log density, mean and sd given the rest; log density given all; inflation."""
+    eta = rows.offset + points @ rows.matrix.T
+    kernel = likelihood.kernel(eta, rows.y, rows.trials)
+    low, high = kernel.min(axis=0), kernel.max(axis=0)
+    ratios = np.exp(low - kernel)
+    total = weights @ ratios
+    ratios /= total
+    constant = likelihood.constant(rows.y, rows.trials)
+    mean, sd = _mean_and_sd(likelihood, eta, weights[:, None] * ratios, rows.trials)
+    fitted = constant + high + np.log(weights @ np.exp(kernel - high))
+    return np.array([constant + low - np.log(total), mean, sd, fitted, weights @ ratios**2])
+
+
+def _mean_and_sd(likelihood: Likelihood, eta: Array, weights: Array, trials: Array) -> list[Array]:
+    """Return the moments of the total of `trials`, with eta weighted along its first axis."""
+    means = likelihood.inverse_link.forward(eta)
+    mean = (weights * means).sum(axis=0)
+    squares = trials * likelihood.variance(means) + (trials * (means - mean)) ** 2
+    return [trials * mean, np.sqrt((weights * squares).sum(axis=0))]

@@ -1,0 +1,51 @@
+"""The numbers of the prior, and the scale of the default one."""
+
+import numpy as np
+
+from exactbayes.models.data.design import Design
+from exactbayes.models.glm.exact.laplace import Gaussian, Posterior
+from exactbayes.models.glm.exact.likelihood import Likelihood
+from exactbayes.models.glm.exact.span import span
+from exactbayes.models.glm.priors import DesignScaledPrior, Prior
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.priors.coefficients import NormalPrior
+
+# Nats by which a wider scale must win to be taken in part, and in full. Ordinary data give less.
+_SOME_CONFLICT, _FULL_CONFLICT = 0.5, 1.5
+_MAX_WIDENING = 1e4  # telling so steep an effect from a step takes about a million rows
+
+
+def as_gaussian(prior: Prior, rows: Rows, design: Design) -> Gaussian:
+    """Return the mean and a root of the covariance that a prior's settings state."""
+    if isinstance(prior, NormalPrior):
+        return Gaussian(prior.mean, np.diag(prior.sd))
+    basis, rank = span(rows, design.intercept)
+    if rank < len(basis):
+        design.check_powers()
+    return Gaussian(np.zeros(len(basis)), prior.scale * basis)
+
+
+def default_prior(likelihood: Likelihood, rows: Rows, design: Design) -> DesignScaledPrior:
+    """Return the usual `DesignScaledPrior`, or a wider one where it would overrule the data.
+
+    The wider scale maximises Laplace's evidence divided by the scale. The divisor, which is the
+    tail of a half-Cauchy prior on the scale, keeps the maximum modest under separation.
+    """
+    usual = DesignScaledPrior()
+    mean, root = as_gaussian(usual, rows, design)
+
+    def loss(log_widening: float) -> float:
+        wider = Posterior(likelihood, rows, Gaussian(mean, root * np.exp(log_widening)))
+        return log_widening - wider.laplace_log_evidence()
+
+    fit = Posterior(likelihood, rows, Gaussian(mean, root))
+    # The slope of the log evidence in the log scale is E|scores|² - p.
+    if np.sum(fit.scores.mean**2) + np.sum(fit.scores.root**2) - fit.size <= 1:
+        return usual
+    from scipy.optimize import minimize_scalar
+
+    best = minimize_scalar(loss, bounds=(0, np.log(_MAX_WIDENING)), options={"xatol": 1e-3})
+    gain = -best.fun - fit.laplace_log_evidence()
+    share = np.interp(gain, [_SOME_CONFLICT, _FULL_CONFLICT], [0, 1])
+    # Rounded, so that the scale that is printed states the very same model.
+    return DesignScaledPrior(float(f"{usual.scale * np.exp(share * best.x):.3g}"))

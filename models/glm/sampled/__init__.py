@@ -1,0 +1,1 @@
+"""A generalised linear model in PyMC."""

@@ -1,0 +1,57 @@
+"""A generalised linear model as a PyMC user would write it."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.tensor import TensorVariable
+
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.data.design import Design
+from exactbayes.models.glm.priors import Prior
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.glm.sampled.prior import mean_and_cholesky
+from exactbayes.models.priors.coefficients import NormalPrior
+
+
+class PyMCLikelihood(ABC):
+    """What the PyMC side needs to know of a likelihood."""
+
+    @abstractmethod
+    def distribution(self, eta: TensorVariable, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        """Return the PyMC distribution of y, and its parameters given the linear predictor."""
+
+    @abstractmethod
+    def pilot(self, eta: Array, rows: Rows) -> tuple[Array, Array, Array]:
+        """Return each row's log likelihood up to a constant, its slope and its information.
+
+        They only choose the sampler's coordinates, so rough values cost speed and nothing else.
+        """
+
+    def log_likelihood(self, eta: TensorVariable, rows: Rows) -> TensorVariable:
+        """Return the sampling form's log likelihood; a subclass may state it faster."""
+        family, parameters = self.distribution(eta, rows)
+        each = pm.logp(family.dist(**parameters), pm.Data("y_observed", rows.y.astype(np.int64)))
+        return pm.Data("weights", rows.weights) @ each
+
+
+def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) -> pm.Model:
+    """Return the model of coefficients ``beta`` and observed ``y``, in the user's units."""
+    mean, cholesky = mean_and_cholesky(prior, rows, design)
+    labels = design.obs_labels
+    if (rows.weights != 1).any():
+        rows, labels = rows.pick(rows.observations), range(len(rows.observations))
+    with pm.Model(coords={"coefficient": design.columns, "obs": labels}) as model:
+        X = pm.Data("X", rows.matrix, dims=("obs", "coefficient"))
+        y = pm.Data("y_observed", rows.y.astype(np.int64), dims="obs")
+        if isinstance(prior, NormalPrior):
+            beta = pm.Normal("beta", prior.mean, prior.sd, dims="coefficient")
+        else:
+            beta = pm.MvNormal("beta", mean, chol=cholesky, dims="coefficient")
+        eta = X @ beta
+        if rows.offset.any():
+            eta += pm.Data("offset", rows.offset, dims="obs")
+        family, parameters = likelihood.distribution(eta, rows)
+        family("y", **parameters, observed=y, shape=X.shape[0], dims="obs")
+    return model

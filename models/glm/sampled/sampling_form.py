@@ -1,0 +1,62 @@
+"""A generalised linear model in coordinates where the posterior is near a standard normal.
+
+One rotation makes both the prior and a pilot fit's curvature diagonal. The pilot only chooses
+coordinates: the density is the same wherever it stops.
+"""
+
+import numpy as np
+import pymc as pm
+from scipy import optimize
+
+from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.data.design import Design
+from exactbayes.models.glm.priors import Prior
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.glm.sampled.prior import gram_root, mean_and_cholesky
+from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
+
+
+def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) -> SamplingForm:
+    """Return the form whose free variable ``u`` is the whitened coefficients."""
+    mean, cholesky = mean_and_cholesky(prior, rows, design)
+    scored = rows._replace(matrix=rows.matrix @ cholesky, offset=rows.offset + rows.matrix @ mean)
+    centre = _pilot(likelihood, scored)
+    offset = scored.offset + scored.matrix @ centre
+    axes, widths = _principal_axes(scored, likelihood.pilot(offset, rows)[2])
+    log_jacobian = np.log(np.diag(cholesky)).sum() + np.log(widths).sum()
+
+    def to_coefficients(draws: Draws, rng: np.random.Generator) -> Completion:
+        scores = centre + (draws["u"] * widths) @ axes.T
+        return Completion({"beta": mean + scores @ cholesky.T}, np.full(len(scores), -log_jacobian))
+
+    with pm.Model() as model:
+        prior_mean = pm.Data("prior_mean", -(centre @ axes) / widths)
+        u = pm.Normal("u", prior_mean, pm.Data("prior_sd", 1 / widths))
+        # By rows of coefficients, which makes both products with it run along memory.
+        whitened = pm.Data("whitened", (axes * widths).T @ scored.matrix.T)
+        eta = pm.Data("offset", offset) + u @ whitened
+        pm.Potential("likelihood", likelihood.log_likelihood(eta, rows))
+    return SamplingForm(model, to_coefficients)
+
+
+def _pilot(likelihood: PyMCLikelihood, rows: Rows) -> Array:
+    """Return the posterior mode (p,) of coefficients whose prior is standard normal."""
+    information = likelihood.pilot(np.zeros(len(rows.y)), rows)[2]
+    basis = np.multiply(*_principal_axes(rows, information))
+    matrix = rows.matrix @ basis
+
+    def loss(x: Array) -> tuple[float, Array]:
+        (value, slope, _), scores = likelihood.pilot(rows.offset + matrix @ x, rows), basis @ x
+        gradient = scores @ basis - (rows.weights * slope) @ matrix
+        return float(scores @ scores / 2 - rows.weights @ value), gradient
+
+    # This undoes the prior mean, as far as the prior lets it.
+    start = -(rows.weights * information * rows.offset) @ matrix
+    return basis @ optimize.minimize(loss, start, jac=True, method="BFGS", options={"gtol": 1e-4}).x
+
+
+def _principal_axes(rows: Rows, information: Array) -> tuple[Array, Array]:
+    """Return the axes (p, p) and sds (p,) of the normal posterior that this information gives."""
+    root = gram_root(rows.matrix, rows.weights * information, np.eye(rows.matrix.shape[1]))
+    _, lengths, axes = np.linalg.svd(root)
+    return axes.T, 1 / np.maximum(lengths, 1)

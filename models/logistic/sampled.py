@@ -1,0 +1,40 @@
+"""The logistic likelihood on the PyMC side."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import special
+
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
+
+
+@dataclass(frozen=True)
+class PyMCLogit(PyMCLikelihood):
+    """Binomial if the response was `counted`, and else Bernoulli."""
+
+    counted: bool
+
+    def distribution(self, eta: pt.TensorVariable, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        if not self.counted:
+            return pm.Bernoulli, {"logit_p": eta}
+        trials = pm.Data("trials", rows.trials.astype(np.int64), dims="obs")
+        return pm.Binomial, {"n": trials, "logit_p": eta}
+
+    def pilot(self, eta: Array, rows: Rows) -> tuple[Array, Array, Array]:
+        expected = rows.trials * special.expit(eta)
+        value = rows.y * eta - rows.trials * np.logaddexp(0, eta)
+        return value, rows.y - expected, expected * special.expit(-eta)
+
+    def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
+        y, n, weights = rows.y, rows.trials, rows.weights
+        choices = special.gammaln(n + 1) - special.gammaln(y + 1) - special.gammaln(n - y + 1)
+        # With softplus(x) = (x + |x|) / 2 + log(1 + exp(-|x|)), value and gradient share one exp.
+        distance, trials = pt.abs(eta), pm.Data("trials", weights * n)
+        linear = pm.Data("excess", weights * (y - n / 2)) * eta - trials * distance / 2
+        terms = linear - trials * pt.log(2 + 2 * pt.exp(-distance))
+        return terms.sum() + pm.Data("constant", weights @ (choices + n * np.log(2)))
