@@ -7,8 +7,10 @@ from .data.design import Design as Design
 from .glm.classical.separation import SeparationError as SeparationError
 from .glm.exact.laplace import Laplace as Laplace
 from .glm.priors import DesignScaledPrior as DesignScaledPrior
-from .gp import GaussianProcess as GaussianProcess
 from .gp import kernels as kernels
+from .gp.classical import GaussianProcessMLE as GaussianProcessMLE
+from .gp.exact.fixed import GaussianProcessExact as GaussianProcessExact
+from .gp.model import GaussianProcess as GaussianProcess
 from .linear.classical import LeastSquares as LeastSquares
 from .linear.exact import LinearExact as LinearExact
 from .linear.model import LinearRegression as LinearRegression

@@ -1,6 +1,6 @@
 """Gaussian process regression, with the function integrated out."""
 
-from exactbayes.models.gp import kernels
-from exactbayes.models.gp.model import GaussianProcess
+import lazy_loader
 
-__all__ = ["GaussianProcess", "kernels"]
+# For `exactbayes.models.kernels`, without loading the exact side whenever the PyMC side is loaded.
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["kernels"])

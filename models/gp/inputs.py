@@ -1,77 +1,82 @@
 """The inputs of a Gaussian process: named columns of numbers, dates or durations."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.checks import as_array, as_table, check_known
+from exactbayes.models.core.checks import as_array, check_known, index_of, shared_index
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.data.column_kind import ColumnKind
-from exactbayes.models.data.frames import as_frame, has_names, unpack_row
+from exactbayes.models.data.frames import as_frame, has_names, is_absent, pick, unpack_row
 from exactbayes.models.data.labelled import numbered
 
-DAY = pd.Timedelta(days=1)
-_DATED = (ColumnKind.DATES, ColumnKind.ZONED_TIMES)
+DAY = pd.Timedelta(days=1)  # the unit of all times
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """How a caller's table becomes numbers. A column of dates counts days from its first date.
+    """How a caller's table becomes numbers.
 
     Attributes
     ----------
-    columns
-        The names of the inputs: x0, x1, ... where they came without any.
     kinds
-        What each column holds. New values must be the same, or numbers of days for times.
+        What each column holds, by its name: x0, x1, ... where it came without one.
     first_dates
-        For each column its day 0, in UTC, or None if it holds no dates.
+        Day 0 of each column of dates. Counting from it keeps microseconds, which 1970 would not.
     named
         Whether the names are the caller's, so that new tables are matched by name.
     """
 
-    columns: tuple[str, ...]
-    kinds: tuple[ColumnKind, ...]
-    first_dates: tuple[pd.Timestamp | None, ...]
+    kinds: dict[str, ColumnKind]
+    first_dates: dict[str, pd.Timestamp]
     named: bool
 
     @classmethod
-    def read(cls, x: Any) -> tuple[Self, Array]:
+    def of(cls, x: Any) -> tuple[Self, Array]:
         """Return the description of the training inputs, and their numbers, (n, n_inputs)."""
-        x = _as_table_or_array("x", x)
-        labels = getattr(x, "columns", [x.name] if getattr(x, "name", None) else [])
-        if len(set(labels)) < len(labels):
-            as_table("x", x)  # refuses the repeated names
-        columns = _split("x", x)
-        names = tuple(map(str, labels)) or numbered(len(columns))
-        kinds = tuple(map(_kind, columns))
-        first_dates = tuple(
-            _in_utc("x", column, kind).min() if kind in _DATED else None
-            for column, kind in zip(columns, kinds, strict=True)
-        )
-        inputs = cls(names, kinds, first_dates, named=len(labels) > 0)
-        return inputs, inputs._numbers("x", columns)
+        table = _as_columns("x", x)
+        kinds = {name: _kind(column) for name, column in pick(table, table.columns).items()}
+        dated = [n for n in kinds if kinds[n] in (ColumnKind.DATES, ColumnKind.ZONED_TIMES)]
+        first_dates = {name: _in_utc("x", table[name], kinds[name]).min() for name in dated}
+        inputs = cls(kinds, first_dates, named=has_names(x) or bool(getattr(x, "name", None)))
+        return inputs, inputs.read("x", table)
 
-    def transform(self, new: Any) -> Array:
-        """Return new inputs as numbers, (m, n_inputs), on the scale of the training inputs."""
-        new = _as_table_or_array("new", unpack_row(new, self.columns))
-        labels = {str(label): label for label in getattr(new, "columns", ())}
-        if labels and (self.named or not labels.keys().isdisjoint(self.columns)):
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the inputs."""
+        return tuple(self.kinds)
+
+    def read(self, name: str, rows: Any) -> Array:
+        """Return rows of inputs as read-only numbers, (m, n_inputs)."""
+        rows, size = unpack_row(rows, self.columns), len(self.columns)
+        if not has_names(rows) and (np.ndim(rows) == 0 or (size > 1 and np.shape(rows) == (size,))):
+            rows = [list(rows) if size > 1 else rows]  # one row
+        table = _as_columns(name, rows)
+        if has_names(rows) and (self.named or table.columns.isin(self.columns).any()):
             for column in self.columns:
-                check_known("column of new", column, labels)
-            return self._numbers("new", [new[labels[column]] for column in self.columns])
-        columns = _split("new", [new] if pd.api.types.is_scalar(new) else new)
-        if len(self.columns) > 1 and np.shape(new) == (len(self.columns),):
-            columns = [[value] for value in new]  # one row
-        if len(columns) != len(self.columns):
+                check_known(f"column of {name}", column, table.columns)
+            table = pick(table, self.columns)
+        if table.shape[1] != size:
             raise ValueError(
-                f"new must have a column for each of the inputs {list(self.columns)}, "
-                f"but has {len(columns)}"
+                f"{name} must have a column for each of the inputs {list(self.columns)}, "
+                f"but has {table.shape[1]}"
             )
-        return self._numbers("new", columns)
+        numbers = [
+            self.read_column(f"column {column!r} of {name}" if self.named else name, values, column)
+            for column, (_, values) in zip(self.columns, table.items(), strict=True)
+        ]
+        return numbers[0][:, None] if size == 1 else as_array(name, np.column_stack(numbers))
+
+    def read_column(self, name: str, values: Any, column: str) -> Array:
+        """Return (m,) values of one input as numbers. A time may be given as a number of days."""
+        kind, values = self.kinds[column], pd.Series(values, copy=False)
+        if _kind(values) is ColumnKind.NUMBERS:
+            return as_array(name, values)
+        if column in self.first_dates:
+            return as_array(name, (_in_utc(name, values, kind) - self.first_dates[column]) / DAY)
+        return as_array(name, kind.read(name, values))
 
     def position(self, column: str | int) -> int:
         """Return the position of an input that is given by name or by position."""
@@ -80,53 +85,39 @@ class Inputs:
         check_known("input column", column, self.columns)
         return self.columns.index(str(column))
 
-    def as_numbers(self, name: str, values: Any, position: int) -> Array:
-        """Return (m,) values of one input as numbers: times in days, dates from the first."""
-        kind, first = self.kinds[position], self.first_dates[position]
-        if _kind(values) is ColumnKind.NUMBERS:
-            return as_array(name, values)
-        if first is None:
-            return as_array(name, kind.read(name, pd.Series(values)))
-        return as_array(name, (_in_utc(name, values, kind) - first) / DAY)
 
-    def _numbers(self, name: str, columns: Sequence[Any]) -> Array:
-        numbers = []
-        for position, column in enumerate(columns):
-            label = f"column {self.columns[position]!r} of {name}" if self.named else name
-            numbers.append(self.as_numbers(label, column, position))
-        if not numbers or not numbers[0].size:
-            raise ValueError(f"{name} is empty")
-        table = numbers[0][:, None] if len(numbers) == 1 else np.column_stack(numbers)
-        table.flags.writeable = False
-        return table
-
-
-def _as_table_or_array(name: str, values: Any) -> Any:
-    """Turn a dict of columns or a list of dicts into a frame, and keep anything else."""
-    is_loose = has_names(values) and not hasattr(values, "columns")
-    return as_frame(name, values) if is_loose else values
-
-
-def _split(name: str, table: Any) -> list[Any]:
-    """Return the columns of a frame, a matrix or a vector."""
-    if hasattr(table, "columns"):
-        return [table[label] for label in table.columns]
+def _as_columns(name: str, values: Any) -> pd.DataFrame:
+    """Return a table, a matrix or one column as a frame, whose unnamed columns are x0, x1, ..."""
+    if has_names(values):
+        return as_frame(name, values)
+    label = getattr(values, "name", None)
     try:
-        array = table if isinstance(table, pd.Series | pd.Index) else np.asanyarray(table)
+        array = values if isinstance(values, pd.Series | pd.Index) else np.asanyarray(values)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length") from error
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} must be a column or a table, not of shape {array.shape}")
-    return [array] if array.ndim == 1 else list(array.T)
+    if not array.size:
+        raise ValueError(f"{name} is empty")
+    table = pd.DataFrame(array, index_of(values), copy=False)
+    return table.set_axis([str(label)] if label else numbered(table.shape[1]), axis=1)
 
 
-def _kind(column: Any) -> ColumnKind:
+def complete_rows(**rows: Any) -> dict[str, pd.DataFrame]:
+    """Return tables or columns without the rows in which any has a missing or infinite value."""
+    index = shared_index(**rows)
+    tables = {name: _as_columns(name, values).set_axis(index) for name, values in rows.items()}
+    columns = [_kind(each).read(name, each) for name in rows for _, each in tables[name].items()]
+    if not (complete := ~np.any(list(map(is_absent, columns)), axis=0)).any():
+        raise ValueError("no row is left once missing or infinite values are dropped")
+    return {name: table[complete] for name, table in tables.items()}
+
+
+def _kind(column: pd.Series) -> ColumnKind:
     """Return the kind of a column. Labels count as numbers, and are refused when read as such."""
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":  # without pandas' overhead
-        return ColumnKind.NUMBERS
-    kind = ColumnKind.of(pd.Series(column))
+    kind = ColumnKind.of(column)
     return ColumnKind.NUMBERS if kind is ColumnKind.LABELS else kind
 
 
-def _in_utc(name: str, dates: Any, kind: ColumnKind) -> pd.Series:
-    return pd.to_datetime(kind.typed(name, pd.Series(dates)), utc=True)
+def _in_utc(name: str, dates: pd.Series, kind: ColumnKind) -> pd.Series:
+    return pd.to_datetime(kind.typed(name, dates), utc=True)

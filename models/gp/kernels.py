@@ -23,13 +23,13 @@ import pandas as pd
 from exactbayes.models.core.checks import as_number, as_positive, by_name, with_labels
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.data.labelled import names_of
+from exactbayes.models.gp.exact.covariance import covariance_matrix, expand
+from exactbayes.models.gp.inputs import Inputs
+from exactbayes.models.gp.layout import KernelLayout, Setting
 from exactbayes.models.priors.scale import ScalePrior
 
-type Setting = float | ScalePrior | None
 type Length = Setting | timedelta
 type Columns = str | int | tuple[str | int, ...] | None
-
-HYPERPARAMETERS = ("amplitude", "length_scale", "period", "alpha")
 
 
 class Kernel:
@@ -51,9 +51,14 @@ class Kernel:
 
     def __call__(self, x: Any, other: Any = None) -> Array:
         """Return the covariances between the rows of `x` and of `other` (by default `x` itself)."""
-        from exactbayes.models.gp.covariance import kernel_matrix
-
-        return kernel_matrix(self, x, other)
+        inputs, numbers = Inputs.of(x)
+        layout = KernelLayout.of(self, inputs, numbers)
+        for name, setting in zip(layout.names, layout.settings, strict=True):
+            if not isinstance(setting, float):
+                raise ValueError(f"{name} must be a number to evaluate the kernel, not {setting}")
+        if other is not None:
+            layout.check_domain("other", other := inputs.read("other", other))
+        return covariance_matrix(expand(layout), np.array(layout.settings), numbers, other)
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,7 @@ class Stationary(Basic):
     _: KW_ONLY
     columns: Columns = None
     # The inputs that a model gave the length scales to, which another may have in another order.
-    _measured: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    measured: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
 
 class SquaredExponential(Stationary):

@@ -3,44 +3,34 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.core.checks import (
-    as_array,
-    as_count,
-    as_generator,
-    as_number,
-    as_vector,
-    check_known,
-    check_same_rows,
-    shared_index,
-)
+from exactbayes.models.core import checks
 from exactbayes.models.core.protocol import Array, SamplingForm, Seed
-from exactbayes.models.gp import kernels
-from exactbayes.models.gp.default_priors import NOISE_FLOOR, with_default_priors
-from exactbayes.models.gp.exact import GaussianProcessExact, IntegratedExact
-from exactbayes.models.gp.inputs import Inputs
-from exactbayes.models.gp.kernels import Kernel, Setting
-from exactbayes.models.gp.layout import Layout
-from exactbayes.models.gp.routes import check_sampled_rows, choose_solver, prior_draws
+from exactbayes.models.data.frames import as_frame, pick
+from exactbayes.models.gp import default_priors
+from exactbayes.models.gp.classical import GaussianProcessMLE
+from exactbayes.models.gp.exact import routes
+from exactbayes.models.gp.exact.fixed import GaussianProcessExact, closed_form
+from exactbayes.models.gp.exact.search import LikelihoodSurface
+from exactbayes.models.gp.inputs import Inputs, complete_rows
+from exactbayes.models.gp.kernels import Kernel, Matern
+from exactbayes.models.gp.layout import ROLES, KernelLayout, Setting
+from exactbayes.models.gp.specification import Mean, ProcessSpecification
 from exactbayes.models.priors.scale import ScalePrior
 
 if TYPE_CHECKING:
     import pymc as pm
 
-type Mean = float | Callable[[Array], ArrayLike]
-
-_RESTARTS = 4
+_RESTARTS = 4  # bands of the length scale, between the closest inputs and the farthest
 
 
-@dataclass(frozen=True, eq=False, init=False, repr=False)
-class GaussianProcess:
+class GaussianProcess(ProcessSpecification):
     """y[i] ~ N(f(x[i]), noise_sd²), where f is a Gaussian process with this mean and kernel.
 
     Parameters
@@ -58,16 +48,9 @@ class GaussianProcess:
     mean
         A number, or a function from (m,) inputs, or (m, n_inputs) if there are several, to (m,)
         means. The default is the average of `y`.
+    missing
+        Rows with missing or infinite values are an error unless this is ``"drop"``.
     """
-
-    x: Array
-    y: Array
-    noise_sd: float | Array | ScalePrior
-    noise_floor: float  # the least noise sd in the likelihood; 0 unless `noise_sd` was left out
-    mean: Mean
-    inputs: Inputs
-    layout: Layout
-    index: pd.Index  # the data's own labels of the rows
 
     def __init__(
         self,
@@ -75,23 +58,40 @@ class GaussianProcess:
         y: ArrayLike,
         *,
         kernel: Kernel | None = None,
-        noise_sd: ArrayLike | ScalePrior | None = None,
+        noise_sd: Any = None,
         mean: Mean | None = None,
+        missing: Literal["raise", "drop"] = "raise",
     ) -> None:
-        (inputs, numbers), response = Inputs.read(x), as_vector("y", y)
-        index = shared_index(x=x, y=y, **({"noise_sd": noise_sd} if _is_per_row(noise_sd) else {}))
+        checks.check_known("value of missing", missing, ("raise", "drop"))
+        rows = {"x": x, "y": y} | ({"noise_sd": noise_sd} if np.ndim(noise_sd) else {})
+        kept = complete_rows(**rows) if missing == "drop" else rows
+        (inputs, numbers), y = Inputs.of(kept["x"]), checks.as_vector("y", kept["y"])
+        index, noise_sd = (
+            checks.shared_index(**kept),
+            _checked_noise(kept.get("noise_sd", noise_sd)),
+        )
         if not callable(mean):
-            mean = _average(response) if mean is None else as_number("mean", mean)
-        layout = Layout.of(kernels.Matern() if kernel is None else kernel, inputs, numbers)
-        vars(self).update(x=numbers, y=response, mean=mean, inputs=inputs, layout=layout)
-        vars(self).update(noise_sd=_checked_noise(noise_sd), index=index)
-        spread = float(np.sqrt(np.mean(self.residual**2))) if noise_sd is None else 0.0
-        vars(self).update(noise_floor=NOISE_FLOOR * spread)
+            mean = _average(y) if mean is None else checks.as_number("mean", mean)
+        layout = KernelLayout.of(Matern() if kernel is None else kernel, inputs, numbers)
+        vars(self).update(
+            x=numbers, y=y, noise_sd=noise_sd, mean=mean, inputs=inputs, layout=layout
+        )
+        vars(self).update(index=index, n_dropped=len(checks.shared_index(**rows)) - len(y))
+        self.mean_at(numbers)  # refuses a function of the wrong shape
+        floor = default_priors.NOISE_FLOOR * default_priors.spread(self) if noise_sd is None else 0
+        vars(self).update(noise_floor=floor)
         if None in self.settings:
-            settings = with_default_priors(layout, self.settings, numbers, self.residual)
-            vars(self).update(vars(self._with_settings(settings)))
-        elif callable(mean):
-            self.mean_at(numbers)
+            vars(self).update(vars(self._with_settings(default_priors.with_default_priors(self))))
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
+        """Build the model of ``"y ~ x1 + x2"``, whose terms are columns; `options` are as above."""
+        response, _, right = formula.partition("~")
+        names = [name.strip().strip("`") for name in (response, *right.split("+"))]
+        if not all(names) or len(set(names)) < len(names):
+            raise ValueError(f"formula must have the form 'response ~ input', not {formula!r}")
+        table = pick(as_frame("data", data), names)
+        return cls(table[names[1:]], table[names[0]], **options)
 
     @property
     def kernel(self) -> Kernel:
@@ -99,49 +99,22 @@ class GaussianProcess:
         return self.layout.kernel
 
     @property
-    def hyperparameters(self) -> dict[str, Setting]:
-        """The number or the prior of each hyperparameter, by its name in the PyMC model."""
-        return dict(zip((*self.layout.names, "noise_sd"), self.settings, strict=True))
-
-    @property
-    def settings(self) -> tuple[Setting, ...]:
-        """The kernel's settings, then the noise sd: its root mean square if it varies by row."""
-        if isinstance(self.noise_sd, np.ndarray):
-            return *self.layout.settings, float(np.sqrt(np.mean(self.noise_sd**2)))
-        return *self.layout.settings, self.noise_sd
-
-    @property
-    def free(self) -> dict[str, int]:
-        """The position among the settings of each hyperparameter that has a prior."""
-        named = enumerate(self.hyperparameters.items())
-        return {name: k for k, (name, setting) in named if isinstance(setting, ScalePrior)}
-
-    @property
-    def noise_shape(self) -> Array:
-        """Each row's noise variance over their mean: (n,), or (1,) if they are all alike."""
-        if not isinstance(self.noise_sd, np.ndarray):
-            return np.ones(1)
-        return self.noise_sd**2 / np.mean(self.noise_sd**2)
-
-    @property
-    def residual(self) -> Array:
-        """The observations less the prior mean, (n,)."""
-        return self.y - self.mean_at(self.x)
-
-    @property
     def observed(self) -> Mapping[str, NDArray]:
+        """The response, under its name in the PyMC model."""
         return {"y": self.y}
 
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
-        y = as_vector("y", observed["y"])
-        check_same_rows(x=self.index.to_series(), y=observed["y"])
-        return self._with(y=y)
+        """Return the model of another response, with the same inputs and the very same prior."""
+        checks.check_same_rows(x=self.index.to_series(), y=observed["y"])
+        return self._with(y=checks.as_vector("y", observed["y"]))
 
     def exact(self) -> GaussianProcessExact:
         """Return the evidence and the posterior, with the free hyperparameters integrated out."""
-        if self.free:
-            return IntegratedExact.of(self, choose_solver(self, "integrate"))
-        return GaussianProcessExact.of(self, choose_solver(self, "evaluate"))
+        if not self.free:
+            return closed_form(self, routes.choose_solver(self, "evaluate"))
+        from exactbayes.models.gp.exact.integrated import IntegratedExact
+
+        return IntegratedExact.of(self, default_priors.plausible_values(self))
 
     def optimize(
         self, *, restarts: int = _RESTARTS, fixed: str | Sequence[str] = (), seed: Seed = 0
@@ -153,70 +126,58 @@ class GaussianProcess:
         period, ``"period_2"`` that of the second kernel. The mean stays as it is, and so does a
         noise sd that is 0 or given by row.
         """
-        from exactbayes.models.gp.search import Surface
-
         known_noise = isinstance(self.noise_sd, np.ndarray) or self.noise_sd == 0
+        spare = {leaf.amplitude for leaf in self.layout.leaves if leaf.is_spare}
         kept = self._positions([fixed] if isinstance(fixed, str) else fixed)
-        kept |= self.layout.spare_amplitudes - {*self.free.values()}
+        kept |= spare - {*self.free.values()}
         moving = [k for k in range(len(self.settings) - known_noise) if k not in kept]
         if not moving:
             return self
-        if not (kept or known_noise or self.residual.any()):
-            raise ValueError("y does not vary about the mean, so the likelihood has no maximum")
-        surface = Surface(choose_solver(self, "optimize"), self.settings, moving)
-        modes = surface.modes(as_count("restarts", restarts, 0), as_generator(seed))
-        return self._with_settings(surface.values(modes[0].point).tolist())._with(noise_floor=0.0)
+        best = dict(self._maximise(moving, checks.as_count("restarts", restarts, 0), seed).coef)
+        settings = [float(best.get(name, value)) for name, value in self.hyperparameters.items()]
+        return self._with_settings(settings)._with(noise_floor=0)
+
+    def mle(self) -> GaussianProcessMLE:
+        """Maximise the marginal likelihood over the hyperparameters that have priors."""
+        if not self.free:
+            raise ValueError("there is nothing to estimate: no hyperparameter has a prior")
+        return self._maximise(list(self.free.values()), _RESTARTS, 0)
 
     def bic(self) -> float:
         """Return -2 max log L + d log n, maximised over the d hyperparameters with priors."""
-        if not self.free:
-            raise ValueError("BIC is not defined: no hyperparameter has a prior")
-        best = self.optimize(fixed=[name for name in self.hyperparameters if name not in self.free])
-        return len(self.free) * np.log(len(self.y)) - 2 * (best.exact().log_evidence or 0.0)
+        return len(self.free) * np.log(len(self.y)) - 2 * self.mle().log_likelihood
 
     def prior_paths(self, new: Any, count: int = 1, *, seed: Seed = None) -> Array:
         """Draw (count, m) paths of the process at m new rows, before seeing any observation."""
-        x, rng = self.new_inputs(new), as_generator(seed)
-        return self.mean_at(x) + prior_draws(self.layout, x, as_count("count", count), rng)
-
-    def new_inputs(self, new: Any) -> Array:
-        """Return new rows as numbers on the scale of `x`, (m, n_inputs)."""
-        numbers = self.inputs.transform(new)
-        self.layout.check_domain("new", numbers)
-        return numbers
-
-    def mean_at(self, x: Array) -> Array:
-        """Return the prior mean, (m,), at (m, n_inputs) numbers."""
-        if not callable(self.mean):
-            return np.broadcast_to(self.mean, len(x))
-        means = as_array("mean(x)", self.mean(x[:, 0] if x.shape[1] == 1 else x))
-        if means.ndim and means.shape not in ((len(x),), (len(x), 1)):
-            raise ValueError(f"mean(x) must give {len(x)} numbers, not the shape {means.shape}")
-        return np.broadcast_to(means.reshape(-1), len(x))
+        x, count = self.new_inputs(new), checks.as_count("count", count)
+        return self.mean_at(x) + routes.prior_draws(
+            self.layout, x, count, checks.as_generator(seed)
+        )
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. Its attribute ``gp`` is the ``pm.gp.Marginal``."""
-        check_sampled_rows(len(self.y))
-        from exactbayes.models.gp.pymc_model import build
+        self._check_sampled_rows()
+        from exactbayes.models.gp.sampled.pymc_model import build
 
         return build(self)
 
     def sampling_form(self) -> SamplingForm:
-        check_sampled_rows(len(self.y))
-        from exactbayes.models.gp.sampling_form import build
+        """Return the form that drives the samplers."""
+        self._check_sampled_rows()
+        from exactbayes.models.gp.sampled.sampling_form import build
 
-        return build(self)
+        return build(self, units=default_priors.plausible_values(self)[0])
 
     def describe(self) -> str:
+        """State the model and its priors in words, one statement a line."""
         mean = "a given function" if callable(self.mean) else f"{self.mean:.6g}"
-        priors = self.free
-        shown = self.layout.with_settings(
-            [None if name in priors else self.hyperparameters[name] for name in self.layout.names]
-        )
+        numbers = [None if isinstance(s, ScalePrior) else s for s in self.layout.settings]
+        kernel = self.layout.with_settings(numbers).kernel
+        rows = f"{len(self.y)} rows" + f" ({self.n_dropped} dropped)" * bool(self.n_dropped)
         lines = [
-            f"y ~ Normal(f({', '.join(self.inputs.columns)}), noise_sd), {len(self.y)} rows",
-            f"f ~ Gaussian process with mean {mean} and kernel {shown.kernel}",
-            *(f"{name} ~ {self.hyperparameters[name]}" for name in priors),
+            f"y ~ Normal(f({', '.join(self.inputs.columns)}), noise_sd), {rows}",
+            f"f ~ Gaussian process with mean {mean} and kernel {kernel}",
+            *(f"{name} ~ {self.hyperparameters[name]}" for name in self.free),
         ]
         if isinstance(self.noise_sd, np.ndarray):
             lines.append("noise_sd is known for each row")
@@ -224,18 +185,34 @@ class GaussianProcess:
             lines.append(f"noise_sd = {self.noise_sd:.6g}")
         elif self.noise_floor:
             lines.append(f"any noise_sd below {self.noise_floor:.3g} acts as that value")
-        dates = zip(self.inputs.columns, self.inputs.first_dates, strict=True)
-        return "\n".join(lines + [f"{c} is in days since {day}" for c, day in dates if day])
+        lines += [f"{name} is in days since {day}" for name, day in self.inputs.first_dates.items()]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"GaussianProcess(\n  {self.describe().replace('\n', '\n  ')}\n)"
 
+    def _maximise(self, moving: list[int], restarts: int, seed: Seed) -> GaussianProcessMLE:
+        sizes = {leaf.amplitude for leaf in self.layout.leaves if not leaf.is_spare}
+        if {*sizes, len(self.layout.names)} <= {*moving} and not default_priors.spread(self):
+            raise ValueError("y does not vary about the mean, so the likelihood has no maximum")
+        solver, names = routes.choose_solver(self, "optimize"), list(self.hyperparameters)
+        plausible = default_priors.plausible_values(self)
+        surface = LikelihoodSurface(solver, self.settings, moving, plausible)
+        peak = surface.modes(restarts, checks.as_generator(seed))[0]
+        values = pd.Series(surface.values(peak.location), names, name="coef")
+        return GaussianProcessMLE(values.iloc[moving], values.iloc[-1], peak.height, surface, peak)
+
+    def _check_sampled_rows(self) -> None:
+        """Refuse a PyMC model, always dense, that no sampler would finish."""
+        instead = "That is the limit for PyMC and the samplers: use exact() or optimize() alone."
+        routes.check_dense_rows("x", len(self.y), instead, routes.MAX_INTEGRATED_ROWS)
+
     def _positions(self, wanted: Sequence[str]) -> set[int]:
         """Return the positions of the numbers that have these names or roles."""
         names = list(self.hyperparameters)
-        roles = [role for role in kernels.HYPERPARAMETERS if any(n.startswith(role) for n in names)]
+        roles = [role for role in ROLES if any(name.startswith(role) for name in names)]
         for name in wanted:
-            check_known("hyperparameter", name, dict.fromkeys(names + roles))
+            checks.check_known("hyperparameter", name, dict.fromkeys(names + roles))
         found = [n for n in names if any(f"{n}_".startswith(f"{name}_") for name in wanted)]
         if unknown := [name for name in found if name in self.free]:
             raise ValueError(f"fixed names {unknown[0]}, which has a prior: give it a number")
@@ -256,14 +233,10 @@ def _average(y: Array) -> float:
     return float(y[0] if y[0] == y[-1] and np.ptp(y) == 0 else y.mean())
 
 
-def _is_per_row(noise_sd: Any) -> bool:
-    return np.ndim(noise_sd) > 0
-
-
 def _checked_noise(noise_sd: Any) -> float | Array | ScalePrior | None:
     if noise_sd is None or isinstance(noise_sd, ScalePrior):
         return noise_sd
-    noise = as_vector("noise_sd", noise_sd)
+    noise = checks.as_vector("noise_sd", noise_sd)
     if (noise < 0).any():
         raise ValueError(f"noise_sd must not be negative, but is {noise.min()}")
-    return noise if _is_per_row(noise_sd) and noise.any() else float(noise[0])
+    return noise if np.ndim(noise_sd) and noise.any() else float(noise[0])

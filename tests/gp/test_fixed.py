@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from exactbayes.models import GaussianProcess, LinearRegression, NormalPrior, kernels
-from exactbayes.models.gp.dense import Dense
-from exactbayes.models.gp.exact import GaussianProcessExact
-from exactbayes.models.gp.state_space import StateSpace
+from exactbayes.models.gp.exact.dense import Dense
+from exactbayes.models.gp.exact.fixed import closed_form
+from exactbayes.models.gp.exact.state_space import StateSpace
 from tests.gp.oracle import KERNELS, MARKOV, by_inverse, fixed_model, wiggly
 
 ROUTES = [(name, Dense) for name in KERNELS] + [(name, StateSpace) for name in MARKOV]
@@ -17,8 +17,7 @@ ROW_NOISE = np.linspace(0.1, 0.6, 25)
 
 
 def exact_on(route, model):
-    solver = route(model.layout, model.x, model.residual, model.noise_shape)
-    return GaussianProcessExact.of(model, solver)
+    return closed_form(model, route.of(model))
 
 
 def new_rows(model):

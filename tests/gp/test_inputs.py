@@ -69,6 +69,21 @@ def test_new_columns_are_matched_by_name():
         exact.predict(frame[["a"]])
 
 
+@pytest.mark.parametrize("times", [DAYS, DATES, DATES.astype(str)], ids=["days", "dates", "text"])
+def test_incomplete_rows_are_dropped_on_request(times):
+    data = pd.DataFrame({"t": times, "y": 1.0 * Y, "sd": 0.5}, index=INDEX)
+    data.loc[3, "t"], data.loc[0, "y"], data.loc[4, "sd"] = None, np.inf, np.nan
+    options, rest = {"kernel": OPTIONS["kernel"], "missing": "drop"}, data.loc[[5, 6, 1, 2]]
+    expected = GaussianProcess(rest.t, rest.y, noise_sd=rest.sd, **options).exact()
+    for model in (
+        GaussianProcess.from_formula("y ~ t", data, noise_sd=data.sd, **options),
+        GaussianProcess(data.t.to_numpy(), data.y, noise_sd=list(data.sd), **options),
+    ):
+        assert "4 rows (3 dropped)" in model.describe()
+        assert model.exact().loo().table().equals(expected.loo().table())
+        assert model.exact().predict(2.5).equals(expected.predict(2.5))
+
+
 def test_a_mean_function_is_subtracted_and_added_back():
     plain = GaussianProcess(DAYS, Y - np.sqrt(DAYS), mean=0, **OPTIONS).exact()
     exact = GaussianProcess(DAYS, Y, mean=np.sqrt, **OPTIONS).exact()
@@ -117,6 +132,7 @@ def test_one_row_and_a_constant_response_work_where_the_prior_is_given():
         (DATES.insert(0, pd.NaT), range(8), {}, "x has missing or infinite values in row 0"),
         (pd.DataFrame({"t": ["a", "b"]}), [1, 2], {}, "column 't' of x must hold numbers"),
         ([], [], {}, "x is empty"),
+        ([1, None], [None, 2], {"missing": "drop"}, "no row is left"),
         ([1, 2], [1, 2, 3], {}, "x has 2, y has 3"),
         ([1, 2], [[1, 2], [3, 4]], {}, "y must be one column"),
         ([1, 2], [1, 2], {"noise_sd": -1}, "noise_sd must not be negative"),

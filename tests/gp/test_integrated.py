@@ -7,6 +7,8 @@ from scipy import special, stats
 from exactbayes.models import GaussianProcess, HalfCauchy, InverseGamma, LogNormal, kernels
 from tests.gp.oracle import fixed_model, matern52, squared_exponential_grid, wiggly
 
+STANDARD_ERRORS = stats.t(4).isf(0.01 / 2)  # from five lattices, at 1 false alarm in 100
+
 
 def two_scales():
     """A slow wave and a fast one, which a long length scale takes for noise."""
@@ -21,7 +23,7 @@ def test_quadrature_matches_a_grid_when_the_length_scale_has_two_modes():
         x, y, kernel=kernels.SquaredExponential(), noise_sd=InverseGamma(0.5, y.std() / 100)
     )
     logs = np.linspace(-9, 2.5, 130), np.linspace(-7, 8, 260), np.linspace(-9, 1.5, 200)
-    log_joint = squared_exponential_grid(x, model.residual, *map(np.exp, logs))
+    log_joint = squared_exponential_grid(x, y - model.mean, *map(np.exp, logs))
     for u, prior in zip(np.ix_(*logs), model.settings, strict=True):
         log_joint += prior.logpdf(np.exp(u)) + u + np.log(np.diff(u.ravel())[0])
     mass = special.softmax(log_joint).sum(axis=(0, 2))
@@ -29,7 +31,11 @@ def test_quadrature_matches_a_grid_when_the_length_scale_has_two_modes():
     assert tops.sum() == 2
 
     exact = model.exact()
-    assert abs(exact.log_evidence - special.logsumexp(log_joint)) < exact.error < 3e-3
+    assert (
+        abs(exact.log_evidence - special.logsumexp(log_joint))
+        < STANDARD_ERRORS * exact.error
+        < 3e-3
+    )
     edges = np.exp(logs[1] + np.diff(logs[1])[0] / 2)
     np.testing.assert_allclose(exact.marginals["length_scale"].cdf(edges), mass.cumsum(), atol=3e-3)
 
@@ -66,7 +72,7 @@ def test_predictions_include_the_uncertainty_of_the_hyperparameters(free_noise):
     log_evidence, mean, latent, noise = on_grid(model, logs, slice(None), new)
     exact = model.exact()
     table = exact.predict(new)
-    assert exact.log_evidence == pytest.approx(log_evidence, abs=exact.error)
+    assert exact.log_evidence == pytest.approx(log_evidence, abs=STANDARD_ERRORS * exact.error)
     np.testing.assert_allclose(table["mean"], mean, rtol=1e-5)
     np.testing.assert_allclose(exact.covariance(new), latent, atol=1e-5)
     np.testing.assert_allclose(table.sd_observed**2, np.diag(latent) + noise, rtol=1e-4)
@@ -95,6 +101,27 @@ def test_map_and_bic_use_only_the_free_hyperparameters(free_noise):
     assert model.exact().map()["noise_sd"] == pytest.approx(mode, abs=1e-3)
     with pytest.raises(ValueError, match="no hyperparameter has a prior"):
         fixed_model("white").bic()
+
+
+def test_mle_of_a_noise_sd_alone_is_the_textbook_one():
+    x, y = wiggly(30)
+    fit = GaussianProcess(x, y, kernel=kernels.Constant(1e-9), mean=2).mle()
+    sd = np.sqrt(np.mean((y - 2) ** 2))
+    assert fit.coef.to_dict() == pytest.approx({"noise_sd": sd}) == {"noise_sd": fit.sigma}
+    assert fit.se["noise_sd"] == pytest.approx(sd / np.sqrt(60), rel=1e-4)
+    assert fit.log_likelihood == pytest.approx(stats.norm(2, sd).logpdf(y).sum())
+
+
+def test_a_maximum_at_zero_noise_has_no_standard_error():
+    x = np.linspace(0, 6, 15)
+    fit = GaussianProcess(x, np.sin(x), kernel=kernels.Matern(nu=1.5)).mle()
+    assert fit.se.isna().to_dict() == {"amplitude": False, "length_scale": False, "noise_sd": True}
+
+
+def test_nearly_noise_free_data_take_no_more_work_than_others():
+    x, noise = np.linspace(0, 10, 60), np.random.default_rng(0).normal(size=60)
+    precise, ordinary = (GaussianProcess(x, 100 * x + sd * noise).exact() for sd in (1e-3, 30))
+    assert precise.integral.evaluations < 2 * ordinary.integral.evaluations
 
 
 def test_two_terms_that_can_swap_roles_have_both_modes_counted():
@@ -151,10 +178,14 @@ def test_noise_below_the_floor_is_left_open_and_the_evidence_matches_a_grid():
     noise = (np.exp(8 * logs) + (1e-5 * y.std()) ** 8) ** (1 / 4)
     line, squares = x - 5, ((x - 5) ** 2).sum()
     slope, along = line @ y / squares, noise + 100**2 * squares
-    misfit = ((model.residual - slope * line) ** 2).sum() / noise + slope**2 * squares / along
+    misfit = ((y - model.mean - slope * line) ** 2).sum() / noise + slope**2 * squares / along
     log_joint = -(20 * np.log(2 * np.pi) + 19 * np.log(noise) + np.log(along) + misfit) / 2
     log_joint += stats.gamma(0.5, scale=y.std()).logpdf(np.exp(logs)) + logs + np.log(0.01)
-    assert abs(exact.log_evidence - special.logsumexp(log_joint)) < exact.error < 0.01
+    assert (
+        abs(exact.log_evidence - special.logsumexp(log_joint))
+        < STANDARD_ERRORS * exact.error
+        < 0.01
+    )
 
 
 def test_the_default_amplitude_suits_a_length_scale_far_beyond_the_data():

@@ -1,13 +1,16 @@
 """The PyMC side: the same density as the exact side, and samplers that agree with it."""
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor
 import pytest
+from scipy import stats
 
 from exactbayes.models import GaussianProcess, LogNormal, kernels
 from tests.data import example
-from tests.gp.oracle import KERNELS, fixed_model
+from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
+from tests.gp.oracle import KERNELS, fixed_model, wiggly
 
 UNCOMPILED = pytensor.compile.Mode(linker="py", optimizer=None)
 
@@ -31,12 +34,7 @@ def test_both_pymc_forms_have_the_exact_density(name):
     expected = fixed.exact().log_evidence - len(model.free) * np.log(0.7 * np.sqrt(2 * np.pi))
     point = {f"{name}_log__": np.log(value) for name, value in fixed.hyperparameters.items()}
     assert log_joint(model.to_pymc(), point) == pytest.approx(expected, abs=1e-9)
-
-    form = model.sampling_form()
-    units = form.conditional_draws({rv.name: np.ones(1) for rv in form.model.free_RVs}, None).draws
-    logs = [np.log(fixed.hyperparameters[name] / unit[0]) for name, unit in units.items()]
-    point = {value.name: u for value, u in zip(form.model.value_vars, logs, strict=True)}
-    assert log_joint(form.model, point) == pytest.approx(expected, abs=1e-9)
+    assert_form_has_the_textbook_density(model)
 
 
 @pytest.mark.parametrize(("scale", "expected"), [(1, -1.42206), (1e-3, 53.83998)])
@@ -79,6 +77,34 @@ def test_the_closed_form_gradient_matches_finite_differences():
     logp = form.compile_fn(form.logp(), inputs=form.value_vars, mode=UNCOMPILED)
     slopes = [logp(point | {k: 0.1 + 1e-6}) - logp(point | {k: 0.1 - 1e-6}) for k in point]
     np.testing.assert_allclose(gradient, np.array(slopes) / 2e-6, atol=1e-6)
+
+
+def test_a_singular_covariance_has_no_density_in_the_form():
+    assert (
+        log_joint(fixed_model("squared exponential", noise_sd=0).sampling_form().model) == -np.inf
+    )
+
+
+def test_the_default_model_has_one_density_on_both_sides_noise_floor_included():
+    x = np.linspace(0, 10, 12)
+    model = GaussianProcess(x, 100 * x, kernel=kernels.Linear())
+    assert model.exact().marginals["noise_sd"].ppf(0.5) < model.noise_floor
+    assert_bayes_rule_holds(model, allowed=1e-3)  # the covariance has a condition number of 1e11
+    assert_form_has_the_textbook_density(model)
+    assert_bayes_rule_holds(GaussianProcess(*wiggly(20)))
+
+
+def test_plain_pymc_sampling_matches_the_exact_posterior_at_default_priors():
+    data = example("mcycle")[::4]
+    model = GaussianProcess(data.times, data.accel)
+    posterior = pm.sample(
+        model=model.to_pymc(), chains=2, random_seed=1, progressbar=False
+    ).posterior
+    limit = stats.norm.isf(1e-4 / 6)  # 1 false alarm in 10,000: three means, two tails each
+    for name, marginal in model.exact().marginals.items():
+        draws = posterior[name].values
+        allowed = limit * az.mcse(draws, method="mean")
+        assert abs(draws.mean() - marginal.mean()) < allowed < 0.25 * marginal.std(), name
 
 
 def test_the_default_model_passes_validation_with_a_log_likelihood_for_every_row():

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.gp import kalman, kernels
-from exactbayes.models.gp.covariance import covariance_matrix, variance
-from exactbayes.models.gp.layout import Term
-from exactbayes.models.gp.markov_paths import markov_paths
-from exactbayes.models.gp.solver import Solver
+from exactbayes.models.gp.exact import kalman
+from exactbayes.models.gp.exact.covariance import Term, covariance_matrix
+from exactbayes.models.gp.exact.markov_paths import markov_paths
+from exactbayes.models.gp.exact.solver import Solver
 
-_NO_RECORD = np.empty((0, 0, 0))
+_NO_RECORD = np.empty((0, 0, 0))  # a likelihood alone needs no smoothing
 _MATERN_G = np.array([1, 1, 2 / 3])  # the derivatives at 0 of its polynomial, up to its order
 
 
@@ -40,7 +39,7 @@ class StateSpace(Solver):
 
     def log_likelihoods(self, values: Array) -> tuple[Array, Array]:
         _, t, y, noise_shape = self._series
-        parts = zip(self._systems(values), values[:, -1] ** 2, self._white(values.T), strict=True)
+        parts = zip(self._systems(values), values[:, -1] ** 2, self._white(values), strict=True)
         results = [
             kalman.run_filter(self._states, system, t, y, noise * noise_shape + white, _NO_RECORD)
             for system, noise, white in parts
@@ -54,10 +53,10 @@ class StateSpace(Solver):
         gradient = np.zeros(len(values))
         for term, states in self._blocks:
             by_variance, by_rate = by_state[:, states].sum(axis=1)
-            gradient[list(term.amplitudes)] += 2 * by_variance
+            gradient[term.amplitudes] += 2 * by_variance
             gradient[[scale for factor in term.factors for scale in factor.scales]] -= by_rate
-        for term in filter(_is_white, self.layout.terms):
-            gradient[list(term.amplitudes)] += variance(values, term.amplitudes) * by_noise.sum()
+        for term in (term for term in self.terms if term.kind == "WhiteNoise"):
+            gradient[term.amplitudes] += term.variance(values) * by_noise.sum()
         gradient[-1] = values[-1] ** 2 * (by_noise * self._series.noise_shape).sum()
         return log_likelihood, rounding, gradient
 
@@ -70,9 +69,9 @@ class StateSpace(Solver):
         return rows[:, kalman.MEAN], rows[:, kalman.VARIANCE] + self._white(values)
 
     def covariance(self, values: Array, new: Array) -> Array:
-        merged, joint = self._merged(new), covariance_matrix(self.layout, values, new)
+        merged, joint = self._merged(new), covariance_matrix(self.terms, values, new)
         for row, place in zip(joint, new[:, None], strict=True):
-            with_data = covariance_matrix(self.layout, values, place, self.x)[0]
+            with_data = covariance_matrix(self.terms, values, place, self.x)[0]
             row -= self._at_new(values, merged, with_data)[:, kalman.MEAN]
         return (joint + joint.T) / 2
 
@@ -82,7 +81,7 @@ class StateSpace(Solver):
         noise_sd = values[-1] * np.sqrt(self.noise_shape)
         paths = np.empty((count, len(new)))
         for batch in np.array_split(paths, min(count, 1 + count * len(times) // 2_000_000)):
-            priors = markov_paths(self.layout, values, times, len(batch), rng)
+            priors = markov_paths(self.terms, values, times, len(batch), rng)
             for path, prior in zip(batch, priors, strict=True):
                 miss = self.y - prior[:n] - noise_sd * rng.standard_normal(n)
                 path[:] = prior[n:] + self._at_new(values, merged, miss)[:, kalman.MEAN]
@@ -109,8 +108,8 @@ class StateSpace(Solver):
         return _sorted(np.r_[self.x[:, 0], new[:, 0]], np.r_[self.y, np.zeros(len(new))], shape)
 
     def _white(self, values: Array) -> Array:
-        terms = filter(_is_white, self.layout.terms)
-        return sum((variance(values, term.amplitudes) for term in terms), 0 * values[0])
+        white = (term.variance(values) for term in self.terms if term.kind == "WhiteNoise")
+        return sum(white, 0 * values[..., 0])
 
     def _systems(self, values: Array) -> Array:
         """Return the filter's table for each row of `values`, (m, n_states, n_columns)."""
@@ -126,9 +125,9 @@ class StateSpace(Solver):
     @cached_property
     def _blocks(self) -> list[tuple[Term, slice]]:
         blocks, start = [], 0
-        for term in self.layout.terms:
-            if not _is_white(term):
-                size = int(getattr(_kernel(term), "nu", 0.5) + 0.5)
+        for term in self.terms:
+            if term.kind != "WhiteNoise":
+                size = int(term.factors[0].nu + 0.5) if term.kind == "Matern" else 1
                 blocks.append((term, slice(start, start := start + size)))
         return blocks
 
@@ -138,24 +137,18 @@ class StateSpace(Solver):
 
 
 def _fill_block(block: Array, term: Term, values: Array) -> None:
-    kernel, size = _kernel(term), variance(values.T, term.amplitudes)[:, None]
-    block[:, 0, kalman.H_SLOPE if isinstance(kernel, kernels.Linear) else kalman.H] = 1
-    if isinstance(kernel, kernels.Matern):
-        block[..., kalman.RATE] = np.sqrt(2 * kernel.nu) / values[:, term.factors[0].scales]
+    variance = term.variance(values)[:, None]
+    block[:, 0, kalman.H_SLOPE if term.kind == "Linear" else kalman.H] = 1
+    if term.kind == "Constant":
+        block[..., kalman.G] = variance
+    elif term.kind == "Matern":
+        block[..., kalman.RATE] = (
+            np.sqrt(2 * term.factors[0].nu) / values[:, term.factors[0].scales]
+        )
         block[:, :-1, kalman.LINK_1] = block[:, :-2, kalman.LINK_2] = 1
-        block[..., kalman.G] = size * _MATERN_G[: block.shape[1]]
-    elif isinstance(kernel, kernels.Anchored):
-        block[..., kalman.ORIGIN], block[..., kalman.G_SLOPE] = kernel.origin, size
+        block[..., kalman.G] = variance * _MATERN_G[: block.shape[1]]
     else:
-        block[..., kalman.G] = size
-
-
-def _kernel(term: Term) -> kernels.Kernel | None:
-    return term.factors[0].kernel if term.factors else None
-
-
-def _is_white(term: Term) -> bool:
-    return isinstance(_kernel(term), kernels.WhiteNoise)
+        block[..., kalman.ORIGIN], block[..., kalman.G_SLOPE] = term.factors[0].origin, variance
 
 
 def _sorted(t: Array, y: Array, noise_shape: Array) -> _Series:

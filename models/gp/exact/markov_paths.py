@@ -7,38 +7,33 @@ from scipy import special
 from scipy.linalg import lapack
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.gp import kernels
-from exactbayes.models.gp.covariance import variance
-from exactbayes.models.gp.layout import Layout, Term
+from exactbayes.models.gp.exact.covariance import Term, Terms
 
 
 def markov_paths(
-    layout: Layout, values: Array, t: Array, count: int, rng: np.random.Generator
+    terms: Terms, values: Array, t: Array, count: int, rng: np.random.Generator
 ) -> Array:
     """Draw the zero-mean process at the times `t`, in any order: (count, len(t))."""
-    times, place = np.unique(t, return_inverse=True)
     total = np.zeros((count, len(t)))
-    for term in layout.terms:
-        size = np.sqrt(variance(values, term.amplitudes))
-        if term.factors and isinstance(term.factors[0].kernel, kernels.WhiteNoise):
-            total += size * rng.standard_normal(total.shape)
-        else:
-            total += size * _unit_paths(term, values, times, count, rng)[:, place]
+    for term in terms:
+        total += np.sqrt(term.variance(values)) * _unit_paths(term, values, t, count, rng)
     return total
 
 
 def _unit_paths(term: Term, values: Array, t: Array, count: int, rng: np.random.Generator) -> Array:
-    if not term.factors:
+    if term.kind == "WhiteNoise":
+        return rng.standard_normal((count, len(t)))
+    if term.kind == "Constant":
         return np.outer(rng.standard_normal(count), np.ones(len(t)))
-    kernel, _, scales, _ = term.factors[0]
-    if isinstance(kernel, kernels.Linear):
-        return np.outer(rng.standard_normal(count), t - kernel.origin)
-    if isinstance(kernel, kernels.Brownian):
-        steps = np.sqrt(np.diff(t, prepend=kernel.origin))
-        return (steps * rng.standard_normal((count, len(t)))).cumsum(axis=1)
+    (leaf,), (times, place) = term.factors, np.unique(t, return_inverse=True)
+    if term.kind == "Linear":
+        return np.outer(rng.standard_normal(count), t - leaf.origin)
+    if term.kind == "Brownian":
+        steps = np.sqrt(np.diff(times, prepend=leaf.origin))
+        return (steps * rng.standard_normal((count, len(times)))).cumsum(axis=1)[:, place]
     # The first step is so long that it starts the path from its stationary distribution.
-    tau = np.r_[1e3, np.diff(t) * np.sqrt(2 * kernel.nu) / values[scales[0]]]
-    return _matern_paths(int(kernel.nu + 0.5), tau.clip(1e-50, 1e3), count, rng)
+    tau = np.r_[1e3, np.diff(times) * np.sqrt(2 * leaf.nu) / values[leaf.scales[0]]]
+    return _matern_paths(int(leaf.nu + 0.5), tau.clip(1e-50, 1e3), count, rng)[:, place]
 
 
 def _matern_paths(order: int, tau: Array, count: int, rng: np.random.Generator) -> Array:

@@ -1,7 +1,9 @@
 """A PyTensor operation for the normal log density, with its gradient in closed form.
 
 The derivative by the covariance K is (K⁻¹y y'K⁻¹ - K⁻¹)/2, which costs two thirds of n³ after the
-Cholesky factor. Differentiating through the factor costs several times that.
+Cholesky factor. Differentiating through the factor costs several times that. LAPACK is called
+directly because numba has no inverse from a Cholesky factor, and one built from its matrix products
+takes twice as long.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +22,7 @@ from pytensor.tensor.rewriting.basic import register_specialize
 
 from exactbayes.models.core.protocol import Array
 
-_CACHE_VERSION = 1  # PyTensor keeps compiled code: raise this when the functions below change
+_CACHE_VERSION = 3  # PyTensor keeps compiled code: raise this when the functions below change
 
 
 class NormalLogDensity(Op):
@@ -82,8 +84,15 @@ def _routine(library: str, name: str, n_arguments: int) -> Any:
 _POTRF, _LAUUM = _routine("lapack", "dpotrf", 5), _routine("lapack", "dlauum", 5)
 _TRTRI, _TRMM = _routine("lapack", "dtrtri", 6), _routine("blas", "dtrmm", 11)
 _LETTERS, _SIGNS = np.frombuffer(b"LRN", np.uint8).copy(), np.array([1.0, -1.0])
-_BLOCK = 32
+_BLOCK = 32  # rows; see `_solve_and_invert`
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+
+
+def log_density_given_others(entries: Array, index: NDArray, y: Array) -> Array:
+    """Return log p(y[i] | other y), (n,), under the same normal distribution."""
+    _, matrix, solved = _factor(entries, index, y)
+    _solve_and_invert(matrix, solved)
+    return (np.log(np.diag(matrix) / (2 * np.pi)) - solved**2 / np.diag(matrix)) / 2
 
 
 @_compiled
@@ -100,13 +109,15 @@ def _cholesky(matrix: Array) -> bool:
 
 
 @_compiled
-def _invert(matrix: Array) -> bool:
-    """Turn the factor into the inverse, in place.
+def _solve_and_invert(matrix: Array, solved: Array) -> bool:
+    """Turn U⁻ᵀy into K⁻¹y, and the factor U into the upper triangle of K⁻¹, in place.
 
-    This is LAPACK's dpotri, in smaller blocks than OpenBLAS takes: its own spend most of their
-    time outside matrix products at a few hundred rows.
+    The second is LAPACK's dpotri, in smaller blocks than OpenBLAS takes: its own spend most of
+    their time outside matrix products at a few hundred rows.
     """
     n, counts = len(matrix), np.array([len(matrix), 0, 0, 0], np.int32)
+    for i in range(n - 1, -1, -1):
+        solved[i] = (solved[i] - matrix[i, i + 1 :] @ solved[i + 1 :]) / matrix[i, i]
     size, width, height, status = _at(counts, 0), _at(counts, 1), _at(counts, 2), _at(counts, 3)
     lower = left = _at(_LETTERS, 0)
     right, plain, plus, minus = _at(_LETTERS, 1), _at(_LETTERS, 2), _at(_SIGNS, 0), _at(_SIGNS, 1)
@@ -153,9 +164,7 @@ def _with_gradient(entries: Array, index: NDArray, y: Array) -> tuple[Array, Arr
     total, matrix, solved = _factor(entries, index, y)
     gradient = np.zeros(len(entries))
     if total > -np.inf:
-        for i in range(len(y) - 1, -1, -1):
-            solved[i] = (solved[i] - matrix[i, i + 1 :] @ solved[i + 1 :]) / matrix[i, i]
-        _invert(matrix)
+        _solve_and_invert(matrix, solved)
         for i in range(len(y)):
             row, places, rest = matrix[i, i:], index[i, i:], solved[i:]
             gradient[places[0]] += (rest[0] ** 2 - row[0]) / 2

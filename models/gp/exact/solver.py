@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.gp import kernels
-from exactbayes.models.gp.layout import Layout
+from exactbayes.models.gp.exact.covariance import Terms, expand
+from exactbayes.models.gp.specification import ProcessSpecification
 
-MAX_DENSE_ROWS = 15_000
 SINGULAR = (
     "the covariance matrix is singular to working precision: there is too little noise for inputs "
     "that repeat or lie this close. Raise noise_sd, or use a shorter or rougher kernel"
@@ -25,10 +24,17 @@ class Solver(ABC):
     `new` is (m, n_inputs). K is the covariance of the observations, noise included.
     """
 
-    layout: Layout
+    terms: Terms
     x: Array  # (n, n_inputs)
-    y: Array  # (n,)
+    y: Array  # (n,), less the prior mean
     noise_shape: Array  # (1,) or (n,): each row's noise variance over the squared noise sd
+
+    @classmethod
+    def of(cls, model: ProcessSpecification) -> Self:
+        """Return the solver of a model's data."""
+        noise = model.noise_sd**2 if isinstance(model.noise_sd, np.ndarray) else np.ones(1)
+        residual = model.y - model.mean_at(model.x)
+        return cls(expand(model.layout), model.x, residual, noise / noise.mean())
 
     @property
     @abstractmethod
@@ -37,11 +43,11 @@ class Solver(ABC):
 
     @abstractmethod
     def log_likelihoods(self, values: Array) -> tuple[Array, Array]:
-        """Return log likelihoods, NaN if singular, and rounding errors for rows of `values`."""
+        """Return log likelihoods, NaN if singular, and bounds on their rounding, by row."""
 
     @abstractmethod
     def gradient(self, values: Array) -> tuple[float, float, Array]:
-        """Return the log likelihood, its rounding error, and its gradient by log `values`."""
+        """Return the log likelihood, the bound on its rounding, and its gradient by log values."""
 
     @abstractmethod
     def inverse_parts(self, values: Array) -> tuple[Array, Array]:
@@ -59,12 +65,18 @@ class Solver(ABC):
     def paths(self, values: Array, new: Array, count: int, rng: np.random.Generator) -> Array:
         """Draw the process from its posterior, (count, m)."""
 
-    def leave_one_out(self, values: Array) -> tuple[Array, Array, Array]:
-        """Return each row's log density given the others, its miss and its variance, each (n,)."""
-        solved, inverse_diagonal = self.inverse_parts(values)
-        miss = solved / inverse_diagonal
-        log_density = (np.log(inverse_diagonal / (2 * np.pi)) - miss * solved) / 2
-        return log_density, miss, 1 / inverse_diagonal
+    def leave_one_out(self, values: Array) -> tuple[Array, Array, Array, Array]:
+        """Return each row's log density, miss and variance given the other rows, each (n,).
+
+        A fourth array has its log density given all the rows, itself included.
+        """
+        solved, precision = self.inverse_parts(values)
+        miss, noise = solved / precision, values[-1] ** 2 * self.noise_shape
+        log_density = (np.log(precision / (2 * np.pi)) - miss * solved) / 2
+        inflation = 2 - noise * precision  # the variance given all the rows, over the noise's
+        with np.errstate(divide="ignore"):
+            fitted = -(np.log(2 * np.pi * noise * inflation) + noise * solved**2 / inflation) / 2
+        return log_density, miss, 1 / precision, fitted
 
     def without(self, row: int) -> Self:
         """Return the solver for all the rows but one."""
@@ -74,28 +86,9 @@ class Solver(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave cached factors out of a pickle."""
-        return type(self), (self.layout, self.x, self.y, self.noise_shape)
-
-
-def is_markov(layout: Layout, x: Array) -> bool:
-    """Say whether the kernel has a state-space form on these inputs."""
-    kinds = kernels.Matern | kernels.Anchored | kernels.WhiteNoise
-    return (
-        x.shape[1] == 1
-        and all(len(term.factors) <= 1 for term in layout.terms)
-        and all(isinstance(factor.kernel, kinds) for factor in layout.factors)
-    )
+        return type(self), (self.terms, self.x, self.y, self.noise_shape)
 
 
 def tolerable_rounding(log_likelihood: Any) -> Any:
     """Return the rounding error beyond which a log likelihood is not worth stating."""
     return np.maximum(0.05, 1e-4 * np.abs(log_likelihood))
-
-
-def check_dense_rows(name: str, rows: int, instead: str, limit: int = MAX_DENSE_ROWS) -> None:
-    """Refuse a covariance matrix that is too large, before anything is allocated."""
-    if rows > limit:
-        raise ValueError(
-            f"{name} has {rows:,} rows, and this needs their dense covariance matrix "
-            f"({8e-9 * rows**2:.3g} GB), for which the limit is {limit:,} rows. {instead}"
-        )

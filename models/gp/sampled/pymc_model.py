@@ -8,16 +8,15 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.ops import wrap_py
 
-from exactbayes.models.gp.default_priors import floored
-from exactbayes.models.gp.layout import Layout
-from exactbayes.models.gp.model import GaussianProcess
-from exactbayes.models.gp.pymc_covariance import PairTensors, Tensor, anchored, covariance
+from exactbayes.models.gp.layout import KernelLayout
+from exactbayes.models.gp.sampled.covariance import Tensor, covariance, describe_pairs, floored
+from exactbayes.models.gp.specification import ProcessSpecification
 from exactbayes.models.priors.scale import ScalePrior
 
-_RELATIVE_JITTER = 1e-11
+_RELATIVE_JITTER = 1e-11  # the least with which a smooth kernel can be factored on a fine grid
 
 
-def build(model: GaussianProcess) -> pm.Model:
+def build(model: ProcessSpecification) -> pm.Model:
     """Return the PyMC model, with the ``pm.gp.Marginal`` as its attribute ``gp``."""
     coords = {"obs": np.arange(len(model.y)), "input": model.inputs.columns}
     with pm.Model(coords=coords) as pymc_model:
@@ -29,7 +28,7 @@ def build(model: GaussianProcess) -> pm.Model:
             for name, setting in model.hyperparameters.items()
         )
         if model.noise_floor:
-            noise_sd = floored(noise_sd, np.float64(model.noise_floor), pt)
+            noise_sd = floored(noise_sd, np.float64(model.noise_floor))
         noise = pm.gp.cov.WhiteNoise(noise_sd)
         if isinstance(model.noise_sd, np.ndarray):
             noise = _RowNoise(noise_sd, x, pm.Data("noise_sd", model.noise_sd, dims="obs"))
@@ -65,15 +64,13 @@ class _Marginal(pm.gp.Marginal):
 
 
 class _Covariance(pm.gp.cov.Covariance):
-    def __init__(self, layout: Layout, values: Sequence[Tensor], n_inputs: int) -> None:
+    def __init__(self, layout: KernelLayout, values: Sequence[Tensor], n_inputs: int) -> None:
         super().__init__(input_dim=n_inputs)
         self.layout, self.values = layout, values
 
     def full(self, X: Any, Xs: Any = None) -> Tensor:
         left, right = _as_rows(X), _as_rows(X if Xs is None else Xs)
-        same_row = (
-            pt.eye(left.shape[0]) if Xs is None else pt.zeros((left.shape[0], right.shape[0]))
-        )
+        same_row = pt.eye(left.shape[0], right.shape[0]) * float(Xs is None)
         return self._between(left[:, None], right[None], same_row)
 
     def diag(self, X: Any) -> Tensor:
@@ -81,11 +78,7 @@ class _Covariance(pm.gp.cov.Covariance):
         return self._between(rows, rows, pt.ones(rows.shape[0]))
 
     def _between(self, left: Tensor, right: Tensor, same_row: Tensor) -> Tensor:
-        pairs = PairTensors(
-            distance=lambda column: pt.abs(left[..., column] - right[..., column]),
-            anchored=lambda factor: anchored(factor, left, right, pt.minimum),
-            same_row=same_row,
-        )
+        pairs = describe_pairs(self.layout, left, right, pt) | {"same row": same_row}
         return covariance(self.layout, self.values, pairs) + pt.zeros_like(same_row)
 
 
@@ -103,7 +96,7 @@ class _RowNoise(pm.gp.cov.WhiteNoise):
 class _Mean(pm.gp.mean.Mean):
     """A NumPy function as the mean. Its values at the observed rows are data, which compiles."""
 
-    def __init__(self, model: GaussianProcess, x: Tensor) -> None:
+    def __init__(self, model: ProcessSpecification, x: Tensor) -> None:
         self.model, self.x = model, x
         self.at_x = pm.Data("prior_mean", np.array(model.mean_at(model.x)), dims="obs")
 

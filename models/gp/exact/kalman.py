@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 from numba import carray, njit, types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from exactbayes.models.core.protocol import Array
@@ -34,14 +33,16 @@ _inlined = njit(error_model="numpy", fastmath={"contract", "nsz"}, forceinline=T
 
 
 @intrinsic
-def _stack_memory(_typing: Any, states: Any) -> Any:
+def _stack_memory(_: Any, states: Any) -> Any:
     """Reserve zeros for a square matrix, or three rows, on the stack, where LLVM can see them."""
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
-        double = context.get_value_type(types.float64)
         size = len(states) * max(3, len(states))
-        block = cgutils.alloca_once(builder, cgutils.ir.ArrayType(double, size), zfill=True)
-        return builder.bitcast(block, double.as_pointer())
+        doubles = context.get_value_type(types.UniTuple(types.float64, size))
+        with builder.goto_entry_block():
+            block = builder.alloca(doubles)
+        builder.store(doubles(None), block)
+        return builder.bitcast(block, doubles.element.as_pointer())
 
     return types.CPointer(types.float64)(states), generate
 

@@ -1,0 +1,121 @@
+"""Any kernel, through the Cholesky factor of the covariance matrix. No jitter is added."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.gp.exact.covariance import (
+    blocks,
+    covariance,
+    covariance_gradient,
+    covariance_matrix,
+    variances,
+)
+from exactbayes.models.gp.exact.solver import Solver
+
+_CROSS_ENTRIES = 4_000_000  # covariances with new rows that are held at one time: 32 MB
+
+
+class _Cholesky(NamedTuple):
+    log_likelihood: float
+    rounding: float
+    upper: Array  # K = upper' upper
+    whitened: Array  # upper⁻ᵀ y
+
+
+class Dense(Solver):
+    """O(n³) time and one n × n matrix."""
+
+    @property
+    def cost(self) -> float:
+        n, n_factors = len(self.x), sum(len(term.factors) for term in self.terms)
+        return 5e-5 + 5e-9 * n**2 * (1 + n_factors) + 1e-11 * n**3
+
+    def log_likelihoods(self, values: Array) -> tuple[Array, Array]:
+        results = np.array([self._kept_factor(each)[:2] for each in values]).reshape(-1, 2)
+        return results[:, 0], results[:, 1]
+
+    def gradient(self, values: Array) -> tuple[float, float, Array]:
+        log_likelihood, rounding, upper, whitened = self._factor(values)
+        gradient = np.zeros(len(values))
+        if np.isnan(log_likelihood):
+            return log_likelihood, rounding, gradient
+        solved, inverse = blas.dtrsv(upper, whitened), lapack.dpotri(upper, overwrite_c=True)[0]
+        # The derivative by K is (solved solved' - K⁻¹)/2, and one triangle stands for both.
+        weights = blas.dsyr(-1.0, solved, a=inverse, overwrite_a=True).T
+        np.fill_diagonal(weights, weights.diagonal() / 2)
+        for block, pairs in blocks(self.x):
+            gradient -= covariance_gradient(self.terms, values, pairs, weights[block])
+        gradient[-1] = -2 * values[-1] ** 2 * (weights.diagonal() * self.noise_shape).sum()
+        return log_likelihood, rounding, gradient
+
+    def inverse_parts(self, values: Array) -> tuple[Array, Array]:
+        *_, upper, whitened = self._kept_factor(values)
+        root = lapack.dtrtri(upper)[0]
+        return blas.dtrsv(upper, whitened), np.einsum("ij,ij->i", root, root)
+
+    def moments(self, values: Array, new: Array) -> tuple[Array, Array]:
+        mean, variance = np.empty(len(new)), variances(self.terms, values, new)
+        for start in range(0, len(new), step := _CROSS_ENTRIES // len(self.x)):
+            rows = slice(start, start + step)
+            mean[rows], cross = self._project(values, new[rows])
+            variance[rows] -= np.einsum("ij,ij->j", cross, cross)
+        return mean, variance
+
+    def covariance(self, values: Array, new: Array) -> Array:
+        joint, cross = covariance_matrix(self.terms, values, new), self._project(values, new)[1]
+        joint -= cross.T @ cross
+        return joint
+
+    def paths(self, values: Array, new: Array, count: int, rng: np.random.Generator) -> Array:
+        joint, prior = self.covariance(values, new), variances(self.terms, values, new)
+        return self.moments(values, new)[0] + normal_draws(joint, prior.max(), count, rng)
+
+    def _project(self, values: Array, new: Array) -> tuple[Array, Array]:
+        """Return the posterior mean, (m,), and the whitened covariances with the data, (n, m)."""
+        *_, upper, whitened = self._kept_factor(values)
+        cross = covariance_matrix(self.terms, values, new, self.x).T
+        cross = blas.dtrsm(1.0, upper, cross, trans_a=True, overwrite_b=True)
+        return whitened @ cross, cross
+
+    def _kept_factor(self, values: Array) -> _Cholesky:
+        """Factor the matrix, unless the last call did: predictions follow the evidence."""
+        kept = vars(self).setdefault("_kept", {})
+        if (factor := kept.get(key := values.tobytes())) is None:
+            kept.clear()
+            factor = kept[key] = self._factor(values)
+        return factor
+
+    def _factor(self, values: Array) -> _Cholesky:
+        n, noise = len(self.x), values[-1] ** 2 * self.noise_shape
+        lower = np.zeros((n, n))
+        for block, pairs in blocks(self.x):
+            lower[block] = covariance(self.terms, values, pairs)
+        np.fill_diagonal(lower, diagonal := lower.diagonal() + noise)
+        upper, failed = lapack.dpotrf(lower.T, overwrite_a=True)
+        if failed:
+            return _Cholesky(np.nan, np.inf, upper, self.y)
+        whitened, pivots = blas.dtrsv(upper, self.y, trans=True), upper.diagonal()
+        log_likelihood = -np.log(pivots).sum() - (whitened @ whitened + n * np.log(2 * np.pi)) / 2
+        cancellation = (1 + whitened**2) @ (diagonal / pivots**2)
+        if (noise < 1e-8 * diagonal).any():  # without a floor of noise, pivots hide how bad it is
+            with np.errstate(divide="ignore"):
+                condition = np.reciprocal(lapack.dpocon(upper, diagonal.mean())[0])
+            cancellation += condition + diagonal @ blas.dtrsv(upper, whitened) ** 2
+        return _Cholesky(log_likelihood, np.finfo(float).eps * cancellation, upper, whitened)
+
+
+def normal_draws(
+    joint: Array, prior_variance: float, count: int, rng: np.random.Generator
+) -> Array:
+    """Draw (count, m) from a zero-mean normal whose covariance, overwritten here, may be singular.
+
+    On a fine grid it always is. Pivoting stops where only the rounding of the prior is left.
+    """
+    floor = 16 * np.finfo(float).eps * prior_variance
+    upper, order, rank, _ = lapack.dpstrf(joint.T, tol=floor, overwrite_a=True)
+    draws = np.empty((count, len(joint)))
+    draws[:, order - 1] = rng.standard_normal((count, rank)) @ np.triu(upper[:rank])
+    return draws

@@ -1,0 +1,1 @@
+"""The PyMC side: the textbook model, and the form that the samplers run."""
