@@ -9,19 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.checks import (
-    as_count,
-    as_number,
-    as_vector,
-    check_same_rows,
-)
+from exactbayes.models.core.checks import as_count, as_number, as_vector, check_same_rows
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.point_null.base import NoVariationError, PointNullTest
-from exactbayes.models.point_null.pearson import CorrelationIntegrals, LKJSlab
-from exactbayes.models.point_null.slabs import Region, as_slab_shape
+from exactbayes.models.point_null.exact.correlation import CorrelationIntegrals, LKJLine
+from exactbayes.models.point_null.model import NoVariationError, PointNullTest
+from exactbayes.models.point_null.settings import BetaSlab, Region, as_slab_shape
 
 if TYPE_CHECKING:
-    from exactbayes.models.point_null.statements import Statement
+    from exactbayes.models.point_null.sampled.likelihood import Likelihood
 
 
 _LARGEST_Z = 17.0  # beyond it r = tanh(z) is within a few roundings of 1
@@ -49,7 +44,6 @@ class CorrelationTest(PointNullTest):
     """
 
     parameter: ClassVar[str] = "rho"
-    support: ClassVar[Region] = Region(-1.0, 1.0)
 
     x: Array | FisherZ
     y: Array | None
@@ -64,27 +58,10 @@ class CorrelationTest(PointNullTest):
         super().__post_init__()
 
     @classmethod
-    def from_statistic(
-        cls,
-        r: float,
-        n: int,
-        *,
-        eta: float = 1.0,
-        null: float = 0.0,
-        prior_null: float = 0.5,
-        alternative: str = "two-sided",
-        null_interval: tuple[float, float] | None = None,
-    ) -> Self:
-        """Test a reported Pearson correlation of `n` pairs."""
-        return cls(
-            FisherZ(np.arctanh(_as_correlation("r", r)), as_count("n", n, minimum=3)),
-            None,
-            eta,
-            null=null,
-            prior_null=prior_null,
-            alternative=alternative,
-            null_interval=null_interval,
-        )
+    def from_statistic(cls, r: float, n: int, **options: Any) -> Self:
+        """Test a reported Pearson correlation of `n` pairs, with the options of the class."""
+        statistic = FisherZ(np.arctanh(_as_correlation("r", r)), as_count("n", n, minimum=3))
+        return cls(statistic, None, **options)
 
     @property
     def r(self) -> float:
@@ -115,6 +92,10 @@ class CorrelationTest(PointNullTest):
     def slab_scale(self) -> float:
         """1 / eta, often written κ."""
         return 1 / self.eta
+
+    @property
+    def _slab(self) -> BetaSlab:
+        return BetaSlab(self.eta, self.eta, Region(-1.0, 1.0))
 
     @property
     def _null_value(self) -> float:
@@ -152,12 +133,12 @@ class CorrelationTest(PointNullTest):
         return f"Beta({self.eta:g}, {self.eta:g}) stretched to (-1, 1)"
 
     def _integrals(self) -> CorrelationIntegrals:
-        return CorrelationIntegrals(*self.statistic, self.null, LKJSlab(self.eta))
+        return CorrelationIntegrals(*self.statistic, self.null, LKJLine(self.eta))
 
-    def _statement(self) -> Statement:
-        from exactbayes.models.point_null.statements import Correlation
+    def _likelihood(self) -> Likelihood:
+        from exactbayes.models.point_null.sampled.correlation import PearsonLikelihood
 
-        return Correlation.of(self.r, self.n, self.eta)
+        return PearsonLikelihood(self.r, self.n)
 
 
 def _as_correlation(name: str, value: Any) -> float:

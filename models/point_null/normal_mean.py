@@ -6,20 +6,17 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.checks import (
-    as_number,
-    as_positive,
-    as_vector,
-)
+from exactbayes.models.core.checks import as_number, as_positive, as_vector
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.point_null.base import PointNullTest
-from exactbayes.models.point_null.conjugate import NormalIntegrals
-from exactbayes.models.point_null.slabs import as_slab_scale
+from exactbayes.models.point_null.exact.conjugate import NormalIntegrals
+from exactbayes.models.point_null.model import PointNullTest
+from exactbayes.models.point_null.settings import StudentSlab, as_slab_scale
 
 if TYPE_CHECKING:
-    from exactbayes.models.point_null.statements import Statement
+    from exactbayes.models.point_null.sampled.likelihood import Likelihood
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,8 +70,9 @@ class NormalMeanTest(PointNullTest):
         return self.null
 
     @property
-    def _slab_centre(self) -> float:
-        return self.null if self.slab_mean is None else self.slab_mean
+    def _slab(self) -> StudentSlab:
+        centre = self.null if self.slab_mean is None else self.slab_mean
+        return StudentSlab(centre, self.slab_sd, np.inf)
 
     @property
     def _n_ordered(self) -> int:
@@ -90,12 +88,12 @@ class NormalMeanTest(PointNullTest):
         return [f"y ~ Normal(mu, sd {self.noise_sd:g}), n = {self.y.size}"]
 
     def _describe_slab(self) -> str:
-        return f"Normal({self._slab_centre:.12g}, sd {self.slab_sd:g})"
+        return f"Normal({self._slab.location:.12g}, sd {self.slab_sd:g})"
 
     def _integrals(self) -> NormalIntegrals:
-        return NormalIntegrals(self.y, self.noise_sd, self.null, self._slab_centre, self.slab_sd)
+        return NormalIntegrals(self.y, self.noise_sd, self.null, self._slab.location, self.slab_sd)
 
-    def _statement(self) -> Statement:
-        from exactbayes.models.point_null.statements import NormalMean
+    def _likelihood(self) -> Likelihood:
+        from exactbayes.models.point_null.sampled.conjugate import NormalLikelihood
 
-        return NormalMean.of(self.y, self.noise_sd, self._slab_centre, self.slab_sd)
+        return NormalLikelihood.of(self.y, self.noise_sd)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
 
 from exactbayes.models.core.exact import Exact
 
@@ -12,6 +14,13 @@ def bayes_factor(log_bf: float) -> float:
     """Return exp(log_bf), which is infinite past the range of floating point."""
     with np.errstate(over="ignore"):
         return float(np.exp(log_bf))
+
+
+def tabulate(index: pd.Index, log_bf10: ArrayLike, prior_null: float) -> pd.DataFrame:
+    """Tabulate `log_bf10`, `bf10` and `prob_null`."""
+    table = pd.DataFrame({"log_bf10": log_bf10}, index, dtype=float)
+    prob_null = special.expit(special.logit(prior_null) - table.log_bf10)
+    return table.assign(bf10=table.log_bf10.map(bayes_factor), prob_null=prob_null)
 
 
 def estimates(result: Any, prob: float = 0.95) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,12 +19,12 @@ from exactbayes.models.core.checks import (
     snap_to_whole,
 )
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.point_null.base import PointNullTest
-from exactbayes.models.point_null.conjugate import BetaIntegrals
-from exactbayes.models.point_null.slabs import Region, as_slab_shape
+from exactbayes.models.point_null.exact.conjugate import BetaIntegrals
+from exactbayes.models.point_null.model import PointNullTest
+from exactbayes.models.point_null.settings import BetaSlab, as_slab_shape
 
 if TYPE_CHECKING:
-    from exactbayes.models.point_null.statements import Statement
+    from exactbayes.models.point_null.sampled.likelihood import Likelihood
 
 
 _MOST_TRIALS = 10**15  # whole numbers are exact in floating point up to about here
@@ -43,7 +43,6 @@ class ProportionTest(PointNullTest):
     """
 
     parameter: ClassVar[str] = "p"
-    support: ClassVar[Region] = Region(0.0, 1.0)
     is_discrete: ClassVar[bool] = True
 
     successes: int
@@ -69,17 +68,8 @@ class ProportionTest(PointNullTest):
         super().__post_init__()
 
     @classmethod
-    def from_outcomes(
-        cls,
-        outcomes: ArrayLike,
-        *,
-        null: float = 0.5,
-        slab: tuple[float, float] = (1.0, 1.0),
-        prior_null: float = 0.5,
-        alternative: str = "two-sided",
-        null_interval: tuple[float, float] | None = None,
-    ) -> Self:
-        """Test a sequence of zeros and ones, or of booleans."""
+    def from_outcomes(cls, outcomes: ArrayLike, **options: Any) -> Self:
+        """Test a sequence of zeros and ones, or of booleans, with the options of the class."""
         if _holds_text(outcomes):
             raise ValueError(
                 "outcomes must be zeros and ones, or booleans, not labels: compare them with the "
@@ -88,15 +78,7 @@ class ProportionTest(PointNullTest):
         index, outcomes = index_of(outcomes), snap_to_whole(as_vector("outcomes", outcomes))
         if (stray := (outcomes != 0) & (outcomes != 1)).any():
             raise ValueError(f"outcomes must be 0 or 1, unlike {name_rows(stray, index)}")
-        test = cls(
-            int(outcomes.sum()),
-            outcomes.size,
-            null,
-            slab,
-            prior_null=prior_null,
-            alternative=alternative,
-            null_interval=null_interval,
-        )
+        test = cls(int(outcomes.sum()), outcomes.size, **options)
         test._set(outcomes=outcomes)
         return test
 
@@ -118,6 +100,10 @@ class ProportionTest(PointNullTest):
     def slab_scale(self) -> float:
         """2 / (a + b), which is 1 for the uniform slab. Other scales keep the mean a / (a + b)."""
         return 2 / sum(self.slab)
+
+    @property
+    def _slab(self) -> BetaSlab:
+        return BetaSlab(*self.slab)
 
     @property
     def _null_value(self) -> float:
@@ -143,10 +129,10 @@ class ProportionTest(PointNullTest):
     def _integrals(self) -> BetaIntegrals:
         return BetaIntegrals(self.successes, self.trials - self.successes, self.null, *self.slab)
 
-    def _statement(self) -> Statement:
-        from exactbayes.models.point_null.statements import Proportion
+    def _likelihood(self) -> Likelihood:
+        from exactbayes.models.point_null.sampled.conjugate import BinomialLikelihood
 
-        return Proportion.of(self.successes, self.trials, *self.slab)
+        return BinomialLikelihood(self.successes, self.trials)
 
 
 def _holds_text(values: ArrayLike) -> bool:

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.point_null.base import NoVariationError
-from exactbayes.models.point_null.jzs import sample_sizes
+from exactbayes.models.point_null.exact.jzs import sample_sizes
+from exactbayes.models.point_null.model import NoVariationError
 
 
 class TStatistic(NamedTuple):

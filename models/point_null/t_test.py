@@ -17,21 +17,25 @@ from exactbayes.models.core.checks import (
     as_vector,
     check_same_rows,
 )
-from exactbayes.models.core.protocol import Array, SamplingForm
-from exactbayes.models.point_null.base import NoVariationError, PointNullTest
-from exactbayes.models.point_null.exact import PointNullExact
-from exactbayes.models.point_null.jzs import DEFAULT_SCALE, sample_sizes
-from exactbayes.models.point_null.noncentral import StudentSlab, TIntegrals
-from exactbayes.models.point_null.slabs import LARGEST, as_slab_scale
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.point_null.exact.jzs import sample_sizes
+from exactbayes.models.point_null.exact.result import PointNullExact
+from exactbayes.models.point_null.exact.t_test import StudentLine, TIntegrals
+from exactbayes.models.point_null.exact.two_samples import EqualIntegrals, TwoSampleExact
+from exactbayes.models.point_null.exact.unequal_variances import UnequalIntegrals
+from exactbayes.models.point_null.model import NoVariationError, PointNullTest
+from exactbayes.models.point_null.settings import (
+    DEFAULT_SCALE,
+    LARGEST,
+    Region,
+    SpikeAndSlab,
+    StudentSlab,
+    as_slab_scale,
+)
 from exactbayes.models.point_null.t_statistic import TStatistic
-from exactbayes.models.point_null.two_samples import solve_two_samples
-from exactbayes.models.point_null.unequal_variances import UnequalIntegrals
 
 if TYPE_CHECKING:
-    import pymc as pm
-
-    from exactbayes.models.point_null.statements import Statement
-
+    from exactbayes.models.point_null.sampled.likelihood import Likelihood
 
 # Of the Cauchy prior on the log ratio of unequal sds: even odds that one is over twice the other.
 # An exponential tail, as a beta prior on a share of the precision has, would act as extra
@@ -102,35 +106,15 @@ class TTest(PointNullTest):
         super().__post_init__()
 
     @classmethod
-    def from_statistic(
-        cls,
-        t: float,
-        n: int,
-        n_other: int | None = None,
-        *,
-        equal_variance: bool | None = None,
-        scale: float = DEFAULT_SCALE,
-        slab_location: float = 0.0,
-        slab_df: float = 1.0,
-        prior_null: float = 0.5,
-        alternative: str = "two-sided",
-        null_interval: tuple[float, float] | None = None,
-    ) -> Self:
+    def from_statistic(cls, t: float, n: int, n_other: int | None = None, **options: Any) -> Self:
         """Test a reported t: of `n` observations or pairs, or the pooled t of two samples.
 
         A pooled t says nothing of the two variances, so they are assumed equal; see `from_summary`.
         """
+        if unused := sorted({"null", "paired", "other"} & set(options)):
+            raise TypeError(f"from_statistic takes no {unused[0]!r}: t already accounts for it")
         n_other = None if n_other is None else as_count("n_other", n_other)
-        return cls(
-            TStatistic(as_number("t", t), as_count("n", n), n_other),
-            equal_variance=equal_variance,
-            scale=scale,
-            slab_location=slab_location,
-            slab_df=slab_df,
-            prior_null=prior_null,
-            alternative=alternative,
-            null_interval=null_interval,
-        )
+        return cls(TStatistic(as_number("t", t), as_count("n", n), n_other), **options)
 
     @classmethod
     def from_summary(
@@ -161,36 +145,11 @@ class TTest(PointNullTest):
         """Return the Bayes factor and the posterior, without sampling."""
         if self._log_sd_ratio is None:
             return super().exact()
-        equal, n, n_other = self._integrals(), self.statistic.n, self.statistic.n_other or 0
-        unequal = UnequalIntegrals(self.t, self._log_sd_ratio, n, n_other, equal.slab, RATIO_SCALE)
-        return solve_two_samples(self, equal if self.equal_variance is None else None, unequal)
-
-    def to_pymc(self, indicator: bool = False) -> pm.Model:
-        """Return the spike-and-slab model; `indicator` makes `is_null` a free Bernoulli variable.
-
-        Where two variances may differ, it is one in any case.
-        """
-        if self._log_sd_ratio is None:
-            return super().to_pymc(indicator)
-        from exactbayes.models.point_null.two_sample_pymc import textbook_model
-
-        return textbook_model(self, RATIO_SCALE)
-
-    def hypotheses(self) -> tuple[pm.Model, pm.Model]:
-        """Return PyMC models of H0 and H1, whose evidences have the Bayes factor as their ratio."""
-        if self._log_sd_ratio is None:
-            return super().hypotheses()
-        from exactbayes.models.point_null.two_sample_form import hypotheses
-
-        return hypotheses(self, RATIO_SCALE)
-
-    def sampling_form(self) -> SamplingForm:
-        """Return the form that drives the samplers."""
-        if self._log_sd_ratio is None:
-            return super().sampling_form()
-        from exactbayes.models.point_null.two_sample_form import sampling_form
-
-        return sampling_form(self, RATIO_SCALE)
+        sizes, slab = (self.statistic.n, self.statistic.n_other or 0), self._integrals().slab
+        unequal = UnequalIntegrals(self.t, self._log_sd_ratio, *sizes, slab, RATIO_SCALE)
+        equal = EqualIntegrals(self.t, *self._sizes, slab, unequal)
+        models = [equal, unequal] if self.equal_variance is None else [unequal]
+        return TwoSampleExact.of(self._priors[0], models)
 
     @property
     def t(self) -> float:
@@ -212,7 +171,8 @@ class TTest(PointNullTest):
     @property
     def sample_space(self) -> str:
         """What `observed` is an outcome of."""
-        return f"{' and '.join(self.observed)} of {self._describe_design()}"
+        design = f"one sample of {self.statistic.n}" if self.paired else self._describe_design()
+        return f"{' and '.join(self.observed)} of {design}"
 
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the same test of other statistics, from samples of the same sizes."""
@@ -226,6 +186,19 @@ class TTest(PointNullTest):
     def slab_scale(self) -> float:
         """The slab's scale."""
         return self.scale
+
+    @property
+    def _slab(self) -> StudentSlab:
+        return StudentSlab(self.slab_location, self.scale, self.slab_df)
+
+    @property
+    def _priors(self) -> list[SpikeAndSlab]:
+        if self._log_sd_ratio is None:
+            return super()._priors
+        slab, prior = StudentSlab(0.0, RATIO_SCALE, 1.0), 0.5 * (self.equal_variance is None)
+        regions = Region(0.0, 0.0), (slab.support,)
+        ratio = SpikeAndSlab("log_sd_ratio", "is_equal_variance", prior, slab, *regions)
+        return [*super()._priors, ratio]
 
     @property
     def _null_value(self) -> float:
@@ -303,13 +276,16 @@ class TTest(PointNullTest):
         return f"{family}{self.slab_location:g}, scale {self.scale:g})"
 
     def _integrals(self) -> TIntegrals:
-        slab = StudentSlab(self.slab_location, self.scale, self.slab_df)
+        slab = StudentLine(self.slab_location, self.scale, self.slab_df)
         return TIntegrals(self.t, *self._sizes, slab)
 
-    def _statement(self) -> Statement:
-        from exactbayes.models.point_null.statements import Effect
+    def _likelihood(self) -> Likelihood:
+        from exactbayes.models.point_null.sampled.t_test import TLikelihood, TwoSampleLikelihood
 
-        return Effect.of(self.t, *self._sizes, self.slab_location, self.scale, self.slab_df)
+        t, n, n_other, _ = self.statistic
+        if self._log_sd_ratio is None:
+            return TLikelihood.of(t, n, n_other)
+        return TwoSampleLikelihood(t, self._log_sd_ratio, n, n_other)
 
 
 def _as_flag(name: str, value: Any) -> bool:

@@ -13,7 +13,7 @@ from exactbayes.models import (
     TTest,
     t_test_log_bf10,
 )
-from exactbayes.models.point_null import jzs
+from exactbayes.models.point_null.exact import jzs
 from tests.point_null import precise
 
 FORMS = [

@@ -1,15 +1,19 @@
 """The PyMC side: the same density as the exact side, the real prior, and samplers that mix."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pymc.pytensorf import rewrite_pregrad
 from scipy import integrate, special, stats
 
-from exactbayes.inference import validate
+from exactbayes.inference import evidence, validate
 from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.models import CorrelationTest, NormalMeanTest, ProportionTest, TTest
+from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 
 Y = np.array([0.9, 1.4, 0.2, 0.7, 1.1])
 UNCOMPILED = {"mode": "FAST_COMPILE"}
@@ -20,7 +24,21 @@ TESTS = [
     ProportionTest(9, 12, 0.4, (0.5, 2), alternative="greater", null_interval=(0.3, 0.5)),
     CorrelationTest.from_statistic(0.9, 4, eta=0.7, null=-0.3),
 ]
-each_test = pytest.mark.parametrize("test", TESTS, ids=lambda test: type(test).__name__)
+SUMMARIES = 1.5, 2.0, 7, 0.0, 1.0, 12
+TWO_SAMPLES = [
+    TTest.from_summary(*SUMMARIES, prior_null=0.3),
+    TTest.from_summary(*SUMMARIES, equal_variance=False, slab_df=3, null_interval=(-0.1, 0.3)),
+]
+# Slabs that `pm.Truncated` cannot cut: the region holds 1e-17, 1e-10 or 1e-600 of their mass.
+REMOTE = [
+    ProportionTest(30, 40, slab=(2, 60), alternative="greater"),
+    NormalMeanTest(Y, noise_sd=1, slab_sd=1e9, null_interval=(-0.2, 0.1)),
+    NormalMeanTest(Y, noise_sd=1, slab_sd=0.1, slab_mean=-5.3, alternative="greater"),
+]
+
+
+def each(tests):
+    return pytest.mark.parametrize("test", tests, ids=lambda test: type(test).__name__)
 
 
 def log_joint(model, points):
@@ -31,56 +49,59 @@ def log_joint(model, points):
 
 
 def log_evidence(model):
-    grid = np.linspace(-4.5, 4.5, 1201)
-    log_terms = log_joint(model, np.sinh(grid)[:, None]) + np.log(np.cosh(grid))
-    return special.logsumexp(log_terms[np.isfinite(log_terms)]) + np.log(grid[1] - grid[0])
+    dim = len(model.free_RVs)
+    grid = np.linspace(-4.5, 4.5, 1201) if dim == 1 else np.linspace(-3.6, 3.6, 91)
+    points = np.stack(np.meshgrid(*[grid] * dim), axis=-1).reshape(-1, dim)
+    log_terms = log_joint(model, np.sinh(points)) + np.log(np.cosh(points)).sum(axis=1)
+    return special.logsumexp(log_terms[np.isfinite(log_terms)]) + dim * np.log(grid[1] - grid[0])
 
 
-@each_test
+@each(TESTS + TWO_SAMPLES)
 def test_the_forms_integrate_to_the_evidence_and_the_bayes_factor(test):
-    exact = test.exact()
-    assert log_evidence(test.sampling_form().model) == pytest.approx(exact.log_evidence, abs=1e-8)
+    exact, allowed = test.exact(), 1e-5 if test in TWO_SAMPLES else 1e-8
     null, alternative = map(log_evidence, test.hypotheses())
-    assert alternative - null == pytest.approx(exact.log_bf10, abs=1e-8)
+    assert alternative - null == pytest.approx(exact.log_bf10, abs=allowed)
+    whole = log_evidence(test.sampling_form().model)
+    assert whole == pytest.approx(exact.log_evidence, abs=allowed)
 
 
-@each_test
-def test_nuts_sees_the_indicator_summed_out(test):
-    points = np.random.default_rng(1).normal(scale=[1.5, 4], size=(50, 2))
-    summed = log_joint(test.sampling_form().model, points[:, :1])
-    expected = summed + stats.logistic.logpdf(points[:, 1])
-    np.testing.assert_allclose(log_joint(test.to_pymc(), points), expected, atol=1e-9)
+@each(TESTS + TWO_SAMPLES + REMOTE)
+def test_the_form_and_the_exact_posterior_have_the_textbook_density(test):
+    assert_form_has_the_textbook_density(test)
+    assert_bayes_rule_holds(test)
 
 
-def test_the_transform_of_the_pick_is_invertible():
-    batched = BatchedModel(TESTS[1].to_pymc())
-    points = np.random.default_rng(1).normal(scale=[1, 6], size=(200, 2))
-    draws = batched.variables(points)
-    assert set(draws["pick"].astype(int)) == {0, 1, 2}
-    np.testing.assert_allclose(batched.points(draws), points, atol=1e-5)
+@each([TESTS[3], TWO_SAMPLES[0]])
+def test_summing_the_indicators_out_adds_up_the_explicit_model(test):
+    explicit, summed = test.to_pymc(), test.to_pymc(indicator=False)
+    assert not summed.discrete_value_vars
+    indicators = [each.name for each in explicit.discrete_value_vars]
+    settings = np.array(list(np.ndindex(*[2] * len(indicators))))
+    point = {each.name: 0.3 for each in explicit.continuous_value_vars}
+    density = explicit.compile_logp(**UNCOMPILED)
+    terms = [density(point | dict(zip(indicators, row, strict=True))) for row in settings]
+    levels = (np.arange(2000) + 0.5) / 2000
+    points = np.c_[np.full((2000, len(point)), 0.3), special.logit(levels)]
+    found = log_joint(summed, points) - np.log(levels * (1 - levels))
+    np.testing.assert_allclose(found, special.logsumexp(terms), atol=1e-9)
+    draws = BatchedModel(summed).variables(points)
+    found = [draws[name].mean() for name in indicators]
+    np.testing.assert_allclose(found, special.softmax(terms) @ settings, atol=1e-3)
 
 
-@pytest.mark.parametrize("test", TESTS[:2] + TESTS[3:], ids=lambda test: type(test).__name__)
-def test_log_joint_less_log_posterior_is_the_evidence(test):
-    model, exact, step = test.to_pymc(indicator=True), test.exact(), 1e-4
-    outputs = [model.logp(), *model.replace_rvs_by_values([model[test.parameter]])]
-    evaluate = model.compile_fn(outputs, inputs=model.value_vars, **UNCOMPILED)
-    point = model.initial_point() | {"is_null": 0}
-    (_, left), (log_density, value), (_, right) = (
-        evaluate(point | {"position": 0.3 + shift}) for shift in (-step, 0, step)
-    )
-    log_posterior = np.log(exact.averaged.pdf(value) * (right - left) / (2 * step))
-    assert log_density - log_posterior == pytest.approx(exact.log_evidence, abs=1e-6)
+def test_the_model_reads_as_it_is_written_down():
+    lines = [" ".join(line.split()) for line in TTest(Y).to_pymc().str_repr().splitlines()]
+    assert {"is_null ~ Bernoulli(0.5)", "delta_h1 ~ Cauchy(0, 0.707)"} <= set(lines)
+    assert lines[-1].startswith("t ~ NoncentralT(4, ")
 
 
-def prior_draws(test, indicator=False):
+def prior_draws(test):
     options = {"random_seed": 1, "return_inferencedata": False, "compile_kwargs": UNCOMPILED}
-    return pm.sample_prior_predictive(600, model=test.to_pymc(indicator), **options)
+    return pm.sample_prior_predictive(600, model=test.to_pymc(), **options)
 
 
-@pytest.mark.parametrize("indicator", [False, True])
-def test_prior_draws_are_those_of_the_spike_and_slab(indicator):
-    draws = prior_draws(TESTS[0], indicator)
+def test_prior_draws_are_those_of_the_spike_and_slab():
+    draws = prior_draws(TESTS[0])
     is_null, mu = draws["is_null"] == 1, draws["mu"]
     assert (is_null == (mu == 0.2)).all()
     # Three tests: a false alarm about 3 times in 10,000.
@@ -115,13 +136,31 @@ def test_the_evidence_of_r_is_a_density():
     assert integrate.fixed_quad(density, -1, 1, n=60)[0] == pytest.approx(1, abs=1e-6)
 
 
-def test_plain_pymc_mixes_under_a_very_wide_slab():
-    test = NormalMeanTest(Y + 1.5, noise_sd=1, slab_sd=1e6)
-    exact, model = test.exact(), test.to_pymc()
-    assert 0.3 < exact.prob_null < 0.8
-    idata = pm.sample(model=model, chains=4, cores=1, random_seed=1, progressbar=False)
+def test_plain_pymc_samples_two_groups_cleanly():
+    cars = pd.read_csv(Path(__file__).parents[2] / "notebooks/data/mtcars.csv")
+    samples = cars.mpg[cars.am == 1], cars.mpg[cars.am == 0]
+    test = TTest(*samples)
+    idata = pm.sample(2000, model=test.to_pymc(), chains=4, cores=1, random_seed=1, quiet=True)
     assert not idata.sample_stats.diverging.any()
     assert validate(test, idata=idata, seed=1).verdict == "agrees"
+    assert validate(TTest(*samples, prior_null=0.8), idata=idata, seed=1).verdict == "disagrees"
+
+
+@each([TWO_SAMPLES[0], ProportionTest(9, 12, alternative="greater"), CorrelationTest(Y, Y**3)])
+def test_the_evidence_of_the_textbook_model(test):
+    found = evidence(test.to_pymc(), seed=1)
+    assert found.reliable
+    # Three estimates: a false alarm about twice in 10,000.
+    assert abs(found.log_evidence - test.exact().log_evidence) < 4 * found.standard_error < 0.1
+
+
+def test_the_samplers_mix_under_a_very_wide_slab():
+    test = NormalMeanTest(Y + 1.5, noise_sd=1, slab_sd=1e6)
+    assert 0.3 < test.exact().prob_null < 0.8
+    result = validate(test, seed=1)
+    idata, model = result.idata, test.to_pymc()
+    assert not idata.sample_stats.diverging.any()
+    assert result.verdict == "agrees"
     wrong = NormalMeanTest(Y + 1.5, noise_sd=1, slab_sd=2e6)
     assert validate(wrong, idata=idata, seed=1).verdict == "disagrees"
 
@@ -150,10 +189,26 @@ def test_the_samplers_agree(test):
 
 @pytest.mark.parametrize("test", [TTest.from_statistic(5.5, 30, scale=1e4), TESTS[4]])
 def test_the_gradient_that_nuts_uses_is_the_slope_of_the_density(test):
-    model, step = test.to_pymc(), 1e-5
+    model, step = test.sampling_form().model, 1e-5
     # The samplers rewrite the graph before they differentiate it.
     log_density = rewrite_pregrad(model.logp())
     gradient = pt.grad(log_density, model.value_vars[0])
     batched = BatchedModel(model).function([log_density, gradient])
-    values, slopes = batched(3, 0.4 + step * np.array([-1, 0, 1]), np.full(3, 2.0))
+    values, slopes = batched(3, 0.4 + step * np.array([-1, 0, 1]))
     assert slopes[1] == pytest.approx((values[2] - values[0]) / (2 * step), abs=1e-6)
+
+
+def test_the_model_draws_the_statistics_of_normal_samples():
+    model = pm.do(TWO_SAMPLES[0].to_pymc(), {"delta": 0.8, "log_sd_ratio": np.log(3)})
+    ratio, t = pm.draw([model.sample_log_sd_ratio, model.t], 1500, random_seed=1, **UNCOMPILED)
+    rng = np.random.default_rng(1)
+    y, other = rng.normal(0.8 * np.sqrt(5), 3, (7, 20_000)), rng.normal(0, 1, (12, 20_000))
+    # Two tests: a false alarm about twice in 10,000.
+    assert stats.ks_2samp(t, stats.ttest_ind(y, other).statistic).pvalue > 1e-4
+    assert stats.ks_2samp(ratio, np.log(y.std(0, ddof=1) / other.std(0, ddof=1))).pvalue > 1e-4
+    assert stats.ks_2samp(t, stats.ttest_ind(y, 3 * other).statistic).pvalue < 1e-4
+
+
+def test_the_samplers_agree_when_a_large_effect_is_tied_to_the_ratio():
+    result = validate(TTest.from_summary(12, 2, 6, 0, 1, 40), seed=1)
+    assert result.verdict == "agrees", result

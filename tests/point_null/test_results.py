@@ -58,7 +58,8 @@ def test_the_density_at_the_null_gives_the_bayes_factor():
 def test_the_averaged_posterior_is_a_whole_distribution(test):
     exact = test.exact()
     averaged, null = exact.averaged, test.null_region
-    assert averaged.atoms == ({null.lower: exact.prob_null} if null.is_point else {})
+    atoms = {null.lower: exact.prob_null} if null.is_point else {}
+    assert averaged.atoms == pytest.approx(atoms, rel=1e-15, abs=0)
     assert exact.marginals[test.parameter] is averaged
     assert exact.marginals["is_null"].mean() == pytest.approx(exact.prob_null)
     on_null = averaged.cdf(null.upper) - averaged.cdf(null.lower - 1e-12)

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
-from exactbayes.models.point_null.integrals import Integrals, LogValue
-from exactbayes.models.point_null.slabs import Region
+from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform, integrate_line
+from exactbayes.models.point_null.exact.integrals import Integrals, LogValue, placed
+from exactbayes.models.point_null.settings import Region
 
 _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 
@@ -29,9 +29,14 @@ class NormalIntegrals(Integrals):
     slab_mean: float
     slab_sd: float
 
-    def log_likelihood_at_null(self) -> float:
+    def log_likelihood(self, value: Array) -> Array:
         z = (self.y - self.null) / self.noise_sd
-        return -(z @ z) / 2 - z.size * (np.log(self.noise_sd) + _LOG_ROOT_2PI)
+        squares = z.size * (z.var() + (z.mean() - (value - self.null) / self.noise_sd) ** 2)
+        return -squares / 2 - z.size * (np.log(self.noise_sd) + _LOG_ROOT_2PI)
+
+    def log_slab(self, value: Array) -> Array:
+        step = (value - self.null) / self.slab_sd
+        return step * ((self.slab_mean - self.null) / self.slab_sd - step / 2)
 
     def prior(self, region: Region) -> LineDensity:
         return self._integrate(self.slab_mean - self.null, self.slab_sd, region)
@@ -59,18 +64,11 @@ class NormalIntegrals(Integrals):
         lower, upper = np.array(region) - self.null
         top = np.clip(offset, lower, upper)
         slope = (offset - top) / sd
-        line = integrate_line(
-            lambda u: u * (slope - u / 2),
-            0.0,
-            1 / (1 + abs(slope)),
-            (lower - top) / sd,
-            (upper - top) / sd,
-        )
+        ends = (lower - top) / sd, (upper - top) / sd
+        line = integrate_line(lambda u: u * (slope - u / 2), 0.0, 1 / (1 + abs(slope)), *ends)
         log_height = top / sd * (offset - top / 2) / sd
-        place = (self.null + top, sd)
-        transform = Transform(*(partial(f, *place) for f in (_stretch, _shrink, _constant)))
-        log_integral = line.log_integral + np.log(sd) + log_height
-        return replace(line, log_integral=log_integral, transform=transform)
+        line = replace(line, log_integral=line.log_integral + np.log(sd) + log_height)
+        return line.mapped(placed(IDENTITY, self.null + top, sd))
 
 
 @dataclass(frozen=True)
@@ -83,11 +81,15 @@ class BetaIntegrals(Integrals):
     a: float
     b: float
 
-    def log_likelihood_at_null(self) -> float:
+    def log_likelihood(self, value: Array) -> Array:
         # The binomial probability is a beta density in disguise, and factorials would cancel.
-        log_density = self._log_density_at_null(self.successes + 1, self.failures + 1)
-        trials = self.successes + self.failures
-        return log_density - np.log((trials + 1) * self.null) - np.log1p(-self.null)
+        log_density = _log_density_at(value, self.successes + 1, self.failures + 1)
+        return log_density - np.log((self.successes + self.failures + 1) * value) - np.log1p(-value)
+
+    def log_slab(self, value: Array) -> Array:
+        start = special.logit(self.null)
+        log_ratio = _log_beta_ratio(self.a, self.b, start, special.logit(value) - start)
+        return log_ratio - np.log(value) - np.log1p(-value)
 
     def prior(self, region: Region) -> LineDensity:
         return self._integrate(self.a, self.b, region)
@@ -96,30 +98,27 @@ class BetaIntegrals(Integrals):
         return self._integrate(self.a + self.successes, self.b + self.failures, region)
 
     def unrestricted_log_bf10(self) -> LogValue:
-        after = self._log_density_at_null(self.a + self.successes, self.b + self.failures)
-        return LogValue(self._log_density_at_null(self.a, self.b) - after)
+        after = _log_density_at(self.null, self.a + self.successes, self.b + self.failures)
+        return LogValue(float(_log_density_at(self.null, self.a, self.b) - after))
 
     def rounding(self) -> float:
         slope = self.successes * (1 - self.null) - self.failures * self.null
         return 4 * np.spacing(abs(slope))
-
-    def _log_density_at_null(self, a: float, b: float) -> float:
-        """Return the normalised log density of logit(p) under Beta(a, b)."""
-        return float(log_logit_beta_density(a, b, special.logit(self.null) - np.log(a / b)))
 
     def _integrate(self, a: float, b: float, region: Region) -> LineDensity:
         lower, upper = special.logit(region)
         top = np.clip(np.log(a / b), lower, upper)
         slope = a * special.expit(-top) - b * special.expit(top)
         width = 1 / (1 + abs(slope) + np.sqrt(a * b / (a + b)))
-        line = integrate_line(
-            partial(_log_beta_ratio, a, b, top), 0.0, width, lower - top, upper - top
-        )
-        log_height = -_log_beta_ratio(a, b, top, special.logit(self.null) - top)
-        transform = Transform(*(partial(f, top) for f in (_expit, _logit, _expit_slope)))
-        return replace(
-            line, log_integral=float(line.log_integral + log_height), transform=transform
-        )
+        log_density = partial(_log_beta_ratio, a, b, top)
+        line = integrate_line(log_density, 0.0, width, lower - top, upper - top)
+        log_height = -log_density(special.logit(self.null) - top)
+        line = replace(line, log_integral=float(line.log_integral + log_height))
+        return line.mapped(placed(Transform(special.expit, special.logit, _expit_slope), 0, 1, top))
+
+
+def _log_density_at(p: Array | float, a: float, b: float) -> Array:
+    return log_logit_beta_density(a, b, special.logit(p) - np.log(a / b))
 
 
 def log_logit_beta_density(a: float, b: float, step: Array) -> Array:
@@ -145,25 +144,5 @@ def _stirling_error(x: float) -> float:
     return (1 / 12 - (1 / 360 - 1 / (1260 * x * x)) / (x * x)) / x
 
 
-def _stretch(origin: float, unit: float, u: Array) -> Array:
-    return origin + unit * u
-
-
-def _shrink(origin: float, unit: float, x: Array) -> Array:
-    return (x - origin) / unit
-
-
-def _constant(origin: float, unit: float, u: Array) -> Array:
-    return np.full_like(u, unit)
-
-
-def _expit(origin: float, u: Array) -> Array:
-    return special.expit(origin + u)
-
-
-def _logit(origin: float, p: Array) -> Array:
-    return special.logit(p) - origin
-
-
-def _expit_slope(origin: float, u: Array) -> Array:
-    return special.expit(origin + u) * special.expit(-origin - u)
+def _expit_slope(u: Array) -> Array:
+    return special.expit(u) * special.expit(-u)

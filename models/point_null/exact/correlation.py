@@ -15,20 +15,17 @@ from scipy import special
 
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.fisher_scale import TANH, hotelling_series, log_cosh
-from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
-from exactbayes.models.point_null.integrals import Integrals, LineSlab, integrate_slab
-from exactbayes.models.point_null.slabs import Region
+from exactbayes.models.numerics.line import LineDensity, integrate_line
+from exactbayes.models.point_null.exact.integrals import Integrals, limits
+from exactbayes.models.point_null.settings import Region
 
 
 @dataclass(frozen=True)
-class LKJSlab(LineSlab):
+class LKJLine:
     """LKJ(eta) in two dimensions, a Beta(eta, eta) on (-1, 1), along rho = tanh(u)."""
 
     eta: float
-
-    @property
-    def transform(self) -> Transform:
-        return TANH
+    transform = TANH
 
     @property
     def width(self) -> float:
@@ -45,15 +42,12 @@ class CorrelationIntegrals(Integrals):
     z: float
     n: int
     null: float
-    slab: LKJSlab
+    slab: LKJLine
 
-    def log_likelihood_at_null(self) -> float:
+    def log_likelihood(self, value: Array) -> Array:
         # The constant is (n - 2) Γ(n - 1) / (√(2π) Γ(n - ½)).
         log_constant = np.log((self.n - 2) / (np.sqrt(2) * np.pi)) + special.betaln(self.n - 1, 0.5)
-        return float(log_constant + self._log_kernel(np.arctanh(self.null)))
-
-    def prior(self, region: Region) -> LineDensity:
-        return integrate_slab(self.slab, region)
+        return log_constant + self._log_kernel(np.arctanh(value))
 
     def posterior(self, region: Region) -> LineDensity:
         at_null = self._log_kernel(np.arctanh(self.null))
@@ -63,10 +57,10 @@ class CorrelationIntegrals(Integrals):
             lambda u: self.slab.log_density(u) + self._log_kernel(u),
             self.z * self.n / precision,
             1 / np.sqrt(precision),
-            *self.slab.limits(region),
+            *limits(TANH, region),
         )
         log_integral = float(line.log_integral - at_null)
-        return replace(line, log_integral=log_integral, transform=self.slab.transform)
+        return replace(line, log_integral=log_integral, transform=TANH)
 
     def _log_kernel(self, u: Array) -> Array:
         series = hotelling_series(self.n - 0.5, (1 + np.tanh(u) * np.tanh(self.z)) / 2)

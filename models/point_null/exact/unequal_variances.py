@@ -17,14 +17,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.protocol import Array, Draws
 from exactbayes.models.numerics.line import LineDensity, integrate_line
-from exactbayes.models.point_null import jzs
-from exactbayes.models.point_null.conjugate import log_logit_beta_density
-from exactbayes.models.point_null.integrals import Integrals, LogValue, integrate_slab
-from exactbayes.models.point_null.noncentral import NoncentralT, StudentSlab
-from exactbayes.models.point_null.panels import Nodes, blend, nodes_of, subdivide
-from exactbayes.models.point_null.slabs import Region
+from exactbayes.models.point_null.exact import jzs
+from exactbayes.models.point_null.exact.conjugate import log_logit_beta_density
+from exactbayes.models.point_null.exact.integrals import Integrals, LogValue, limits
+from exactbayes.models.point_null.exact.panels import PanelRule
+from exactbayes.models.point_null.exact.t_test import NoncentralT, StudentLine
+from exactbayes.models.point_null.settings import Region
 
 _AGREEMENT = 1e-8  # nats between the two orders of integration
 _MOST_ROUNDS = 30  # each moves about nine sds towards the peak; one or two are usual
@@ -65,15 +65,15 @@ class UnequalIntegrals(Integrals):
     sample_log_ratio: float
     n: int
     n_other: int
-    slab: StudentSlab
+    slab: StudentLine
     ratio_scale: float
     _joints: dict[Region, JointPosterior] = field(default_factory=dict, init=False)
 
+    def log_likelihood(self, value: Array) -> Array:
+        return np.vectorize(lambda delta: self._ratio_at(delta).log_integral)(value)
+
     def log_likelihood_at_null(self) -> float:
         return self._ratio_under_null.log_integral
-
-    def prior(self, region: Region) -> LineDensity:
-        return integrate_slab(self.slab, region)
 
     def posterior(self, region: Region) -> LineDensity:
         effect, null = self._joint(region).effect, self._ratio_under_null
@@ -91,27 +91,34 @@ class UnequalIntegrals(Integrals):
         error = slab.error + null.error + jzs.ERROR
         return LogValue(slab.log_integral - null.log_integral, error, "quadrature")
 
-    def ratio_posterior(self, regions: tuple[Region, ...]) -> LineDensity:
-        """Return the posterior of the log sd ratio, given that delta lies in these regions."""
-        if regions[0].is_point:
+    def ratio_posterior(self, region: Region) -> LineDensity:
+        """Return the posterior of the log sd ratio, given that delta lies in the region."""
+        if region.is_point:
             return self._ratio_under_null
-        if self.slab.is_central_cauchy and np.isinf(regions[0]).all():
+        if self.slab.is_central_cauchy and np.isinf(region).all():
             return self._ratio_under_cauchy
-        lines = [self._joint(region).ratio for region in regions]
-        return blend(lines, [line.log_integral for line in lines])
+        return self._joint(region).ratio
 
-    def draw(
-        self, regions: tuple[Region, ...], size: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """Draw delta and the log sd ratio, each (size,), given that delta lies in these regions."""
-        if regions[0].is_point:
-            return np.zeros(size), self._ratio_under_null.ppf(rng.random(size))
-        joints = [self._joint(region) for region in regions]
-        shares = special.softmax([joint.effect.log_integral for joint in joints])
-        counts = rng.multinomial(size, shares)
-        draws = [self._draw(joint, n, rng) for joint, n in zip(joints, counts, strict=True) if n]
-        delta, ratio = rng.permutation(np.hstack([np.empty((2, 0)), *draws]), axis=1)
-        return delta, ratio
+    def draw(self, region: Region, size: int, rng: np.random.Generator) -> Draws:
+        if region.is_point or not size:
+            delta, ratio = np.zeros(size), self._ratio_under_null.ppf(rng.random(size))
+        else:
+            delta, ratio = self._draw(self._joint(region), size, rng)
+        return {"value": delta, "log_sd_ratio_h1": ratio, "is_equal_variance": np.zeros(size, int)}
+
+    def log_joint(self, delta: Array, rho: Array) -> Array:
+        """Return log p(data, rho | delta)."""
+        given = self.given(rho)
+        return given.log_weight + self._noncentral.log_density(given.t, delta * np.sqrt(given.size))
+
+    def log_fisher_z(self, rho: Array) -> Array:
+        """Return the log density of the samples' log sd ratio."""
+        shapes = (self.n - 1) / 2, (self.n_other - 1) / 2
+        return np.log(2) + log_logit_beta_density(*shapes, 2 * (self.sample_log_ratio - rho))
+
+    def log_ratio_prior(self, rho: Array) -> Array:
+        """Return the Cauchy log density of rho."""
+        return -np.log(np.pi * self.ratio_scale) - np.log1p((rho / self.ratio_scale) ** 2)
 
     def given(self, rho: Array) -> GivenRatio:
         """Return the t-test that remains at each log sd ratio."""
@@ -123,10 +130,7 @@ class UnequalIntegrals(Integrals):
         size = 1 / (np.exp(log_variance) / self.n + np.exp(log_other) / self.n_other)
         log_scatter = np.logaddexp(log_share - log_variance, log_other_share - log_other)
         log_stretch = (np.log(size * (1 / self.n + 1 / self.n_other)) - log_scatter) / 2
-        miss = 2 * (self.sample_log_ratio - rho)
-        log_fisher_z = np.log(2) + log_logit_beta_density(df / 2, df_other / 2, miss)
-        log_prior = -np.log(np.pi * self.ratio_scale) - np.log1p((rho / self.ratio_scale) ** 2)
-        log_weight = log_prior + log_fisher_z + log_stretch
+        log_weight = self.log_ratio_prior(rho) + self.log_fisher_z(rho) + log_stretch
         return GivenRatio(self.t * np.exp(log_stretch), size, log_weight)
 
     @cached_property
@@ -177,19 +181,19 @@ class UnequalIntegrals(Integrals):
         return self._joints[region]
 
     def _integrate_in_turn(self, region: Region) -> JointPosterior:
-        ratio = self._first_guess(region)
+        guesses = self._first_guesses(region)
         for _ in range(_MOST_ROUNDS):
-            ratios = nodes_of(self._resolve_ratio(ratio))
+            ratios = self._ratio_rule(guesses)
             effect = self._effect_on(ratios, region)
-            ratio = self._ratio_on(nodes_of(self._resolve_effect(effect, ratios)), ratios.mode)
+            ratio = self._ratio_on(self._effect_rule(effect, ratios), ratios.mode)
             gap = abs(effect.log_integral - ratio.log_integral)
             if gap < _AGREEMENT + 1e3 * np.spacing(abs(ratio.log_integral)):
-                return JointPosterior(
-                    replace(effect, error=effect.error + ratio.error + gap), ratio
-                )
+                error = effect.error + ratio.error + gap
+                return JointPosterior(replace(effect, error=error), ratio)
+            guesses = [ratio]
         raise ValueError("quadrature did not converge: the data are too far from the hypothesis")
 
-    def _first_guess(self, region: Region) -> LineDensity:
+    def _first_guesses(self, region: Region) -> list[LineDensity]:
         """Cover the ratios that go with the estimate of delta, or with the slab's centre."""
         estimate = float(self._estimates(self.given(np.array(self.sample_log_ratio)))[0])
         inside = region.lower < estimate < region.upper
@@ -197,15 +201,14 @@ class UnequalIntegrals(Integrals):
         if not self.slab.is_central_cauchy:
             anchors.add(np.clip(self.slab.location, *region))
         lines = [self._ratio_under_cauchy] if inside else []
-        lines += [self._ratio_at(delta) for delta in sorted(anchors)]
-        return blend(lines, np.zeros(len(lines)))
+        return lines + [self._ratio_at(delta) for delta in sorted(anchors)]
 
     def _ratio_at(self, delta: float) -> LineDensity:
         return self._integrate_ratio(
             lambda given: self._noncentral.log_density(given.t, delta * np.sqrt(given.size))
         )
 
-    def _effect_on(self, ratios: Nodes, region: Region) -> LineDensity:
+    def _effect_on(self, ratios: PanelRule, region: Region) -> LineDensity:
         """Integrate over delta, with the ratio summed out on its nodes."""
         given = self.given(ratios.points)
         log_weights = given.log_weight + ratios.log_widths
@@ -225,9 +228,9 @@ class UnequalIntegrals(Integrals):
         if abs(peak) > _OVERLAP_SDS * width or width == self.slab.width:
             peaks.append((0.0, self.slab.width))  # the slab's centre may be a second peak
         centres, widths = np.transpose(peaks)
-        return integrate_line(log_density, centres, widths, *self.slab.limits(region))
+        return integrate_line(log_density, centres, widths, *limits(self.slab.transform, region))
 
-    def _ratio_on(self, effects: Nodes, likely: float) -> LineDensity:
+    def _ratio_on(self, effects: PanelRule, likely: float) -> LineDensity:
         """Integrate over the ratio, with delta summed out on its nodes."""
         delta = self.slab.transform.forward(effects.points)
         log_weights = (self.slab.log_density(effects.points) + effects.log_widths)[:, None]
@@ -252,23 +255,27 @@ class UnequalIntegrals(Integrals):
     # A large effect is tied closely to the ratio. Each marginal is then smooth across panels over
     # which the joint density is not, and the two methods below cut such panels up.
 
-    def _resolve_ratio(self, ratio: LineDensity) -> LineDensity:
-        estimate, error = self._estimates(self.given(ratio.edges))
-        moves = np.abs(np.diff(estimate)) / np.minimum(error[:-1], error[1:])
-        return subdivide(ratio, (moves + 2 * np.abs(np.diff(np.log(error)))) / _PANEL_SDS)
+    def _ratio_rule(self, lines: list[LineDensity]) -> PanelRule:
+        def pieces(edges: Array) -> Array:
+            estimate, error = self._estimates(self.given(edges))
+            moves = np.abs(np.diff(estimate)) / np.minimum(error[:-1], error[1:])
+            return (moves + 2 * np.abs(np.diff(np.log(error)))) / _PANEL_SDS
 
-    def _resolve_effect(self, effect: LineDensity, ratios: Nodes) -> LineDensity:
-        estimate, error = self._estimates(self.given(ratios.points))
-        edges = self.slab.transform.forward(effect.edges)[:, None]
-        reach = _OVERLAP_SDS * error
-        overlaps = (edges[:-1] < estimate + reach) & (estimate - reach < edges[1:])
-        sds = (overlaps * np.diff(edges, axis=0) / error).max(axis=1)
-        return subdivide(effect, sds / _PANEL_SDS)
+        return PanelRule.of(lines, pieces)
+
+    def _effect_rule(self, effect: LineDensity, ratios: PanelRule) -> PanelRule:
+        def pieces(edges: Array) -> Array:
+            estimate, error = self._estimates(self.given(ratios.points))
+            ends, reach = self.slab.transform.forward(edges)[:, None], _OVERLAP_SDS * error
+            overlaps = (ends[:-1] < estimate + reach) & (estimate - reach < ends[1:])
+            return (overlaps * np.diff(ends, axis=0) / error).max(axis=1) / _PANEL_SDS
+
+        return PanelRule.of([effect], pieces)
 
     def _draw(self, joint: JointPosterior, size: int, rng: np.random.Generator) -> Array:
         """Draw a node of each, then a level within its share, which keeps both marginals exact."""
-        ratios = nodes_of(self._resolve_ratio(joint.ratio))
-        effects = nodes_of(self._resolve_effect(joint.effect, ratios))
+        ratios = self._ratio_rule([joint.ratio])
+        effects = self._effect_rule(joint.effect, ratios)
         to_delta = self.slab.transform.forward
         log_weights = self.slab.log_density(effects.points) + effects.log_widths
         rows = rng.choice(ratios.points.size, size, p=ratios.probabilities)

@@ -1,4 +1,4 @@
-"""Checks on a slab's settings, and the regions into which the hypotheses cut it."""
+"""The prior of a test, as both sides read it: a slab, and the regions that the hypotheses cut."""
 
 from numbers import Real
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 from exactbayes.models.core.checks import as_positive
 
 LARGEST = 1e30  # of a t statistic, a sample size or a standardised scale; squares stay in range
+DEFAULT_SCALE = float(np.sqrt(0.5))  # of the Cauchy slab on an effect size, as in R's BayesFactor
 IMPROPER = (
     "an improper slab has no normalising constant, which leaves the Bayes factor arbitrary, and "
     "ever wider slabs favour the null whatever the data"
@@ -29,6 +30,61 @@ class Region(NamedTuple):
         if self.is_point:
             return f"{parameter} = {self.lower:.12g}"
         return f"{self.lower:.12g} < {parameter} < {self.upper:.12g}"
+
+
+class StudentSlab(NamedTuple):
+    """A Student t: a Cauchy for one degree of freedom, and a normal for infinitely many."""
+
+    location: float
+    scale: float
+    df: float
+    support: Region = Region(-np.inf, np.inf)
+
+
+class BetaSlab(NamedTuple):
+    """Beta(a, b), stretched over `support`."""
+
+    a: float
+    b: float
+    support: Region = Region(0.0, 1.0)
+
+
+type Slab = StudentSlab | BetaSlab
+
+
+class SpikeAndSlab(NamedTuple):
+    """The prior of one parameter: on the region `null`, or else on one of the `alternatives`.
+
+    Attributes
+    ----------
+    prior_null
+        The probability of `null`. If it is zero, there is no `indicator` variable.
+    alternatives
+        One interval, or one on each side of the null, between which ``is_above`` chooses.
+    """
+
+    name: str
+    indicator: str
+    prior_null: float
+    slab: Slab
+    null: Region
+    alternatives: tuple[Region, ...]
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        """The null, then the alternatives."""
+        return self.null, *self.alternatives
+
+    @property
+    def slab_variables(self) -> dict[int, str]:
+        """The PyMC variable that holds the slab on each of the `regions` but a point, by index."""
+        ends = ["h0", "h1"] if len(self.alternatives) == 1 else ["h0", "below", "above"]
+        return {k: f"{self.name}_{ends[k]}" for k in range(self.null.is_point, len(ends))}
+
+    def region_index(self, variables: Any) -> Any:
+        """Return the index in `regions` that the indicators among these variables select."""
+        is_null = variables[self.indicator] if self.prior_null else 0
+        return (1 - is_null) * (1 + (variables["is_above"] if len(self.regions) == 3 else 0))
 
 
 def as_slab_scale(name: str, value: Any) -> float:

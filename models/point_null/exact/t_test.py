@@ -14,9 +14,9 @@ from scipy import special
 
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
-from exactbayes.models.point_null import jzs
-from exactbayes.models.point_null.integrals import Integrals, LineSlab, LogValue, integrate_slab
-from exactbayes.models.point_null.slabs import Region
+from exactbayes.models.point_null.exact import jzs
+from exactbayes.models.point_null.exact.integrals import Integrals, LogValue, limits, placed
+from exactbayes.models.point_null.settings import Region
 
 # A trapezoid rule in log W, in units of the peak's width. The left tail is only exponential when
 # k is small, so there the steps grow.
@@ -27,39 +27,27 @@ _KNOTS = 1000  # a cubic between this many follows the area of the peak to about
 
 
 @dataclass(frozen=True)
-class StudentSlab(LineSlab):
+class StudentLine:
     """A Student t, or a normal if `df` is infinite, along delta = location + scale sinh(u)."""
 
     location: float
     scale: float
     df: float
+    width = 1.0
 
     @property
     def is_central_cauchy(self) -> bool:
         """Whether this is the slab of the JZS test."""
         return self.location == 0 and self.df == 1
 
-    @property
+    @cached_property
     def transform(self) -> Transform:
-        return Transform(self._forward, self._inverse, self._slope)
-
-    @property
-    def width(self) -> float:
-        return 1.0
+        return placed(Transform(np.sinh, np.arcsinh, np.cosh), self.location, self.scale)
 
     def log_density(self, u: Array) -> Array:
         squared = np.sinh(u) ** 2
         fall = squared if self.df == np.inf else (self.df + 1) * np.log1p(squared / self.df)
         return np.logaddexp(u, -u) - fall / 2
-
-    def _forward(self, u: Array) -> Array:
-        return self.location + self.scale * np.sinh(u)
-
-    def _inverse(self, delta: Array) -> Array:
-        return np.arcsinh((delta - self.location) / self.scale)
-
-    def _slope(self, u: Array) -> Array:
-        return self.scale * np.cosh(u)
 
 
 @dataclass(frozen=True)
@@ -69,13 +57,10 @@ class TIntegrals(Integrals):
     t: float
     df: float
     size: float
-    slab: StudentSlab
+    slab: StudentLine
 
-    def log_likelihood_at_null(self) -> float:
-        return float(NoncentralT(self.df).log_central(np.array(self.t)))
-
-    def prior(self, region: Region) -> LineDensity:
-        return integrate_slab(self.slab, region)
+    def log_likelihood(self, value: Array) -> Array:
+        return NoncentralT(self.df).log_central(np.array(self.t)) + self.log_likelihood_ratio(value)
 
     def posterior(self, region: Region) -> LineDensity:
         to_delta, to_line, slope = self.slab.transform
@@ -86,7 +71,7 @@ class TIntegrals(Integrals):
             lambda u: self.slab.log_density(u) + self.log_likelihood_ratio(to_delta(u)),
             [float(peak), 0.0],
             [width, self.slab.width],
-            *self.slab.limits(region),
+            *limits(self.slab.transform, region),
         )
         return line.mapped(self.slab.transform)
 

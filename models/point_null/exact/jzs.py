@@ -18,12 +18,11 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_array, check_same_rows, snap_to_whole
 from exactbayes.models.core.protocol import Array
-from exactbayes.models.point_null.slabs import IMPROPER, LARGEST
+from exactbayes.models.point_null.settings import DEFAULT_SCALE, IMPROPER, LARGEST
 
-DEFAULT_SCALE = math.sqrt(0.5)
 ERROR = 1e-9  # of the log Bayes factor, rounding apart; the tests hold it against mpmath
 
-_STEP = 0.36
+_STEP = 0.36  # exp(-π² / step) is then 1e-12
 _LAST_PRECISION = 56.0  # χ²(3), the heaviest right tail there can be, has 4e-12 beyond it
 _CHUNK = 512  # tests at a time, so that the work arrays stay in the cache
 

@@ -1,4 +1,4 @@
-"""What the four tests share: hypotheses, sensitivity curves, and the doors to both sides."""
+"""What all tests share: hypotheses, sensitivity curves, and the doors to both sides."""
 
 from __future__ import annotations
 
@@ -15,17 +15,24 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import as_count, as_probability, as_vector, check_known
 from exactbayes.models.core.protocol import SamplingForm
-from exactbayes.models.point_null.exact import PointNullExact, solve
-from exactbayes.models.point_null.integrals import Integrals
-from exactbayes.models.point_null.slabs import Region, alternative_regions, as_null_interval
+from exactbayes.models.point_null.exact.integrals import Integrals
+from exactbayes.models.point_null.exact.result import PointNullExact
+from exactbayes.models.point_null.printing import tabulate
+from exactbayes.models.point_null.settings import (
+    Region,
+    Slab,
+    SpikeAndSlab,
+    alternative_regions,
+    as_null_interval,
+)
 
 if TYPE_CHECKING:
     import pymc as pm
 
-    from exactbayes.models.point_null.statements import Statement
+    from exactbayes.models.point_null.sampled.likelihood import Likelihood
 
-_SCALE_FACTORS = 10 ** (np.arange(-20, 31) / 10)
-_MOST_SIZES = 500
+_SCALE_FACTORS = 10 ** (np.arange(-20, 31) / 10)  # wide enough to show Lindley's paradox
+_MOST_SIZES = 500  # as many points as a plot can show
 
 
 class NoVariationError(ValueError):
@@ -48,7 +55,6 @@ class PointNullTest(ABC):
     """
 
     parameter: ClassVar[str]
-    support: ClassVar[Region] = Region(-np.inf, np.inf)
     is_discrete: ClassVar[bool] = False  # whether the evidence is a probability, not a density
 
     prior_null: float = 0.5
@@ -64,6 +70,11 @@ class PointNullTest(ABC):
             alternative_regions(interval, self.alternative, self.support)  # refuses an empty one
 
     @property
+    def support(self) -> Region:
+        """The values that the parameter can take."""
+        return self._slab.support
+
+    @property
     def null_region(self) -> Region:
         """The parameter's values under H0."""
         return Region(*(self.null_interval or (self._null_value, self._null_value)))
@@ -75,7 +86,7 @@ class PointNullTest(ABC):
 
     def exact(self) -> PointNullExact:
         """Return the Bayes factor and the posterior, without sampling."""
-        return solve(self, self._integrals())
+        return PointNullExact.of(self._priors[0], [self._integrals()])
 
     def bayes_factor_by_scale(self, scales: ArrayLike | None = None) -> pd.DataFrame:
         """Tabulate `log_bf10`, `bf10` and `prob_null` by slab scale, with all else unchanged.
@@ -85,7 +96,8 @@ class PointNullTest(ABC):
         scales = self.slab_scale * _SCALE_FACTORS if scales is None else as_vector("scales", scales)
         if (scales <= 0).any():
             raise ValueError("scales must be positive")
-        return _tabulate("scale", [(scale, self._with_scale(scale).exact()) for scale in scales])
+        log_bf10 = [self._with_scale(scale).exact().log_bf10 for scale in scales]
+        return tabulate(pd.Index(scales, name="scale"), log_bf10, self.prior_null)
 
     def bayes_factor_by_n(self, sizes: ArrayLike | None = None) -> pd.DataFrame:
         """Tabulate `log_bf10`, `bf10` and `prob_null` for the first n observations, in order.
@@ -105,11 +117,11 @@ class PointNullTest(ABC):
         counts = [as_count("sizes", size) for size in as_vector("sizes", sizes)]
         if max(counts) > total:
             raise ValueError(f"sizes must not exceed the {total} observations")
-        rows = []
+        rows = {}
         for n in counts:
             with suppress(NoVariationError):
-                rows.append((n, self._first(n).exact()))
-        return _tabulate("n", rows)
+                rows[n] = self._first(n).exact().log_bf10
+        return tabulate(pd.Index(rows, name="n"), list(rows.values()), self.prior_null)
 
     def describe(self) -> str:
         """State the model and the hypotheses in words, one statement a line."""
@@ -128,26 +140,30 @@ class PointNullTest(ABC):
             ]
         )
 
-    def to_pymc(self, indicator: bool = False) -> pm.Model:
-        """Return the spike-and-slab model; `indicator` makes `is_null` a free Bernoulli variable.
+    def to_pymc(self, indicator: bool = True) -> pm.Model:
+        """Return the spike-and-slab model, in which `is_null` is a Bernoulli variable.
 
-        By default all free variables are continuous and NUTS sees the indicator summed out.
+        With ``indicator=False`` it is summed out, so that NUTS alone can sample the model.
         """
-        from exactbayes.models.point_null import pymc_model
+        from exactbayes.models.point_null.sampled.pymc_model import spike_and_slab, summed_out
 
-        return pymc_model.with_indicator(self) if indicator else pymc_model.summed_out(self)
+        build = spike_and_slab if indicator else summed_out
+        return build(self._priors, self._likelihood(), self.observed)
 
     def hypotheses(self) -> tuple[pm.Model, pm.Model]:
         """Return PyMC models of H0 and H1, whose evidences have the Bayes factor as their ratio."""
-        from exactbayes.models.point_null.sampling_form import hypotheses
+        null, alternative = self.hypothesis_forms()
+        return null.model, alternative.model
 
-        return hypotheses(self)
+    def hypothesis_forms(self) -> tuple[SamplingForm, SamplingForm]:
+        """Return the sampling form given H0, and given H1."""
+        return self.sampling_form(is_null=True), self.sampling_form(is_null=False)
 
-    def sampling_form(self) -> SamplingForm:
-        """Return the form that drives the samplers."""
-        from exactbayes.models.point_null.sampling_form import sampling_form
+    def sampling_form(self, is_null: bool | None = None) -> SamplingForm:
+        """Return the form that drives the samplers, by default of both hypotheses."""
+        from exactbayes.models.point_null.sampled.sampling_form import sampling_form
 
-        return sampling_form(self)
+        return sampling_form(self._priors, self._likelihood(), is_null)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}:\n" + textwrap.indent(self.describe(), "  ")
@@ -155,6 +171,12 @@ class PointNullTest(ABC):
     def _set(self, **checked: Any) -> None:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def _priors(self) -> list[SpikeAndSlab]:
+        """The tested parameter's prior, then that of any other parameter."""
+        regions = self.null_region, self.alternative_regions
+        return [SpikeAndSlab(self.parameter, "is_null", self.prior_null, self._slab, *regions)]
 
     @property
     @abstractmethod
@@ -174,6 +196,10 @@ class PointNullTest(ABC):
     @abstractmethod
     def slab_scale(self) -> float:
         """The slab's width, in the terms of `bayes_factor_by_scale`."""
+
+    @property
+    @abstractmethod
+    def _slab(self) -> Slab: ...
 
     @property
     @abstractmethod
@@ -202,10 +228,5 @@ class PointNullTest(ABC):
         """State the test for the exact side."""
 
     @abstractmethod
-    def _statement(self) -> Statement:
-        """State the test for the samplers."""
-
-
-def _tabulate(index: str, results: list[tuple[Any, PointNullExact]]) -> pd.DataFrame:
-    rows = [(key, result.log_bf10, result.bf10, result.prob_null) for key, result in results]
-    return pd.DataFrame(rows, columns=[index, "log_bf10", "bf10", "prob_null"]).set_index(index)
+    def _likelihood(self) -> Likelihood:
+        """State the test for the PyMC side."""

@@ -1,0 +1,54 @@
+"""The normal mean and the proportion, whose observed variables are standard."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import stats
+
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.point_null.sampled.likelihood import Tensor
+
+
+class NormalLikelihood(NamedTuple):
+    """y[i] ~ N(mu, noise_sd²). `log_peak` is the log likelihood at the sample mean."""
+
+    mean: Tensor
+    standard_error: Tensor
+    noise_sd: Tensor
+    log_peak: Tensor
+
+    @classmethod
+    def of(cls, y: Array, noise_sd: float) -> Self:
+        log_peak = stats.norm.logpdf(y, y.mean(), noise_sd).sum()
+        return cls(y.mean(), noise_sd / np.sqrt(y.size), noise_sd, log_peak)
+
+    def estimates(self) -> tuple[float]:
+        return (self.mean,)
+
+    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
+        pm.Normal("y", mu=parameters[0], sigma=self.noise_sd, observed=data["y"], dims="obs")
+
+    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
+        return self.log_peak - ((self.mean - parameters[0]) / self.standard_error) ** 2 / 2
+
+
+class BinomialLikelihood(NamedTuple):
+    """successes ~ Binomial(trials, p)."""
+
+    successes: Tensor
+    trials: Tensor
+
+    def estimates(self) -> tuple[float]:
+        return ((self.successes + 0.5) / (self.trials + 1),)
+
+    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
+        trials = int(self.trials.data)
+        pm.Binomial("successes", n=trials, p=parameters[0], observed=data["successes"])
+
+    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
+        (logit,), (k, n) = parameters, self
+        log_choose = pt.gammaln(n + 1) - pt.gammaln(k + 1) - pt.gammaln(n - k + 1)
+        return log_choose - k * pt.softplus(-logit) - (n - k) * pt.softplus(logit)

@@ -1,0 +1,120 @@
+"""The slabs as distributions: cut to a region, and along a line on which their tails are light."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from scipy import special, stats
+
+from exactbayes.models.core.protocol import Array
+from exactbayes.models.point_null.sampled.likelihood import Tensor, log_cosh
+from exactbayes.models.point_null.settings import BetaSlab, Region, Slab, SpikeAndSlab
+
+_NORMAL_DF = 1e16  # a Student t with this many is a normal, to rounding
+_NARROW = 1e-5  # of the tail's mass: a difference would lose more digits than the midpoint rule
+
+
+class CutSlab:
+    """A slab renormalised on a region, of which it held the share ``exp(log_mass)``."""
+
+    def __init__(self, slab: Slab, region: Region) -> None:
+        self.region, self.whole = region, _frozen(slab)
+        # Probabilities are counted from the nearer end, since they lose their digits near one.
+        is_upper = region.lower > self.whole.median()
+        self._quantile = self.whole.isf if is_upper else self.whole.ppf
+        self._log_tails = np.sort((self.whole.logsf if is_upper else self.whole.logcdf)(region))
+        share = -np.expm1(self._log_tails[0] - self._log_tails[1])
+        if share > _NARROW:
+            self.log_mass = self._log_tails[1] + np.log(share)
+        else:
+            self.log_mass = self.whole.logpdf(np.mean(region)) + np.log(np.ptp(region))
+
+    def draw(self, rng: np.random.Generator, size: Any) -> Array:
+        """Draw by inverting the distribution function."""
+        if self.whole.dist.name == "norm":  # whose tails soon underflow
+            mean, sd = self.whole.args
+            ends = (np.array(self.region) - mean) / sd
+            return self.inside(stats.truncnorm.rvs(*ends, mean, sd, size, random_state=rng))
+        return self.inside(self._quantile(rng.uniform(*np.exp(self._log_tails), size)))
+
+    def inside(self, x: Array) -> Array:
+        """Move values that have rounded onto an end, where a density may be infinite, off it."""
+        return np.clip(x, *np.nextafter(self.region, self.region[::-1]))
+
+
+def _frozen(slab: Slab) -> Any:
+    if isinstance(slab, BetaSlab):
+        return stats.beta(slab.a, slab.b, slab.support.lower, np.ptp(slab.support))
+    place = slab.location, slab.scale
+    return stats.norm(*place) if slab.df == np.inf else stats.t(slab.df, *place)
+
+
+def log_side_probabilities(prior: SpikeAndSlab) -> Array:
+    """Return the log probability under H1 of each of its one or two regions."""
+    return special.log_softmax([CutSlab(prior.slab, each).log_mass for each in prior.alternatives])
+
+
+def enumerate_cases(priors: Sequence[SpikeAndSlab]) -> tuple[NDArray[np.intp], Array]:
+    """List what the indicators can select: region indices (n_cases, n_priors), and log priors."""
+    options = []
+    for prior in priors:
+        sides = np.log1p(-prior.prior_null) + log_side_probabilities(prior)
+        null = [(0, np.log(prior.prior_null))] if prior.prior_null else []
+        options.append([*null, *enumerate(sides, start=1)])
+    table = np.array(list(itertools.product(*options)))
+    return table[..., 0].astype(np.intp), table[..., 1].sum(axis=1)
+
+
+class SinhLine(NamedTuple):
+    """A Student t along location + scale sinh(u)."""
+
+    location: Tensor
+    scale: Tensor
+    df: Tensor
+    log_peak: Tensor
+
+    def place(self, parameter: Array) -> Array:
+        """Return the u of each value of the parameter."""
+        return np.arcsinh((parameter - self.location) / self.scale)
+
+    def parameter(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the parameter, the log of its slope in u, and what a likelihood takes of it."""
+        value = self.location + self.scale * pt.sinh(u)
+        return value, pt.log(self.scale) + log_cosh(u), value
+
+    def log_density(self, u: Tensor) -> Tensor:
+        fall = (self.df + 1) / 2 * pt.log1p(pt.sinh(u) ** 2 / self.df)
+        return self.log_peak + log_cosh(u) - fall
+
+
+class LogitLine(NamedTuple):
+    """A beta along lower + span expit(u), with the methods of `SinhLine`."""
+
+    a: Tensor
+    b: Tensor
+    lower: Tensor
+    span: Tensor
+
+    def place(self, parameter: Array) -> Array:
+        return special.logit((parameter - self.lower) / self.span)
+
+    def parameter(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        log_slope = pt.log(self.span) - pt.softplus(-u) - pt.softplus(u)
+        return self.lower + self.span * pt.sigmoid(u), log_slope, u
+
+    def log_density(self, u: Tensor) -> Tensor:
+        log_kernel = -self.a * pt.softplus(-u) - self.b * pt.softplus(u)
+        return log_kernel - pt.special.betaln(self.a, self.b)
+
+
+type Line = SinhLine | LogitLine
+
+
+def line_of(slab: Slab) -> Line:
+    """Return a slab along its line."""
+    if isinstance(slab, BetaSlab):
+        return LogitLine(slab.a, slab.b, slab.support.lower, np.ptp(slab.support))
+    return SinhLine(slab.location, slab.scale, min(slab.df, _NORMAL_DF), stats.t.logpdf(0, slab.df))

@@ -1,0 +1,123 @@
+"""The distributions of a t-test's statistics, which PyMC lacks: noncentral t and Fisher's z."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+from scipy import special
+
+from exactbayes.models.point_null.sampled.likelihood import Tensor, log_sum
+
+_NODES, _WEIGHTS = special.roots_sh_legendre(56)  # enough for rounding error over `_REACH`
+_REACH = 8.5  # standard deviations on each side of a peak, beyond which it is below rounding
+_LARGEST_LOG_ODDS = 600.0  # a Cauchy draws beyond it, where one variance is already all of the sum
+
+
+class TLikelihood(NamedTuple):
+    """t ~ noncentral t(df, delta √size)."""
+
+    t: Tensor
+    df: Tensor
+    size: Tensor
+
+    @classmethod
+    def of(cls, t: float, n: int, n_other: int | None) -> Self:
+        return cls(t, n + n_other - 2, 1 / (1 / n + 1 / n_other)) if n_other else cls(t, n - 1, n)
+
+    def estimates(self) -> tuple[float]:
+        return (self.t / self.size**0.5,)
+
+    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
+        _observe_t(data["t"], self.df, parameters[0] * pt.sqrt(self.size), 1.0)
+
+    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
+        return _log_t(self.t, self.df, parameters[0] * pt.sqrt(self.size), 1.0)
+
+
+class TwoSampleLikelihood(NamedTuple):
+    """The pooled t and the log ratio of the samples' sds, given delta and the true log ratio."""
+
+    t: Tensor
+    sample_log_sd_ratio: Tensor
+    n: Tensor
+    n_other: Tensor
+
+    def estimates(self) -> tuple[float, float]:
+        sizes, ratio = np.array(self[2:], float), self.sample_log_sd_ratio
+        pooled = 2 * special.expit([2 * ratio, -2 * ratio]) @ (sizes - 1) / (sizes.sum() - 2)
+        return self.t * np.sqrt(pooled * (1 / sizes).sum()), ratio
+
+    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
+        ratio = pm.CustomDist(
+            "sample_log_sd_ratio",
+            self.n - 1,
+            self.n_other - 1,
+            parameters[1],
+            class_name="FisherZ",
+            dist=_draw_z,
+            logp=_log_z,
+            observed=data["sample_log_sd_ratio"],
+        )
+        _observe_t(data["t"], *self._t_given(ratio, *parameters))
+
+    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
+        ratio = self.sample_log_sd_ratio
+        log_z = _log_z(ratio, self.n - 1, self.n_other - 1, parameters[1])
+        return log_z + _log_t(self.t, *self._t_given(ratio, *parameters))
+
+    def _t_given(self, sample_ratio: Tensor, delta: Tensor, ratio: Tensor) -> tuple[Tensor, ...]:
+        """Return t's df and noncentrality, and its factor over the t that knows the true ratio."""
+        n, m = self.n, self.n_other
+        share, other_share = _shares(2 * ratio)
+        squares, other_squares = _shares(2 * sample_ratio + pt.log((n - 1) / (m - 1)))
+        variance = (share * m + other_share * n) / (n + m)
+        scale = pt.sqrt(variance * (squares / share + other_squares / other_share))
+        return n + m - 2, delta / pt.sqrt(2 * share / n + 2 * other_share / m), scale
+
+
+def _observe_t(t: Tensor, *parameters: Tensor) -> None:
+    pm.CustomDist("t", *parameters, class_name="NoncentralT", dist=_draw_t, logp=_log_t, observed=t)
+
+
+def _draw_t(df: Tensor, shift: Tensor, scale: Tensor, size: Tensor) -> Tensor:
+    """Draw scale (Z + shift) / S, where Z is standard normal and df S² ~ χ²(df)."""
+    spread = pt.sqrt(pm.ChiSquared.dist(df, size=size) / df)
+    return scale * pm.Normal.dist(shift, size=size) / spread
+
+
+def _log_t(t: Tensor, df: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    """Integrate S N(t S; shift, 1) p(S) by Gauss-Legendre in the cube root of S."""
+    t, shift = (t / scale)[..., None], shift[..., None]
+    balance = pt.sqrt((df + 1) / (df + t**2))
+    # The integral does not depend on where its nodes lie, so they need no gradient.
+    pull = pt.arcsinh(disconnected_grad(shift) * t * balance / (2 * (df + 1)))
+    reach = _REACH / 3 / pt.sqrt((df + 1) * (1 + pt.exp(2 * pull)))
+    # The range stops just short of S = 0, where the cube root has no gradient.
+    span = reach + 1 - pt.maximum(1 - 3 * reach, 1e-30) ** (1 / 3)
+    log_root = pt.log1p(reach - span * _NODES)
+    log_s = pt.log(balance) + pull + 3 * log_root
+    terms = (df + 1) * log_s - df * pt.expm1(2 * log_s) / 2
+    terms -= (t * pt.exp(log_s) - shift) ** 2 / 2 + log_root
+    log_constant = df / 2 * (pt.log(df / 2) - 1) - pt.gammaln(df / 2) + np.log(2 / np.pi) / 2
+    return log_constant + log_sum(terms + pt.log(3 * span * _WEIGHTS)) - pt.log(scale)
+
+
+def _draw_z(df: Tensor, df_other: Tensor, location: Tensor, size: Tensor) -> Tensor:
+    """Draw location + ½ log F."""
+    first, second = (pm.ChiSquared.dist(each, size=size) / each for each in (df, df_other))
+    return location + pt.log(first / second) / 2
+
+
+def _log_z(z: Tensor, df: Tensor, df_other: Tensor, location: Tensor) -> Tensor:
+    odds = 2 * (z - location) + pt.log(df / df_other)
+    log_kernel = -(df * pt.softplus(-odds) + df_other * pt.softplus(odds)) / 2
+    return np.log(2) - pt.special.betaln(df / 2, df_other / 2) + log_kernel
+
+
+def _shares(log_odds: Tensor) -> tuple[Tensor, Tensor]:
+    """Return two shares that sum to one, each with full relative precision."""
+    odds = pt.exp(pt.minimum(pt.maximum(log_odds, -_LARGEST_LOG_ODDS), _LARGEST_LOG_ODDS))
+    return 1 / (1 + 1 / odds), 1 / (1 + odds)
