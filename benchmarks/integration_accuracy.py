@@ -1,4 +1,4 @@
-"""How often the integrator's stated error covers the truth, and at what cost in evaluations.
+"""How often the integrator's 99% bound covers the truth, and at what cost in evaluations.
 
 Each density integrates to one. It is turned, sheared and rescaled at random in every run, since the
 integrator's own seed is fixed.
@@ -66,10 +66,10 @@ def measure(density, size, tolerance, runs):
             np.linalg.solve(matrix, starts.T).T,
             tolerance=tolerance,
         )
-        results.append((abs(result.log_integral), result.error, result.evaluations))
-    miss, error, evaluations = np.transpose(results)
+        results.append((abs(result.log_integral), result.bound, result.evaluations))
+    miss, bound, evaluations = np.transpose(results)
     name = density.__name__.replace("_", " ")
-    covered, cost = f"{(miss <= error).sum()} of {runs}", f"{np.median(evaluations):,.0f}"
+    covered, cost = f"{(miss <= bound).sum()} of {runs}", f"{np.median(evaluations):,.0f}"
     return [name, size, f"{tolerance:.0e}", f"{miss.max():.0e}", covered, cost]
 
 

@@ -6,7 +6,7 @@ from exactbayes.models import MultivariateNormal
 from tests.multivariate.cases import equicorrelated
 
 CASES = [(30, 2, 0.9), (30, 4, 0.5), (100, 10, 0.99), (20, 10, 0.9), (5, 10, 0.5)]
-HEADER = ["n", "k", "correlation", "stated error", "effective draws", "SMC minus exact"]
+HEADER = ["n", "k", "correlation", "standard error", "effective draws", "SMC minus exact"]
 
 
 def measure(n, k, correlation):

@@ -9,15 +9,14 @@ from exactbayes.models.numerics.peaks import LogDensity
 from exactbayes.models.numerics.proposal import Proposal
 from exactbayes.models.numerics.thinning import kish_size
 
-_REPLICATES = 16
-_FIRST_PAIRS = 64
-_MAX_ROUNDS = 20
-_MAX_COMPONENTS = 8
-_BATCH_NUMBERS = 2**21
-_STORED_NUMBERS = 2**23
-_MAX_TAIL_INDEX = 0.7
-_MIN_KISH_SIZE = 200
-_UNSEEN = 2.0
+_REPLICATES = 16  # enough to estimate their spread to a fifth
+_FIRST_PAIRS = 64  # one for each slot of the proposal's shares
+_MAX_ROUNDS = 20  # of adaptation, which gains nothing after about ten
+_MAX_COMPONENTS = 8  # each costs a whitening of every point
+_BATCH_NUMBERS = 2**21  # 16 MB of points at a time
+_STORED_NUMBERS = 2**23  # 64 MB kept for the marginals
+_MAX_TAIL_INDEX = 0.7  # beyond it, a mean of weights settles too slowly (Vehtari and others)
+_MIN_KISH_SIZE = 200  # a dozen effective points for each replicate
 
 
 def importance_sample(
@@ -48,9 +47,9 @@ def importance_sample(
             trusted = _has_light_tail(weights)
         log_total = special.logsumexp(log_sums)
         # Skewed weights make Student's interval too short by about the heaviest ones not yet seen.
-        unseen = _UNSEEN * np.exp(heaviest - log_total)
+        unseen = np.exp(heaviest - log_total)
         error, bound = replicate_error(_REPLICATES * np.exp(log_sums - log_total))
-        error, bound = np.hypot(error, unseen / _UNSEEN), bound + unseen
+        error, bound = np.hypot(error, unseen), bound + 2 * unseen
         pairs = _power_of_two(min(count, _BATCH_NUMBERS // size) / (2 * _REPLICATES))
         pairs = min(pairs, _power_of_two((budget - spent - count) / (2 * _REPLICATES)))
         if (trusted and bound <= tolerance and count >= min_points) or pairs < _FIRST_PAIRS:

@@ -18,10 +18,10 @@ from exactbayes.models.numerics.proposal import Proposal
 # By dimension, about the fewest evaluations in which a lattice covers even a normal density.
 _LATTICE_COST = {1: 50, 2: 300, 3: 2000, 4: 12_000, 5: 70_000, 6: 400_000}
 MAX_QUADRATURE_DIMENSIONS = max(_LATTICE_COST)
-_BATCH = 8192
+_BATCH = 8192  # points in one call, which bounds the memory that a density needs
 _NEGLIGIBLE_PEAK = 25.0  # nats of mass below the greatest
-_MAX_PEAKS = 16
-_WELL_ABOVE = 3.0  # nats
+_MAX_PEAKS = 16  # each gets a lattice, or a few of the proposal's 64 slots
+_WELL_ABOVE = 3.0  # nats: more than a roughly placed peak can fall short of its top
 
 
 def integrate(

@@ -11,7 +11,7 @@ from exactbayes.models.numerics.integral import log_sum
 from exactbayes.models.numerics.peaks import Peak
 from exactbayes.models.numerics.thinning import kish_size
 
-_DEGREES = (4.0, 7.0, 12.0, 20.0, 40.0, 100.0, 400.0, 4000.0)
+_DEGREES = (4.0, 7.0, 12.0, 20.0, 40.0, 100.0, 400.0, 4000.0)  # from heavy tails to a normal
 _SLOTS = 64  # shares are multiples of 1/64, so a Sobol' coordinate deals them out exactly
 
 

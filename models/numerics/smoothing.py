@@ -16,14 +16,14 @@ from scipy import special
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.numerics.line import NODES, WEIGHTS, LineDensity, panel_nodes
 
-_KNOTS = 63
-_EVEN_PANELS = 24
+_KNOTS = 63  # one less than a power of two, so that every other one leaves a nested set
+_EVEN_PANELS = 24  # besides those between knots, so that none in a tail is too long for its nodes
 _FAR_TAIL = 1e-6  # no knot has less mass beyond it
-_POINTS_PER_KNOT = 6
+_POINTS_PER_KNOT = 6  # more than one from each replicate of a lattice
 _FLOOR = 1e-13  # mass lent to every panel, so that an empty one has a finite log density
 _CAUTION = 2.0  # times Takeuchi's penalty, which is itself noisy with few replicates
-_QUANTILE_POINTS = 20_000
-_MAX_STEPS = 80
+_QUANTILE_POINTS = 20_000  # place the knots well enough, and sort quickly
+_MAX_STEPS = 80  # of Newton's method, which usually needs ten
 _TO_NODES = legendre.legvander(NODES, 3) * (np.arange(4) + 0.5) * WEIGHTS[:, None]
 
 
