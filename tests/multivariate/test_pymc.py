@@ -10,7 +10,7 @@ from exactbayes.inference import evidence, sample, validate
 from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.inference.trace import labelled_draws
-from exactbayes.models import MultivariateNormal
+from exactbayes.models import MultivariateNormal, NormalInverseWishart
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 from tests.multivariate.cases import FALSE_ALARM, PRIORS, equicorrelated, table
 
@@ -29,6 +29,13 @@ def test_the_form_and_the_exact_result_have_the_density_of_the_pymc_model(name, 
     model = MultivariateNormal(table(n), prior=PRIORS[name])
     assert_form_has_the_textbook_density(model)
     assert_bayes_rule_holds(model)
+
+
+def test_the_pymc_model_keeps_its_digits_for_collinear_columns():
+    data = table(3000).assign(c=lambda t: t.a + t.b)
+    model = MultivariateNormal(data, prior=NormalInverseWishart())
+    assert_form_has_the_textbook_density(model)
+    assert_bayes_rule_holds(model, allowed=1e-4)
 
 
 @pytest.mark.parametrize("name", ["precision", "wishart"])

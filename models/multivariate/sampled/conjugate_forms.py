@@ -150,11 +150,13 @@ def _restore_wishart(
     k, bartlett = len(centre), draws["bartlett"]
     roots = scale_root @ (axes * stretch) @ np.linalg.inv(bartlett)
     scales, chol = split_scales((axes / stretch)[::-1] @ bartlett.mT)
+    # From the factors themselves, so that the summaries share their rounding.
+    lower = scale_root @ np.linalg.inv(scales[..., None] * chol)[:, ::-1, ::-1].mT
     restored = {
         "wishart_chol_corr": chol,
         "wishart_diagonal": scales[:, ::-1] ** 2,
         "mu": centre + np.matvec(roots, draws["z"]) / np.sqrt(weight),
-        **covariance_summaries(roots),
+        **covariance_summaries(lower),
     }
     # The Jacobians of the Wishart matrix and the mean, with respect to each model's variables.
     from_form = np.log(np.linalg.diagonal(bartlett)) @ np.arange(-1, k - 1)

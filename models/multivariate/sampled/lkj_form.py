@@ -124,7 +124,7 @@ class _Pilot:
         from_textbook = (k * np.log(sd) - np.log(self.unit)).sum(axis=1) + log_factor_jacobian(chol)
         restored = {"mu": self.mean + self.unit * offset, "chol_corr": chol}
         return Completion(
-            restored | covariance_summaries(self.unit[:, None] * roots),
+            restored | covariance_summaries((self.unit * sd)[..., None] * chol),
             log_mu - log_t + from_textbook - self._log_jacobian(draws["z"]),
         )
 
