@@ -48,6 +48,6 @@ def subset_table(
 ) -> pd.DataFrame:
     """Tabulate m subsets, given as (m, n_terms) indicators, as ``best_models`` returns them."""
     names = np.array(terms, object)
-    table = pd.DataFrame({"terms": [tuple(names[row]) for row in included]})
     with np.errstate(over="ignore"):
-        return table.assign(probability=probability, log_bf10=log_bf10, bf10=np.exp(log_bf10))
+        numbers = {"probability": probability, "log_bf10": log_bf10, "bf10": np.exp(log_bf10)}
+    return pd.DataFrame({"terms": [tuple(names[row]) for row in included]} | numbers)
