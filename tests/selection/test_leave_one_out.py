@@ -42,6 +42,9 @@ def test_leave_one_out_says_when_it_cannot_answer():
     y[3] += 1e8
     with pytest.raises(ValueError, match="loses its digits at row number 3"):
         SpikeSlabRegression(X, y).exact().loo()
+    for prior in (None, JZSPrior()):
+        with pytest.raises(ValueError, match="fits all the other rows exactly"):
+            SpikeSlabRegression(*simulated(5, 5, seed=2), prior).exact().loo()
     with pytest.raises(ValueError, match="limit on their product"):
         SpikeSlabRegression(*simulated(20_000, 16, seed=1), GPrior()).exact().loo()
 

@@ -41,8 +41,8 @@ def leave_each_out(enumeration: Enumeration, best: NDArray) -> dict[str, Array]:
     )
     if (lost := np.flatnonzero(~(doubt <= TOLERANCE))).size:
         raise ValueError(
-            f"leave-one-out loses its digits at row number {lost[0]} (counting from 0), which "
-            "alone decides a coefficient or the noise: check that row, or refit without it"
+            f"leave-one-out loses its digits at row number {lost[0]} (counting from 0): it is a "
+            "gross outlier, or some subset fits all the other rows exactly"
         )
     mean, sd = enumeration.y - error, np.sqrt(variance)
     return {"log_density": -log_total, "mean": mean, "sd": sd, "fitted_log_density": fitted}
@@ -99,5 +99,5 @@ def _pool(parts: Array) -> Array:
     shares = special.softmax(log_total, axis=0)
     mean = (shares * error).sum(axis=0)
     spread = np.where(np.isinf(variance), 1.0, shares) * (variance + (error - mean) ** 2)
-    totals = np.logaddexp.reduce([log_total, fitted], axis=1)
+    totals = special.logsumexp([log_total, fitted], axis=1)
     return np.array([totals[0], mean, spread.sum(axis=0), (shares * doubt).sum(axis=0), totals[1]])
