@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
 from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.data.design import Design
 
 _COLUMNS_SHOWN = 12  # about one line of text
@@ -31,6 +35,14 @@ class Regression:
     design: Design
     y: Array
     _max_columns: ClassVar[float] = float("inf")
+
+    def __new__(cls, *args: Any, **named: Any) -> Self:
+        """Note the arguments beside the design's, for `_recipe`."""
+        model, names = super().__new__(cls), list(inspect.signature(cls.__init__).parameters)[1:]
+        given = dict(zip(names, args, strict=False)) | named
+        kept = {name: _copy(given[name]) for name in given.keys() - {"X", "features"}}
+        vars(model)["_arguments"] = kept
+        return model
 
     @classmethod
     def from_formula(
@@ -71,6 +83,14 @@ class Regression:
         vars(other).update(changes)
         return other
 
+    def _recipe(self) -> Recipe | None:
+        """Return the call that builds this model, with its prior as it was resolved."""
+        source = self.design.source
+        arguments = vars(self)["_arguments"] | source | {"prior": self.prior}  # type: ignore[attr-defined]
+        if "formula" in source:
+            del arguments["y"]
+        return Recipe(type(self).__name__, arguments) if source else None
+
     def _read_design(self, X: Any, features: Callable[[Any], Any] | None, **by_row: Any) -> Design:
         """Return the design of `X`, whose rows must be those of the other inputs, `by_row`."""
         design = Design.from_array(X, features).labelled(shared_index(X=X, **by_row))
@@ -86,3 +106,12 @@ class Regression:
         dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
         shown = ", ".join(self.design.columns[:_COLUMNS_SHOWN]) + ", ..." * (p > _COLUMNS_SHOWN)
         return f"{title} of {n} rows{dropped} on {p} column{'s' * (p != 1)}: {shown}"
+
+
+def _copy(argument: Any) -> Any:
+    """Copy an argument that the caller could change later, in a form that pickles."""
+    if isinstance(argument, str | np.ndarray | pd.Series | pd.DataFrame | Mapping):
+        return copy.copy(argument)
+    if isinstance(argument, Collection):
+        return pd.Series(argument) if hasattr(argument, "dtype") else np.array(argument, object)
+    return None if isinstance(argument, Iterator) else argument

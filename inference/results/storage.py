@@ -119,6 +119,8 @@ class _Writer:
     def encode(self, value: Any) -> Any:
         if value is None or isinstance(value, str | int | float):
             return value
+        if isinstance(value, bytes):
+            return self._add_bytes(value)
         if isinstance(value, xr.DataTree):
             return self._add_tree(value)
         if isinstance(value, pd.Series):
@@ -129,8 +131,7 @@ class _Writer:
             return {"mapping": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
         if isinstance(value, tuple | list | range | np.ndarray | pd.Index):
             return [self.encode(entry) for entry in value]
-        if isinstance(value, Exact):
-            value = SavedExact.of(value, self.joint_numbers)
+        value = SavedExact.of(value, self.joint_numbers) if isinstance(value, Exact) else value
         if type(value).__name__ in _RECORDS:
             return self._encode_record(value)
         label = encode_label(value)
@@ -146,6 +147,11 @@ class _Writer:
 
     def _new_path(self) -> str:
         return f"/{_HOME}/part{len(self.groups)}"
+
+    def _add_bytes(self, content: bytes) -> dict[str, str]:
+        path = self._new_path()
+        self.groups[path] = xr.Dataset({"bytes": ("byte", np.frombuffer(content, np.uint8))})
+        return {"bytes": path}
 
     def _add_tree(self, tree: xr.DataTree) -> dict[str, Any]:
         root, coords = "" if tree is self.top_level else self._new_path(), {}
@@ -178,6 +184,8 @@ def _decode(entry: Any, tree: xr.DataTree) -> Any:
             return tuple(_decode(each, tree) for each in entry)
         case {"label": _}:
             return decode_label(entry)
+        case {"bytes": path}:
+            return np.asarray(tree[path]["bytes"]).tobytes()
         case {"tree": path}:
             return _decode_tree(path, entry.get("coords", {}), tree)
         case {"series": table, "name": name}:

@@ -1,6 +1,7 @@
 """An exact result as plain numbers, which is how it is saved."""
 
 import contextlib
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -14,11 +15,13 @@ from numpy.typing import ArrayLike
 from scipy import special
 from scipy.interpolate import PchipInterpolator
 
+from exactbayes.inference.results.recipes import flatten, rebuild
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.core.exact import Exact, Marginal
 from exactbayes.models.core.protocol import Array
 from exactbayes.models.point_null import printing
 
+_SAME_PROBABILITY = 0.02  # beyond the numerical error of any marginal
 _LEVELS = special.ndtr(np.linspace(-6, 6, 481))  # close enough for five digits in a quantile
 # The most is ten times a default run of NUTS, and so adds little to its error.
 _FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS = 4000, 40_000
@@ -99,7 +102,7 @@ class TabulatedMarginal:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class SavedExact(Exact):
-    """An `Exact` without the model behind it.
+    """An `Exact` as it is saved.
 
     Attributes
     ----------
@@ -111,11 +114,15 @@ class SavedExact(Exact):
     joint
         Further independent draws, a column for each marginal, against which `validate` checks
         the dependence between quantities.
+    recipe
+        The data and settings of a regression or a Gaussian process, from which `predict` and
+        `predictive` build it again.
     """
 
     figures: Mapping[str, Any] = field(default_factory=dict)
     idata: xr.DataTree | None = None
     joint: pd.DataFrame | None = None
+    recipe: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, exact: Exact, max_numbers: int, idata: xr.DataTree | None = None) -> Self:
@@ -131,7 +138,37 @@ class SavedExact(Exact):
         # A stream that no whole-number seed gives, so that no draws under test can repeat these.
         joint = joint_sample(exact, max_numbers, np.random.default_rng(0).spawn(1)[0])
         table = pd.DataFrame(joint, dtype=float) if joint else None
-        return cls(**shared, figures=figures, idata=idata, joint=table)
+        recipe = flatten(getattr(exact, "_recipe", None))
+        return cls(**shared, figures=figures, idata=idata, joint=table, recipe=recipe)
+
+    def predict(self, new: Any, *args: Any, **options: Any) -> pd.DataFrame:
+        """Predict at new rows, as the result did before it was saved."""
+        return self._rebuilt.predict(new, *args, **options)
+
+    def predictive(self, new: Any, *args: Any, **options: Any) -> Any:
+        """Return the predictive distribution at new rows, as before saving."""
+        return self._rebuilt.predictive(new, *args, **options)
+
+    @cached_property
+    def _rebuilt(self) -> Any:
+        """The model's own result, computed again and held against the saved one."""
+        if self.recipe is None:
+            raise ValueError(
+                "this file holds no model to predict with. Only regressions and Gaussian "
+                "processes are stored, and none that uses a function or a name of your own"
+            )
+        exact = rebuild(self.recipe).exact()
+        # Swapping two labels leaves the evidence as it was, so a marginal is compared too.
+        pairs = zip(self.marginals.values(), exact.marginals.values(), strict=False)
+        moved = any(
+            abs(again.cdf(saved.ppf(0.5)) - saved.cdf(saved.ppf(0.5))) > _SAME_PROBABILITY
+            for saved, again in itertools.islice(pairs, 2)
+        )
+        if moved or not np.isclose(
+            exact.log_evidence, self.log_evidence, 1e-9, 1e-6 + 5 * self.error
+        ):
+            raise ValueError("the stored model does not give the saved result: fit it again")
+        return exact
 
     def __repr__(self) -> str:
         return printing.describe_result(self) if "slab" in self.figures else super().__repr__()

@@ -42,6 +42,9 @@ class Design:
         The data's own labels of the n rows, for every result that has one entry a row.
     n_dropped
         How many rows were left out, on request, for missing or infinite values.
+    source
+        The arguments that built it: ``X``, or ``formula``, ``data`` and ``missing``. It is empty
+        after a feature map.
     """
 
     matrix: Array
@@ -51,6 +54,7 @@ class Design:
     index: pd.Index = field(kw_only=True)
     _row_wise: bool = field(default=True, kw_only=True)
     n_dropped: int = field(default=0, kw_only=True)
+    source: Mapping[str, Any] = field(kw_only=True)
 
     def __post_init__(self) -> None:
         self.matrix.flags.writeable = False
@@ -78,7 +82,10 @@ class Design:
         terms = {column: (index,) for index, column in enumerate(encoder.columns)}
         row_wise = features is None or is_row_wise(encoder, inputs, matrix)
         index = X.index if isinstance(X, pd.Series | pd.DataFrame) else pd.RangeIndex(len(matrix))
-        return cls(matrix, encoder.columns, terms, encoder, index=index, _row_wise=row_wise)
+        source = {} if features else {"X": X.copy() if isinstance(X, pd.Series) else inputs}
+        return cls(
+            matrix, encoder.columns, terms, encoder, index=index, source=source, _row_wise=row_wise
+        )
 
     @classmethod
     def from_formula(
@@ -91,12 +98,14 @@ class Design:
         """
         from exactbayes.models.data.formula.encoder import fit_formula
 
-        encoder, matrix, response, n_dropped = fit_formula(formula, data, missing)
+        encoder, matrix, response, read = fit_formula(formula, data, missing)
         names = {term: encoder.names(term) for term in encoder.terms}
         columns = tuple(itertools.chain(*names.values()))
         indices = itertools.count()
         terms = {term: tuple(next(indices) for _ in labels) for term, labels in names.items()}
-        design = cls(matrix, columns, terms, encoder, index=response.index, n_dropped=n_dropped)
+        source = {"formula": formula, "data": read, "missing": missing}
+        rows = {"index": response.index, "n_dropped": len(read) - len(matrix)}
+        design = cls(matrix, columns, terms, encoder, source=source, **rows)
         return design, response
 
     @cached_property

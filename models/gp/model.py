@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core import checks
 from exactbayes.models.core.protocol import Array, SamplingForm, Seed
+from exactbayes.models.core.recipe import Recipe, with_recipe
 from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.gp import default_priors
 from exactbayes.models.gp.classical import GaussianProcessMLE
@@ -76,6 +77,7 @@ class GaussianProcess(ProcessSpecification):
         vars(self).update(
             x=numbers, y=y, noise_sd=noise_sd, mean=mean, inputs=inputs, layout=layout
         )
+        vars(self).update(_x=copy.deepcopy(kept["x"]))
         vars(self).update(index=index, n_dropped=len(checks.shared_index(**rows)) - len(y))
         self.mean_at(numbers)  # refuses a function of the wrong shape
         floor = default_priors.NOISE_FLOOR * default_priors.spread(self) if noise_sd is None else 0
@@ -108,6 +110,7 @@ class GaussianProcess(ProcessSpecification):
         checks.check_same_rows(x=self.index.to_series(), y=observed["y"])
         return self._with(y=checks.as_vector("y", observed["y"]))
 
+    @with_recipe
     def exact(self) -> GaussianProcessExact:
         """Return the evidence and the posterior, with the free hyperparameters integrated out."""
         if not self.free:
@@ -190,6 +193,12 @@ class GaussianProcess(ProcessSpecification):
 
     def __repr__(self) -> str:
         return f"GaussianProcess(\n  {self.describe().replace('\n', '\n  ')}\n)"
+
+    def _recipe(self) -> Recipe:
+        x = vars(self)["_x"]
+        noise_sd = None if self.noise_floor else self.noise_sd  # only the default has a floor
+        settings = {"kernel": self.kernel, "noise_sd": noise_sd, "mean": self.mean}
+        return Recipe("GaussianProcess", {"x": x, "y": self.y, **settings})
 
     def _maximise(self, moving: list[int], restarts: int, seed: Seed) -> GaussianProcessMLE:
         sizes = {leaf.amplitude for leaf in self.layout.leaves if not leaf.is_spare}

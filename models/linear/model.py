@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.data.marginality import term_test
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction, reduce_rows
@@ -96,6 +97,7 @@ class LinearRegression(Regression):
         """Return the maximum-likelihood fit, which is `least_squares`."""
         return self.least_squares()
 
+    @with_recipe
     def exact(self) -> LinearExact:
         """Return the posterior and the evidence, in closed form or by 1-D quadrature."""
         return LinearExact.of(self.design, self.y, self._posterior)

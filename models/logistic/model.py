@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.glm.model import GeneralisedLinearModel
 from exactbayes.models.glm.priors import Prior, check_prior
 from exactbayes.models.glm.rows import Rows
@@ -79,6 +80,7 @@ class LogisticRegression(GeneralisedLinearModel):
         response = replace(self.response, successes=other.y)
         return other._replace(response=response, y=response.successes)
 
+    @with_recipe
     def exact(self) -> LogisticExact:
         """Return the posterior and the evidence, by quadrature or importance sampling."""
         self._check_size()

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.protocol import Array, SamplingForm
+from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.data.design import Design
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalPrior
 from exactbayes.models.priors.linear import (
@@ -103,6 +104,7 @@ class SpikeSlabRegression(Regression):
         ]
         return "\n".join(lines)
 
+    @with_recipe
     def exact(self) -> SelectionExact:
         """Return the posterior and the evidence, summed over every subset of up to 28 terms."""
         return SelectionExact.of(self.design, self._enumeration(self.subsets))

@@ -109,8 +109,8 @@ class FormulaEncoder:
 
 def fit_formula(
     formula: str, data: Any, missing: str
-) -> tuple[FormulaEncoder, Array, Response, int]:
-    """Return the encoder, the (n, p) matrix, the response and the number of rows dropped.
+) -> tuple[FormulaEncoder, Array, Response, pd.DataFrame]:
+    """Return the encoder, the (n, p) matrix, the response and the columns that were read.
 
     As in R, every expression is evaluated on all the rows, and those that lack a value are dropped
     afterwards. Only the levels of factors come from the rows that remain.
@@ -118,25 +118,26 @@ def fit_formula(
     check_known("value of missing", missing, ("raise", "drop"))
     data = as_frame("data", data)
     parsed, scope = parse(formula, list(dict.fromkeys(data.columns))), caller_scope()
-    sources = dict.fromkeys(itertools.chain(parsed.response, *parsed.terms))
-    expressions = {source: Expression(source, parsed, scope) for source in sources}
-    data, drop = pick(data, parsed.used_columns()), missing == "drop"
+    expressions = {source: Expression(source, parsed, scope) for source in parsed.expressions()}
+    used = parsed.used_columns()
+    # A column that is only taken away, as in ". - id", keeps its name and loses its values.
+    unread = [column for column in parsed.columns if column in formula and column not in used]
+    data, drop = pick(data, used), missing == "drop"
+    read = data.assign(**dict.fromkeys(unread, np.nan))
     values = {source: each.learn(data, drop) for source, each in expressions.items()}
-    n_dropped = 0
     if drop and (dropped := reduce(np.logical_or, map(is_missing, values.values()))).any():
         if dropped.all():
             empty = [expressions[s].label for s in values if is_missing(values[s]).all()]
             cause = f": {empty[0]} has none but those" if empty else ""
             raise ValueError(f"no row is left once missing or infinite values are dropped{cause}")
         values = {source: value[~dropped] for source, value in values.items()}
-        data, n_dropped = data[~dropped], int(dropped.sum())
     parts = [_response(expressions[source], values[source]) for source in parsed.response]
     factors, columns = {}, {}
     for source in dict.fromkeys(itertools.chain(*parsed.terms)):
         factors[source], columns[source] = learn_factor(expressions[source], values[source])
     encoder = FormulaEncoder(factors, _code_terms(parsed, factors))
     response = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
-    return encoder, encoder.multiply(columns, data.index), response.copy(), n_dropped
+    return encoder, encoder.multiply(columns, response.index), response.copy(), read
 
 
 def _response(expression: Expression, value: Value) -> pd.Series:

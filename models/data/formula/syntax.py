@@ -58,10 +58,13 @@ class ParsedFormula(NamedTuple):
             return names[expression]
         return _ALIAS.sub(lambda m: m["string"] or quote(names[m[0]]), expression)
 
+    def expressions(self) -> list[str]:
+        """List every distinct expression, the response first."""
+        return list(dict.fromkeys(itertools.chain(self.response, *self.terms)))
+
     def used_columns(self) -> list[str]:
         """List the columns that the model reads; ``y ~ . - id`` does not read ``id``."""
-        expressions = itertools.chain(self.response, *self.terms)
-        return list(dict.fromkeys(c for e in expressions for c in self.aliases(e).values()))
+        return list(dict.fromkeys(c for e in self.expressions() for c in self.aliases(e).values()))
 
 
 def quote(column: str) -> str:
