@@ -121,7 +121,7 @@ def _estimate(
     """Return the log evidence with all its checks, and posterior points."""
     roles = Check.that(record.POTENTIALS, not target.terms.caveat, target.terms.caveat or "")
     if not target.dim:  # every discrete state is visited, so nothing can be missed
-        points = np.empty((record.N_DRAWS, 0))
+        points: Array = np.empty((record.N_DRAWS, 0))
         log_value = (target.log_joint(points[:1]) - target.densities(points[:1])[0]).item()
         passed = [Check(name, "passed") for name in record.ALWAYS_LISTED if name != roles.name]
         return Estimate(log_value, 0.0, (*passed, roles)), points

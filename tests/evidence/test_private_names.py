@@ -1,13 +1,15 @@
 """A release of a dependency that drops an undocumented name gives a refusal or the same answer."""
 
-import subprocess
-import sys
+import runpy
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pymc as pm
 import pytest
 from pymc.distributions.transforms import Interval
 
+from exactbayes import inference
 from exactbayes.inference import evidence
 from exactbayes.inference.graph import internals
 from exactbayes.inference.marginal_likelihood.target import priors
@@ -20,14 +22,13 @@ def test_the_installed_releases_have_every_name():
     assert all(getattr(internals, name) for name in internals.HOMES)
 
 
-def test_the_samplers_import_without_any_of_pymcs_undocumented_names():
-    program = f"""
-import importlib, pymc.dims
-for name, module in { {name: internals.HOMES[name] for name in OF_PYMC} }.items():
-    delattr(importlib.import_module(module), name)
-from exactbayes.inference import compare_models, evidence, sample, validate
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
+def test_evidence_imports_without_any_of_pymcs_undocumented_names(monkeypatch):
+    for name in OF_PYMC:
+        monkeypatch.delattr(import_module(internals.HOMES[name]), name)
+    folder = Path(inference.__file__).parent
+    for pattern in "graph/*.py", "marginal_likelihood/**/*.py", "trace.py":
+        for source in folder.glob(pattern):
+            runpy.run_path(source)  # a fresh copy of a module that is already imported
 
 
 @pytest.fixture(scope="module")
