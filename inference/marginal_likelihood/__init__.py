@@ -2,8 +2,8 @@
 
 `methods` is the front door. `target` turns the model into densities, with as much as possible
 summed or integrated out (`marginalise`). `modes` climbs to their peaks, and `smc` tempers particles
-and then samples from the `proposal` that is fitted to them; `bridge` starts from a user's draws
-instead. `prior_mass` normalises the prior, and `reliability` looks for faults in the model.
+and then samples from the `proposal` that is fitted to them; `bridge_sampling` starts from a user's
+draws instead. `prior_mass` normalises the prior, and `reliability` looks for faults in the model.
 """
 
 from exactbayes.inference.marginal_likelihood.methods import evidence

@@ -3,12 +3,10 @@
 The estimate is only as good as the draws, so most of the work lies in checking them.
 """
 
-import warnings
-
 import numpy as np
-import pymc as pm
 import xarray as xr
 
+from exactbayes.inference.marginal_likelihood import bambi_draws
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.modes import mode_search
 from exactbayes.inference.marginal_likelihood.optimal_bridge import Bridge
@@ -20,7 +18,6 @@ from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.weights import log_mean, standard_error, thinned
 from exactbayes.inference.nuts.convergence import convergence_problems, count_divergences
-from exactbayes.inference.nuts.sampler import sample
 from exactbayes.inference.trace import labelled_draws, pooled_draws
 from exactbayes.models.core.protocol import Array
 
@@ -35,24 +32,6 @@ _FOREIGN = (
 )
 
 
-def usable_draws(model: pm.Model, idata: xr.DataTree, rng: np.random.Generator) -> xr.DataTree:
-    """Return `idata`, or new draws in place of those of Bambi's ``fit``.
-
-    That shifts the intercepts after sampling, by predictor means that its PyMC model has lost.
-    """
-    if "posterior" not in getattr(idata, "children", ()):
-        raise ValueError("method='bridge' needs idata, a DataTree of draws as pm.sample returns")
-    if idata["posterior"].attrs.get("modeling_interface") != "bambi":
-        return idata
-    warnings.warn(
-        "Bambi's fit() alters its draws, so the model is sampled again: to save that time, give "
-        "the draws of pm.sample(model=bambi_model.backend.model), or use method='smc'",
-        stacklevel=3,
-    )
-    n_draws = max(1000, idata["posterior"].sizes["draw"])  # at least the default of `sample`
-    return sample(model, n_draws, seed=rng, compute_convergence_checks=False)
-
-
 def bridge_sample(
     target: Target,
     path: TemperingPath,
@@ -62,6 +41,10 @@ def bridge_sample(
 ) -> tuple[Estimate, Array]:
     """Integrate prior times likelihood, and check the draws; also return them as points."""
     names = [rv.name for rv in target.batched.model.free_RVs]
+    if "posterior" not in getattr(idata, "children", ()):
+        raise ValueError("method='bridge' needs idata, a DataTree of draws as pm.sample returns")
+    if bambi_draws.is_from_bambi(idata):
+        idata = bambi_draws.with_offsets(idata, target.batched.model)
     chains, share_at_bound = _points(target, idata, names)
     if not target.confirm(chains.reshape(-1, target.dim)):
         path = path._replace(densities=target.densities)
@@ -143,4 +126,6 @@ def _points(target: Target, idata: xr.DataTree, names: list[str]) -> tuple[Array
     # A draw that rounded to its bound is infinitely far out; it is put where the rounding starts.
     at_bound = np.isinf(points)
     points[at_bound] = _AT_BOUND * np.sign(points[at_bound])
+    if bambi_draws.is_from_bambi(idata):
+        points = bambi_draws.with_centred_intercepts(points, target)
     return points.reshape(n_chains, n_draws, -1), float(at_bound.any(axis=1).mean())

@@ -88,13 +88,12 @@ def evidence(
         estimate, draws = approximations.run_pymc_smc(built.pymc, effort.runs, rng)
         return _record(estimate, method, posterior_tree(built, in_chains(draws, effort.runs)))
     form = (built.form.for_smc or built.form) if built.is_family and method == "smc" else None
-    given = None if idata is None else bridge_sampling.usable_draws(built.pymc, idata, rng)
     # BLAS threads would only contend with the runs' own, and would change the rounding.
     with threadpool_limits(1), np.errstate(all="ignore"):
         roles = "likelihood" if built.is_family else potentials
         terms = Terms(form.model if form else built.pymc, roles, trusted=bool(form))
         if idata is not None:
-            return _record(_estimate(Target(terms), method, given, effort, rng)[0], method, idata)
+            return _record(_estimate(Target(terms), method, idata, effort, rng)[0], method, idata)
         estimate, draws = _estimate_and_draw(terms, method, effort, rng)
     draws = form.conditional_draws(draws, rng).draws if form else draws
     return _record(estimate, method, posterior_tree(built, in_chains(draws, _CHAINS)))

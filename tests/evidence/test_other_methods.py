@@ -74,10 +74,10 @@ def test_a_bambi_model_gives_one_evidence_by_smc_and_by_bridge_from_its_own_fit(
     log_odds = (year - 2000) / 8 + rng.normal(size=15)[group]
     data = pd.DataFrame({"y": rng.logistic(log_odds) > 0, "year": year, "g": group.astype(str)})
     model = bambi.Model("y ~ year + (1 | g)", data.astype({"y": int}), family="bernoulli")
-    idata = model.fit(2000, tune=200, chains=1, cores=1, random_seed=1, progressbar=False)
+    model.set_alias({"Intercept": "baseline"})  # so that it cannot be known by its name
+    idata = model.fit(2000, chains=4, cores=1, target_accept=0.9, random_seed=1, progressbar=False)
     smc = evidence(model.backend.model, seed=1)
-    with pytest.warns(UserWarning, match="sampled again"):
-        bridge = evidence(model.backend.model, "bridge", idata=idata, seed=1)
+    bridge = evidence(model.backend.model, "bridge", idata=idata, seed=1)
     assert (smc.reason, bridge.reason) == (None, None)
     error = np.hypot(smc.standard_error, bridge.standard_error)
     assert abs(smc.log_evidence - bridge.log_evidence) < Z_MAX * error < 0.05
