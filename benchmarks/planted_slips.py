@@ -67,7 +67,7 @@ FACTOR = 1.3
 PROBABILITY, NATS = 0.06, 0.06
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 DRAWS = 20_000  # so that the noise in a probability is a tenth of what counts as a move
-SECONDS = 15  # of CPU for one slip; a search that has lost its way may never end
+SECONDS = 4  # of CPU, ten times the usual: a search that has lost its way may never end
 LIBRARIES = {"np", "pt", "special", "linalg", "math", "stats"}
 
 
@@ -238,6 +238,7 @@ class Case:
         moved = site in self.exact_sites and self.exact_side(model).differs(self.exact_answer)
         if not (moved or (on_pymc_side and self.pymc_side(model).differs(self.pymc_answer))):
             return "harmless"
+        signal.setitimer(signal.ITIMER_PROF, 0)  # `validate` may have to compile
         return (validate(model, seed=1) if on_pymc_side else self.judge_exact_side(model)).verdict
 
 
@@ -270,9 +271,9 @@ def importance_sample(form: SamplingForm) -> tuple[float, np.ndarray, Draws]:
     return log_evidence, weights[kept], form.conditional_draws(values, rng).draws
 
 
-def slips(builds: list[Callable[[], Any]], probes: Probes) -> Iterator[tuple[Site, str]]:
+def slips(builds: list[Callable[[], Any]], probes: Probes, done: set) -> Iterator[tuple[Site, str]]:
     """Yield one slip for each function, at a random site, in the first model that reaches it."""
-    rng, done = np.random.default_rng(1), set()
+    rng = np.random.default_rng(1)
     for build in builds:
         case, by_function = Case(build, probes), dict[tuple[str, str], list[Site]]()
         for site in case.exact_sites | case.pymc_sites:
@@ -295,17 +296,19 @@ def out_of_time(*_: object) -> None:
 def main(families: list[str]) -> None:
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGPROF, out_of_time)
-    probes, table, misses = Probes(), [], []
+    probes, table, misses, done = Probes(), [], [], set()
     probes.install()
     for family in families or MODELS:
         counts = {side: Counter[str]() for side in ("exact", "PyMC", "shared")}
-        for site, outcome in slips(MODELS[family], probes):
+        for site, outcome in slips(MODELS[family], probes, done):
             counts[site.side][outcome] += 1
             if outcome in ("agrees", "inconclusive"):
                 where = f"`{site.module.partition('models.')[2]}.{site.function}`"
                 misses.append([family, site.side, where, f"`{site.text[:50]}`", outcome])
                 print(*misses[-1], site.line, flush=True)
         for side, n in counts.items():
+            if not n:
+                continue
             moved = n["disagrees"] + n["inconclusive"] + n["agrees"]
             share = f"{(moved - n['agrees']) / moved:.0%}" if moved else ""
             verdicts = [n[each] for each in ("disagrees", "inconclusive", "agrees")]
