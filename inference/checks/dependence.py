@@ -26,9 +26,6 @@ from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.models.core.protocol import Array
 
 MAX_CROSS_TABULATED = 200  # quantities; time and memory grow with the square of their number
-# Joint draws from quadrature have exact marginals, but their dependence shows the lattice of nodes:
-# a cell of two continuous quantities can be off by a fifth, as it can among this many draws.
-LATTICE_DRAWS = 400
 _RARE = 20.0  # kurtosis of an indicator with probability near 0.05
 _CUTS = (0.1, 0.5, 0.9)  # the outer classes show dependence between the tails
 _MIN_CLASS = 5  # draws in both samples together; fewer could never reach the limit on z
@@ -50,7 +47,6 @@ def dependence_rows(
     references: Mapping[str, Reference],
     draws: Mapping[str, NDArray],
     exact_draws: Mapping[str, NDArray],
-    from_quadrature: bool,
 ) -> tuple[Rows, int]:
     """Compare (chain, draw) `draws` with independent `exact_draws`, (n_exact,), pair by pair.
 
@@ -69,9 +65,7 @@ def dependence_rows(
         for each in _classes(n, references[n].source, draws[n], exact_draws[n])
     ]
     rows = _correlation_rows(regular, draws, exact_draws, exact_size)
-    coarse = np.array([from_quadrature and references[each.name].is_smooth for each in classes])
-    exact_sizes = np.where(np.outer(coarse, coarse), min(exact_size, LATTICE_DRAWS), exact_size)
-    rows |= _worst_cell(classes, draws, exact_sizes)
+    rows |= _worst_cell(classes, draws, exact_size)
     counts = len(regular), len({each.name for each in classes})
     return rows, sum(count * (count - 1) // 2 for count in counts)
 
@@ -151,11 +145,8 @@ def _describe_class(name: str, members: NDArray, cuts: Array, cuts_below: int) -
     return f"{lower}{name} < {texts[cuts_below]}"
 
 
-def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_sizes: Array) -> Rows:
-    """Return the cell that differs most. Its z allows for the other cells of the same pair.
-
-    `exact_sizes`, (n_classes, n_classes), is the number of draws that each exact cell is worth.
-    """
+def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_size: float) -> Rows:
+    """Return the cell that differs most. Its z allows for the other cells of the same pair."""
     _, owner, n_classes = np.unique(
         [each.name for each in classes], return_inverse=True, return_counts=True
     )
@@ -167,8 +158,6 @@ def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_sizes
         for side in ([each.sampled for each in classes], [each.exact for each in classes])
     )
     gaps = np.abs(np.arcsin(np.sqrt(sampled)) - np.arcsin(np.sqrt(exact)))  # of equal variance
-    worth = exact_sizes[first, second]
-    gaps = gaps / np.sqrt(1 / worth + 1 / classes[0].sampled.size)
     rows = {}
     for cell in np.argsort(-gaps)[:_SCREENED]:
         both = sorted([first[cell], second[cell]])
@@ -177,7 +166,7 @@ def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_sizes
         # A cell that the chains rarely visit cannot show how long they would stay in it.
         series = inside, a.sampled, b.sampled, draws[a.name], draws[b.name]
         size = min(inside.size, *(effective_size(each.astype(float)) for each in series))
-        row = _two_shares(inside.mean(), size, (a.exact & b.exact).mean(), worth[cell])
+        row = _two_shares(inside.mean(), size, (a.exact & b.exact).mean(), exact_size)
         row = worst_of(int(n_classes[owner[both]].prod()), row)
         rows[f"{a.label}, {b.label}", "worst cell"] = _of_pair(row, a.source, b.source)
     worst = max(rows, key=lambda key: abs(rows[key].z))

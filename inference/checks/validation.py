@@ -8,11 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from exactbayes.inference.built_model import BuiltModel
-from exactbayes.inference.checks.dependence import (
-    LATTICE_DRAWS,
-    MAX_CROSS_TABULATED,
-    dependence_rows,
-)
+from exactbayes.inference.checks.dependence import MAX_CROSS_TABULATED, dependence_rows
 from exactbayes.inference.checks.marginal_checks import Reference
 from exactbayes.inference.checks.same_density import check_bayes_rule
 from exactbayes.inference.checks.sampler_runs import SamplerRuns, attempt
@@ -155,7 +151,7 @@ def _check_draws(
     rows[worst, "worst cdf"] = shapes[worst]
     rows = {key: row._replace(source=references[key[0]].source) for key, row in rows.items()}
     joint = {n: x for n, x in joint_sample(exact, _MAX_EXACT_ENTRIES, rng).items() if n in draws}
-    pairs, n_pair_tests = dependence_rows(references, draws, joint, exact.method == "quadrature")
+    pairs, n_pair_tests = dependence_rows(references, draws, joint)
     problems = convergence_problems(draws, count_divergences(idata))
     if exact.effective_draws < MIN_ESS:
         problems.append(f"the exact marginals are worth only {exact.effective_draws:.0f} draws")
@@ -182,11 +178,6 @@ def _left_unchecked(
         yield f"heavy tails: normal scores stand in for the mean and sd of {listed(heavy)}"
     if len(checked) > 1 and (alone := [name for name in checked if name not in joint]):
         yield f"dependence is not checked: exact has no joint draws of {listed(alone)}"
-    if exact.method == "quadrature" and len(joint) > 1:
-        yield (
-            "between continuous quantities, dependence other than correlation is checked only "
-            f"as well as {LATTICE_DRAWS} exact draws would allow"
-        )
     if len(joint) > MAX_CROSS_TABULATED:
         yield (
             f"dependence other than correlation is checked among only {MAX_CROSS_TABULATED} "

@@ -153,16 +153,6 @@ def test_dependence_that_no_correlation_shows_is_checked(exact):
     assert "worst cell" in check(exact, draws | {"a": np.roll(draws["a"], 1)}).reasons[0]
 
 
-def test_cells_of_a_quadrature_allow_for_its_lattice():
-    errors = {}
-    for method in "closed form", "quadrature":
-        result = check(Copula(marginals=NORMALS.marginals, method=method), arrays(NORMALS))
-        cell = result.table.xs("worst cell", level="statistic").iloc[0]
-        errors[method] = cell["error"] / np.sqrt(cell["exact"])
-    assert errors["quadrature"] > 2 * errors["closed form"]
-    assert any("400 exact draws" in note for note in result.notes)
-
-
 def test_a_wrong_shape_with_the_right_moments_and_tails_disagrees():
     normal = np.random.default_rng(1).standard_normal((4, 1000))
     lumpy = np.where(np.abs(normal) < 1, np.sign(normal) * 0.54, normal)
