@@ -1,9 +1,12 @@
 """Each family's verdict is about its own `to_pymc()`, and its two sides share no arithmetic."""
 
+from dataclasses import replace
+
 import pytest
 
 from exactbayes import models as m
 from exactbayes.inference import validate
+from exactbayes.models.gaussian_linear.sampled import priors
 from tests.data import example
 
 CARS = example("mtcars")
@@ -32,3 +35,16 @@ def test_a_prior_that_is_30_percent_off_in_to_pymc_disagrees(build, monkeypatch)
     result = validate(model, seed=1)
     assert result.verdict == "disagrees"
     assert "log density" in result.reasons[0]
+
+
+def test_the_factor_n_dropped_from_the_default_prior_on_one_side_disagrees(monkeypatch):
+    cars, stated = example("cars"), priors.coefficient_prior
+
+    def without_n(prior, *rest):
+        return stated(replace(prior, spread=prior.spread / len(cars) ** 0.5), *rest)
+
+    monkeypatch.setattr(priors, "coefficient_prior", without_n)
+    result = validate(m.LinearRegression.from_formula("dist ~ speed", cars), seed=1)
+    assert result.verdict == "disagrees"
+    slope = result.table.loc["beta[speed]", "mean"]
+    assert (slope["exact"], slope["estimate"]) == pytest.approx((3.90, 2.73), abs=0.05)
