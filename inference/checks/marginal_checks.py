@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.inference.checks.z_scores import (
+    ROUNDING,
     Row,
     Shape,
     mean_row,
@@ -22,6 +23,7 @@ _BODY = np.abs(_NORMAL_GRID) < 1.5  # the quantiles between those tails
 # Past the first kurtosis, moments lose their power to a few extreme draws, so normal scores join
 # them. Past the second, the tails of a numerical reference are too uncertain to use moments at all.
 _HEAVY, _VERY_HEAVY = 4.0, 10.0
+_SLACK = 1e-3  # between a numerical cdf and its inverse; far below what draws can show
 
 
 class Reference:
@@ -72,8 +74,8 @@ class Reference:
 
     def shape_row(self, values: NDArray) -> Row:
         """Compare the distribution function where it differs most, which moments could hide."""
-        points = np.unique(self.quantiles[_BODY])
-        exact = np.cumsum(self.bins.weights)[np.searchsorted(self.edges, points)].clip(0, 1)
+        points, first = np.unique(self.quantiles[_BODY], return_index=True)
+        exact = self._mass_up_to(points, special.ndtr(_NORMAL_GRID[_BODY][first]))
         found = np.searchsorted(np.sort(values, axis=None), points, side="right") / values.size
         worst = np.abs(np.arcsin(np.sqrt(found)) - np.arcsin(np.sqrt(exact))).argmax()
         row = probability_row(values <= points[worst], float(exact[worst]), self.effective_draws)
@@ -95,9 +97,16 @@ class Reference:
             square_root(mean_row((values - centre) ** 2, sd**2, squares, self.effective_draws)),
         ]
 
+    def _mass_up_to(self, quantiles: Array, levels: Array) -> Array:
+        """Return `levels`, or more at an atom. Taking the cdf's word would hide a wrong ppf."""
+        step = 8 * np.spacing(np.abs(quantiles)) + ROUNDING * np.ptp(self.quantiles[_BODY])
+        before, at = (self.marginal.cdf(x) for x in (quantiles - step, quantiles))
+        holds = (before - _SLACK <= levels) & (levels <= at + _SLACK)
+        return np.where(holds, np.clip(at, 0, 1), levels)
+
     def _quantile_row(self, values: NDArray, level: float) -> Row:
         exact = float(self.marginal.ppf(level))
-        mass = float(np.clip(self.marginal.cdf(exact), 0, 1))
+        mass = float(self._mass_up_to(np.array(exact), np.array(level)))
         below = probability_row(values <= exact, mass, self.effective_draws)
         levels = np.clip([level - below.error, level + below.error], 0, 1)
         low, high = np.interp(special.ndtri(levels), _NORMAL_GRID, self.quantiles)

@@ -88,22 +88,35 @@ def check_form(
         row = Row(0.0, len(differing), 0.0, np.inf, "density")
         return Findings({(name, f"variables that differ ({listed(differing)})"): row})
     sides = (textbook, completed), (form, draws)
-    found = _compare_densities(key, *sides, log_ratio, floor)
+    return Findings.join(
+        [
+            _compare_densities(key, *sides, log_ratio, floor),
+            _deterministics(name, textbook, completed),
+        ]
+    )
+
+
+def check_exact(textbook: LogJoint, exact: Any, draws: Draws, rng: np.random.Generator) -> Findings:
+    """Check the deterministics among an exact result's own draws, and Bayes' rule at `draws`."""
+    name, parts = "exact posterior", []
+    own = exact.joint_draws(textbook.n_points, rng)
+    if own.keys() >= textbook.shapes.keys():
+        parts.append(_deterministics(name, textbook, own))
+    if hasattr(exact, "log_density") and exact.log_evidence is not None:
+        free = {each: draws[each] for each in textbook.shapes}
+        sides, floor = ((textbook, free), (exact.log_density, free)), NEGLIGIBLE + exact.error
+        parts.append(_compare_densities((name, "log density"), *sides, exact.log_evidence, floor))
+    return Findings.join(parts)
+
+
+def _deterministics(name: str, textbook: LogJoint, draws: Draws) -> Findings:
+    """Return the row of the deterministic that is farthest from what ``to_pymc()`` makes it."""
     rows = {
-        (name, f"value of {each}"): _deterministic_row(textbook, each, completed)
+        (name, f"value of {each}"): _deterministic_row(textbook, each, draws)
         for each in textbook.graphs
-        if each in completed
+        if each in draws
     }
-    worst = sorted(rows.items(), key=lambda item: abs(item[1].z))[-1:]
-    return found._replace(rows=found.rows | dict(worst))
-
-
-def check_bayes_rule(textbook: LogJoint, exact: Any, draws: Draws) -> Findings:
-    """Check at `draws` that the exact log posterior plus the log evidence is the log joint."""
-    draws = {name: draws[name] for name in textbook.shapes}
-    sides = (textbook, draws), (exact.log_density, draws)
-    floor = np.hypot(NEGLIGIBLE, exact.error)
-    return _compare_densities(("exact posterior", "log density"), *sides, exact.log_evidence, floor)
+    return Findings(dict(sorted(rows.items(), key=lambda item: abs(item[1].z))[-1:]))
 
 
 type _Side = tuple[Callable[[Draws], Array], Draws]

@@ -69,7 +69,10 @@ class SamplerRuns:
             attempt(name, partial(self._check_at_draws, name, *driven))
             for name, driven in self._driven.items()
         ]
-        return Findings.join([self._scattered, *at_draws])
+        found = Findings.join([self._scattered, *at_draws])
+        # A deterministic is met at both kinds of point, and keeps its worse row.
+        worse = {k: r for k, r in self._scattered.rows.items() if abs(r.z) > abs(found.rows[k].z)}
+        return found._replace(rows=found.rows | worse)
 
     def run_nuts(self, names: Sequence[str], draws: int | None) -> None:
         """Draw from the posterior, and draw more if the diagnostics of `names` ask for it."""

@@ -10,7 +10,7 @@ import xarray as xr
 from exactbayes.inference.built_model import BuiltModel
 from exactbayes.inference.checks.dependence import MAX_CROSS_TABULATED, dependence_rows
 from exactbayes.inference.checks.marginal_checks import Reference
-from exactbayes.inference.checks.same_density import check_bayes_rule
+from exactbayes.inference.checks.same_density import check_exact
 from exactbayes.inference.checks.sampler_runs import SamplerRuns, attempt
 from exactbayes.inference.checks.verdict import Findings, Rows, Validation, listed, under
 from exactbayes.inference.checks.z_scores import ROUNDING, number_row
@@ -95,8 +95,8 @@ def hold_against(
         null, alternative = runs.hypotheses
         parts.append(_check_log_ratio("log BF10", exact.log_bf10, exact, alternative, null))
     parts.append(runs.densities)
-    if runs.posterior_points and hasattr(exact, "log_density") and exact.log_evidence is not None:
-        check = partial(check_bayes_rule, runs.textbook, exact, runs.posterior_points)
+    if runs.posterior_points:
+        check = partial(check_exact, runs.textbook, exact, runs.posterior_points, rng)
         parts.append(attempt("exact posterior", check))
     return Findings.join([*parts, Findings({}, notes=list(_not_run(exact, runs)))])
 

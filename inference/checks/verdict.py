@@ -46,13 +46,11 @@ class Findings(NamedTuple):
 
     @classmethod
     def join(cls, parts: Iterable[Findings]) -> Findings:
-        """Put parts together. Of two rows with one label, the one farther off stays."""
+        """Put parts together."""
         rows: Rows = {}
         problems, untrusted, unlisted, notes = list[str](), list[tuple[str, str]](), 0, list[str]()
         for part in parts:
-            rows |= {
-                k: r for k, r in part.rows.items() if k not in rows or abs(r.z) > abs(rows[k].z)
-            }
+            rows |= part.rows
             problems += part.problems
             untrusted += part.untrusted
             unlisted += part.unlisted_tests

@@ -153,6 +153,13 @@ def test_dependence_that_no_correlation_shows_is_checked(exact):
     assert "worst cell" in check(exact, draws | {"a": np.roll(draws["a"], 1)}).reasons[0]
 
 
+def test_quantiles_that_are_not_those_of_the_distribution_function_disagree():
+    marginal = stats.norm()
+    marginal.ppf = stats.norm(0, 1.3).ppf
+    draws = {"x": np.random.default_rng(1).standard_normal((4, 1000))}
+    assert check(Exact(marginals={"x": marginal}), draws).verdict == "disagrees"
+
+
 def test_a_wrong_shape_with_the_right_moments_and_tails_disagrees():
     normal = np.random.default_rng(1).standard_normal((4, 1000))
     lumpy = np.where(np.abs(normal) < 1, np.sign(normal) * 0.54, normal)
