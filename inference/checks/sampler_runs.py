@@ -5,6 +5,7 @@ Nothing here is given the exact answer.
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -98,10 +99,7 @@ class SamplerRuns:
 
     def _state_hypotheses(self) -> dict[str, SamplingForm]:
         """Return forms of ``to_pymc()`` on the parts of its space where H0 and H1 hold."""
-        test = self.model.source
-        if not hasattr(test, "hypothesis_forms"):
-            nan = lambda draws, rng: Completion(draws, np.array(np.nan))  # noqa: E731
-            return {f"H{k} form": SamplingForm(m, nan) for k, m in enumerate(test.hypotheses())}
+        test: Any = self.model.source
         log_priors = np.log(test.prior_null), np.log1p(-test.prior_null)
         return {
             f"H{k} form": form._replace(conditional_draws=partial(_weighted, form, log_priors[k]))
@@ -133,8 +131,6 @@ class SamplerRuns:
         rng = self._rng.spawn(1)[0]
         draws = scattered_draws(form.model, self.textbook.n_points, rng, _WIDEST)
         completion = form.conditional_draws(draws, rng)
-        if np.ndim(completion.log_ratio) == 0 and np.isnan(completion.log_ratio):
-            return Findings({})
         key = name, "scattered log density"
         return check_form(key, self.textbook, self._log_joint(form.model), draws, completion)
 
@@ -145,8 +141,6 @@ class SamplerRuns:
         rows = np.linspace(0, size - 1, min(size, self.textbook.n_points)).astype(int)
         draws, completed = ({n: x[rows] for n, x in d.items()} for d in (draws, completion.draws))
         self.posterior_points = self.posterior_points or completed
-        if np.ndim(completion.log_ratio) == 0 and np.isnan(completion.log_ratio):
-            return Findings({}, notes=[f"the {name} is not checked against to_pymc()"])
         few = Completion(completed, np.broadcast_to(completion.log_ratio, size)[rows])
         key = name, "log density"
         return check_form(key, self.textbook, self._log_joint(form.model), draws, few)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes import models as families
 from exactbayes.inference.graph import internals
+from exactbayes.models.core.protocol import Family
 
 if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
@@ -98,35 +98,16 @@ def _difference(a: Observations, b: Observations) -> str | None:
 
 
 def observations(name: Any, model: Any) -> Observations:
-    """Describe a model's observations, without the seconds that PyMC takes where that can be."""
-    if isinstance(model, families.LogisticRegression):
-        parts = [Observations.of(model.y, True, model.response.trials)]
-    elif isinstance(model, families.ProportionTest):
-        parts = [Observations.of(model.successes, True, model.trials)]
-    elif isinstance(
-        model,
-        families.LinearRegression
-        | families.SpikeSlabRegression
-        | families.GaussianProcess
-        | families.MultivariateNormal
-        | families.NormalMeanTest
-        | families.TTest
-        | families.CorrelationTest,
-    ):
-        parts = [Observations.of(values, False) for values in model.observed.values()]
+    """Describe a model's observations. A family states its own, which spares importing PyMC."""
+    if isinstance(model, Family):
+        is_mass, trials = getattr(model, "is_discrete", False), getattr(model, "trials", np.nan)
+        parts = [Observations.of(values, is_mass, trials) for values in model.observed.values()]
     else:
         parts = _read_pymc(model)
     if not parts:
         raise ValueError(f"model {name} has no observed variable, so its data cannot be told")
     values, is_mass, trials = (np.concatenate(x) for x in zip(*(p[:3] for p in parts), strict=True))
-    return Observations(values, is_mass, trials, len(parts), _sample_space(model))
-
-
-def _sample_space(model: Any) -> str | None:
-    if isinstance(model, families.TTest) and model.paired:  # a test of the differences
-        return families.TTest.from_statistic(model.t, model.statistic.n).sample_space
-    is_statistic = isinstance(model, families.TTest | families.CorrelationTest)
-    return model.sample_space if is_statistic else None
+    return Observations(values, is_mass, trials, len(parts), getattr(model, "sample_space", None))
 
 
 def _read_pymc(model: Any) -> list[Observations]:

@@ -35,11 +35,6 @@ class Completion(NamedTuple):
     log_ratio: Array
 
 
-def unproven(restore: Callable[[Draws, np.random.Generator], Draws]) -> Callable[..., Completion]:
-    """Stand in for a form that does not state its log ratio."""
-    return lambda draws, rng: Completion(restore(draws, rng), np.array(np.nan))
-
-
 class SamplingForm(NamedTuple):
     """The joint density of ``to_pymc()``, constant included, in coordinates that sample well.
 
@@ -102,5 +97,7 @@ class Family(Model, Protocol):
 class HasHypotheses(Protocol):
     """A test, whose Bayes factor the samplers can estimate as a ratio of two evidences."""
 
-    def hypotheses(self) -> tuple[pm.Model, pm.Model]:
-        """Return the PyMC models of the null and of the alternative."""
+    prior_null: float
+
+    def hypothesis_forms(self) -> tuple[SamplingForm, SamplingForm]:
+        """Return the forms of ``to_pymc()`` given the null, and given the alternative."""
