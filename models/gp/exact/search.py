@@ -125,12 +125,13 @@ class LikelihoodSurface:
 
     def _swaps(self) -> Iterator[list[int]]:
         """Yield reorderings of a point that exchange the amplitude and lengths of two terms."""
-        roles, seen = [], set()
+        roles: list[tuple[int, ...]] = []
+        seen: set[int] = set()
         for term in self.solver.terms:
             own = [position for position in term.amplitudes if position not in seen]
             seen.update(own)
-            if own and (scaled := [leaf for leaf in term.factors if leaf.amplitude >= own[0]]):
-                roles += [(own[0], *dict.fromkeys(scaled[0].scales))] if scaled[0].scales else []
+            if own and term.factors and term.factors[0].scales:
+                roles.append((own[0], *dict.fromkeys(term.factors[0].scales)))
         for one, other in itertools.combinations(roles, 2):
             order = list(range(len(self.free)))
             for pair in zip(one, other, strict=False):
