@@ -90,7 +90,7 @@ class CoefficientPrior(NamedTuple):
         """Return the variables of `add_to_model` at (m, p) values of ``scale * z``."""
         if self.root.ndim == 1:
             return {"beta": self.mean + coordinates * self.root}
-        draws = {"beta": self.mean + coordinates @ self.root.T}
+        draws: dict[str, Array] = {"beta": self.mean + coordinates @ self.root.T}
         if self.flat is not None:
             slopes = np.delete(coordinates[:, 1:] @ self.root[:, 1:].T, self.flat, axis=1)
             draws |= {"intercept": coordinates[:, 0]} | ({"slopes": slopes} if slopes.size else {})

@@ -52,7 +52,8 @@ def rotate(data: SufficientStatistics, prior: CoefficientPrior, scales: ScalePri
     left, values, axes = _sheared_svd(whitened) if n_flat else _accurate_svd(whitened)
     strength, signal = np.zeros((2, len(axes)))
     strength[: values.size], signal[: values.size] = values, (target - columns @ prior.mean) @ left
-    return Rotation(scales, n, n_flat, axes, strength, signal, np.sum(data.factor[p:, p] ** 2))
+    rss = float(np.sum(data.factor[p:, p] ** 2))
+    return Rotation(scales, n, n_flat, axes, strength, signal, rss)
 
 
 def _sheared_svd(matrix: Array) -> tuple[Array, Array, Array]:

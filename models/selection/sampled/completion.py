@@ -25,7 +25,7 @@ def draw_given_subset(
     prior = CoefficientPrior(mean, root)
     if slab.flat.any():
         prior = CoefficientPrior(mean, np.c_[slab.flat, root], data.intercept)
-    rotated, scale, log_density = rotate(data, prior, scales), np.ones(len(g)), 0.0
+    rotated, scale, log_density = rotate(data, prior, scales), np.ones(len(g)), 0 * g
     if scales.conjugate:
         shape, rate = (rotated.n - rotated.n_flat) / 2, rotated.squares(rotated.gain(sigma, g)) / 2
         if isinstance(scales.noise, InverseGamma):

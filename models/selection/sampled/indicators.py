@@ -69,7 +69,7 @@ def _choices(needs: NDArray[np.bool_], if_in: NDArray, if_out: NDArray) -> Itera
             if not needs[:, term].any():
                 sums = sums + if_out[term] * ~may_enter
                 continue
-            is_in = np.repeat([False, True], [len(sums), may_enter.sum()])
+            is_in = np.repeat([False, True], [len(sums), int(may_enter.sum())])
             if len(is_in) > _MAX_CHOICES:
                 raise ValueError("too many terms are crossed: force some lower terms")
             chosen = np.vstack([np.hstack([chosen, chosen[:, may_enter]]), is_in])
@@ -89,12 +89,12 @@ class HeredityBernoulliRV(BernoulliRV):
     @classmethod
     def rng_fn(cls, rng: np.random.Generator, *arguments: Any) -> Any:
         """Draw subsets by rejection; the last argument is the size."""
-        chances, rate, needs = (x.ravel() for x in arguments[:3])
+        chances, (a, b), needs = (x.ravel() for x in arguments[:3])
         k, shape = len(chances), arguments[-1] or ()
         found, free = np.empty((0, k), np.int64), (chances > 0) & (chances < 1)
         while len(found) < (wanted := int(np.prod(shape))):
             batch = wanted + 1000, 1
-            each = np.where(free, rng.beta(*rate, batch), chances) if rate.any() else chances
+            each = np.where(free, rng.beta(a, b, batch), chances) if a else chances
             tried = rng.random((batch[0], k)) < each
             found = np.vstack([found, tried[~(~tried @ needs.reshape(k, k).T * tried).any(axis=1)]])
         return found[:wanted].reshape(*shape, k)

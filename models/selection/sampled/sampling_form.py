@@ -64,7 +64,7 @@ class _SelectionForm:
         """Name the variables that `complete` draws."""
         drawn = {"beta": True, "slab": True, "unseen": self.slab.has_unseen}
         drawn |= dict.fromkeys(["sigma", "sigma2"], self.scales.conjugate)
-        drawn |= {"level": self.slab.flat.any(), "inclusion_rate": self.rate is not None}
+        drawn |= {"level": any(self.slab.flat), "inclusion_rate": self.rate is not None}
         return tuple(name for name, present in drawn.items() if present)
 
     def weigh(self, chosen: Any) -> None:
