@@ -22,7 +22,7 @@ class Rows(NamedTuple):
 
     def pick(self, rows: slice | np.ndarray) -> Self:
         """Return some of the rows."""
-        return self._make(each[rows] for each in self)
+        return type(self)(*(each[rows] for each in self))
 
     @property
     def observations(self) -> np.ndarray:

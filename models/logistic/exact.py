@@ -36,7 +36,7 @@ class Logit(Likelihood):
     def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
         odds = np.exp(-np.abs(eta))
         rarer = trials * odds / (1 + odds)  # the expected count of the rarer outcome
-        return np.where(eta > 0, rarer - (trials - y), y - rarer), rarer / (1 + odds)
+        return y - trials * ~np.signbit(eta) + np.copysign(rarer, eta), rarer / (1 + odds)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)

@@ -58,10 +58,10 @@ def maximise(
         # Under separation this stays large while the gradient vanishes.
         change = np.max(np.abs(move) / (1 + np.abs(eta)))
         # Halve the step until it gains. One that moves no eta by more than 1 is sure to.
-        level = height(point, eta) if np.abs(move).max() > 1 else None
-        while level is not None and not height(point + step, eta + move) >= level:
-            step, move = step / 2, move / 2
-            level = level if np.abs(move).max() > 1 else None
+        reach = np.abs(move).max()
+        level = height(point, eta) if reach > 1 else 0.0
+        while reach > 1 and not height(point + step, eta + move) >= level:
+            step, move, reach = step / 2, move / 2, reach / 2
         point, eta = point + step, eta + move
         if change < _SETTLED or last_change / 2 < change < _ROUNDING_MAY_SHOW:
             return Ascent(point, eta, root, converged=True)
