@@ -55,9 +55,9 @@ class PoissonMLE(GLMMaximumLikelihood):
 class Counts(GeneralisedLinearModel):
     _rows = None
 
-    def __init__(self, rows, prior=None):
-        design = Design.from_array(rows.matrix)
-        vars(self).update(design=design, y=rows.y, _rows=rows, _likelihood=Poisson())
+    def __init__(self, X, y, trials, offset, weights, prior=None):
+        design, rows = Design.from_array(X), Rows(X, y, trials, offset, weights)
+        vars(self).update(design=design, y=y, _rows=rows, _likelihood=Poisson())
         vars(self).update(_stated_prior=check_prior(prior, design.columns))
 
     def _pymc_likelihood(self):
@@ -80,7 +80,7 @@ def counts(n_rows=12):
 def test_the_maximum_is_that_of_statsmodels():
     sm = pytest.importorskip("statsmodels.api")
     rows = counts()
-    fit, long = Counts(rows).mle(), rows.pick(rows.observations)
+    fit, long = Counts(*rows).mle(), rows.pick(rows.observations)
     other = sm.GLM(long.y, long.matrix, sm.families.Poisson(), offset=long.offset).fit(tol=1e-12)
     np.testing.assert_allclose([fit.coef, fit.se], [other.params, other.bse], rtol=1e-6)
     np.testing.assert_allclose(
@@ -92,7 +92,7 @@ def test_the_maximum_is_that_of_statsmodels():
 def test_a_level_with_only_zeros_has_no_maximum():
     X, ones = np.array([[1.0, 0], [1, 0], [1, 1]]), np.ones(3)
     with pytest.raises(SeparationError, match=r"\['x1'\] pick out zeros"):
-        Counts(Rows(X, np.array([3.0, 5, 0]), ones, 0 * ones, ones)).mle()
+        Counts(X, np.array([3.0, 5, 0]), ones, 0 * ones, ones).mle()
 
 
 def test_the_evidence_against_a_grid():
@@ -100,16 +100,16 @@ def test_the_evidence_against_a_grid():
     beta = np.stack(np.meshgrid(grid, grid), axis=-1)
     terms = stats.poisson.logpmf(rows.y, np.exp(rows.offset + beta @ rows.matrix.T)) @ rows.weights
     truth = special.logsumexp(terms + stats.norm.logpdf(beta).sum(axis=-1)) + 2 * np.log(0.02)
-    assert Counts(rows, NormalPrior(0, 1)).exact().log_evidence == pytest.approx(truth, abs=1e-6)
+    assert Counts(*rows, NormalPrior(0, 1)).exact().log_evidence == pytest.approx(truth, abs=1e-6)
 
 
 def test_a_weight_is_so_many_copies_of_a_row():
     rows = counts()
     copies = rows._replace(weights=np.ones(12)).pick(rows.observations)
-    first, second = (Counts(each).exact().loo() for each in (rows, copies))
+    first, second = (Counts(*each).exact().loo() for each in (rows, copies))
     np.testing.assert_allclose(first.table(), second.table(), rtol=1e-3)
 
 
 def test_both_sides_state_one_density():
-    assert_form_has_the_textbook_density(Counts(counts()))
-    assert_bayes_rule_holds(Counts(counts()))
+    assert_form_has_the_textbook_density(Counts(*counts()))
+    assert_bayes_rule_holds(Counts(*counts()))
