@@ -1,10 +1,8 @@
-"""What every family promises. A new family joins by adding a line to `FAMILIES`."""
+"""What every family promises."""
 
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable
-from typing import NamedTuple
 
 import arviz as az
 import numpy as np
@@ -18,41 +16,7 @@ from exactbayes import models as m
 from exactbayes.inference import load, save, validate
 from exactbayes.inference.trace import labelled_draws
 from tests.data import ROOT
-
-N = 24
-
-
-class Case(NamedTuple):
-    build: Callable  # from a table with columns y, a, b and the 0/1 column hit
-    reads: str  # the columns that it uses
-    observed: str = ""  # the columns whose units the evidence is a density in
-    movable: str | None = None  # the columns whose units and origin are free, if not all
-
-
-FAMILIES = {
-    "linear": Case(lambda d: m.LinearRegression.from_formula("y ~ a * b", d), "y a b", "y"),
-    "selection": Case(lambda d: m.SpikeSlabRegression.from_formula("y ~ a + b", d), "y a b", "y"),
-    "logistic": Case(
-        lambda d: m.LogisticRegression.from_formula("hit ~ a", d), "hit a", movable="a"
-    ),
-    "multivariate": Case(lambda d: m.MultivariateNormal(d[["y", "a"]]), "y a", "y a"),
-    "gp": Case(lambda d: m.GaussianProcess(d["a"], d["y"]), "y a", "y"),
-    "normal mean": Case(
-        lambda d: m.NormalMeanTest(d["b"], noise_sd=30, slab_sd=9), "b", movable=""
-    ),
-    "t-test": Case(lambda d: m.TTest(d["a"], d["b"]), "a b", movable=""),
-    "proportion": Case(lambda d: m.ProportionTest.from_outcomes(d["hit"]), "hit", movable=""),
-    "correlation": Case(lambda d: m.CorrelationTest(d["y"], d["b"]), "y b"),
-}
-every_family = pytest.mark.parametrize("case", FAMILIES.values(), ids=FAMILIES)
-
-
-def table(seed=0):
-    """Whole numbers, so that every container and type can hold them exactly."""
-    rng = np.random.default_rng(seed)
-    a, b, noise = rng.integers(-50, 50, (3, N))
-    hit = (a + 2 * noise > 0).astype(int)
-    return pd.DataFrame({"y": 200 + a + noise, "a": a, "b": b, "hit": hit}).astype(float)
+from tests.families import N, every_family, table
 
 
 def assert_same_answer(first, second, jacobian=0.0):

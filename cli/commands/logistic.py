@@ -18,7 +18,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's own arguments."""
     regression.add_formula(parser, "am ~ wt + hp")
     add = parser.add_argument
-    add("--prior", help="Normal(mean, sd) or DesignScaled(scale) (default: DesignScaled(2.5))")
+    add(
+        "--prior",
+        help="Normal(mean, sd) or DesignScaled(scale) (default: DesignScaled(2.5), "
+        "wider where the data reject it)",
+    )
     add("--success", metavar="LABEL", help="the label to model (default: yes, 1, or the second)")
     regression.add_term_tests(parser)
     add("--mle", action="store_true", help="give the maximum-likelihood fit too")
