@@ -98,10 +98,6 @@ class CorrelationTest(PointNullTest):
         return BetaSlab(self.eta, self.eta, Region(-1.0, 1.0))
 
     @property
-    def _null_value(self) -> float:
-        return self.null
-
-    @property
     def _n_ordered(self) -> int | None:
         return None if isinstance(self.x, FisherZ) else self.n
 

@@ -202,9 +202,9 @@ class PointNullTest(ABC):
     def _slab(self) -> Slab: ...
 
     @property
-    @abstractmethod
     def _null_value(self) -> float:
-        """The parameter's value under the point null."""
+        """The parameter's value under the point null: by default the test's field `null`."""
+        return vars(self)["null"]
 
     @property
     @abstractmethod

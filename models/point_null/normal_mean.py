@@ -66,10 +66,6 @@ class NormalMeanTest(PointNullTest):
         return self.slab_sd
 
     @property
-    def _null_value(self) -> float:
-        return self.null
-
-    @property
     def _slab(self) -> StudentSlab:
         centre = self.null if self.slab_mean is None else self.slab_mean
         return StudentSlab(centre, self.slab_sd, np.inf)

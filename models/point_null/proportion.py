@@ -106,10 +106,6 @@ class ProportionTest(PointNullTest):
         return BetaSlab(*self.slab)
 
     @property
-    def _null_value(self) -> float:
-        return self.null
-
-    @property
     def _n_ordered(self) -> int | None:
         return None if self.outcomes is None else self.trials
 

@@ -136,11 +136,13 @@ def test_the_evidence_of_r_is_a_density():
     assert integrate.fixed_quad(density, -1, 1, n=60)[0] == pytest.approx(1, abs=1e-6)
 
 
-def test_plain_pymc_samples_two_groups_cleanly():
+@pytest.mark.parametrize(("indicator", "target"), [(False, 0.8), (True, 0.95)])
+def test_pymc_samples_two_groups_cleanly(indicator, target):
     cars = pd.read_csv(Path(__file__).parents[2] / "notebooks/data/mtcars.csv")
     samples = cars.mpg[cars.am == 1], cars.mpg[cars.am == 0]
     test = TTest(*samples)
-    idata = pm.sample(2000, model=test.to_pymc(), chains=4, cores=1, random_seed=1, quiet=True)
+    options = {"target_accept": target, "chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
+    idata = pm.sample(model=test.to_pymc(indicator), **options)
     assert not idata.sample_stats.diverging.any()
     assert validate(test, idata=idata, seed=1).verdict == "agrees"
     assert validate(TTest(*samples, prior_null=0.8), idata=idata, seed=1).verdict == "disagrees"

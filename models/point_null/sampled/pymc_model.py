@@ -10,7 +10,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions.transforms import Interval
-from pymc.logprob.transforms import ArcsinhTransform
 
 from exactbayes.models.point_null.sampled.likelihood import Likelihood, Tensor, as_tensors, log_sum
 from exactbayes.models.point_null.sampled.slabs import (
@@ -98,9 +97,7 @@ def _slab(name: str, slab: Slab, region: Region) -> Tensor:
             family, settings["nu"] = pm.StudentT, slab.df
     settings = {key: np.array(value, float) for key, value in settings.items()}
     if region == slab.support and span == 1:
-        # A slab out of use roams its tails, and heavy ones would upset the tuning of NUTS.
-        heavy = {"default_transform": ArcsinhTransform()} if family is pm.Cauchy else {}
-        return family(name, **settings, **heavy)
+        return family(name, **settings)
     whole, cut = family.dist(**settings), CutSlab(slab, region)
     lower, upper = (np.array(end) if np.isfinite(end) else None for end in region)
     # Between two bounds that leave out the slab's mean, `pm.Truncated` may start outside them.

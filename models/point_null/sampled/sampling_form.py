@@ -8,7 +8,8 @@ only a change of variables: a poor pilot would slow a sampler, but could not cha
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -45,7 +46,9 @@ def sampling_form(
         kept = (cases[:, 0] == 0) == is_null
         cases, log_priors = cases[kept], special.log_softmax(log_priors[kept])
     lines = tuple(line_of(prior.slab) for prior in priors)
-    evaluate = _numeric_densities(likelihood, lines)
+    records: list[Any] = [likelihood, *lines]
+    numbers = [float(number) for record in records for number in record]
+    evaluate = partial(_numeric_densities(*map(type, records)), *numbers)
     maps = np.stack([_pilot(priors, lines, case, likelihood, evaluate) for case in cases], axis=-1)
     with pm.Model() as model:
         data = as_tensors(likelihood, lambda name, x: pm.Data(f"{name}_data", x))
@@ -87,12 +90,14 @@ def _densities(likelihood: Likelihood, lines: Sequence[Line], maps: Tensor, z: l
     return [log_prior + likelihood.log_likelihood(arguments), log_extra, *values]
 
 
-@lru_cache(maxsize=8, typed=True)  # a test's three forms share it
-def _numeric_densities(likelihood: Likelihood, lines: tuple[Line, ...]) -> Callable[..., list]:
-    """Return `_densities` as a function of arrays (maps, *z), which waits for no compiler."""
-    maps, z = pt.dtensor3(), [pt.dvector() for _ in lines]
-    outputs = _densities(as_tensors(likelihood), [as_tensors(each) for each in lines], maps, z)
-    function = pytensor.function([maps, *z], outputs, mode=Mode("py", None))
+@cache
+def _numeric_densities(*kinds: Any) -> Callable[..., list]:
+    """Return `_densities` as a function of (*fields, maps, *z), which waits for no compiler."""
+    records = [kind._make(pt.dscalar() for _ in kind._fields) for kind in kinds]
+    maps, z = pt.dtensor3(), [pt.dvector() for _ in kinds[1:]]
+    inputs = [*(field for record in records for field in record), maps, *z]
+    outputs = _densities(records[0], records[1:], maps, z)
+    function = pytensor.function(inputs, outputs, mode=Mode("py", None), on_unused_input="ignore")
     return np.errstate(all="ignore")(function.__call__)  # the ends of the pilot's grid overflow
 
 
