@@ -10,12 +10,13 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-# mypy cannot follow the editable install's import hook, so it gets the installed layout as links.
+# mypy and import-linter cannot follow the editable install's import hook, so they get the installed layout as links.
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/typed/exactbayes
 	ln -sf $(addprefix ../../../,models inference cli) .venv/typed/exactbayes/
+	PYTHONPATH=.venv/typed $(BIN)/lint-imports --no-cache
 	MYPYPATH=.venv/typed $(BIN)/mypy -p exactbayes
 
 notebooks: .venv/.installed-dev

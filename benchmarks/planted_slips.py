@@ -37,7 +37,8 @@ from exactbayes.inference.checks.sampler_runs import SamplerRuns
 from exactbayes.inference.checks.validation import hold_against
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import BatchedModel, split
-from exactbayes.models.core.protocol import Draws, SamplingForm
+from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.types import Draws
 
 CARS = pd.read_csv(ROOT / "notebooks/data/mtcars.csv")[::2]  # few rows, so that priors matter
 LINE = "mpg ~ wt + qsec"

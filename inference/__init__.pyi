@@ -12,6 +12,6 @@ from .marginal_likelihood import evidence as evidence
 from .nuts.convergence import ConvergenceWarning as ConvergenceWarning
 from .nuts.sampler import sample as sample
 from .results.report import write_report as write_report
+from .results.saved_exact import SavedExact as SavedExact
 from .results.storage import load as load
 from .results.storage import save as save
-from .results.tabulated import SavedExact as SavedExact

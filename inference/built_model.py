@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 import pymc as pm
 
-from exactbayes.models.core.protocol import Completion, Draws, Family, Model, SamplingForm
+from exactbayes.models.core.protocol import Completion, Family, Model, SamplingForm
+from exactbayes.models.core.types import Draws
 
 
 class BuiltModel:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from exactbayes.inference.built_model import AnyModel, as_pymc
 from exactbayes.inference.graph import internals
-from exactbayes.models.core.exact import labels
+from exactbayes.models.core.result import labels
 
 
 def posterior_tree(model: AnyModel, draws: Mapping[str, NDArray]) -> xr.DataTree:

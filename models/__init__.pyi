@@ -1,8 +1,8 @@
-from .core.exact import Exact as Exact
 from .core.predictive import Predictive as Predictive
 from .core.protocol import Family as Family
 from .core.protocol import Model as Model
 from .core.protocol import SamplingForm as SamplingForm
+from .core.result import Exact as Exact
 from .data.design import Design as Design
 from .glm.classical.separation import SeparationError as SeparationError
 from .glm.exact.laplace import Laplace as Laplace

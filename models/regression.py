@@ -13,8 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
-from exactbayes.models.core.protocol import Array
 from exactbayes.models.core.recipe import Recipe
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 
 _COLUMNS_SHOWN = 12  # about one line of text

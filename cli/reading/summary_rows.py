@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 FOOTER_ROWS = 8  # as many as pandas' describe() writes
 _MIN_ROWS = 3  # of data: 1, 2, 3 is no total

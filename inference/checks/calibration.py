@@ -27,7 +27,8 @@ from exactbayes.inference.nuts.sampler import sample
 from exactbayes.inference.progress import progress, quiet_pymc
 from exactbayes.inference.trace import labelled_draws, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, check_known
-from exactbayes.models.core.protocol import Family, Seed
+from exactbayes.models.core.protocol import Family
+from exactbayes.models.core.types import Seed
 
 _MAX_FAILED_SHARE = 0.1  # some data sets from a vague prior are hard for any sampler
 _NOT_CALIBRATED = (

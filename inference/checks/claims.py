@@ -18,8 +18,8 @@ from exactbayes.inference.checks.z_scores import (
 )
 from exactbayes.inference.nuts.convergence import MIN_ESS
 from exactbayes.models.core.checks import as_array, as_count, as_generator, as_probability
-from exactbayes.models.core.exact import Marginal, check_marginals, labels
-from exactbayes.models.core.protocol import Seed
+from exactbayes.models.core.result import Marginal, check_marginals, labels
+from exactbayes.models.core.types import Seed
 
 # Beyond this share of the squared deviations in one simulation, their sum is no measure of noise.
 _MAX_SHARE = 0.1

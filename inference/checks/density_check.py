@@ -18,8 +18,9 @@ from exactbayes.inference.built_model import as_pymc
 from exactbayes.inference.checks.verdict import Validation
 from exactbayes.inference.checks.z_scores import ROUNDING, Row, number_row
 from exactbayes.models.core.checks import as_count, as_generator
-from exactbayes.models.core.exact import Exact
-from exactbayes.models.core.protocol import Model, Seed
+from exactbayes.models.core.protocol import Model
+from exactbayes.models.core.result import Exact
+from exactbayes.models.core.types import Seed
 
 _UNDERFLOW = -700.0  # the log of a density smaller than this may have been computed as log(0)
 _NEGLIGIBLE = -30.0  # a claimed log density this far below its best may stand for zero

@@ -23,7 +23,7 @@ from exactbayes.inference.checks.z_scores import (
     worst_of,
 )
 from exactbayes.inference.nuts.convergence import effective_size
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 MAX_CROSS_TABULATED = 200  # quantities; time and memory grow with the square of their number
 _RARE = 20.0  # kurtosis of an indicator with probability near 0.05

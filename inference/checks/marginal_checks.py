@@ -14,8 +14,8 @@ from exactbayes.inference.checks.z_scores import (
     worst_of,
 )
 from exactbayes.inference.nuts.convergence import MIN_ESS
-from exactbayes.models.core.exact import Marginal
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.result import Marginal
+from exactbayes.models.core.types import Array
 
 _NORMAL_GRID = np.linspace(-6, 6, 81)  # as far as a numerical distribution function is reliable
 _TAILS = (0.05, 0.95)  # the most extreme levels that 400 effective draws still resolve

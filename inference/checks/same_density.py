@@ -16,7 +16,8 @@ from exactbayes.inference.checks.verdict import Findings, listed
 from exactbayes.inference.checks.z_scores import ROUNDING, Row
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import BatchedModel
-from exactbayes.models.core.protocol import Array, Completion, Draws
+from exactbayes.models.core.protocol import Completion
+from exactbayes.models.core.types import Array, Draws
 
 NEGLIGIBLE = 1e-4  # nats: it would take a hundred million draws to show so small an error
 _BLUNT = 0.01  # nats: with more rounding, the density says less than SMC does

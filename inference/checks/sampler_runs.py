@@ -18,7 +18,8 @@ from exactbayes.inference.nuts.convergence import convergence_problems, count_di
 from exactbayes.inference.nuts.sampler import sample
 from exactbayes.inference.trace import labelled_draws, pooled_draws
 from exactbayes.models.core.checks import check_known
-from exactbayes.models.core.protocol import Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Draws
 
 _DRAWS_TO_TRY = (1000, 4000)  # in each chain; most models need no more than the first
 _WIDEST = 5.0  # a form's posterior has about unit scale, so this is well into its tails

@@ -9,6 +9,7 @@ import xarray as xr
 
 from exactbayes.inference.built_model import BuiltModel
 from exactbayes.inference.checks.dependence import MAX_CROSS_TABULATED, dependence_rows
+from exactbayes.inference.checks.joint_sample import joint_sample
 from exactbayes.inference.checks.marginal_checks import Reference
 from exactbayes.inference.checks.same_density import check_exact
 from exactbayes.inference.checks.sampler_runs import SamplerRuns, attempt
@@ -16,11 +17,11 @@ from exactbayes.inference.checks.verdict import Findings, Rows, Validation, list
 from exactbayes.inference.checks.z_scores import ROUNDING, number_row
 from exactbayes.inference.marginal_likelihood import Evidence, ImproperPriorError
 from exactbayes.inference.nuts.convergence import MIN_ESS, convergence_problems, count_divergences
-from exactbayes.inference.results.tabulated import joint_sample
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.core.checks import as_generator, check_known
-from exactbayes.models.core.exact import Exact
-from exactbayes.models.core.protocol import HasHypotheses, Model, Seed
+from exactbayes.models.core.protocol import HasHypotheses, Model
+from exactbayes.models.core.result import Exact
+from exactbayes.models.core.types import Seed
 
 MAX_EVIDENCE_ERROR = 0.1  # nats; with more, agreement would say little
 _MAX_EXACT_ENTRIES = 10_000_000  # 80 MB of exact joint draws

@@ -16,7 +16,7 @@ from rich.text import Text
 from scipy import special
 
 from exactbayes.inference.checks.z_scores import Row
-from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.result import Exact
 
 if TYPE_CHECKING:
     import xarray as xr

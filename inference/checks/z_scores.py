@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 from exactbayes.inference.nuts.convergence import effective_size
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 ROUNDING = 1e-9  # relative difference that two routes to one number may show
 

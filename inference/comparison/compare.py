@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.inference.comparison.observations import check_comparable
-from exactbayes.models.core.checks import as_generator, as_positive, by_name, check_known
-from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.checks import as_generator, as_positive, check_known
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.protocol import Model, Seed
+from exactbayes.models.core.protocol import Model
+from exactbayes.models.core.result import Exact
+from exactbayes.models.core.types import Seed
 from exactbayes.models.data.frames import indexed_like
+from exactbayes.models.data.labelled import by_name
 
 if TYPE_CHECKING:
     import pymc as pm

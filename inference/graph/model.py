@@ -17,7 +17,7 @@ from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.function import BatchedFunction, without_named_dims
 from exactbayes.inference.graph.interpreter import Interpreter
 from exactbayes.inference.graph.rewrites import stabilised
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.types import Array, Draws
 
 _MAX_STORED = 2**25  # numbers in the draws of one deterministic: 256 MB
 _NEGLIGIBLE = 1e-5  # nats: far below any stated error

@@ -10,7 +10,7 @@ from exactbayes.inference.marginal_likelihood.modes.mode_search import search_mo
 from exactbayes.inference.marginal_likelihood.record import N_DRAWS, Check, Estimate
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.trace import pooled_draws
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.types import Array, Draws
 
 
 def laplace(

@@ -14,7 +14,7 @@ from pytensor.tensor.elemwise import DimShuffle
 
 from exactbayes.inference.graph.search import operation
 from exactbayes.inference.marginal_likelihood.target.target import Target
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MAX_STEPS = 30  # of Newton, which needs only a few unless it is damped
 _SETTLED = 1e-5  # nats a draw: far below any stated error

@@ -19,7 +19,7 @@ from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.weights import log_mean, standard_error, thinned
 from exactbayes.inference.nuts.convergence import convergence_problems, count_divergences
 from exactbayes.inference.trace import labelled_draws, pooled_draws
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _LARGEST_ERROR = 0.05  # twice that of SMC, as the user's draws limit what can be reached
 _DRAWS_PER_GIVEN = 4  # draws from the proposal are independent and cheap

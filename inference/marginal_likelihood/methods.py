@@ -21,7 +21,7 @@ from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.inference.trace import in_chains, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, as_positive, check_known
-from exactbayes.models.core.protocol import Array, Draws, Seed
+from exactbayes.models.core.types import Array, Draws, Seed
 
 MAX_DIM = 500  # a proposal's fit costs the cube of this, and needs particles in proportion
 _CHAINS = 4  # that the draws are laid out in, so that ArviZ can compare them

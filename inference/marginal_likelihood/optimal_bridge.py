@@ -13,7 +13,7 @@ from scipy.special import expit
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
 from exactbayes.inference.nuts.convergence import effective_size
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _BATCH = 2**19  # numbers held at once
 _MANY_CHAINS = 50  # their spread then gives a standard error to within a tenth

@@ -16,7 +16,7 @@ from exactbayes.inference.marginal_likelihood.smc.runs import integrate
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.target.periodic import find_angles, find_oscillating
 from exactbayes.inference.marginal_likelihood.target.target import Target
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _N_DRAWS = 20_000  # they show a constant that is off by about 0.01
 _OUT_OF_REACH = 1000  # a weight, over the mean weight, that no draw from a fair proposal has

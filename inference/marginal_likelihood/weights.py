@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _NOTHING = -100.0  # a log ratio that adds nothing to a sum; exp is slow where it underflows
 

@@ -22,7 +22,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.rewrites import widened
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 POINT = "point"  # the one variable in nutpie's trace: all unconstrained values in a row
 

@@ -18,7 +18,8 @@ from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.inference.trace import pooled_draws
-from exactbayes.models.core.protocol import Array, Draws, Model
+from exactbayes.models.core.protocol import Model
+from exactbayes.models.core.types import Array, Draws
 
 MAX_ENTRIES = 50_000_000  # draws times observed numbers: 400 MB for each group
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from exactbayes.inference.comparison.compare import Comparison
 from exactbayes.inference.plots.canvas import EXACT, FLAGGED, GUIDE, SAMPLED, panel, plain
-from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.result import Exact
 
 if TYPE_CHECKING:
     from exactbayes.inference.marginal_likelihood import Evidence

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from exactbayes.inference.checks.verdict import Validation
 from exactbayes.inference.nuts.convergence import thin_to_independent
 from exactbayes.inference.plots.canvas import EXACT, GUIDE, SAMPLED, panels
-from exactbayes.inference.results.tabulated import TabulatedMarginal
+from exactbayes.inference.tabulated_marginal import TabulatedMarginal
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.core.checks import as_probability, check_known
-from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.result import Exact
 
 _MAX_PANELS = 12
 _MAX_ECDF_DRAWS = 500

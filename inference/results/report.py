@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from exactbayes.inference import plots
 from exactbayes.inference.checks.verdict import Validation
 from exactbayes.inference.results.atomic_write import replace_file
-from exactbayes.inference.results.tabulated import own_figures
-from exactbayes.models.core.exact import Exact
+from exactbayes.inference.results.saved_exact import own_figures
+from exactbayes.models.core.result import Exact
 from exactbayes.models.point_null.printing import estimates
 
 _PACKAGES = ("exactbayes", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy")

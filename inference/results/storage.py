@@ -24,14 +24,15 @@ from exactbayes.inference.comparison.compare import Comparison
 from exactbayes.inference.graph.internals import is_in_memory
 from exactbayes.inference.marginal_likelihood import Evidence
 from exactbayes.inference.results.atomic_write import replace_file
+from exactbayes.inference.results.saved_exact import SavedExact
 from exactbayes.inference.results.saved_labels import (
     coords_as_text,
     decode_label,
     encode_label,
     restore_coords,
 )
-from exactbayes.inference.results.tabulated import SavedExact, TabulatedMarginal
-from exactbayes.models.core.exact import Exact
+from exactbayes.inference.tabulated_marginal import TabulatedMarginal
+from exactbayes.models.core.result import Exact
 
 FORMAT_VERSION = 2  # the newest that can be read; a file states the oldest that holds all of it
 _HOME = "exactbayes"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from exactbayes.models.core.protocol import Array, Seed
+from exactbayes.models.core.types import Array, Seed
 
 _ROWS_SHOWN = 5  # enough to see a pattern, on one line
 _NEARLY_WHOLE = 1e-7  # n - p * n has the rounding error of n, and this allows n up to 1e8
@@ -94,61 +94,6 @@ def shared_index(**inputs: Any) -> pd.Index:
     check_same_rows(**inputs)
     indexes = (index for values in inputs.values() if (index := index_of(values)) is not None)
     return next(indexes, pd.RangeIndex(max(map(_count_rows, inputs.values()))))
-
-
-def by_name(
-    name: str, setting: Any, labels: Iterable[object], axes: Iterable[int] | None = None
-) -> Any:
-    """Put a labelled setting in the order of `labels`, as an array; return any other as it is.
-
-    A dict or a Series gives one entry for each label, and a frame one row and one column, unless
-    `axes` picks one of the two. An axis that merely counts 0, 1, ... is read by position; in a
-    square frame it runs as the other does.
-    """
-    table = with_labels(setting)
-    if not isinstance(table, pd.Series | pd.DataFrame):
-        return table
-    wanted, array = [str(label) for label in labels], table.to_numpy()
-    orders: dict[int, list[int] | None] = {}
-    for axis in range(table.ndim) if axes is None else axes:
-        given = table.axes[axis]
-        counts = given.equals(pd.RangeIndex(len(given))) and set(map(str, given)) != set(wanted)
-        is_keyed = isinstance(setting, Mapping) and axis in (-1, table.ndim - 1)
-        orders[axis] = None if counts and not is_keyed else name_order(name, given, wanted)
-    named = next(filter(None, orders.values()), [])
-    for axis, order in orders.items():
-        if order or array.shape[axis] == len(named):
-            array = array.take(order or named, axis=axis)
-    return array
-
-
-def with_labels(setting: Any) -> Any:
-    """Return whatever carries labels as a Series or a frame, and anything else as it is."""
-    if hasattr(setting, "to_pandas"):  # polars, Arrow and xarray
-        return setting.to_pandas()
-    if isinstance(setting, Mapping):
-        is_table = any(isinstance(v, Mapping) or np.ndim(v) for v in setting.values())
-        return pd.DataFrame(dict(setting)) if is_table else pd.Series(dict(setting))
-    if isinstance(setting, list | tuple) and any(
-        isinstance(row, Mapping | pd.Series) for row in setting[:1]
-    ):
-        return pd.DataFrame([dict(row) for row in setting])
-    is_record_array = isinstance(setting, np.ndarray) and setting.dtype.names
-    return pd.DataFrame(setting) if is_record_array else setting
-
-
-def name_order(name: str, given: Iterable[object], wanted: Iterable[object]) -> list[int]:
-    """Return where each of the `wanted` labels stands among the `given`, which must be the same."""
-    names, targets = [str(label) for label in given], dict.fromkeys(map(str, wanted))
-    places = {label: place for place, label in enumerate(names)}
-    for label in names:
-        if label not in targets:
-            check_known(f"name in {name},", label, targets)
-    if absent := [label for label in targets if label not in places]:
-        raise ValueError(f"{name} has no value for {absent[:20]}")
-    if len(places) < len(names):
-        raise ValueError(f"{name} repeats the name {max(names, key=names.count)!r}")
-    return [places[label] for label in targets]
 
 
 def _count_rows(values: Any) -> int:

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 
 @dataclass(kw_only=True, repr=False)

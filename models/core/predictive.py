@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.checks import as_probability
-from exactbayes.models.core.exact import Marginal
+from exactbayes.models.core.result import Marginal
 
 
 class Poolable(Marginal, Protocol):

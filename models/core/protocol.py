@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from exactbayes.models.core.types import Array, Draws
+
 if TYPE_CHECKING:
     import pymc as pm
 
-    from exactbayes.models.core.exact import Exact
-
-type Array = NDArray[np.floating]
-type Draws = Mapping[str, NDArray]  # variable name -> (n_draws, *variable shape)
-type Seed = int | np.random.Generator | None
+    from exactbayes.models.core.result import Exact
 
 
 class Completion(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _ROUNDING = 1e-12  # allows for shares that were written out with 15 digits and add up to one
 _NO_PART = 1e-7  # a column that gives less of the constant than this gives rounding error

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.checks import check_known
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.constant import constant_weights
 from exactbayes.models.data.features import FeatureEncoder, fit_features
 from exactbayes.models.data.marginality import lower_terms

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.checks import as_array, as_table, index_of
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.column_kind import ColumnKind
 from exactbayes.models.data.frames import (
     as_frame,

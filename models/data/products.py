@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 MAX_COLUMNS = 500  # the search takes time in proportion to the cube of their number
 _MAX_POWER = 10  # for a power whose next lower one is absent; the others are found as products

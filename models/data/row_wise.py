@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 # Each trial is a call of the caller's function, so the extreme rows of a wide table share trials.
 _MAX_TRIALS = 12

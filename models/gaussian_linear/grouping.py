@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 
 class Grouping(NamedTuple):

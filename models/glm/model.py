@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.data.design import Design
-from exactbayes.models.data.marginality import term_test
+from exactbayes.models.data.term_test import term_test
 from exactbayes.models.glm.exact.evidence import MAX_COEFFICIENTS, integrate_posterior
 from exactbayes.models.glm.exact.laplace import Laplace, Posterior
 from exactbayes.models.glm.exact.prior import as_gaussian, default_prior

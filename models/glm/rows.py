@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 
 class Rows(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact.covariance import Term, covariance_matrix, expand, variances
 from exactbayes.models.gp.layout import DECAYING, Setting
 from exactbayes.models.gp.specification import ProcessSpecification

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.checks import as_array, check_known, index_of, shared_index
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.column_kind import ColumnKind
 from exactbayes.models.data.frames import as_frame, has_names, is_absent, pick, unpack_row
 from exactbayes.models.data.labelled import numbered

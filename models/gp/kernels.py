@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.checks import as_number, as_positive, by_name, with_labels
-from exactbayes.models.core.protocol import Array
-from exactbayes.models.data.labelled import names_of
+from exactbayes.models.core.checks import as_number, as_positive
+from exactbayes.models.core.types import Array
+from exactbayes.models.data.labelled import by_name, names_of, with_labels
 from exactbayes.models.gp.exact.covariance import covariance_matrix, expand
 from exactbayes.models.gp.inputs import Inputs
 from exactbayes.models.gp.layout import KernelLayout, Setting

@@ -12,9 +12,9 @@ from functools import reduce
 from operator import add
 from typing import Any, NamedTuple, Self
 
-from exactbayes.models.core.checks import name_order
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.column_kind import ColumnKind
+from exactbayes.models.data.labelled import name_order
 from exactbayes.models.gp.inputs import DAY, Inputs
 from exactbayes.models.priors.scale import ScalePrior
 

@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core import checks
-from exactbayes.models.core.protocol import Array, SamplingForm, Seed
+from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import Recipe, with_recipe
+from exactbayes.models.core.types import Array, Seed
 from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.gp import default_priors
 from exactbayes.models.gp.classical import GaussianProcessMLE

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_array
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.inputs import Inputs
 from exactbayes.models.gp.layout import KernelLayout, Setting
 from exactbayes.models.priors.scale import ScalePrior

@@ -9,17 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import linalg, special
 
-from exactbayes.models.core.checks import (
-    as_array,
-    as_probability,
-    as_vector,
-    by_name,
-    check_same_rows,
-)
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.checks import as_array, as_probability, as_vector, check_same_rows
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
-from exactbayes.models.data.labelled import weights_by_column
+from exactbayes.models.data.labelled import by_name, weights_by_column
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction
 from exactbayes.models.numerics.qr import RANK_TOLERANCE
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.exact import Exact, Marginal, labels
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.result import Exact, Marginal, labels
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.gaussian_linear.exact.leave_one_out import leave_each_out

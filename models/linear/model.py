@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import with_recipe
-from exactbayes.models.data.marginality import term_test
+from exactbayes.models.data.term_test import term_test
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction, reduce_rows
 from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior

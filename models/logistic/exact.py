@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.result import GLMExact
 from exactbayes.models.numerics.line import Transform

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
 from exactbayes.models.core.recipe import with_recipe
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.model import GeneralisedLinearModel
 from exactbayes.models.glm.priors import Prior, check_prior
 from exactbayes.models.glm.rows import Rows

@@ -15,7 +15,7 @@ from exactbayes.models.core.checks import (
     name_rows,
     snap_to_whole,
 )
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 # These words only choose which of two labels is the success. They never make two labels one.
 _MEANS_YES = dict.fromkeys(

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from exactbayes.models.core.checks import as_positive, by_name
-from exactbayes.models.core.protocol import Array
-from exactbayes.models.data.labelled import Columns, column_vector, positive_definite
+from exactbayes.models.core.checks import as_positive
+from exactbayes.models.core.types import Array
+from exactbayes.models.data.labelled import Columns, by_name, column_vector, positive_definite
 from exactbayes.models.multivariate.classical import roots
 from exactbayes.models.multivariate.classical.moments import SampleMoments
 from exactbayes.models.multivariate.priors import (

@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_table, check_known, index_of
-from exactbayes.models.core.protocol import Array, SamplingForm
+from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.types import Array
 from exactbayes.models.data import labelled
 from exactbayes.models.data.frames import as_frame, as_plain, has_names, is_absent
 from exactbayes.models.multivariate.classical.mle import NormalFit

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from exactbayes.models.core.checks import as_positive
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data import labelled
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.line import IDENTITY, Transform
 
 SCORES = np.linspace(-6, 6, 121)  # close enough for a skewed quantile to err by 1e-4 sd

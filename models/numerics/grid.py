@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.peaks import Peak
 
 CELL = 1.1  # in standard deviations at the peak: a normal's integral then errs by 2e-7

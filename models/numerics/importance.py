@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.integral import Integral, replicate_error
 from exactbayes.models.numerics.peaks import LogDensity
 from exactbayes.models.numerics.proposal import Proposal

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.grid import Grid
 from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
 from exactbayes.models.numerics.smoothing import Smoothed, pool, smooth

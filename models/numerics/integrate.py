@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.importance import importance_sample
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.lattice import lattice_quadrature

@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.grid import CELL, Grid
 from exactbayes.models.numerics.integral import Integral, replicate_error
 from exactbayes.models.numerics.peaks import LogDensity, Peak

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from exactbayes.models.core.exact import Marginal
+from exactbayes.models.core.result import Marginal
 
 
 class Lazy:

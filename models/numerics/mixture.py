@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from exactbayes.models.core.exact import Marginal
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.result import Marginal
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.distributions import LocationScale
 from exactbayes.models.numerics.roots import invert_cdf, invert_integer_cdf
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 type LogDensity = Callable[[Array], Array]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.integral import log_sum
 from exactbayes.models.numerics.peaks import Peak
 from exactbayes.models.numerics.thinning import kish_size

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 # What is left of a column after the others is rounding below this fraction of its length. The
 # figure allows for data that were written out with 15 digits.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MAX_STEPS = 200  # bisection alone would shrink the bracket by 1e-60
 _NEARLY = 1e-8  # one more Newton step squares this relative error

@@ -13,7 +13,7 @@ from numpy.polynomial import legendre
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.line import NODES, WEIGHTS, LineDensity, panel_nodes
 
 _KNOTS = 63  # one less than a power of two, so that every other one leaves a nested set

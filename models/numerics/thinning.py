@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _SIZES = (3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 170)  # about half as many again each time
 _CANDIDATES = 3000  # enough to surround the moments, and few enough to choose among quickly

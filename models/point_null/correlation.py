@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_count, as_number, as_vector, check_same_rows
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.correlation import CorrelationIntegrals, LKJLine
 from exactbayes.models.point_null.model import NoVariationError, PointNullTest
 from exactbayes.models.point_null.settings import BetaSlab, Region, as_slab_shape

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_number, as_positive, as_vector
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.conjugate import NormalIntegrals
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import StudentSlab, as_slab_scale

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from exactbayes.models.core.exact import Exact
+from exactbayes.models.core.result import Exact
 
 
 def bayes_factor(log_bf: float) -> float:

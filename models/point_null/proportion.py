@@ -13,12 +13,12 @@ from exactbayes.models.core.checks import (
     as_count,
     as_probability,
     as_vector,
-    by_name,
     index_of,
     name_rows,
     snap_to_whole,
 )
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
+from exactbayes.models.data.labelled import by_name
 from exactbayes.models.point_null.exact.conjugate import BetaIntegrals
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import BetaSlab, as_slab_shape

@@ -17,7 +17,7 @@ from exactbayes.models.core.checks import (
     as_vector,
     check_same_rows,
 )
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.jzs import sample_sizes
 from exactbayes.models.point_null.exact.result import PointNullExact
 from exactbayes.models.point_null.exact.t_test import StudentLine, TIntegrals

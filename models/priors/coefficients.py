@@ -11,9 +11,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.checks import as_array, as_number, as_positive, by_name, with_labels
-from exactbayes.models.core.protocol import Array
-from exactbayes.models.data.labelled import ColumnSettings, names_of, numbered, positive_definite
+from exactbayes.models.core.checks import as_array, as_number, as_positive
+from exactbayes.models.core.types import Array
+from exactbayes.models.data.labelled import (
+    ColumnSettings,
+    by_name,
+    names_of,
+    numbered,
+    positive_definite,
+    with_labels,
+)
 from exactbayes.models.priors.scale import ScalePrior
 
 type PerColumn = Any  # a number, (p,) numbers, or numbers by column name

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from exactbayes.models.core.checks import as_number, as_positive
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.priors.scale import HalfNormal, InverseGamma

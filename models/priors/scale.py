@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from exactbayes.models.core.checks import as_number, as_positive
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import as_vector
-from exactbayes.models.core.protocol import Array, SamplingForm
+from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import with_recipe
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalPrior
 from exactbayes.models.priors.linear import (

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_array, as_number, as_positive, check_known
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.selection.candidates import Candidates
 

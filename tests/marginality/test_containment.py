@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from exactbayes.models.data.design import Design
-from exactbayes.models.data.marginality import count_models, log_chance_of_respect, respects
+from exactbayes.models.data.marginality import respects
+from exactbayes.models.selection.exact.counting import count_models, log_chance_of_respect
 from tests.data import example
 
 MTCARS = example("mtcars").assign(

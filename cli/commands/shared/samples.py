@@ -6,7 +6,7 @@ import pandas as pd
 
 from exactbayes.cli.reading.cells import tidy_name
 from exactbayes.cli.reading.table import Table, split_roles
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 
 def outcomes(args: Namespace) -> tuple[Table, Array]:

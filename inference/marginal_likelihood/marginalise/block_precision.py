@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from exactbayes.inference.graph.linalg import cholesky, product, solve_triangular, transpose
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _TOLERANCE = 1e-7  # relative: far above rounding, and far below what would move the evidence
 

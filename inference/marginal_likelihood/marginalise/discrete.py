@@ -19,7 +19,7 @@ from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.mixture_components import MAX_COMPONENTS
 from exactbayes.inference.graph.model import BatchedModel, split, total
 from exactbayes.inference.marginal_likelihood.weights import choose, log_sum
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 MAX_STATES = 4096  # each costs an evaluation at every point
 _BATCH = 2**18  # numbers held at once, which stay in cache

@@ -17,7 +17,7 @@ from exactbayes.inference.graph.mixture_components import component_shares
 from exactbayes.inference.graph.model import BatchedModel, gradients, join, split
 from exactbayes.inference.marginal_likelihood.marginalise import block_precision as blocks
 from exactbayes.inference.marginal_likelihood.marginalise.precision import Precision
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MOST_PROBES = 500  # the widest dense part of the precision matrix, whose cost is its cube
 _BATCH = 2**18  # numbers held at once, which stay in cache

@@ -16,7 +16,7 @@ from scipy import linalg
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import join, split
 from exactbayes.inference.marginal_likelihood.marginalise import block_precision as blocks
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _FAR = 2.0**200  # a step so long that the gradient at zero drowns in its rounding
 _BATCH = 2**19  # numbers held at once

@@ -21,7 +21,7 @@ from exactbayes.inference.marginal_likelihood.proposal.flow import Flow, fit_flo
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.target.path import Particles, TemperingPath
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _FOR_ALIASES = 8  # times the work of the blind search, since aliases are many and narrow
 _MAX_STARTS = 150  # they find a basin with 3% of the prior 99 times in 100

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MAX_STEPS = 25  # twice as many with a gradient, which makes them cheap
 _USUAL_STEPS = 10  # for budgeting only

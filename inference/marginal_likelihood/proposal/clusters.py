@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from scipy.special import expit
 
 from exactbayes.inference.marginal_likelihood.weights import kish_size
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MAX_CLUSTERS = 48  # twice the 24 labellings of a mixture of four components
 _EM_STEPS = 3  # a real gap shows at once

@@ -17,7 +17,7 @@ from exactbayes.inference.marginal_likelihood.proposal import sinh_arcsinh
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import PartialPooling, fit_pooling
 from exactbayes.inference.marginal_likelihood.proposal.layout import Block, FlowLayout
 from exactbayes.inference.marginal_likelihood.weights import kish_size
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MAX_CROSSED = 4  # with more parents than this, their products are too many to fit
 _CLEAR = 4.0  # a coefficient this many standard errors from zero is taken at face value

@@ -21,7 +21,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from pytensor.xtensor.type import XTensorVariable
 
 from exactbayes.inference.graph.model import BatchedModel, OfPoints, split
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _NEWTON_STEPS = 6  # the fit is concave, and needs only to be rough
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import GroupEffects
 from exactbayes.inference.marginal_likelihood.weights import kish_size
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MAX_PARENTS = 6  # each adds several terms to every regression
 _MAX_NEW_PARENTS = 3  # that the points, rather than the model, may give one coordinate

@@ -13,7 +13,7 @@ from exactbayes.inference.marginal_likelihood.proposal.clusters import fewest_po
 from exactbayes.inference.marginal_likelihood.proposal.flow import Flow, fit_flow
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout, refine_layout
 from exactbayes.inference.marginal_likelihood.weights import choose, kish_size, log_sum
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MIXTURE_HANDICAP = 0.1  # nats a point; one flow reaches further beyond the points than a patchwork
 _UNPOOLED_HANDICAP = 0.5  # and pooled effects reach further still, into a funnel's neck

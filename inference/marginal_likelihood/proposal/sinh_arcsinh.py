@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from exactbayes.inference.marginal_likelihood.weights import kish_size, resample
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _LEVELS = np.linspace(-2.4, 2.4, 13)  # normal scores of the quantiles that are matched
 _TAIL_WEIGHTS = np.geomspace(0.6, 4.5, 30)  # those tried: 1 is normal, and more is heavier

@@ -9,7 +9,7 @@ import numpy as np
 from exactbayes.inference.marginal_likelihood.record import EDGES, Check
 from exactbayes.inference.marginal_likelihood.target.stick_breaking import StickBreaking
 from exactbayes.inference.marginal_likelihood.target.target import Target
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _NEAR_ONE, _NEAR_OVERFLOW = 30, 600  # log odds round to 1 from 37, and logs overflow at 710
 _STRETCH = 1.2  # how far beyond the outermost points to look, in their distances from the median

@@ -19,7 +19,7 @@ from exactbayes.inference.marginal_likelihood.record import PENALTIES, Check
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.inference.marginal_likelihood.weights import thinned
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _N_DRAWS = 32  # a region that holds a fifth of the posterior escapes them once in a thousand times
 _STEEP = 6.0  # nats: a region that 1e5 draws miss then holds at most 0.004 of the evidence

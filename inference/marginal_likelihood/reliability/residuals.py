@@ -15,7 +15,7 @@ from pytensor.tensor.shape import Reshape
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.search import dependents, operands_through, operation
 from exactbayes.inference.marginal_likelihood.target.target import Target
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 # A location-scale density applies one of the first to a residual, after some of the second.
 _KERNELS = ps.Sqr, ps.Pow, ps.Abs, ps.Exp, ps.Softplus

@@ -17,7 +17,7 @@ from exactbayes.inference.marginal_likelihood.modes.peaks import climb
 from exactbayes.inference.marginal_likelihood.record import SCALES, Check, Estimate
 from exactbayes.inference.marginal_likelihood.reliability.residuals import exact_fits
 from exactbayes.inference.marginal_likelihood.target.target import Target
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _DEPTHS = np.arange(2.0, 21, 2)  # in log scale; deeper, the rounding of the mean would show
 _SHALLOW_DEPTHS = 0.6 * _DEPTHS  # a normal integral squares the scale, and rounds sooner

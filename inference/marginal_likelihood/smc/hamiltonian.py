@@ -11,7 +11,7 @@ import numpy as np
 from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 N_CHAINS = 256  # enough for the spread between chains to show their error, and whether they mix
 _LENGTH = 16  # kept states in a segment: with all the chains, about the draws of a result

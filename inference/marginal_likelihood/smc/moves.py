@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.target.path import Particles, TemperingPath
 from exactbayes.inference.marginal_likelihood.weights import log_sum
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _MEMORY = 0.35  # moving stops once the particles keep about this correlation with their start
 _FRESH_ENOUGH = 0.3  # below this acceptance rate, independent proposals need local moves' help

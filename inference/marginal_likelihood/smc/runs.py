@@ -25,7 +25,7 @@ from exactbayes.inference.marginal_likelihood.smc.weighted_draws import Stopping
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.weights import log_mean
 from exactbayes.inference.progress import Advance, progress
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _AIM, _FALLBACK = 0.004, 0.015  # standard errors, where the caller names none
 _THREADS_PAY = 8e6  # below this much work per sweep, threads only contend for the interpreter

@@ -9,7 +9,7 @@ from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixtur
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
 from exactbayes.inference.marginal_likelihood.weights import kish_size, log_sum, resample
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _LARGEST_BATCH = 2**19  # numbers held at once
 

@@ -15,7 +15,7 @@ from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.target.periodic import Angles
 from exactbayes.inference.marginal_likelihood.target.target import Densities
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 
 class Particles(NamedTuple):

@@ -16,7 +16,7 @@ from scipy.special import expit, log_expit, logit
 from exactbayes.inference.graph.search import operation
 from exactbayes.inference.marginal_likelihood.target.priors import distribution_of
 from exactbayes.inference.marginal_likelihood.target.target import Target
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _END = 20.0  # log odds: within 1e-8 of the bound, and not yet rounded to it
 _INSIDE = -0.7  # no simple fraction of a turn, at which a harmonic would repeat the ends' value

@@ -24,7 +24,7 @@ from exactbayes.inference.marginal_likelihood.proposal.hierarchy import find_hie
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout, plan_layout
 from exactbayes.inference.marginal_likelihood.target import priors
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.types import Array, Draws
 
 _TRIAL_DRAWS = 256  # enough to see a prior that loses 3% of its draws outside the support
 _PATTERN_DRAWS = 6  # of those, at which the densities are tried out

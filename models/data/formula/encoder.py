@@ -19,7 +19,7 @@ from formulaic import Formula
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import check_known, index_of
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.formula.expression import (
     Expression,
     Value,

@@ -9,10 +9,11 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from numpy.typing import NDArray
 
-from exactbayes.models.core.checks import by_name, check_known
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.checks import check_known
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.formula.expression import Expression, Value
 from exactbayes.models.data.frames import as_plain, check_not_numbers, holds_labels
+from exactbayes.models.data.labelled import by_name
 
 # More levels than this are identifiers, and would fill memory with a column each.
 MAX_LEVELS = 1000

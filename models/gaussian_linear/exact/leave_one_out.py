@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.exact.prior import CoefficientPrior
 from exactbayes.models.gaussian_linear.exact.reduction import reduce_factor
 from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.grouping import Grouping
 
 _EQUAL_DIGITS = 13  # cross-products that agree this far differ only by the order of their sums

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.qr import Pivoted, pivot, triangular_factor
 
 _EXACT_FIT_TOLERANCE = 4 * np.finfo(float).eps  # the rounding of a short sum of products

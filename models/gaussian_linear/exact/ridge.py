@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.exact.prior import CoefficientPrior
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction
 from exactbayes.models.gaussian_linear.exact.scales import Scales

@@ -22,7 +22,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.priors.coefficients import (
     ZELLNER_CONSTANT,
     GPrior,

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.exact.levels import Levels, sparse_columns
 from exactbayes.models.gaussian_linear.grouping import Grouping
 from exactbayes.models.numerics.qr import RANK_TOLERANCE

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.priors.linear import LinearPrior, UnitInformationPrior

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.sampled.priors import CoefficientPrior, ScalePriors
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 

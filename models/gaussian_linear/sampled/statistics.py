@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _BLOCK_ROWS = 2000  # a block of a usual width then stays in the processor's cache
 _PANEL = 16  # columns that LAPACK reflects at once, which only affects speed

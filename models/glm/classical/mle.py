@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from exactbayes.models.core.checks import as_probability
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.classical.separation import SeparationError, find_separation

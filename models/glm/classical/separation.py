@@ -5,7 +5,7 @@ The maximum likelihood estimate exists exactly when it does not (Albert and Ande
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _FEASIBLE = 1e-10  # in standard deviations of the predictors; the solver's finest tolerance
 _APART = 1e-8  # a margin that the solver's tolerance cannot explain

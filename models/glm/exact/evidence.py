@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.laplace import Posterior
 from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.series import cheapest_series, nanoseconds_per_row

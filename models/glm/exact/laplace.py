@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.newton import first_guess, maximise
 from exactbayes.models.glm.rows import Rows

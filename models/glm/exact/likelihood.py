@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.line import Transform
 from exactbayes.models.numerics.mixture import Mixture

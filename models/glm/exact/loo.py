@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from exactbayes.models.core.loo import LeaveOneOut, leave_one_out
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.evidence import MIN_POINTS, integrate_posterior
 from exactbayes.models.glm.exact.laplace import Posterior
 from exactbayes.models.glm.exact.likelihood import Likelihood

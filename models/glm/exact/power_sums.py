@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _CHUNK = 512  # vectors whose monomials stay in the cache
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.power_sums import PowerSums
 from exactbayes.models.numerics.distributions import SCORES, Tabulated
 from exactbayes.models.numerics.integral import Integral

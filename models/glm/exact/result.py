@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.exact import Exact, labels
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.result import Exact, labels
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.exact.evidence import MIN_POINTS, integrate_posterior, log_kernel

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import hermite_e
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.power_sums import PowerSums, nanoseconds_per_vector
 from exactbayes.models.glm.rows import Rows

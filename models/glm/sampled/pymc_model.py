@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows

@@ -8,7 +8,8 @@ import numpy as np
 import pymc as pm
 from scipy import optimize
 
-from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.layout import ANCHORED, KernelLayout, Leaf, kind
 
 type Terms = Sequence[Term]

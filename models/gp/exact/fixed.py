@@ -11,9 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from exactbayes.models.core import checks
-from exactbayes.models.core.exact import Exact
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.protocol import Array, Draws, Seed
+from exactbayes.models.core.result import Exact
+from exactbayes.models.core.types import Array, Draws, Seed
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.gp.exact import routes
 from exactbayes.models.gp.exact.dense import Dense

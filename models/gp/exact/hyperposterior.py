@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact.search import LikelihoodSurface
 from exactbayes.models.gp.exact.solver import SINGULAR, tolerable_rounding
 from exactbayes.models.numerics.integral import Integral

@@ -9,7 +9,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from exactbayes.models.core.checks import check_known
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.gp.exact.fixed import GaussianProcessExact
 from exactbayes.models.gp.exact.hyperposterior import Hyperposterior
 from exactbayes.models.gp.exact.routes import choose_solver

@@ -17,7 +17,7 @@ import numpy as np
 from numba import carray, njit, types
 from numba.extending import intrinsic
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 # LINK_1 and LINK_2 are 1 if the next state, and the one after it, are in the same block.
 # With s = t - ORIGIN, g is G + G_SLOPE · s and h is H + H_SLOPE · s.

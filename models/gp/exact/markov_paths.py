@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact.covariance import Term, Terms
 
 

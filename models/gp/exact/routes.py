@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact.covariance import Terms, covariance_matrix, expand
 from exactbayes.models.gp.exact.dense import Dense, normal_draws
 from exactbayes.models.gp.exact.markov_paths import markov_paths

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact.solver import SINGULAR, Solver, tolerable_rounding
 from exactbayes.models.gp.layout import Setting
 from exactbayes.models.gp.specification import FLOOR_POWER

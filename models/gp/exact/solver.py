@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact.covariance import Terms, expand
 from exactbayes.models.gp.specification import ProcessSpecification
 

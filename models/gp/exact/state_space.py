@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact import kalman
 from exactbayes.models.gp.exact.covariance import Term, covariance_matrix
 from exactbayes.models.gp.exact.markov_paths import markov_paths

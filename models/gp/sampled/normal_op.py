@@ -20,7 +20,7 @@ from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 from pytensor.tensor.rewriting.basic import register_specialize
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _CACHE_VERSION = 3  # PyTensor keeps compiled code: raise this when the functions below change
 

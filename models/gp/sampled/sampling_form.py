@@ -14,7 +14,8 @@ import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.gp.sampled.covariance import Tensor, covariance, describe_pairs, floored
 from exactbayes.models.gp.sampled.normal_op import NormalLogDensity, log_density_given_others
 from exactbayes.models.gp.specification import ProcessSpecification

@@ -17,7 +17,8 @@ import pytensor.tensor as pt
 from scipy import special
 from scipy.optimize import elementwise
 
-from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.gaussian_linear.sampled.priors import CoefficientPrior
 from exactbayes.models.gaussian_linear.sampled.rotation import Rotation, log_standard_normal
 from exactbayes.models.priors.scale import ScalePrior

@@ -12,7 +12,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.core.protocol import Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.gaussian_linear.sampled import priors
 from exactbayes.models.gaussian_linear.sampled.rotation import Rotation, log_standard_normal, rotate

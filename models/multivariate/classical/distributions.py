@@ -14,18 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from exactbayes.models.core.checks import (
-    as_array,
-    as_count,
-    as_generator,
-    as_vector,
-    by_name,
-    index_of,
-    name_order,
-)
-from exactbayes.models.core.protocol import Array, Seed
+from exactbayes.models.core.checks import as_array, as_count, as_generator, as_vector, index_of
+from exactbayes.models.core.types import Array, Seed
 from exactbayes.models.data import labelled
-from exactbayes.models.data.labelled import Columns
+from exactbayes.models.data.labelled import Columns, by_name, name_order
 from exactbayes.models.multivariate.classical import roots
 from exactbayes.models.multivariate.classical.moments import SampleMoments
 from exactbayes.models.numerics.mixture import Mixture

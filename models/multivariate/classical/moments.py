@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.labelled import Columns
 from exactbayes.models.multivariate.classical import roots
 from exactbayes.models.numerics.qr import pivot, triangular_factor

@@ -6,7 +6,7 @@ column's units, so nothing here suffers when the columns' scales differ.
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 
 def triangular_root(*roots: Array) -> Array:

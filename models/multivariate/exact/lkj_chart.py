@@ -19,7 +19,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.multivariate.classical import roots
 from exactbayes.models.multivariate.exact import stacked
 from exactbayes.models.multivariate.priors import LKJPrior

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.multivariate.classical.moments import SampleMoments
 from exactbayes.models.multivariate.exact import stacked
 from exactbayes.models.multivariate.exact.lkj_chart import Chart

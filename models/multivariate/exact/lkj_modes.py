@@ -10,7 +10,7 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.multivariate.classical.moments import SampleMoments
 from exactbayes.models.multivariate.classical.roots import unit_rows
 from exactbayes.models.multivariate.exact.lkj_chart import Chart

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.exact import Exact, Marginal, labels
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.result import Exact, Marginal, labels
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.labelled import Columns
 from exactbayes.models.multivariate.classical import roots
 from exactbayes.models.multivariate.classical.distributions import Joint

@@ -6,7 +6,7 @@ for each matrix; and a matrix that has no Cholesky factor gives NaN without stop
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 
 def diagonal(matrices: Array) -> Array:

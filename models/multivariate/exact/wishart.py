@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from exactbayes.models.core.exact import Marginal
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.result import Marginal
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.multivariate.classical import roots
 from exactbayes.models.multivariate.classical.distributions import JointT
 from exactbayes.models.multivariate.classical.moments import SampleMoments

@@ -14,7 +14,8 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.multivariate.priors import (
     KnownCovariance,
     LKJPrecisionPrior,

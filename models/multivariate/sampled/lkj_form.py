@@ -20,7 +20,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.multivariate.sampled.conjugate_forms import (
     covariance_summaries,

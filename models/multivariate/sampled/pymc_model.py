@@ -13,7 +13,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCorrTransform
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.labelled import Columns
 from exactbayes.models.multivariate.dims import MATRIX, REVERSED, VECTOR, coords_of
 from exactbayes.models.multivariate.priors import (

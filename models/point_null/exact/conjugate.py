@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform, integrate_line
 from exactbayes.models.point_null.exact.integrals import Integrals, LogValue, placed
 from exactbayes.models.point_null.settings import Region

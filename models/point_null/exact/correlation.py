@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.fisher_scale import TANH, hotelling_series, log_cosh
 from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.point_null.exact.integrals import Integrals, limits

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
 from exactbayes.models.point_null.settings import Region
 

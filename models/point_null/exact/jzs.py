@@ -17,7 +17,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_array, check_same_rows, snap_to_whole
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.settings import DEFAULT_SCALE, IMPROPER, LARGEST
 
 ERROR = 1e-9  # of the log Bayes factor, rounding apart; the tests hold it against mpmath

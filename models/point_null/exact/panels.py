@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.line import WEIGHTS, LineDensity, panel_nodes
 
 _NEGLIGIBLE = 1e-16  # a panel with less probability changes no sum

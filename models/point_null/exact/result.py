@@ -16,8 +16,8 @@ import pandas as pd
 from scipy import special
 
 from exactbayes.models.core.checks import as_positive
-from exactbayes.models.core.exact import Exact
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.result import Exact
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.line import LineDensity
 from exactbayes.models.numerics.mixture import Mixture

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.line import LineDensity, Transform, integrate_line
 from exactbayes.models.point_null.exact import jzs
 from exactbayes.models.point_null.exact.integrals import Integrals, LogValue, limits, placed

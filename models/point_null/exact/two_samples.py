@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.point_null import printing

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array, Draws
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.point_null.exact import jzs
 from exactbayes.models.point_null.exact.conjugate import log_logit_beta_density

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.sampled.likelihood import Tensor
 
 

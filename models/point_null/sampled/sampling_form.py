@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from pytensor.compile import Mode
 from scipy import integrate, special
 
-from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.point_null.sampled.likelihood import Likelihood, Tensor, as_tensors, log_sum
 from exactbayes.models.point_null.sampled.slabs import (
     CutSlab,

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.sampled.likelihood import Tensor, log_cosh
 from exactbayes.models.point_null.settings import BetaSlab, Region, Slab, SpikeAndSlab
 

@@ -11,9 +11,9 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.exact import Marginal, labels
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.result import Marginal, labels
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.thinning import thin_mixture

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.integral import log_sum
 from exactbayes.models.numerics.line import EXP, LineDensity, integrate_line
 from exactbayes.models.selection.exact.enumeration import SUBSET, Enumeration

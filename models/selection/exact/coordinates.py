@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction
 from exactbayes.models.numerics.qr import RANK_TOLERANCE, triangular_factor
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.exact.prior import gram_multiple, precision_root
 from exactbayes.models.gaussian_linear.exact.reduction import reduce_rows
 from exactbayes.models.gaussian_linear.exact.scales import Scales

@@ -6,7 +6,7 @@ For each rank they are smooth functions of the residual alone. They are tabulate
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.selection.exact.slab import Fit, Slab
 
 _TOLERANCE = 1e-8  # of the table before its last halving, which divides the error by about 16

@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_count
-from exactbayes.models.core.exact import Exact
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.protocol import Draws
+from exactbayes.models.core.result import Exact
+from exactbayes.models.core.types import Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior

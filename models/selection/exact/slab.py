@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.exact.scales import Scales
 
 _DEPTH = 34.0  # nats below its peak at which an integrand is lost in rounding, and is cut off

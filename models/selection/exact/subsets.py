@@ -7,10 +7,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.core.exact import Marginal, labels
-from exactbayes.models.core.protocol import Array
-from exactbayes.models.data.marginality import count_models, log_chance_of_respect
+from exactbayes.models.core.result import Marginal, labels
+from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.selection.exact.counting import count_models, log_chance_of_respect
 from exactbayes.models.selection.subset_prior import SubsetPrior
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 
 _BLOCK = 2**16  # numbers in one batch of triangles: it bounds memory, and stays in the cache
 

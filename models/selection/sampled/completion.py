@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import special
 
-from exactbayes.models.core.protocol import Array, Completion
+from exactbayes.models.core.protocol import Completion
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.sampled.priors import CoefficientPrior, ScalePriors
 from exactbayes.models.gaussian_linear.sampled.rotation import log_standard_normal, rotate
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics

@@ -13,7 +13,7 @@ from pytensor.tensor.random.op import RandomVariable
 from scipy import signal, special
 from scipy.sparse import csgraph
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.selection.subset_prior import SubsetPrior
 
 _MAX_CHOICES = 2**20  # of linked lower terms: 20 variables crossed in pairs, and a few seconds

@@ -9,7 +9,7 @@ included columns: when a term switches, the others adjust at once, so correlated
 import pymc as pm
 import pytensor.tensor as pt
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.gaussian_linear.sampled.priors import add_likelihood, scale_priors
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics

@@ -16,7 +16,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
 
-from exactbayes.models.core.protocol import Array, Completion, Draws, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.gaussian_linear.sampled.priors import scale_priors
 from exactbayes.models.gaussian_linear.sampled.rotation import log_standard_normal
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics

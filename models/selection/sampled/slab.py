@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import fft
 
-from exactbayes.models.core.protocol import Array
+from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.priors.coefficients import NormalInverseGamma, NormalPrior
 from exactbayes.models.priors.linear import LinearPrior, UnitInformationPrior

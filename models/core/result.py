@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.checks import as_count, as_generator, as_number, as_probability
-from exactbayes.models.core.protocol import Draws, Seed
+from exactbayes.models.core.types import Draws, Seed
 
 if TYPE_CHECKING:
     import xarray as xr

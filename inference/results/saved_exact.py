@@ -11,93 +11,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
-from scipy import special
-from scipy.interpolate import PchipInterpolator
 
+from exactbayes.inference.checks.joint_sample import joint_sample
 from exactbayes.inference.results.recipes import flatten, rebuild
-from exactbayes.inference.trace import labelled_draws
-from exactbayes.models.core.exact import Exact, Marginal
-from exactbayes.models.core.protocol import Array
+from exactbayes.inference.tabulated_marginal import TabulatedMarginal
+from exactbayes.models.core.result import Exact, Marginal
 from exactbayes.models.point_null import printing
 
 _SAME_PROBABILITY = 0.02  # beyond the numerical error of any marginal
-_LEVELS = special.ndtr(np.linspace(-6, 6, 481))  # close enough for five digits in a quantile
-# The most is ten times a default run of NUTS, and so adds little to its error.
-_FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS = 4000, 40_000
-
-
-@dataclass(frozen=True, eq=False)
-class TabulatedMarginal:
-    """A marginal known by its moments, its atoms and its values at 481 quantiles.
-
-    Attributes
-    ----------
-    table
-        Columns ``x``, ``cdf`` and ``pdf``, sorted by ``x``.
-    atoms
-        Probability by location of each point mass.
-    """
-
-    table: pd.DataFrame
-    atoms: Mapping[float, float]
-    moments: tuple[float, float]
-
-    @classmethod
-    def of(cls, marginal: Any) -> Self:
-        """Tabulate any marginal, discrete ones included."""
-        if isinstance(marginal, cls):
-            return marginal
-        if hasattr(marginal, "pmf"):
-            x = np.unique(marginal.ppf(_LEVELS))
-            atoms, pdf = dict(zip(x.tolist(), marginal.pmf(x).tolist(), strict=True)), 0.0
-        else:
-            atoms = {float(at): float(mass) for at, mass in getattr(marginal, "atoms", {}).items()}
-            levels = _LEVELS * (1 - sum(atoms.values()))  # all spent on the continuous part
-            for at, mass in sorted(atoms.items()):
-                levels[levels > marginal.cdf(at) - mass] += mass
-            x = np.union1d(marginal.ppf(np.clip(levels, 1e-15, 1 - 1e-15)), list(atoms))
-            pdf = marginal.pdf(x)
-        table = pd.DataFrame({"x": x, "cdf": marginal.cdf(x), "pdf": pdf})
-        return cls(table, atoms, (float(marginal.mean()), float(marginal.std())))
-
-    def mean(self) -> float:
-        """Return the mean."""
-        return self.moments[0]
-
-    def std(self) -> float:
-        """Return the standard deviation."""
-        return self.moments[1]
-
-    def pdf(self, x: ArrayLike) -> Array:
-        """Return the density of the continuous part."""
-        return np.interp(np.asarray(x, float), self.table["x"], self.table["pdf"], 0, 0)
-
-    def cdf(self, x: ArrayLike) -> Array:
-        """Return P(X <= x)."""
-        x, knots = np.asarray(x, float), self.table["x"].to_numpy()
-        return self._continuous(np.clip(x, knots[0], knots[-1])) + self._atoms_up_to(x)
-
-    def ppf(self, q: ArrayLike) -> Array:
-        """Return the smallest x with ``cdf(x) >= q``."""
-        q, knots = np.asarray(q, float), self.table["x"].to_numpy()
-        above = np.minimum(np.searchsorted(self.table["cdf"], q), len(knots) - 1)
-        low, high = knots[np.maximum(above - 1, 0)], knots[above]
-        for _ in range(53):  # bisection, which stays on an atom at the upper end
-            middle = (low + high) / 2
-            reached = self.cdf(middle) >= q
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return high[()]
-
-    def _atoms_up_to(self, x: Array) -> Array:
-        return (x[..., None] >= np.array(list(self.atoms))) @ np.array(list(self.atoms.values()))
-
-    @cached_property
-    def _continuous(self) -> Any:
-        knots = self.table["x"].to_numpy()
-        if len(knots) == 1:
-            return np.zeros_like
-        return PchipInterpolator(knots, self.table["cdf"] - self._atoms_up_to(knots))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -179,21 +100,6 @@ class SavedExact(Exact):
         if name == "bf10":
             return printing.bayes_factor(self.log_bf10)
         raise AttributeError(f"a saved result has no {name!r}; the model's exact() may")
-
-
-def joint_sample(exact: Exact, max_numbers: int, rng: np.random.Generator) -> dict[str, Array]:
-    """Return independent joint draws by label, each (n_draws,); none if there is no joint."""
-    if len(exact.marginals) < 2:
-        return {}
-    if isinstance(exact, SavedExact):
-        if exact.joint is not None:
-            return {str(name): column.to_numpy() for name, column in exact.joint.items()}
-        idata = exact.idata
-    else:
-        size = np.clip(max_numbers // len(exact.marginals), _FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS)
-        idata = exact.draw(size, chains=1, seed=rng) if exact.joint_draws(1, rng) else None
-    draws = {} if idata is None else labelled_draws(idata)
-    return {name: draws[name].ravel() for name in exact.marginals if name in draws}
 
 
 def own_figures(exact: Exact) -> dict[str, float | pd.Series | pd.DataFrame | Marginal]:

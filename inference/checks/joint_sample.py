@@ -1,0 +1,25 @@
+"""Joint draws from an exact result, live or saved, for the check of dependence."""
+
+import numpy as np
+
+from exactbayes.inference.trace import labelled_draws
+from exactbayes.models.core.result import Exact
+from exactbayes.models.core.types import Array
+
+# The most is ten times a default run of NUTS, and so adds little to its error.
+_FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS = 4000, 40_000
+
+
+def joint_sample(exact: Exact, max_numbers: int, rng: np.random.Generator) -> dict[str, Array]:
+    """Return independent joint draws by label, each (n_draws,); none if there is no joint."""
+    if len(exact.marginals) < 2:
+        return {}
+    if (saved := getattr(exact, "joint", None)) is not None:
+        return {str(name): column.to_numpy() for name, column in saved.items()}
+    if hasattr(exact, "idata"):  # saved with no more draws than these
+        idata = exact.idata
+    else:
+        size = np.clip(max_numbers // len(exact.marginals), _FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS)
+        idata = exact.draw(size, chains=1, seed=rng) if exact.joint_draws(1, rng) else None
+    draws = {} if idata is None else labelled_draws(idata)
+    return {name: draws[name].ravel() for name in exact.marginals if name in draws}
