@@ -1,9 +1,10 @@
 """What the PyMC side asks of each test."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
@@ -30,10 +31,12 @@ class Likelihood(Protocol):
         """
 
 
-def as_tensors(numbers: Any, make: Callable[[str, np.ndarray], Tensor] | None = None) -> Any:
-    """Replace each field of a NamedTuple with a constant, or with ``make(name, value)``."""
-    fields = {name: np.array(value, float) for name, value in numbers._asdict().items()}
-    return numbers._make(make(*each) if make else pt.constant(each[1]) for each in fields.items())
+def as_tensors(numbers: Any, pattern: str | None = None) -> Any:
+    """Make each field of a NamedTuple a constant, or ``pm.Data`` named by `pattern`."""
+    fields = [(name, np.array(value, float)) for name, value in numbers._asdict().items()]
+    if pattern is None:
+        return numbers._make(pt.constant(value) for _, value in fields)
+    return numbers._make(pm.Data(pattern.format(name), value) for name, value in fields)
 
 
 def log_sum(x: Tensor) -> Tensor:

@@ -83,6 +83,7 @@ def _candidates(prior: SpikeAndSlab) -> list[Tensor]:
 
 def _slab(name: str, slab: Slab, region: Region) -> Tensor:
     """Add a variable that has the slab's distribution, cut to the region."""
+    settings: dict[str, Tensor]
     origin, span = 0.0, 1.0
     if isinstance(slab, BetaSlab):
         if slab.a == slab.b == 1:
@@ -101,7 +102,7 @@ def _slab(name: str, slab: Slab, region: Region) -> Tensor:
     whole, cut = family.dist(**settings), CutSlab(slab, region)
     lower, upper = (np.array(end) if np.isfinite(end) else None for end in region)
     # Between two bounds that leave out the slab's mean, `pm.Truncated` may start outside them.
-    can_start = np.isinf(region).any() or lower <= _centre(slab) <= upper
+    can_start = np.isinf(region).any() or region.lower <= _centre(slab) <= region.upper
     if span == 1 and can_start and cut.log_mass > _LEAST_LOG_MASS:
         return pm.Truncated(name, whole, lower=lower, upper=upper)
     start = np.median(cut.draw(np.random.default_rng(0), 101))

@@ -52,9 +52,9 @@ def sampling_form(
     evaluate = partial(_numeric_densities(*map(type, records)), *numbers)
     maps = np.stack([_pilot(priors, lines, case, likelihood, evaluate) for case in cases], axis=-1)
     with pm.Model() as model:
-        data = as_tensors(likelihood, lambda name, x: pm.Data(f"{name}_data", x))
+        data = as_tensors(likelihood, "{}_data")
         slabs = [
-            as_tensors(line, lambda name, x, of=prior.name: pm.Data(f"{of}_slab_{name}", x))
+            as_tensors(line, f"{prior.name}_slab_{{}}")
             for prior, line in zip(priors, lines, strict=True)
         ]
         z = [pm.StudentT(f"{prior.name}_coordinate", nu=_START_DF) for prior in priors]

@@ -38,7 +38,8 @@ class CutSlab:
             mean, sd = self.whole.args
             ends = (np.array(self.region) - mean) / sd
             return self.inside(stats.truncnorm.rvs(*ends, mean, sd, size, random_state=rng))
-        return self.inside(self._quantile(rng.uniform(*np.exp(self._log_tails), size)))
+        low, high = np.exp(self._log_tails)
+        return self.inside(self._quantile(rng.uniform(low, high, size)))
 
     def inside(self, x: Array) -> Array:
         """Move values that have rounded onto an end, where a density may be infinite, off it."""
@@ -76,7 +77,7 @@ class SinhLine(NamedTuple):
     df: Tensor
     log_peak: Tensor
 
-    def place(self, parameter: Array) -> Array:
+    def place(self, parameter: Any) -> Any:
         """Return the u of each value of the parameter."""
         return np.arcsinh((parameter - self.location) / self.scale)
 
@@ -98,7 +99,7 @@ class LogitLine(NamedTuple):
     lower: Tensor
     span: Tensor
 
-    def place(self, parameter: Array) -> Array:
+    def place(self, parameter: Any) -> Any:
         return special.logit((parameter - self.lower) / self.span)
 
     def parameter(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
