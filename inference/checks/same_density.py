@@ -178,4 +178,5 @@ def _worst(expected: Array, found: Array, errors: Array) -> Row:
         np.isfinite(found - expected) & (found != expected), (found - expected) / errors, 0
     )
     at = np.abs(z).argmax()
-    return Row(expected.flat[at], found.flat[at], errors.flat[at], z.flat[at], "density")
+    exact, estimate, error, score = (float(x.flat[at]) for x in (expected, found, errors, z))
+    return Row(exact, estimate, error, score, "density")

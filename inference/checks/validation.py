@@ -90,9 +90,9 @@ def hold_against(
         parts.append(_check_draws(exact, given, "given", (), rng))
     elif runs.idata is not None:
         parts.append(_check_draws(exact, runs.idata, "sampled", runs.model.form.by_algebra, rng))
-    if runs.evidence is not None:
+    if runs.evidence is not None and exact.log_evidence is not None:
         parts.append(_check_log_ratio("log evidence", exact.log_evidence, exact, runs.evidence))
-    if runs.hypotheses:
+    if runs.hypotheses and hasattr(exact, "log_bf10"):
         null, alternative = runs.hypotheses
         parts.append(_check_log_ratio("log BF10", exact.log_bf10, exact, alternative, null))
     parts.append(runs.densities)

@@ -14,6 +14,7 @@ from exactbayes.models import (
     LogisticRegression,
     NormalPrior,
     ProportionTest,
+    SpikeSlabRegression,
     TTest,
 )
 from tests.data import example
@@ -60,6 +61,15 @@ def test_the_average_prediction_is_the_mixture_of_the_models():
     np.testing.assert_allclose(below, 0.95)
     chosen = comparison.predict(new, model=comparison.best)
     np.testing.assert_allclose(chosen, models[1].exact().predict(new))
+
+
+@pytest.mark.parametrize("family", [LogisticRegression, SpikeSlabRegression])
+def test_every_regression_has_an_averaged_prediction(family):
+    models = {x: family.from_formula(f"am ~ {x}", MTCARS) for x in ("wt", "drat")}
+    comparison, new = compare_models(models), MTCARS[:3]
+    weights = comparison.table["probability"]
+    expected = sum(weights[x] * each.exact().predict(new)["mean"] for x, each in models.items())
+    np.testing.assert_allclose(comparison.predict(new)["mean"], expected, rtol=1e-6)
 
 
 def by_hand(y=CARS.dist):
