@@ -9,6 +9,7 @@ from exactbayes.inference.checks.z_scores import (
     Row,
     Shape,
     mean_row,
+    number_row,
     probability_row,
     square_root,
     worst_of,
@@ -23,6 +24,7 @@ _BODY = np.abs(_NORMAL_GRID) < 1.5  # the quantiles between those tails
 # Past the first kurtosis, moments lose their power to a few extreme draws, so normal scores join
 # them. Past the second, the tails of a numerical reference are too uncertain to use moments at all.
 _HEAVY, _VERY_HEAVY = 4.0, 10.0
+_ULPS = 4096  # floats; a marginal that spans fewer is a constant, and its spread is rounding
 _SLACK = 1e-3  # between a numerical cdf and its inverse; far below what draws can show
 
 
@@ -40,6 +42,8 @@ class Reference:
         self.quantiles = np.asarray(marginal.ppf(special.ndtr(_NORMAL_GRID)), dtype=float)
         if np.isnan(self.quantiles).any():
             raise ValueError(f"the marginal of {name} has NaN quantiles: check its parameters")
+        self._rounding = _ULPS * np.spacing(np.abs(np.median(self.quantiles)))
+        self.is_constant = np.ptp(self.quantiles) <= self._rounding
         self.edges = np.unique(self.quantiles)
         self.is_smooth = len(self.edges) == len(self.quantiles)
         below = np.maximum.accumulate(np.r_[0.0, np.clip(marginal.cdf(self.edges), 0, 1), 1.0])
@@ -61,6 +65,9 @@ class Reference:
         if np.isin(self.edges, (0, 1)).all() and np.isin(values, (0, 1)).all():
             probability = float(self.marginal.mean())
             return {"probability": probability_row(values == 1, probability, self.effective_draws)}
+        if self.is_constant:
+            mean = number_row(float(self.marginal.mean()), values.mean(), self._rounding)
+            return {"mean": mean, "sd": number_row(0.0, values.std(), self._rounding)}
         weights = np.exp(-(_NORMAL_GRID**2) / 2)
         shape = Shape(self.quantiles, weights / weights.sum())
         mean, sd = float(self.marginal.mean()), float(self.marginal.std())
@@ -74,6 +81,8 @@ class Reference:
 
     def shape_row(self, values: NDArray) -> Row:
         """Compare the distribution function where it differs most, which moments could hide."""
+        if self.is_constant:
+            return Row(1.0, 1.0, 0.0, 0.0)
         points, first = np.unique(self.quantiles[_BODY], return_index=True)
         exact = self._mass_up_to(points, special.ndtr(_NORMAL_GRID[_BODY][first]))
         found = np.searchsorted(np.sort(values, axis=None), points, side="right") / values.size

@@ -22,6 +22,7 @@ from exactbayes.models.core.types import Array, Draws
 NEGLIGIBLE = 1e-4  # nats: it would take a hundred million draws to show so small an error
 _BLUNT = 0.01  # nats: with more rounding, the density says less than SMC does
 _SUMMING = 1e-12  # relative rounding of a long sum
+_OF_THE_FALL = 1e-6  # from the peak: it changes a posterior sd by less than that share
 # An ill-conditioned model, such as one with raw powers, rounds far worse than that. It shows when
 # the arguments move in their last place, and a few such moves give its order of magnitude.
 _NUDGE, _N_NUDGES, _MARGIN = 4 * np.finfo(float).eps, 4, 10
@@ -134,8 +135,9 @@ def _compare_densities(
     problems = [] if finite.all() else [f"{key[0]}: a log density is not finite at some draws"]
     if not finite.any():
         return Findings({}, problems)
-    # Far below the peak, a difference of nine digits moves no answer.
-    errors = floor + _SUMMING * np.abs(expected) + ROUNDING * (expected[finite].max() - expected)
+    errors = (
+        floor + _SUMMING * np.abs(expected) + _OF_THE_FALL * (expected[finite].max() - expected)
+    )
     resolution = np.median(np.maximum(np.abs(gaps), errors - floor)[finite])
     if (np.abs(gaps) > errors)[finite].any():
         errors = errors + _rounding(*textbook) + _rounding(*other)

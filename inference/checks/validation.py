@@ -152,7 +152,8 @@ def _check_draws(
     rows[worst, "worst cdf"] = shapes[worst]
     rows = {key: row._replace(source=references[key[0]].source) for key, row in rows.items()}
     joint = {n: x for n, x in joint_sample(exact, _MAX_EXACT_ENTRIES, rng).items() if n in draws}
-    pairs, n_pair_tests = dependence_rows(references, draws, joint)
+    varying = {name: x for name, x in joint.items() if not references[name].is_constant}
+    pairs, n_pair_tests = dependence_rows(references, draws, varying)
     problems = convergence_problems(draws, count_divergences(idata))
     if exact.effective_draws < MIN_ESS:
         problems.append(f"the exact marginals are worth only {exact.effective_draws:.0f} draws")

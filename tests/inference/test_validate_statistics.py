@@ -160,6 +160,13 @@ def test_quantiles_that_are_not_those_of_the_distribution_function_disagree():
     assert check(Exact(marginals={"x": marginal}), draws).verdict == "disagrees"
 
 
+def test_a_marginal_narrower_than_rounding_is_compared_as_a_constant():
+    exact = Exact(marginals={"x": stats.norm(1, 1e-17)})
+    draws = 1 - 2e-16 * np.random.default_rng(1).integers(3, size=(4, 1000))
+    assert check(exact, {"x": draws}).verdict == "agrees"
+    assert check(exact, {"x": draws - 1e-7}).verdict == "disagrees"
+
+
 def test_a_wrong_shape_with_the_right_moments_and_tails_disagrees():
     normal = np.random.default_rng(1).standard_normal((4, 1000))
     lumpy = np.where(np.abs(normal) < 1, np.sign(normal) * 0.54, normal)
