@@ -16,7 +16,9 @@ from exactbayes.models.core.checks import as_vector, check_same_rows, shared_ind
 from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
+from exactbayes.models.data.frames import as_frame, pick
 
+_BY_ROW = "weights", "noise_sd"  # the options that may have a value for each row of the data
 _COLUMNS_SHOWN = 12  # about one line of text
 
 
@@ -35,6 +37,8 @@ class Regression:
     design: Design
     y: Array
     _max_columns: ClassVar[float] = float("inf")
+    _takes_offset: ClassVar[bool] = False
+    _takes_groups: ClassVar[bool] = False
 
     def __new__(cls, *args: Any, **named: Any) -> Self:
         """Note the arguments beside the design's, for `_recipe`."""
@@ -56,10 +60,20 @@ class Regression:
         """Build the model of a formula such as ``"mpg ~ wt * C(cyl) + poly(hp, 2)"``.
 
         Rows with missing values are an error unless `missing` is ``"drop"``. The other arguments
-        are those that follow `X` and `y` in the class itself, the prior first.
+        are those that follow `X` and `y` in the class itself, the prior first. One that has a
+        value for each row, such as ``weights``, may be the name of a column.
         """
-        design, response = Design.from_formula(formula, data, missing)
-        return cls(design, response, *settings, **options)
+        data = as_frame("data", data)
+        by_row = {
+            name: _column(name, options[name], data)
+            for name in _BY_ROW
+            if isinstance(options.get(name), str) or np.ndim(options.get(name))
+        }
+        design, response = Design.from_formula(formula, data, missing, by_row.values())
+        fitted = {name: column[design.kept] for name, column in by_row.items()}
+        model = cls(design, response, *settings, **options | fitted)
+        vars(model)["_arguments"] |= by_row
+        return model
 
     @property
     def observed(self) -> Mapping[str, NDArray]:
@@ -98,6 +112,12 @@ class Regression:
             raise ValueError(
                 f"X has {len(design.columns)} columns; the limit is {self._max_columns}"
             )
+        if design.offset is not None and not self._takes_offset:
+            raise ValueError(f"{type(self).__name__} takes no offset")
+        if design.groups and not self._takes_groups:
+            raise ValueError(
+                f"{type(self).__name__} takes no group term such as {design.groups[0].label}"
+            )
         return design
 
     def _heading(self, title: str) -> str:
@@ -106,6 +126,14 @@ class Regression:
         dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
         shown = ", ".join(self.design.columns[:_COLUMNS_SHOWN]) + ", ..." * (p > _COLUMNS_SHOWN)
         return f"{title} of {n} rows{dropped} on {p} column{'s' * (p != 1)}: {shown}"
+
+
+def _column(name: str, given: Any, data: pd.DataFrame) -> pd.Series:
+    """Return a column of `data` by its name, or else values for its rows, as a Series."""
+    if isinstance(given, str):
+        return pick(data, [given])[given]
+    check_same_rows(**{"data": data, name: given})
+    return pd.Series(np.asarray(given), data.index, name=name)
 
 
 def _copy(argument: Any) -> Any:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import pickle
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import check_known
 from exactbayes.models.core.types import Array
@@ -24,6 +25,9 @@ from exactbayes.models.data.row_wise import is_row_wise, refusal
 
 if TYPE_CHECKING:
     from exactbayes.models.data.formula.encoder import FormulaEncoder
+    from exactbayes.models.data.formula.groups import GroupTerm
+
+_HOLD_CODE = "_encoder", "groups"  # the attributes that may hold the caller's functions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,8 +44,10 @@ class Design:
         Column indices by term. Every column, the intercept too, belongs to exactly one term.
     index
         The data's own labels of the n rows, for every result that has one entry a row.
-    n_dropped
-        How many rows were left out, on request, for missing or infinite values.
+    kept
+        Which of a formula's data rows are the n.
+    offset, groups
+        A formula's (n,) known part of the linear predictor, or None; and its group terms.
     source
         The arguments that built it: ``X``, or ``formula``, ``data`` and ``missing``. It is empty
         after a feature map.
@@ -53,7 +59,9 @@ class Design:
     _encoder: FeatureEncoder | FormulaEncoder
     index: pd.Index = field(kw_only=True)
     _row_wise: bool = field(default=True, kw_only=True)
-    n_dropped: int = field(default=0, kw_only=True)
+    kept: NDArray[np.bool_] | None = field(default=None, kw_only=True)
+    offset: Array | None = field(default=None, kw_only=True)
+    groups: tuple[GroupTerm, ...] = field(default=(), kw_only=True)
     source: Mapping[str, Any] = field(kw_only=True)
 
     def __post_init__(self) -> None:
@@ -89,24 +97,40 @@ class Design:
 
     @classmethod
     def from_formula(
-        cls, formula: str, data: Any, missing: Literal["raise", "drop"] = "raise"
+        cls,
+        formula: str,
+        data: Any,
+        missing: Literal["raise", "drop"] = "raise",
+        by_row: Iterable[pd.Series] = (),
     ) -> tuple[Design, pd.Series | pd.DataFrame]:
         """Return the design of a formula's right side, and its left side.
 
         The response is a Series with labels left uncoded, or a DataFrame for ``cbind(s, f)``.
-        Rows with missing or infinite values are an error unless `missing` is ``"drop"``.
+        Rows with missing or infinite values are an error unless `missing` is ``"drop"``,
+        which also drops the rows where one of `by_row`, such as weights, has a gap.
         """
-        from exactbayes.models.data.formula.encoder import fit_formula
+        from exactbayes.models.data.formula.fit import fit_formula
 
-        encoder, matrix, response, read = fit_formula(formula, data, missing)
-        names = {term: encoder.names(term) for term in encoder.terms}
-        columns = tuple(itertools.chain(*names.values()))
-        indices = itertools.count()
-        terms = {term: tuple(next(indices) for _ in labels) for term, labels in names.items()}
-        source = {"formula": formula, "data": read, "missing": missing}
-        rows = {"index": response.index, "n_dropped": len(read) - len(matrix)}
-        design = cls(matrix, columns, terms, encoder, source=source, **rows)
-        return design, response
+        fit, indices = fit_formula(formula, data, missing, by_row), itertools.count()
+        encoder = fit.encoder
+        terms = {term: tuple(next(indices) for _ in encoder.names(term)) for term in encoder.terms}
+        design = cls(
+            fit.matrix,
+            encoder.columns,
+            terms,
+            encoder,
+            index=fit.response.index,
+            kept=fit.kept,
+            offset=fit.offset,
+            groups=fit.groups,
+            source={"formula": formula, "data": fit.read, "missing": missing},
+        )
+        return design, fit.response
+
+    @property
+    def n_dropped(self) -> int:
+        """How many rows were left out, on request, for missing or infinite values."""
+        return 0 if self.kept is None else int(np.sum(~self.kept))
 
     @cached_property
     def intercept(self) -> int | None:
@@ -177,6 +201,12 @@ class Design:
             raise refusal("features")
         return self._encoder(new)
 
+    def offset_at(self, new: Any) -> Array | float:
+        """Return the (m,) offset of new rows, or zero if there is none."""
+        if self.offset is None or isinstance(self._encoder, FeatureEncoder):
+            return 0.0
+        return self._encoder.offset_at(new)
+
     def term(self, name: str) -> str:
         """Return the key in `terms` of a term however it is spelt, as ``I(x^2)`` or ``b:a``."""
         matches = [term for term in self.terms if _spelling(term) == _spelling(name)]
@@ -195,10 +225,10 @@ class Design:
     def __getstate__(self) -> dict[str, Any]:
         import cloudpickle  # the caller's feature map may be a lambda
 
-        return vars(self) | {"_encoder": cloudpickle.dumps(self._encoder)}
+        return vars(self) | {name: cloudpickle.dumps(vars(self)[name]) for name in _HOLD_CODE}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _encoder=pickle.loads(state["_encoder"]))
+        vars(self).update(state, **{name: pickle.loads(state[name]) for name in _HOLD_CODE})
         self.matrix.flags.writeable = False
 
 

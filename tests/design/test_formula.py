@@ -149,7 +149,7 @@ def test_dropping_counts_rows_and_comes_after_the_transform():
         ("mpg ~ C(cyl, 4)", "the coding must be like"),
         ("factor(am, levels=[1, 0]) ~ wt", "success="),
         ("mpg ~ wt +", "cannot read"),
-        ("mpg ~ wt | cyl", "random effects"),
+        ("mpg ~ wt | cyl", "stands alone"),
         ("mpg", "response ~ terms"),
     ],
 )

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,23 +17,18 @@ import pandas as pd
 from formulaic import Formula
 from numpy.typing import NDArray
 
-from exactbayes.models.core.checks import check_known, index_of
+from exactbayes.models.core.checks import as_vector, index_of
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.formula.expression import (
     Expression,
     Value,
-    caller_scope,
     check_finite,
-    is_missing,
 )
 from exactbayes.models.data.formula.factor import MAX_LEVELS, Factor, learn_factor
-from exactbayes.models.data.formula.syntax import ParsedFormula, parse
+from exactbayes.models.data.formula.syntax import ParsedFormula, Terms
 from exactbayes.models.data.frames import (
     as_frame,
-    as_plain,
-    check_not_numbers,
     has_names,
-    holds_labels,
     pick,
     unpack_row,
 )
@@ -44,7 +38,6 @@ MAX_ENTRIES = 10**9
 
 # A block of columns is a product of factors, each with or without its first level ("reduced").
 type Block = tuple[tuple[str, bool], ...]
-type Response = pd.Series | pd.DataFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +46,22 @@ class FormulaEncoder:
 
     factors: Mapping[str, Factor]  # by expression
     terms: Mapping[str, tuple[Block, ...]]  # by label
+    offsets: tuple[Expression, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The labels of all the columns."""
+        return tuple(name for term in self.terms for name in self.names(term))
+
+    def with_offsets(self, offsets: Iterable[Expression]) -> FormulaEncoder:
+        return replace(self, offsets=tuple(offsets))
+
+    def offset_at(self, new: Any) -> Array:
+        """Return the (m,) sum of the offsets at new rows."""
+        frame = self._read(new, self.offsets)
+        return np.sum(
+            [as_vector(each.label, each.evaluate(frame)) for each in self.offsets], axis=0
+        )
 
     def names(self, term: str) -> list[str]:
         """Label the columns of a term. The first factor varies fastest, as in R."""
@@ -64,14 +73,17 @@ class FormulaEncoder:
 
     def __call__(self, new: Any) -> Array:
         """Return the (m, p) design matrix of new rows."""
-        expressions = [factor.expression for factor in self.factors.values()]
+        frame = self._read(new, [factor.expression for factor in self.factors.values()])
+        values = {source: factor.values(frame) for source, factor in self.factors.items()}
+        return self.multiply(values, frame.index)
+
+    @staticmethod
+    def _read(new: Any, expressions: Iterable[Expression]) -> pd.DataFrame:
         columns = list(dict.fromkeys(c for e in expressions for c in e.columns.values()))
         new = unpack_row(new, columns)
         if len(columns) == 1 and not has_names(new) and np.shape(new)[1:] in ((), (1,)):
             new = {columns[0]: np.ravel(new) if index_of(new) is None else new}
-        frame = pick(as_frame("new", new), columns)
-        values = {source: factor.values(frame) for source, factor in self.factors.items()}
-        return self.multiply(values, frame.index)
+        return pick(as_frame("new", new), columns)
 
     def multiply(self, values: Mapping[str, NDArray], rows: pd.Index) -> Array:
         """Multiply the factors' values out into the (n, p) matrix."""
@@ -107,48 +119,19 @@ class FormulaEncoder:
         return total
 
 
-def fit_formula(
-    formula: str, data: Any, missing: str
-) -> tuple[FormulaEncoder, Array, Response, pd.DataFrame]:
-    """Return the encoder, the (n, p) matrix, the response and the columns that were read.
-
-    As in R, every expression is evaluated on all the rows, and those that lack a value are dropped
-    afterwards. Only the levels of factors come from the rows that remain.
-    """
-    check_known("value of missing", missing, ("raise", "drop"))
-    data = as_frame("data", data)
-    parsed, scope = parse(formula, list(dict.fromkeys(data.columns))), caller_scope()
-    expressions = {source: Expression(source, parsed, scope) for source in parsed.expressions()}
-    used = parsed.used_columns()
-    # A column that is only taken away, as in ". - id", keeps its name and loses its values.
-    unread = [column for column in parsed.columns if column in formula and column not in used]
-    data, drop = pick(data, used), missing == "drop"
-    read = data.assign(**dict.fromkeys(unread, np.nan))
-    values = {source: each.learn(data, drop) for source, each in expressions.items()}
-    if drop and (dropped := reduce(np.logical_or, map(is_missing, values.values()))).any():
-        if dropped.all():
-            empty = [expressions[s].label for s in values if is_missing(values[s]).all()]
-            cause = f": {empty[0]} has none but those" if empty else ""
-            raise ValueError(f"no row is left once missing or infinite values are dropped{cause}")
-        values = {source: value[~dropped] for source, value in values.items()}
-    parts = [_response(expressions[source], values[source]) for source in parsed.response]
+def learn_terms(
+    parsed: ParsedFormula,
+    terms: Terms,
+    expressions: Mapping[str, Expression],
+    values: Mapping[str, Value],
+    rows: pd.Index,
+) -> tuple[FormulaEncoder, Array]:
+    """Return the encoder of `terms` and its (n, p) matrix, from their expressions' `values`."""
     factors, columns = {}, {}
-    for source in dict.fromkeys(itertools.chain(*parsed.terms)):
+    for source in dict.fromkeys(itertools.chain(*terms)):
         factors[source], columns[source] = learn_factor(expressions[source], values[source])
-    encoder = FormulaEncoder(factors, _code_terms(parsed, factors))
-    response = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
-    return encoder, encoder.multiply(columns, response.index), response.copy(), read
-
-
-def _response(expression: Expression, value: Value) -> pd.Series:
-    if not isinstance(value, pd.Series):
-        raise ValueError(f"the response {expression.label} must give one value per row")
-    if expression.declared and expression.declared.levels is not None:
-        raise ValueError(f"{expression.label}: a response takes no levels; name one with success=")
-    response = as_plain(value).rename(expression.label)
-    if holds_labels(response) and response.nunique() > 2:
-        check_not_numbers(expression.label, response)
-    return response
+    encoder = FormulaEncoder(factors, _code_terms(parsed._replace(terms=terms), factors))
+    return encoder, encoder.multiply(columns, rows)
 
 
 def _code_terms(

@@ -112,11 +112,11 @@ def _factorize(name: str, labels: pd.Series) -> tuple[NDArray[np.intp], list[Any
             f"{name} has {len(distinct)} distinct labels, and a factor may have {MAX_LEVELS}: "
             "leave out a column that only identifies rows, or merge rare labels"
         )
-    seen = [_tidy(label) for label in distinct]
+    seen = [tidy_label(label) for label in distinct]
     # Python takes True for 1, and the names of the columns would take 1 for "1".
     pairs = [(a, b) for a, b in itertools.pairwise(sorted(seen, key=str)) if str(a) == str(b)]
     if labels.dtype == object and pd.api.types.infer_dtype(labels).startswith("mixed"):
-        rows = zip(map(_tidy, labels), (seen[code] for code in codes), strict=True)
+        rows = zip(map(tidy_label, labels), (seen[code] for code in codes), strict=True)
         pairs += [(a, b) for a, b in rows if isinstance(a, bool) != isinstance(b, bool)]
     if pairs:
         first, second = pairs[0]
@@ -134,11 +134,11 @@ def _levels(name: str, labels: pd.Series, stated: Any) -> list[Any]:
     if stated is None:
         return sorted(seen, key=str if any(isinstance(level, str) for level in seen) else None)
     by_text = {str(level): level for level in seen}
-    order = dict.fromkeys(str(_tidy(level)) for level in stated)
+    order = dict.fromkeys(str(tidy_label(level)) for level in stated)
     return [by_text[text] for text in order if text in by_text]
 
 
-def _tidy(label: Any) -> Any:
+def tidy_label(label: Any) -> Any:
     """Show a whole number without its ".0"."""
     label = label.item() if isinstance(label, np.generic) else label
     return int(label) if isinstance(label, float) and label.is_integer() else label

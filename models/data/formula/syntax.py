@@ -21,8 +21,8 @@ _TOKEN = re.compile(
     r"""\bQ\(\s*(?P<mark>["'])(?P<patsy>.*?)(?P=mark)\s*\)|`(?P<quoted>[^`]*)`|"""
     + _STRING
     + r"|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
-    r"|(?P<name>\.?[^\W\d][\w.]*)(?P<use>\s*(?:\(|=(?!=)))?|(?P<sign>[~^.])"
-    r"|(?P<foreign>%(?:in|/)?%|&&|\|\||!(?!=))"
+    r"|(?P<name>\.?[^\W\d][\w.]*)(?P<use>\s*(?:\(|=(?!=)))?|(?P<sign>[~^.]|\|\|)"
+    r"|(?P<foreign>%(?:in|/)?%|&&|!(?!=))"
 )
 _ALIAS = re.compile(_STRING + r"|\b_c(?P<index>\d+)_\b")
 _FROM_R = {"TRUE": "True", "FALSE": "False", "as.factor": "factor"}
@@ -32,19 +32,33 @@ _INSTEAD = {
     "%/%": "(a // b)",
     "%in%": "g.isin(['a', 'b']), or a / b to nest b in a",
     "&&": "a & b",
-    "||": "a | b",
     "!": "(f == 0)",
 }
 # Stand-ins that cannot be confused with the same signs inside a string or a number.
-_TILDE, _DOT = "\0", "\1"
+_TILDE, _DOT, _BARS = "\0", "\1", "\2"
+_STRUCTURE = re.compile(_STRING + rf"|[-+|{_BARS}()\[\]{{}}]")
+
+type Terms = tuple[
+    tuple[str, ...], ...
+]  # each term's factors, in R's order; none for the intercept
+
+
+class ParsedGroup(NamedTuple):
+    """A group term: effects on `terms` for each combination of the labels `by`."""
+
+    terms: Terms
+    by: tuple[str, ...]
+    correlated: bool
 
 
 class ParsedFormula(NamedTuple):
     """A formula's parts, as Python expressions in which ``_c0_`` is ``columns[0]``."""
 
     response: tuple[str, ...]
-    terms: tuple[tuple[str, ...], ...]  # each term's factors, in R's order; none for the intercept
+    terms: Terms
     columns: tuple[str, ...]
+    offsets: tuple[str, ...] = ()
+    groups: tuple[ParsedGroup, ...] = ()
 
     def aliases(self, expression: str) -> dict[str, str]:
         """Return the columns that an expression reads, by alias."""
@@ -60,7 +74,10 @@ class ParsedFormula(NamedTuple):
 
     def expressions(self) -> list[str]:
         """List every distinct expression, the response first."""
-        return list(dict.fromkeys(itertools.chain(self.response, *self.terms)))
+        grouped = [part for group in self.groups for part in (*group.terms, group.by)]
+        return list(
+            dict.fromkeys(itertools.chain(self.response, *self.terms, self.offsets, *grouped))
+        )
 
     def used_columns(self) -> list[str]:
         """List the columns that the model reads; ``y ~ . - id`` does not read ``id``."""
@@ -87,7 +104,8 @@ def parse(formula: str, columns: Sequence[str]) -> ParsedFormula:
     others = " + ".join(alias for alias in aliases.values() if alias not in in_response)
     right = right.replace(_DOT, f"({others})" if others else "1")
     try:
-        response, terms = _split_response(left), _expand(right, parsed)
+        fixed, offsets, groups = _split_right(right, parsed)
+        response, terms = _split_response(left), _expand(fixed, parsed)
     except SyntaxError as error:
         raise ValueError(f"cannot read the formula {formula!r}: {error.msg}") from error
     except FormulaicError as error:
@@ -96,7 +114,7 @@ def parse(formula: str, columns: Sequence[str]) -> ParsedFormula:
     for part in response:
         if (part,) in terms:
             raise ValueError(f"the response {parsed.label(part)!r} is also among the terms")
-    return parsed._replace(response=response, terms=terms)
+    return parsed._replace(response=response, terms=terms, offsets=offsets, groups=groups)
 
 
 def _check_quoted(formula: str, columns: Sequence[str]) -> None:
@@ -114,7 +132,7 @@ def _translate(token: re.Match[str], aliases: dict[str, str]) -> str:
     if sign := token["foreign"]:
         raise ValueError(f"a formula does not take R's {sign}: write {_INSTEAD[sign]}")
     if token["sign"]:
-        return {"~": _TILDE, ".": _DOT, "^": "**"}[token["sign"]]
+        return {"~": _TILDE, ".": _DOT, "^": "**", "||": _BARS}[token["sign"]]
     quoted = token["patsy"] or token["quoted"]
     if quoted is not None:
         check_known("column", quoted, aliases)
@@ -134,7 +152,9 @@ def _translate(token: re.Match[str], aliases: dict[str, str]) -> str:
 
 def _split_response(left: str) -> tuple[str, ...]:
     """Read ``cbind(s, f)`` and ``s + f`` as two parts, and anything else as arithmetic."""
-    match ast.parse(left.replace("{", "I(").replace("}", ")"), mode="eval").body:
+    match ast.parse(
+        left.replace(_BARS, "||").replace("{", "I(").replace("}", ")"), mode="eval"
+    ).body:
         case ast.Call(func=ast.Name(id="cbind"), args=[_, _] as parts, keywords=[]):
             return tuple(map(ast.unparse, parts))
         case ast.BinOp(left=ast.Name() as first, op=ast.Add(), right=ast.Name() as second):
@@ -143,7 +163,45 @@ def _split_response(left: str) -> tuple[str, ...]:
             return (ast.unparse(whole),)
 
 
-def _expand(right: str, parsed: ParsedFormula) -> tuple[tuple[str, ...], ...]:
+def _split_right(
+    right: str, parsed: ParsedFormula
+) -> tuple[str, tuple[str, ...], tuple[ParsedGroup, ...]]:
+    """Take the offsets and the group terms out of the sum on the right of a formula."""
+    fixed, offsets, groups = "", [], []
+    for sign, piece in _split_outside_brackets(right, "+-"):
+        is_added = sign != "-" and len(_split_outside_brackets(piece[:-1], ")")) == 1
+        sides = _split_outside_brackets(piece[1:-1], "|" + _BARS)
+        if is_added and re.fullmatch(r"offset\s*\(.+\)", piece):
+            offsets.append(
+                ast.unparse(ast.parse(piece.removeprefix("offset").strip(), mode="eval"))
+            )
+        elif is_added and piece.startswith("(") and piece.endswith(")") and len(sides) == 2:
+            (_, effects), (bar, factors) = sides
+            groups += [
+                ParsedGroup(_expand(effects, parsed), tuple(f"C({f})" for f in by), bar == "|")
+                for by in _expand(f"0 + {factors}", parsed)
+            ]
+        else:
+            fixed += f" {sign} {piece}"
+    if offsets or groups:
+        fixed = "1" + fixed if fixed.lstrip()[:1] in ("", "+", "-") else fixed
+    return fixed, tuple(offsets), tuple(groups)
+
+
+def _split_outside_brackets(text: str, marks: str) -> list[tuple[str, str]]:
+    """Cut `text` at these marks, and return each piece after the mark that precedes it."""
+    pieces, mark, start, depth = [], "", 0, 0
+    for match in _STRUCTURE.finditer(text):
+        depth += (match[0] in "([{") - (match[0] in ")]}")
+        if depth <= 0 and match[0] in marks:
+            pieces.append((mark, text[start : match.start()].strip()))
+            mark, start = match[0], match.end()
+    return [*pieces, (mark, text[start:].strip())]
+
+
+def _expand(right: str, parsed: ParsedFormula) -> Terms:
+    if _BARS in right:
+        raise ValueError("outside a group term a formula does not take R's ||: write a | b")
     _check_terms(right, parsed)
     terms = Formula(right)
     if not isinstance(terms, SimpleFormula) or not terms:
@@ -155,7 +213,9 @@ def _check_terms(right: str, parsed: ParsedFormula) -> None:
     """Refuse what formulaic would ignore, or expand otherwise than R."""
     tokens = [token.token for token in tokenize(right)]
     if any(token.startswith("|") for token in tokens):
-        raise SyntaxError("'|' and random effects are not supported")
+        raise SyntaxError("a group term stands alone in brackets, as in y ~ x + (1 | g)")
+    if any(re.match(r"offset\s*\(", token) for token in tokens):
+        raise SyntaxError("an offset is added alone, as in y ~ x + offset(log(t))")
     depth = 0
     for before, token, after in zip(["+", *tokens], tokens, [*tokens[1:], "+"], strict=False):
         depth += (token == "(") - (token == ")")

@@ -1,0 +1,110 @@
+"""Evaluate a whole formula on a table: its response, terms, offset and group terms."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from exactbayes.models.core.checks import as_vector, check_known
+from exactbayes.models.core.types import Array
+from exactbayes.models.data.formula.encoder import FormulaEncoder, learn_terms
+from exactbayes.models.data.formula.expression import Expression, Value, caller_scope, is_missing
+from exactbayes.models.data.formula.groups import GroupTerm
+from exactbayes.models.data.formula.syntax import parse
+from exactbayes.models.data.frames import as_frame, as_plain, check_not_numbers, holds_labels, pick
+
+
+class FormulaFit(NamedTuple):
+    """A formula's parts at the n rows that are kept.
+
+    Attributes
+    ----------
+    read
+        The columns that the formula reads, in all the rows.
+    kept
+        Which of those rows are the n.
+    """
+
+    encoder: FormulaEncoder
+    matrix: Array
+    response: pd.Series | pd.DataFrame
+    offset: Array | None
+    groups: tuple[GroupTerm, ...]
+    read: pd.DataFrame
+    kept: NDArray[np.bool_]
+
+
+def fit_formula(
+    formula: str, data: Any, missing: str, by_row: Iterable[pd.Series] = ()
+) -> FormulaFit:
+    """Evaluate `formula`. A gap in one of `by_row`, such as weights, drops its row too.
+
+    As in R, every expression is evaluated on all the rows, and those that lack a value are dropped
+    afterwards. Only the levels of factors come from the rows that remain.
+    """
+    check_known("value of missing", missing, ("raise", "drop"))
+    data = as_frame("data", data)
+    parsed, scope = parse(formula, list(dict.fromkeys(data.columns))), caller_scope()
+    expressions = {source: Expression(source, parsed, scope) for source in parsed.expressions()}
+    used = parsed.used_columns()
+    # A column that is only taken away, as in ". - id", keeps its name and loses its values.
+    unread = [column for column in parsed.columns if column in formula and column not in used]
+    read = pick(data, used).assign(**dict.fromkeys(unread, np.nan))
+    values = {source: each.learn(read, missing == "drop") for source, each in expressions.items()}
+    kept = np.ones(len(read), bool)
+    if missing == "drop" and not (kept := _complete(expressions, values, by_row)).all():
+        values = {source: value[kept] for source, value in values.items()}
+    parts = [_response(expressions[source], values[source]) for source in parsed.response]
+    response = (parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)).copy()
+    encoder, matrix = learn_terms(parsed, parsed.terms, expressions, values, response.index)
+    encoder = encoder.with_offsets([expressions[source] for source in parsed.offsets])
+    offsets = [as_vector(f"the offset {expressions[s].label}", values[s]) for s in parsed.offsets]
+    groups = tuple(
+        GroupTerm.of(
+            *learn_terms(parsed, group.terms, expressions, values, response.index),
+            [expressions[source] for source in group.by],
+            [values[source] for source in group.by],
+            group.correlated,
+        )
+        for group in parsed.groups
+    )
+    _check_distinct(groups)
+    offset = reduce(np.add, offsets) if offsets else None
+    return FormulaFit(encoder, matrix, response, offset, groups, read, kept)
+
+
+def _complete(
+    expressions: Mapping[str, Expression], values: Mapping[str, Value], by_row: Iterable[pd.Series]
+) -> NDArray[np.bool_]:
+    dropped = reduce(np.logical_or, map(is_missing, [*values.values(), *by_row]))
+    if dropped.all():
+        empty = [expressions[s].label for s in values if is_missing(values[s]).all()]
+        cause = f": {empty[0]} has none but those" if empty else ""
+        raise ValueError(f"no row is left once missing or infinite values are dropped{cause}")
+    return ~dropped
+
+
+def _check_distinct(groups: Iterable[GroupTerm]) -> None:
+    seen = set()
+    for group in groups:
+        for column in group.columns:
+            if (key := (frozenset(group.factor.split(":")), column)) in seen:
+                raise ValueError(
+                    f"two group terms give {group.factor} an effect on {column}: "
+                    "a slope without an intercept is written (0 + x | g)"
+                )
+            seen.add(key)
+
+
+def _response(expression: Expression, value: Value) -> pd.Series:
+    if not isinstance(value, pd.Series):
+        raise ValueError(f"the response {expression.label} must give one value per row")
+    if expression.declared and expression.declared.levels is not None:
+        raise ValueError(f"{expression.label}: a response takes no levels; name one with success=")
+    response = as_plain(value).rename(expression.label)
+    if holds_labels(response) and response.nunique() > 2:
+        check_not_numbers(expression.label, response)
+    return response
