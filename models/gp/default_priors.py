@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.gp.exact.covariance import Term, covariance_matrix, expand, variances
-from exactbayes.models.gp.layout import DECAYING, Setting
+from exactbayes.models.gp.layout import ANCHORED, DECAYING, Leaf, Setting
 from exactbayes.models.gp.specification import ProcessSpecification
 from exactbayes.models.priors.scale import Gamma, HalfNormal, LogNormal, ScalePrior
 
@@ -65,7 +64,7 @@ def _defaults(model: ProcessSpecification) -> list[ScalePrior | None]:
             priors[shape] = period if is_periodic else LogNormal(0, 1)
     typical = np.array([_median(s or p) for s, p in zip(layout.settings, priors, strict=True)])
     for position in (leaf.amplitude for leaf in layout.leaves if not leaf.is_spare):
-        term = next(term for term in expand(layout) if position in term.amplitudes)
+        term = next(term for term in layout.products() if position in (f.amplitude for f in term))
         typical[position] = 1.0
         if size and (unit_size := _path_size(term, typical, x)):
             priors[position] = HalfNormal(2 * size / unit_size)
@@ -78,14 +77,21 @@ def _median(setting: Setting) -> float:
     return float(setting.ppf(0.5)) if isinstance(setting, ScalePrior) else setting or 1.0
 
 
-def _path_size(term: Term, values: Array, x: Array) -> float:
-    """Return the root mean square of a term's paths; if they decay, of their change across x."""
-    variance = variances([term], values, x).mean()
-    if term.factors and all(leaf.kind in DECAYING for leaf in term.factors):
-        corners = np.array([x.min(axis=0), x.max(axis=0)])
-        change = variance - covariance_matrix([term], values, corners)[0, 1]
-        variance = change if change > 1e-12 * variance else variance  # else they never change
-    return float(np.sqrt(variance))
+def _path_size(term: Sequence[Leaf], values: Array, x: Array) -> float:
+    """Return roughly the size of a product's paths; if they decay, of their change across x.
+
+    Only an order of magnitude is needed, so this evaluates neither side's kernels.
+    """
+    variance = np.prod([values[leaf.amplitude] for leaf in term]) ** 2 * np.ones(len(x))
+    for leaf in (leaf for leaf in term if leaf.kind in ANCHORED):
+        power = 2 if leaf.kind == "Linear" else 1
+        variance *= np.sum((x[:, leaf.columns] - leaf.origin) ** power, axis=1)
+    varying = [leaf for leaf in term if leaf.kind != "Constant"]
+    if varying and all(leaf.kind in DECAYING for leaf in varying):
+        spans = [np.ptp(x[:, leaf.columns], axis=0) / values[list(leaf.scales)] for leaf in varying]
+        change = -np.expm1(-np.sum(np.concatenate(spans) ** 2) / 2)
+        variance *= change if change > 1e-12 else 1  # else they never change
+    return float(np.sqrt(variance.mean()))
 
 
 def _spacing_and_span(x: Array, columns: Sequence[int], n_inputs: int) -> tuple[float, float]:

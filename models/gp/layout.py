@@ -4,6 +4,7 @@ Kernels are told apart by the name of their class, so that both sides can read a
 importing `kernels`, which evaluates them in NumPy.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -77,6 +78,20 @@ class KernelLayout:
     def with_settings(self, settings: Sequence[Setting]) -> Self:
         """Return the layout of the same kernel with other numbers or priors."""
         return replace(self, kernel=_refilled(self.kernel, iter(settings)), settings=(*settings,))
+
+    def products(self) -> list[list[Leaf]]:
+        """Multiply the brackets out, and return the factors of each term of the sum."""
+        leaves = iter(self.leaves)
+
+        def terms(kernel: Any) -> list[list[Leaf]]:
+            if not hasattr(kernel, "parts"):
+                return [[next(leaves)]]
+            parts = [terms(part) for part in kernel.parts]
+            if kind(kernel) == "Sum":
+                return reduce(add, parts)
+            return [reduce(add, chosen) for chosen in itertools.product(*parts)]
+
+        return terms(self.kernel)
 
     def check_domain(self, name: str, x: Array) -> None:
         """Refuse inputs, (n, n_inputs), at which the kernel is not defined."""

@@ -86,7 +86,7 @@ class MultivariateNormal:
             index=index_of(table),
             n_dropped=len(given) - len(array),
             moments=moments,
-            prior=resolve(prior, moments),
+            prior=resolve(prior, array, columns),
         )
 
     def exact(self) -> MultivariateExact:

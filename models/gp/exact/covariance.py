@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.gp.layout import ANCHORED, KernelLayout, Leaf, kind
+from exactbayes.models.gp.layout import ANCHORED, KernelLayout, Leaf
 
 type Terms = Sequence[Term]
 # Left and right inputs, (..., n_inputs), which broadcast, and whether they are the very same row.
@@ -41,19 +41,9 @@ class Term(NamedTuple):
 
 def expand(layout: KernelLayout) -> Terms:
     """Write the kernel as a sum of products."""
-    leaves = iter(layout.leaves)
-
-    def products(kernel: Any) -> list[list[Leaf]]:
-        if not hasattr(kernel, "parts"):
-            return [[next(leaves)]]
-        parts = [products(part) for part in kernel.parts]
-        if kind(kernel) == "Sum":
-            return reduce(add, parts)
-        return [reduce(add, chosen) for chosen in itertools.product(*parts)]
-
     return [
         Term([leaf.amplitude for leaf in each], [leaf for leaf in each if leaf.kind != "Constant"])
-        for each in products(layout.kernel)
+        for each in layout.products()
     ]
 
 

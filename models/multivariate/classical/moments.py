@@ -49,11 +49,6 @@ class SampleMoments:
         self.require_spread("the sample correlation does not exist")
         return pd.DataFrame(roots.correlation(self.scatter_root), self.columns, self.columns)
 
-    def spread(self, consequence: str) -> Array:
-        """Return the sample sds, (k,), or refuse with `consequence` unless all are positive."""
-        self.require_spread(consequence)
-        return np.linalg.norm(self.scatter_root, axis=1) / np.sqrt(self.n - 1)
-
     def require_spread(self, consequence: str) -> None:
         """Refuse a single row or a constant column."""
         if self.n == 1:
