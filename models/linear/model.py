@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import with_recipe
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.term_test import term_test
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction, reduce_rows
@@ -21,7 +23,10 @@ from exactbayes.models.gaussian_linear.exact.scales import Scales
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.linear.classical import LeastSquares
 from exactbayes.models.linear.exact import LinearExact
+from exactbayes.models.linear.rows import read_noise_sd, read_weights, without_noise
+from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior
+from exactbayes.models.priors.groups import GroupPrior, GroupSD, resolve_groups
 from exactbayes.models.priors.linear import (
     LinearPrior,
     StatedPrior,
@@ -29,6 +34,7 @@ from exactbayes.models.priors.linear import (
     describe_prior,
     resolve_prior,
 )
+from exactbayes.models.priors.scale import ScalePrior
 from exactbayes.models.regression import Regression
 
 if TYPE_CHECKING:
@@ -39,12 +45,13 @@ MAX_COLUMNS = 10_000  # the posterior holds a few p × p matrices, of 800 MB eac
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class LinearRegression(Regression):
-    """y[i] ~ N(X[i] @ beta, sigma²).
+    """y[i] ~ N(offset[i] + X[i] @ beta + the effects of any group terms, sigma²).
 
     Parameters
     ----------
     X
         (n, p) numbers, a frame or a `Design`. It is used as given: no intercept is added.
+        Offsets and group terms, such as ``(x | g)``, come with `from_formula`.
     y
         (n,) numbers.
     prior
@@ -52,10 +59,25 @@ class LinearRegression(Regression):
         `UnitInformationPrior` scaled to `y`.
     features
         A map from rows of `X` to the columns to regress on. New rows go through it too.
+    weights
+        (n,) whole numbers: each row stands for that many equal rows.
+    noise_sd
+        The known sd of the noise, one number or (n,), as in a meta-analysis. It replaces sigma.
+    group_sd
+        A prior such as ``HalfNormal(5)`` for every group sd; or a dict of them by factor or term,
+        where a value may be a dict by column. The default is scaled to the data.
+    group_eta
+        The shape of the LKJ prior on the correlations within a term.
     """
 
+    weights: Array | None
+    noise_sd: Array | None
     _given_prior: LinearPrior | None
+    _group_settings: tuple[GroupSD, float]
+    _spread: float | None  # of the response to which the default group sds were scaled, if another
     _max_columns = MAX_COLUMNS
+    _takes_offset = True
+    _takes_groups = True
 
     def __init__(
         self,
@@ -64,26 +86,56 @@ class LinearRegression(Regression):
         prior: LinearPrior | None = None,
         *,
         features: Callable[[Any], Any] | None = None,
+        weights: ArrayLike | None = None,
+        noise_sd: ArrayLike | None = None,
+        group_sd: GroupSD = None,
+        group_eta: float = 2.0,
     ) -> None:
-        design, response = self._read_design(X, features, y=y), as_vector("y", y)
-        if prior is not None:
-            prior = resolve_prior(prior, design, response)
-        vars(self).update(design=design, y=response, _given_prior=prior)
+        by_row = {k: v for k, v in (("weights", weights), ("noise_sd", noise_sd)) if np.ndim(v)}
+        design = self._read_design(X, features, y=y, **by_row)
+        vars(self).update(
+            design=design,
+            y=as_vector("y", y),
+            weights=read_weights(weights, design.index),
+            noise_sd=read_noise_sd(noise_sd, design.index),
+            _group_settings=(copy.deepcopy(group_sd), group_eta),
+            _spread=None,
+        )
+        if noise_sd is not None:
+            prior = without_noise(prior, design.columns)
+        elif prior is not None:
+            prior = resolve_prior(prior, design, self._response, self.weights)
+        vars(self)["_given_prior"] = prior
+        if design.groups or group_sd is not None:
+            _ = self.group_priors  # refuses bad settings at once
 
     @cached_property
     def prior(self) -> LinearPrior:
         """The prior with every default filled in. Least squares has no need of one."""
-        return self._given_prior or UnitInformationPrior.scaled_to(self.y, self.design.has_constant)
+        return self._given_prior or self._default_prior(self.design.has_constant)
+
+    @property
+    def group_priors(self) -> tuple[GroupPrior, ...]:
+        """The prior of each group term, with every default filled in."""
+        return self._group_priors
 
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of another response, with the same design and the very same prior."""
-        return super().with_observed(observed)._replace(_given_prior=self.prior)
+        other = super().with_observed(observed)
+        return other._replace(_given_prior=self.prior, _spread=self._group_spread)
 
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
-        lines = [self._heading("Linear regression"), "y ~ Normal(X beta, sd sigma)"]
-        lines += describe_prior(self.prior, self.design)
-        if (rank := self._reduction.rank) < (p := len(self.design.columns)):
+        design, known = self.design, self.noise_sd is not None
+        mean = "offset + " * (design.offset is not None) + "X beta"
+        mean += " + group effects" * bool(design.groups)
+        lines = [self._heading("Linear regression")]
+        lines += [f"y ~ Normal({mean}, sd {'noise_sd, known' if known else 'sigma'})"]
+        if self.weights is not None:
+            lines += [f"frequency weights: the rows stand for {self._reduction.n} observations"]
+        lines += describe_prior(self.prior, design, self._reduction.n)[: -1 if known else None]
+        lines += [line for each in self.group_priors for line in each.describe()]
+        if (rank := self._reduction.rank) < (p := len(design.columns)):
             lines.append(
                 f"X has rank {rank}: the prior alone fixes {p - rank} direction(s) of beta"
             )
@@ -91,6 +143,7 @@ class LinearRegression(Regression):
 
     def least_squares(self) -> LeastSquares:
         """Return the classical fit, which ignores the prior."""
+        self._refuse_unfinished()
         return LeastSquares(self.design, self.y, self._reduction)
 
     def mle(self) -> LeastSquares:
@@ -135,6 +188,7 @@ class LinearRegression(Regression):
         from exactbayes.models.linear.sampled.pymc_model import build_model
 
         self._check_columns()
+        self._refuse_unfinished()
         return build_model(self.design, self._statistics, self.prior)
 
     def sampling_form(self) -> SamplingForm:
@@ -155,9 +209,42 @@ class LinearRegression(Regression):
             reduction, restrict_prior(self.prior, columns), constant
         ).log_evidence
 
+    def _default_prior(self, centred: bool) -> UnitInformationPrior:
+        # Estimates that happen to agree must not make the prior narrower than one of them.
+        known = self.noise_sd
+        floor = 0.0 if known is None else 1 / float(np.average(known**-2, weights=self.weights))
+        return UnitInformationPrior.scaled_to(self._response, centred, self.weights, floor)
+
+    @property
+    def _group_spread(self) -> float | None:
+        """The scale of the default group sds, or None if all are stated."""
+        if not self.design.groups or isinstance(self._group_settings[0], ScalePrior):
+            return None
+        return self._spread or self._default_prior(self.design.has_constant).spread
+
+    @cached_property
+    def _group_priors(self) -> tuple[GroupPrior, ...]:
+        spread = self._group_spread or 1.0
+        return resolve_groups(self.design.groups, *self._group_settings, spread, self.weights)
+
+    @property
+    def _is_mixed(self) -> bool:
+        """Whether the model needs more than one scale, or a scale for each row."""
+        return bool(self.design.groups) or self.noise_sd is not None
+
+    @property
+    def _specification(self) -> Specification:
+        settings = self.prior, self.group_priors, self.weights, self.noise_sd
+        return Specification(self.design, self.y, *settings)
+
+    @property
+    def _response(self) -> Array:
+        """y less any offset."""
+        return self.y if self.design.offset is None else self.y - self.design.offset
+
     @cached_property
     def _reduction(self) -> Reduction:
-        return reduce_rows(self.design.matrix, self.y, self.design.intercept)
+        return reduce_rows(self.design.matrix, self._response, self.design.intercept, self.weights)
 
     @cached_property
     def _statistics(self) -> SufficientStatistics:
@@ -167,6 +254,7 @@ class LinearRegression(Regression):
     @cached_property
     def _posterior(self) -> RidgePosterior:
         self._check_columns()
+        self._refuse_unfinished()
         return RidgePosterior.of(self._reduction, self.prior, self.design.constant)
 
     def _check_columns(self) -> None:
@@ -176,3 +264,7 @@ class LinearRegression(Regression):
         self.design.check_powers()
         if isinstance(self.prior, GPrior | JZSPrior):
             self._reduction.check_full_rank(self.design.columns, "Zellner's prior")
+
+    def _refuse_unfinished(self) -> None:
+        if self._is_mixed or self.weights is not None or self.design.offset is not None:
+            raise ValueError("this method takes no group terms, offset, weights or noise_sd")

@@ -30,15 +30,21 @@ class UnitInformationPrior:
         object.__setattr__(self, "spread", as_positive("spread", self.spread))
 
     @classmethod
-    def scaled_to(cls, y: Array, has_constant: bool) -> Self:
-        """Take the mean of `y` (zero without a constant) and its spread about that."""
-        if (np.ptp(y) if has_constant else np.abs(y).max()) == 0:
+    def scaled_to(
+        cls, y: Array, has_constant: bool, weights: Array | None = None, floor: float = 0.0
+    ) -> Self:
+        """Take the mean of `y` (zero without a constant) and its spread about that.
+
+        `weights` are the rows' frequencies, and the variance `floor` adds to the spread's square.
+        """
+        used = y if weights is None else y[weights > 0]
+        if (np.ptp(used) if has_constant else np.abs(used).max()) == 0 and not floor:
             raise ValueError(
                 f"y {'has one row' if y.size == 1 else 'is constant'}, so there is no spread to "
                 "scale a default prior to: give prior=, with its noise stated"
             )
-        centre = float(y.mean()) if has_constant else 0.0
-        return cls(centre, np.sqrt(np.mean((y - centre) ** 2)))
+        centre = float(np.average(y, weights=weights)) if has_constant else 0.0
+        return cls(centre, np.sqrt(np.average((y - centre) ** 2, weights=weights) + floor))
 
 
 # These state a value for each coefficient; the others are recipes that apply to any columns.
@@ -46,16 +52,18 @@ StatedPrior = NormalPrior | NormalInverseGamma
 type LinearPrior = StatedPrior | GPrior | JZSPrior | UnitInformationPrior
 
 
-def resolve_prior(prior: LinearPrior, design: Design, y: Array) -> LinearPrior:
+def resolve_prior(
+    prior: LinearPrior, design: Design, y: Array, weights: Array | None = None
+) -> LinearPrior:
     """Return the prior with one value per column, and with its defaults scaled to the data."""
     match prior:
         case NormalPrior(noise_sd=None, noise_variance=None):
-            spread = UnitInformationPrior.scaled_to(y, design.has_constant).spread
+            spread = UnitInformationPrior.scaled_to(y, design.has_constant, weights).spread
             return replace(prior, noise_sd=HalfNormal(spread)).for_columns(design.columns)
         case NormalPrior() | NormalInverseGamma():
             return prior.for_columns(design.columns)
         case GPrior(g=None):
-            return GPrior(len(y))
+            return GPrior(len(y) if weights is None else weights.sum())
         case GPrior() | JZSPrior() | UnitInformationPrior():
             return prior
     raise ValueError(
@@ -63,8 +71,8 @@ def resolve_prior(prior: LinearPrior, design: Design, y: Array) -> LinearPrior:
     )
 
 
-def describe_prior(prior: LinearPrior, design: Design) -> list[str]:
-    """State a resolved prior, one statement a line."""
+def describe_prior(prior: LinearPrior, design: Design, n: int | None = None) -> list[str]:
+    """State a resolved prior, one statement a line. `n` is the sum of any frequency weights."""
     match prior:
         case NormalPrior(noise_variance=None):
             return [f"beta ~ {prior}, independently", _describe_noise("sigma", prior.noise_sd)]
@@ -74,7 +82,7 @@ def describe_prior(prior: LinearPrior, design: Design) -> list[str]:
             return [f"beta | σ² ~ {prior}", f"σ² ~ {InverseGamma(prior.shape, prior.scale)}"]
         case UnitInformationPrior():
             return _describe_default(prior, design)
-    return _describe_zellner(prior, design)
+    return _describe_zellner(prior, design, n or len(design))
 
 
 def _describe_noise(name: str, noise: object) -> str:
@@ -93,11 +101,11 @@ def _describe_default(prior: UnitInformationPrior, design: Design) -> list[str]:
     ]
 
 
-def _describe_zellner(prior: GPrior | JZSPrior, design: Design) -> list[str]:
+def _describe_zellner(prior: GPrior | JZSPrior, design: Design, n: int) -> list[str]:
     if isinstance(prior, GPrior):
         g = f"g = {prior.g:.4g}"
     else:
-        mixing = InverseGamma(0.5, len(design) * prior.scale**2 / 2)
+        mixing = InverseGamma(0.5, n * prior.scale**2 / 2)
         g = f"g ~ {mixing}: JZS with scale {prior.scale:.4g}"
     if not design.has_constant:
         return ["beta | σ² ~ Normal(0, covariance g σ² (X'X)⁻¹)", g, "p(σ²) = 1/σ² (improper)"]

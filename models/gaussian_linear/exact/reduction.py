@@ -88,17 +88,24 @@ class Reduction:
         return Pivoted(np.eye(self.rank), self.factor, self.order, self.rank)
 
 
-def reduce_rows(X: Array, y: Array, intercept: int | None) -> Reduction:
-    """Reduce `X` (n, p) and `y` (n,); `intercept` is the index of a column of ones, if any."""
+def reduce_rows(
+    X: Array, y: Array, intercept: int | None, weights: Array | None = None
+) -> Reduction:
+    """Reduce `X` (n, p) and `y` (n,), each row counted as often as its whole weight says.
+
+    `intercept` is the index of a column of ones, if any.
+    """
+    n, scales = (len(y), None) if weights is None else (int(weights.sum()), np.sqrt(weights))
     if intercept is None:
-        return reduce_factor(triangular_factor(X, y), None, len(y))
+        return reduce_factor(triangular_factor(X, y, row_scales=scales), None, n)
     # Any point amid the data will do, as the column of ones takes up the rest of the mean.
-    some = slice(None, None, len(y) // _CENTRE_ROWS + 1)
+    used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+    some = used[:: len(used) // _CENTRE_ROWS + 1]
     shift = np.r_[X[some].mean(axis=0), y[some].mean()]
     shift[intercept] = 0
-    upper = _lead_with(triangular_factor(X, y, shift=shift), intercept)
+    upper = _lead_with(triangular_factor(X, y, shift=shift, row_scales=scales), intercept)
     upper[0] += upper[0, intercept] * shift
-    return reduce_factor(upper, intercept, len(y))
+    return reduce_factor(upper, intercept, n)
 
 
 def reduce_factor(rows: Array, first: int | None, n: int) -> Reduction:

@@ -1,0 +1,1 @@
+"""The exact side: effects and coefficients by algebra, and the few scales numerically."""

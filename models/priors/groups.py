@@ -1,0 +1,166 @@
+"""The prior of a group term's effects, as settings: a prior for each sd, and an LKJ correlation."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from exactbayes.models.core.checks import as_positive, check_known
+from exactbayes.models.core.types import Array
+from exactbayes.models.data.marginality import lower_terms
+from exactbayes.models.data.monomials import read_terms
+from exactbayes.models.priors.scale import HalfNormal, ScalePrior
+
+if TYPE_CHECKING:
+    from exactbayes.models.data.formula.groups import GroupTerm
+
+# One prior for every sd; or priors by factor or term, each one prior or priors by column.
+type GroupSD = ScalePrior | Mapping[str, ScalePrior | Mapping[str, ScalePrior]] | None
+
+
+@dataclass(frozen=True, eq=False)
+class GroupPrior:
+    """Each group's k effects are ``basis @ u``, with u ~ N(0, diag(s) R diag(s)).
+
+    Results report the sds and correlations of the effects themselves, not those of u.
+
+    Attributes
+    ----------
+    name
+        Stands in the names of the term's variables: the factor, numbered from its second term on.
+    sd
+        The k priors of s, all of one family.
+    eta
+        R ~ LKJ(eta), or None where R is the identity.
+    basis
+        (k, k): the identity, unless a default prior is stated for centred columns.
+    """
+
+    term: GroupTerm
+    name: str
+    sd: tuple[ScalePrior, ...]
+    eta: float | None
+    basis: Array
+
+    @property
+    def pairs(self) -> list[str]:
+        """Label the correlations, in the order of ``np.triu_indices(k, 1)``."""
+        pairs = itertools.combinations(self.term.columns, 2)
+        return [] if self.eta is None else [", ".join(pair) for pair in pairs]
+
+    @property
+    def dims(self) -> dict[str, list[str]]:
+        """The dimensions of the term's variables: its sds, any correlations, and its effects."""
+        level, column, pair = (f"{self.name}_{each}" for each in ("level", "column", "pair"))
+        correlations = {f"corr_{self.name}": [pair]} if self.pairs else {}
+        effects = {f"effect_{self.name}": [level, column]}
+        return {f"sd_{self.name}": [column], **correlations, **effects}
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        """The labels along each of `dims`."""
+        labels = {"level": self.term.levels, "column": self.term.columns, "pair": self.pairs}
+        return {f"{self.name}_{dim}": list(each) for dim, each in labels.items() if each}
+
+    def describe(self) -> list[str]:
+        """State the prior, one statement a line."""
+        names = list(self.term.columns)
+        if not np.allclose(self.basis.diagonal(), 1) or np.tril(self.basis, -1).any():
+            names = [f"standardised effect {j + 1}" for j in range(len(names))]
+        elif self.basis[0, 1:].any():
+            names[0] += " at the average row"
+        lines = [f"{self.term.label}: normal effects of {len(self.term.levels)} groups"]
+        lines += [f"  sd of {name} ~ {sd}" for name, sd in zip(names, self.sd, strict=True)]
+        return lines + ([f"  their correlation ~ LKJ({self.eta:g})"] if self.pairs else [])
+
+
+def resolve_groups(
+    terms: Sequence[GroupTerm],
+    group_sd: GroupSD,
+    group_eta: float,
+    spread: float,
+    weights: Array | None = None,
+) -> tuple[GroupPrior, ...]:
+    """Return each term's prior.
+
+    By default each sd is half-normal, on the scale at which its column would move the linear
+    predictor by `spread`. `weights` are the (n,) frequencies of the rows.
+    """
+    eta, seen, priors = as_positive("group_eta", group_eta), Counter[str](), []
+    for term, stated in zip(terms, _by_term(terms, group_sd), strict=True):
+        seen[term.factor] += 1
+        number = f"_{seen[term.factor]}" if seen[term.factor] > 1 else ""
+        correlated, basis = term.correlated and len(term.columns) > 1, np.eye(len(term.columns))
+        if stated is None:
+            basis = _standard_basis(term, weights) if correlated else basis
+            sizes = np.sqrt(np.average((term.matrix @ basis) ** 2, axis=0, weights=weights))
+            stated = tuple(HalfNormal(spread / (size or 1.0)) for size in sizes)
+        name = term.factor.replace("/", "_") + number  # PyMC allows no slash in a name
+        priors.append(GroupPrior(term, name, stated, eta if correlated else None, basis))
+    return tuple(priors)
+
+
+def find_terms(terms: Sequence[GroupTerm], name: str) -> list[int]:
+    """Return the places of the terms that `name` means: one by its label, or all of a factor."""
+    wanted = _spelling(name)
+    labelled = [j for j, term in enumerate(terms) if _spelling(term.label) == wanted]
+    return labelled or [j for j, term in enumerate(terms) if term.factor == name]
+
+
+def _spelling(label: str) -> str:
+    return "".join(str(label).split()).replace("(1+", "(")
+
+
+def _by_term(terms: Sequence[GroupTerm], given: GroupSD) -> list[tuple[ScalePrior, ...] | None]:
+    """Return the stated priors of each term's sds, or None for the default."""
+    if given is not None and not terms:
+        raise ValueError("group_sd is given, but the model has no group term such as (1 | g)")
+    stated: list[Any] = [given] * len(terms)
+    if isinstance(given, Mapping):
+        stated, known = [None] * len(terms), [x for t in terms for x in (t.factor, t.label)]
+        for name in sorted(given, key=lambda name: str(name).startswith("(")):  # factors first
+            if not (places := find_terms(terms, name)):
+                check_known("group term", name, known)
+            for place in places:
+                stated[place] = given[name]
+    return [x if x is None else _by_column(t, x) for t, x in zip(terms, stated, strict=True)]
+
+
+def _by_column(term: GroupTerm, given: Any) -> tuple[ScalePrior, ...]:
+    sd = tuple(given.get(name) if isinstance(given, Mapping) else given for name in term.columns)
+    if not all(isinstance(each, ScalePrior) for each in sd) or len(set(map(type, sd))) > 1:
+        raise ValueError(
+            f"group_sd of {term.label} must be a prior such as HalfNormal(1), or a dict with one "
+            f"of the same family for each of {list(term.columns)}, not {given!r}"
+        )
+    return sd  # type: ignore[return-value]
+
+
+def _standard_basis(term: GroupTerm, weights: Array | None) -> Array:
+    """Return (k, k) combinations of a term's columns that no origin or level order changes.
+
+    Each column loses its regression on the intercept and on the terms that it contains, as x:z
+    does on x and z. A factor of three or more levels becomes their indicators, since no set of
+    its contrasts treats the levels alike.
+    """
+    matrix, encoder, basis = term.matrix, term._encoder, np.eye(len(term.columns))
+    if "Intercept" not in encoder.terms:
+        return basis
+    places = {name: [term.columns.index(x) for x in encoder.names(name)] for name in encoder.terms}
+    ones, scaled = places["Intercept"], matrix * np.sqrt(1 if weights is None else weights[:, None])
+    for name, lower in lower_terms(matrix, places, read_terms(encoder)).items():
+        if name != "Intercept":
+            below = sorted({*ones, *(j for each in lower for j in places[each])})
+            lengths = np.linalg.norm(scaled[:, below], axis=0).clip(np.finfo(float).tiny)
+            slopes = np.linalg.lstsq(scaled[:, below] / lengths, scaled[:, places[name]])[0]
+            basis[np.ix_(below, places[name])] = -slopes / lengths[:, None]
+    for block in (ones + each for each in places.values() if len(each) > 1):
+        if len(cells := np.unique(matrix[:, block], axis=0)) == len(block):
+            basis[np.ix_(block, block)] = np.linalg.pinv(cells)
+            break
+    return basis
