@@ -1,0 +1,1 @@
+"""Analysis of variance: Bayes factors for factorial and repeated-measures designs."""
