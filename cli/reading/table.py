@@ -67,6 +67,11 @@ class Table:
         """The distinct names of the columns."""
         return list(dict.fromkeys(self.cells.columns))
 
+    def declare_groups(self, names: Collection[str]) -> None:
+        """Have these columns read as text, so that 01 is the same group among any other labels."""
+        self.declared.update(names)
+        self._as_text.update(names)
+
     def read(self, names: Iterable[str]) -> pd.DataFrame:
         """Return typed columns, missing values and all, indexed by row of the file."""
         cells = pick(self.cells, dict.fromkeys(names))
@@ -101,7 +106,9 @@ class Table:
                     f"but has {cell!r} in row {row}"
                 )
 
-    def new_rows(self, names: Collection[str]) -> pd.DataFrame | None:
+    def new_rows(
+        self, names: Collection[str], optional: Collection[str] = ()
+    ) -> pd.DataFrame | None:
         """Return the rows of ``--predict`` or ``--at``, or None if neither was given."""
         # The layout of the data file says nothing about that of the other.
         layout = dict.fromkeys(["sheet", "separator", "header_row", "skip_footer"])
@@ -120,7 +127,7 @@ class Table:
                 pick(pd.DataFrame(columns=self.columns), table.columns)  # refuses a misspelt name
             # Labels must be read as those of the data were, however like numbers these few look.
             table.declared, table._as_text = set(self._as_text), self._as_text
-            new = table.read(names)
+            new = table.read(n for n in names if n in table.columns or n not in optional)
             table._absent(new, allowed=False, advice="")
         except ValueError as error:
             raise ValueError(f"{source}: {error}") from error
@@ -151,6 +158,8 @@ class Table:
     def _levels(self, cells: pd.Series) -> pd.Series:
         """Read declared labels. They sort as numbers or dates, unless that would merge or round."""
         text, values = labels.read_labels(cells), None
+        if cells.name in self._as_text and cells.infer_objects().dtype.kind == "f":
+            text = text.str.removesuffix(".0")  # SPSS stores subject 308 as 308.0
         with contextlib.suppress(ValueError):  # what a label might mean as a number is no matter
             values = None if cells.name in self._as_text else self._values(cells)
         if values is not None:

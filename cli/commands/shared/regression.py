@@ -8,14 +8,17 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import add_file, add_new_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from exactbayes.cli.reading.table import Table
+    from exactbayes.models.data.formula.syntax import ParsedFormula
 
 LINEAR_PRIORS = "NormalPrior", "NormalInverseGamma", "GPrior", "JZSPrior", "UnitInformationPrior"
+_BY_ROW = "weights", "noise_sd"  # the options that name a column
 _NAME = re.compile(r"`([^`]*)`|([^\W\d][\w.]*+)(?!\s*\()")
 
 
@@ -33,6 +36,25 @@ def add_formula(parser: ArgumentParser, example: str) -> None:
     add_file(parser)
     parser.add_argument("formula", metavar="FORMULA", help=f'such as "{example}"')
     add_new_rows(parser)
+
+
+def add_weights(parser: ArgumentParser) -> None:
+    """Declare the column of weights, which `fit` passes on."""
+    parser.add_argument(
+        "--weights", metavar="COLUMN", help="how many equal observations each row stands for"
+    )
+
+
+def add_group_priors(parser: ArgumentParser) -> None:
+    """Declare the priors of group terms, which `fit` passes on."""
+    add = parser.add_argument_group("group terms, such as (1 | site) or (x | subject)").add_argument
+    add(
+        "--group-sd",
+        metavar="PRIOR",
+        help="the prior of every group sd, such as HalfNormal(5), or a dict such as "
+        "{'site': Exponential(2)} (default: scaled to the data)",
+    )
+    add("--group-eta", type=float, metavar="ETA", help="the LKJ shape of correlations (default: 2)")
 
 
 def add_term_tests(parser: ArgumentParser) -> None:
@@ -54,20 +76,46 @@ def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> Re
     from exactbayes.cli.reading.table import Table
     from exactbayes.models.data.formula.syntax import parse
 
-    formula = unicodedata.normalize("NFC", args.formula)
-    table = Table.open(args, {quoted or bare for quoted, bare in _NAME.findall(formula)})
-    parsed = parse(formula, table.columns)
-    whole = table.read(parsed.used_columns())
+    formula, given = unicodedata.normalize("NFC", args.formula), vars(args)
+    by_row = {key: unicodedata.normalize("NFC", given[key]) for key in _BY_ROW if given.get(key)}
+    named = {quoted or bare for quoted, bare in _NAME.findall(formula)}
+    table = Table.open(args, named.union(by_row.values()))
+    # "." stands for the other columns of data, which a column of weights is not.
+    columns = [name for name in table.columns if name in named or name not in by_row.values()]
+    parsed = parse(formula, columns)
+    grouping = _grouping_columns(parsed)
+    table.declare_groups(grouping)
+    whole = table.read([*parsed.used_columns(), *by_row.values()])
+    table.check_numbers(whole[list(dict.fromkeys(by_row.values()))])
     frame = table.complete(whole)
+    options |= {key: whole[name] for key, name in by_row.items()} | _group_priors(args)
     # The model gets every row, as a lag must see those that are then dropped.
     # The unused names stay, so that "y ~ . - id" parses and a misspelt name finds its nearest.
     missing = "drop" if args.drop_missing else "raise"
-    model = from_formula(formula, whole.reindex(columns=table.columns), missing=missing, **options)
+    model = from_formula(formula, whole.reindex(columns=columns), missing=missing, **options)
     table.n_used, table.n_dropped = len(model.design), model.design.n_dropped
     inputs = frame[parsed._replace(response=()).used_columns()]
     for name in inputs.select_dtypes(["datetime", "datetimetz"]):
         table.notes.append(f"the dates in {name!r} count as days since 1970-01-01")
-    return Regression(model, table, inputs, table.new_rows(list(inputs.columns)))
+    new = table.new_rows(list(inputs.columns), optional=grouping)
+    for group in model.design.groups if new is not None else ():
+        if unseen := (group.at(new)[0] < 0).sum():
+            table.notes.append(f"rows predicted for a new level of {group.factor}: {unseen}")
+    return Regression(model, table, inputs, new)
+
+
+def _grouping_columns(parsed: ParsedFormula) -> set[str]:
+    """Return the columns that only label groups; ``year`` in ``year + (1 | year)`` is a number."""
+    rest = parsed._replace(groups=tuple(group._replace(by=()) for group in parsed.groups))
+    labels = {parsed.label(each) for group in parsed.groups for each in group.by}
+    plain = {name for name in parsed.used_columns() if labels & {f"C({name})", f"C(`{name}`)"}}
+    return plain.difference(rest.used_columns())
+
+
+def _group_priors(args: Namespace) -> dict[str, Any]:
+    sd = read_setting("--group-sd", getattr(args, "group_sd", None))
+    priors = {"group_sd": sd, "group_eta": getattr(args, "group_eta", None)}
+    return {key: value for key, value in priors.items() if value is not None}
 
 
 def predictions(exact: Any, new: pd.DataFrame | None, prob: float) -> dict[str, pd.DataFrame]:
@@ -87,12 +135,13 @@ def term_tests(model: Any, args: Namespace) -> dict[str, pd.DataFrame]:
     if args.bayes_factors:
         terms = [
             term for term, where in design.terms.items() if not design.only_adds_constant(where)
-        ]
+        ] + [group.label for group in design.groups]
     if not terms:
         return {}
     factors = [model.term_log_bf10(term, marginality=args.marginality) for term in terms]
     table = pd.DataFrame({"log_bf10": factors}, index=terms)
-    if args.marginality and any(left_out := [design.containing(term) for term in terms]):
+    left_out = [() if "|" in term else design.containing(term) for term in terms]
+    if args.marginality and any(left_out):
         table["left_out_of_both_models"] = left_out
     return {"bayes_factors": table[~table.index.duplicated()]}
 

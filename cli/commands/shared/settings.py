@@ -37,6 +37,9 @@ def _build(node: ast.expr, owners: dict[str, Any]) -> Any:
             return _OPERATORS[type(op)](_build(left, owners), _build(right, owners))
         case ast.List(elts=entries) | ast.Tuple(elts=entries):
             return tuple(_build(entry, owners) for entry in entries)
+        case ast.Dict(keys=keys, values=values) if all(keys):
+            pairs = zip(filter(None, keys), values, strict=True)
+            return {ast.literal_eval(key): _build(value, owners) for key, value in pairs}
     try:
         return ast.literal_eval(node)
     except ValueError:
