@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.term_test import term_test
 from exactbayes.models.glm.exact.evidence import MAX_COEFFICIENTS, integrate_posterior
 from exactbayes.models.glm.exact.laplace import Laplace, Posterior
-from exactbayes.models.glm.exact.prior import as_gaussian, default_prior
-from exactbayes.models.glm.priors import DesignScaledPrior, Prior
+from exactbayes.models.glm.exact.prior import as_gaussian, centred, default_prior
+from exactbayes.models.glm.priors import DesignScaledPrior, Prior, check_prior
+from exactbayes.models.glm.rows import Rows, as_counts
 from exactbayes.models.priors.coefficients import NormalPrior
 from exactbayes.models.regression import Regression
 
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 
     from exactbayes.models.glm.classical.mle import GLMMaximumLikelihood
     from exactbayes.models.glm.exact.likelihood import Likelihood
-    from exactbayes.models.glm.rows import Rows
     from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
 
 
@@ -37,12 +38,11 @@ class GeneralisedLinearModel(Regression, ABC):
     A subclass reads the response, and names its likelihood once for each side.
     """
 
+    weights: Array  # (n,): how many equal observations each row stands for
     _stated_prior: Prior | None
     _likelihood: Likelihood
-
-    @property
-    @abstractmethod
-    def _rows(self) -> Rows: ...
+    is_discrete: ClassVar[bool] = True
+    _takes_offset: ClassVar[bool] = True
 
     @abstractmethod
     def _pymc_likelihood(self) -> PyMCLikelihood: ...
@@ -55,11 +55,17 @@ class GeneralisedLinearModel(Regression, ABC):
     def prior(self) -> Prior:
         """The stated prior, or else a `DesignScaledPrior` that is wide enough for the data."""
         # Lazy, since the default costs a fit that `mle` does not need.
-        return self._stated_prior or default_prior(self._likelihood, self._rows, self.design)
+        return self._resolve(self._stated_prior, self._rows, self.design)
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The response, with each row's value as many times as its weight."""
+        return {"y": self.y[self._rows.observations]}
 
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of another response, with the same design and the very same prior."""
-        return super().with_observed(observed)._replace(_stated_prior=self.prior, prior=self.prior)
+        other = Regression.with_observed(self._unweighted(), observed)
+        return other._replace(_stated_prior=self.prior, prior=self.prior)
 
     def laplace(self) -> Laplace:
         """Return the posterior mode, and Laplace's approximation to posterior and evidence."""
@@ -96,14 +102,67 @@ class GeneralisedLinearModel(Regression, ABC):
 
         return build(self._pymc_likelihood(), self._rows, self.design, self.prior)
 
+    def _read(
+        self,
+        X: Any,
+        features: Callable[[Any], Any] | None,
+        prior: Prior | None,
+        weights: Any,
+        **by_row: Any,
+    ) -> None:
+        """Set the design, the weights and the stated prior; `by_row` must have the same rows."""
+        by_row |= {} if weights is None else {"weights": weights}
+        design = self._read_design(X, features, **by_row)
+        given = np.ones(len(design)) if weights is None else weights
+        if not (counts := as_counts("weights", given, design.index)).any():
+            raise ValueError("the weights are all zero")
+        vars(self).update(design=design, weights=counts)
+        vars(self).update(_stated_prior=check_prior(prior, design.columns))
+
+    @property
+    def _rows(self) -> Rows:
+        design, n_rows = self.design, len(self.y)
+        offset = np.zeros(n_rows) if design.offset is None else design.offset
+        return Rows(design.matrix, self.y, np.ones(n_rows), offset, self.weights)
+
+    def _unweighted(self) -> Self:
+        """Return the model with a row for each observation, as ``to_pymc()`` has."""
+        if (self.weights == 1).all():
+            return self
+        design, each = self.design, self._rows.observations
+        design = replace(
+            design,
+            matrix=design.matrix[each],
+            index=design.index[each],
+            offset=None if design.offset is None else design.offset[each],
+            groups=tuple(
+                replace(g, codes=g.codes[each], matrix=g.matrix[each]) for g in design.groups
+            ),
+        )
+        return self._replace(design=design, y=self.y[each], weights=np.ones(len(each)))
+
+    def _describe_predictor(self) -> str:
+        text = "X beta" + " + offset" * (self.design.offset is not None)
+        total = f"; the weights make {self.weights.sum():.0f} observations"
+        return text + total * bool((self.weights != 1).any())
+
     def _describe_prior(self) -> str:
-        usual = DesignScaledPrior()
-        widened = self._stated_prior is None and self.prior != usual
-        return f"beta ~ {self.prior}" + widened * f" (the data reject the usual {usual.scale:g})"
+        prior, usual = self.prior, self._likelihood.usual_scale
+        is_default = self._stated_prior is None and isinstance(prior, DesignScaledPrior)
+        widened = is_default and getattr(prior, "scale", usual) != usual
+        return f"beta ~ {prior}" + widened * f" (the data reject the usual {usual:g})"
+
+    def _resolve(self, stated: Prior | None, rows: Rows, design: Design) -> Prior:
+        """Return the prior with whatever the caller left to the data filled in."""
+        if stated is None:
+            return default_prior(self._likelihood, rows, design)
+        return centred(stated, self._likelihood, rows, design)
 
     def _posterior(self) -> Posterior:
-        prior = as_gaussian(self.prior, self._rows, self.design)
-        return Posterior(self._likelihood, self._rows, prior)
+        return self._posterior_of(self.prior, self._rows, self.design)
+
+    def _posterior_of(self, prior: Prior, rows: Rows, design: Design) -> Posterior:
+        return Posterior(self._likelihood, rows, as_gaussian(prior, rows, design))
 
     def _check_size(self) -> None:
         if (size := len(self.design.columns)) > MAX_COEFFICIENTS:
@@ -120,5 +179,5 @@ class GeneralisedLinearModel(Regression, ABC):
         if isinstance(prior, NormalPrior):
             prior = replace(prior, mean=prior.mean[columns], sd=prior.sd[columns])
         rows, design = rows._replace(matrix=matrix), Design.from_array(matrix)
-        gaussian = as_gaussian(prior or default_prior(self._likelihood, rows, design), rows, design)
-        return integrate_posterior(Posterior(self._likelihood, rows, gaussian)).log_integral
+        posterior = self._posterior_of(self._resolve(prior, rows, design), rows, design)
+        return integrate_posterior(posterior).log_integral

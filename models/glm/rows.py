@@ -1,10 +1,13 @@
 """The data of a generalised linear model, as both sides take them."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from exactbayes.models.core.checks import as_vector, name_rows, snap_to_whole
 from exactbayes.models.core.types import Array
+
+_MAX_COPIES = 10**7  # of weighted rows, written out one by one: more would fill the memory
 
 
 class Rows(NamedTuple):
@@ -27,4 +30,21 @@ class Rows(NamedTuple):
     @property
     def observations(self) -> np.ndarray:
         """The row of each observation: a row's number, as many times as its weight."""
+        if (total := self.weights.sum()) > max(_MAX_COPIES, len(self.y)):
+            raise ValueError(
+                f"the weights stand for {total:,.0f} observations, and no more than "
+                f"{_MAX_COPIES:,} can be listed one by one; exact() and mle() have no such limit"
+            )
         return np.arange(len(self.y)).repeat(self.weights.astype(np.intp))
+
+
+def as_counts(name: str, values: Any, rows: Any = None) -> Array:
+    """Return (n,) read-only whole numbers, none negative; `rows` labels them in an error."""
+    counts = snap_to_whole(as_vector(name, values))
+    if (bad := (counts < 0) | (counts != counts.round())).any():
+        raise ValueError(
+            f"{name} must hold counts, which are whole and not negative, but has "
+            f"{counts[bad][0]:.10g}: see {name_rows(bad, rows)}"
+        )
+    counts.flags.writeable = False
+    return counts

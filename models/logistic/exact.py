@@ -1,4 +1,4 @@
-"""The binomial likelihood with the logit link, and the posterior that it gives."""
+"""The binomial likelihood with the logit or the probit link, and the posterior that it gives."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,32 @@ def _logistic_density(eta: Array) -> Array:
     return special.expit(eta) * special.expit(-eta)
 
 
-class Logit(Likelihood):
+def _normal_density(eta: Array) -> Array:
+    return np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
+
+
+def _inverse_mills_ratio(eta: Array) -> Array:
+    """Return the derivative of log Phi(eta), without underflow in either tail."""
+    return np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
+
+
+class Binomial(Likelihood):
+    """What y ~ Binomial(trials, p) has under any link."""
+
+    def constant(self, y: Array, trials: Array) -> Array:
+        logs, mixed = np.zeros(len(y)), (y > 0) & (y < trials)
+        y, trials = y[mixed], trials[mixed]
+        logs[mixed] = -np.log1p(trials) - special.betaln(y + 1, trials - y + 1)
+        return logs
+
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 - mean)
+
+    def outcome(self, latent: Mixture) -> Mixture:
+        return Mixture.bernoulli(np.clip(latent.mean(), 0, 1))
+
+
+class Logit(Binomial):
     """y ~ Binomial(trials, logistic(eta)), written so that neither tail loses digits."""
 
     inverse_link = Transform(special.expit, special.logit, _logistic_density)
@@ -27,38 +52,59 @@ class Logit(Likelihood):
         below = eta - above
         return y * below - (trials - y) * above - trials * np.log1p(np.exp(below - above))
 
-    def constant(self, y: Array, trials: Array) -> Array:
-        logs, mixed = np.zeros(len(y)), (y > 0) & (y < trials)
-        y, trials = y[mixed], trials[mixed]
-        logs[mixed] = -np.log1p(trials) - special.betaln(y + 1, trials - y + 1)
-        return logs
-
     def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
         odds = np.exp(-np.abs(eta))
         rarer = trials * odds / (1 + odds)  # the expected count of the rarer outcome
         return y - trials * ~np.signbit(eta) + np.copysign(rarer, eta), rarer / (1 + odds)
 
-    def variance(self, mean: Array) -> Array:
-        return mean * (1 - mean)
 
-    def outcome(self, latent: Mixture) -> Mixture:
-        return Mixture.bernoulli(np.clip(latent.mean(), 0, 1))
+class Probit(Binomial):
+    """y ~ Binomial(trials, Phi(eta)), for the standard normal distribution function Phi."""
+
+    inverse_link = Transform(special.ndtr, special.ndtri, _normal_density)
+    usual_scale = 1.5  # Phi(x) is close to logistic(1.7 x), so both links get about the same prior
+
+    def kernel(self, eta: Array, y: Array, trials: Array) -> Array:
+        rarer = special.log_ndtr(-np.abs(eta))
+        count = np.where(eta < 0, y, trials - y)
+        return count * rarer + (trials - count) * np.log1p(-np.exp(rarer))
+
+    def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
+        up, down = _inverse_mills_ratio(eta), _inverse_mills_ratio(-eta)
+        curvature = y * up * (up + eta) + (trials - y) * down * (down - eta)
+        return y * up - (trials - y) * down, np.maximum(curvature, 0)
+
+    def expected_information(self, eta: Array, trials: Array) -> Array:
+        return trials * _inverse_mills_ratio(eta) * _inverse_mills_ratio(-eta)
+
+
+LINKS = {"logit": Logit(), "probit": Probit()}
+
+
+def name_scale(link: str, success: str) -> str:
+    """Say what the coefficients measure."""
+    return f"{'log odds' if link == 'logit' else 'probit of the probability'} of {success!r}"
+
+
+def check_has_odds(link: str) -> None:
+    if link != "logit":
+        raise ValueError(f"the coefficients of the {link} link are not log odds: use summary()")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class LogisticExact(GLMExact):
-    """The posterior of the coefficients, which are log odds of the label `success`."""
+    """The posterior of the coefficients, which are log odds or probits of the label `success`."""
 
     success: str
+    link: str
 
     def odds_ratios(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate the median and the equal-tailed interval of exp(beta), by column.
 
         The mean is left out: the far tail decides it, and under separation it is enormous.
         """
-        quantiles = self.summary(prob)[["median", "lower", "upper"]]
-        with np.errstate(over="ignore"):
-            return np.exp(quantiles).set_axis(list(self.design.columns))
+        check_has_odds(self.link)
+        return self._ratios(prob)
 
     def __repr__(self) -> str:
-        return f"log odds of {self.success!r}\n{super().__repr__()}"
+        return f"{name_scale(self.link, self.success)}\n{super().__repr__()}"

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from exactbayes.models.core.checks import check_known
 from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.model import GeneralisedLinearModel
-from exactbayes.models.glm.priors import Prior, check_prior
+from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.logistic.classical import LogisticMLE
-from exactbayes.models.logistic.exact import LogisticExact, Logit
+from exactbayes.models.logistic.exact import LINKS, LogisticExact
 from exactbayes.models.logistic.response import Response, read_response
 
 if TYPE_CHECKING:
@@ -41,12 +42,17 @@ class LogisticRegression(GeneralisedLinearModel):
     success
         The label whose probability is modelled. By default it is the one that means yes, or else
         the second in sorted order or in the order of the categories.
+    link
+        ``"probit"`` puts the normal distribution function in the logistic's place, and 1.5 in
+        that of the default prior's 2.5.
+    weights
+        (n,) whole numbers: how many times each row was observed.
     features
         A feature map, applied to `X` and to new rows.
     """
 
     response: Response
-    is_discrete: ClassVar[bool] = True
+    link: str
 
     def __init__(
         self,
@@ -56,13 +62,18 @@ class LogisticRegression(GeneralisedLinearModel):
         *,
         trials: Any = None,
         success: Any = None,
+        link: Literal["logit", "probit"] = "logit",
+        weights: Any = None,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
+        check_known("link", link, LINKS)
         response = read_response(y, trials, success)
         by_row = {"trials": trials} if np.ndim(trials) else {}
-        design = self._read_design(X, features, y=y, **by_row)
-        vars(self).update(design=design, response=response, y=response.successes)
-        vars(self).update(_stated_prior=check_prior(prior, design.columns), _likelihood=Logit())
+        self._read(X, features, prior, weights, y=y, **by_row)
+        if not self.weights @ response.trials:
+            raise ValueError("every row that has trials has the weight zero")
+        vars(self).update(response=response, y=response.successes)
+        vars(self).update(link=link, _likelihood=LINKS[link])
 
     @property
     def success(self) -> str:
@@ -77,36 +88,40 @@ class LogisticRegression(GeneralisedLinearModel):
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of other successes in the same trials, under the same prior."""
         other = super().with_observed(observed)
-        response = replace(self.response, successes=other.y)
+        response = replace(
+            self.response, successes=other.y, trials=self.trials[self._rows.observations]
+        )
         return other._replace(response=response, y=response.successes)
 
     @with_recipe
     def exact(self) -> LogisticExact:
         """Return the posterior and the evidence, by quadrature or importance sampling."""
         self._check_size()
-        return LogisticExact.solve(self._posterior(), self._rows, self.design, success=self.success)
+        return LogisticExact.solve(
+            self._posterior(), self._rows, self.design, success=self.success, link=self.link
+        )
 
     def mle(self) -> LogisticMLE:
         """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
-        return LogisticMLE(self._likelihood, self._rows, self.design, self.success)
+        return LogisticMLE(self.link, self._rows, self.design, self.success)
 
     def describe(self) -> str:
         """State the model, the label that is a success, and the prior."""
         law = "Binomial(trials, p)" if self.response.counted else "Bernoulli(p)"
+        successes, trials = self.weights @ self.y, self.weights @ self.trials
         lines = [
-            self._heading("Logistic regression"),
-            f"y ~ {law} with logit(p) = X beta",
-            f"success is {self.success!r}: {self.y.sum():.0f} of {self.trials.sum():.0f} trials",
+            self._heading(f"{'Logistic' if self.link == 'logit' else 'Probit'} regression"),
+            f"y ~ {law} with {self.link}(p) = {self._describe_predictor()}",
+            f"success is {self.success!r}: {successes:.0f} of {trials:.0f} trials",
             self._describe_prior(),
         ]
         return "\n".join(lines)
 
     @property
     def _rows(self) -> Rows:
-        n_rows = len(self.y)
-        return Rows(self.design.matrix, self.y, self.trials, np.zeros(n_rows), np.ones(n_rows))
+        return super()._rows._replace(trials=self.trials)
 
     def _pymc_likelihood(self) -> PyMCLogit:
-        from exactbayes.models.logistic.sampled import PyMCLogit
+        from exactbayes.models.logistic.sampled import PyMCLogit, PyMCProbit
 
-        return PyMCLogit(self.response.counted)
+        return (PyMCLogit if self.link == "logit" else PyMCProbit)(self.response.counted)

@@ -1,4 +1,4 @@
-"""The logistic likelihood on the PyMC side."""
+"""The binomial likelihood on the PyMC side."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -38,3 +38,24 @@ class PyMCLogit(PyMCLikelihood):
         linear = pm.Data("excess", weights * (y - n / 2)) * eta - trials * distance / 2
         terms = linear - trials * pt.log(2 + 2 * pt.exp(-distance))
         return terms.sum() + pm.Data("constant", weights @ (choices + n * np.log(2)))
+
+
+class PyMCProbit(PyMCLogit):
+    """p = Phi(eta), given to PyMC as log odds, since 1 - p itself rounds to zero past eta = 8."""
+
+    def distribution(self, eta: pt.TensorVariable, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        normal = pm.Normal.dist()
+        return super().distribution(pm.logcdf(normal, eta) - pm.logcdf(normal, -eta), rows)
+
+    def pilot(self, eta: Array, rows: Rows) -> tuple[Array, Array, Array]:
+        log_p, log_q = special.log_ndtr(eta), special.log_ndtr(-eta)
+        up, down = np.exp(-(eta**2) / 2 - np.array([log_p, log_q])) / np.sqrt(2 * np.pi)
+        y, rest = rows.y, rows.trials - rows.y
+        return y * log_p + rest * log_q, y * up - rest * down, rows.trials * up * down
+
+    def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
+        y, n, weights, normal = rows.y, rows.trials, rows.weights, pm.Normal.dist()
+        choices = special.gammaln(n + 1) - special.gammaln(y + 1) - special.gammaln(n - y + 1)
+        terms = pm.Data("successes", weights * y) * pm.logcdf(normal, eta)
+        terms += pm.Data("failures", weights * (n - y)) * pm.logcdf(normal, -eta)
+        return terms.sum() + pm.Data("constant", weights @ choices)

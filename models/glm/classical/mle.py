@@ -17,6 +17,7 @@ from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.newton import Ascent, first_guess, maximise
 from exactbayes.models.glm.exact.span import span
 from exactbayes.models.glm.rows import Rows
+from exactbayes.models.numerics.qr import triangular_factor
 
 _USUAL_STEPS = 15  # more than these suggest separation
 _MAX_STEPS = 200  # enough for the slightest overlap that the test for separation can see
@@ -47,7 +48,7 @@ class GLMMaximumLikelihood(ABC):
             raise ValueError(
                 "the maximum likelihood estimate was not found: the data are all but separated"
             )
-        self._top = top
+        self._top = self._with_expected_information(top)
 
     @abstractmethod
     def _limited(self) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +65,7 @@ class GLMMaximumLikelihood(ABC):
 
     @property
     def se(self) -> pd.Series:
-        """Standard errors, from the inverse of the information at the maximum."""
+        """Standard errors, from the inverse of the expected information at the maximum."""
         lengths = np.hypot.reduce(self._top.root, axis=1, initial=0)
         return pd.Series(lengths, self.coef.index, name="se")
 
@@ -106,13 +107,13 @@ class GLMMaximumLikelihood(ABC):
     @property
     def aic(self) -> float:
         """Akaike's criterion."""
-        return -2 * self.log_likelihood + 2 * len(self.design.columns)
+        return -2 * self.log_likelihood + 2 * self._n_parameters
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion. Its n is the number of trials, however they are grouped."""
         n_trials = self._rows.weights @ self._rows.trials
-        return -2 * self.log_likelihood + np.log(n_trials) * len(self.design.columns)
+        return -2 * self.log_likelihood + np.log(n_trials) * self._n_parameters
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate ``coef``, ``se``, ``z``, ``p_value`` and the Wald ``lower`` and ``upper``."""
@@ -137,7 +138,8 @@ class GLMMaximumLikelihood(ABC):
         the Wald interval of the linear predictor, put through the inverse link.
         """
         rows, (to_mean, _, slope) = self.design.transform(new), self._likelihood.inverse_link
-        eta, se = rows @ self._top.point, np.linalg.norm(rows @ self._top.root, axis=1)
+        eta = self.design.offset_at(new) + rows @ self._top.point
+        se = np.linalg.norm(rows @ self._top.root, axis=1)
         margin = _normal_quantile(prob) * se
         table = pd.DataFrame({"mean": to_mean(eta), "se_latent": se * slope(eta)})
         table["latent_lower"], table["latent_upper"] = to_mean(eta - margin), to_mean(eta + margin)
@@ -148,6 +150,22 @@ class GLMMaximumLikelihood(ABC):
             f"{self.summary().to_string()}\ndeviance {self.deviance:.5g} on {self.df_resid} "
             f"degrees of freedom (null {self.null_deviance:.5g}), AIC {self.aic:.5g}"
         )
+
+    @property
+    def _n_parameters(self) -> int:
+        return len(self.design.columns)
+
+    def _ratios(self, name: str, prob: float) -> pd.DataFrame:
+        table = self.summary(prob)[["coef", "lower", "upper"]]
+        with np.errstate(over="ignore"):
+            return np.exp(table.rename(columns={"coef": name}))
+
+    def _with_expected_information(self, top: Ascent) -> Ascent:
+        rows = self._rows
+        if (each := self._likelihood.expected_information(top.eta, rows.trials)) is None:
+            return top
+        factor = triangular_factor(rows.matrix @ top.root, row_scales=np.sqrt(each * rows.weights))
+        return top._replace(root=top.root @ np.linalg.inv(factor))
 
     def _deviance(self, eta: Array) -> float:
         likelihood, rows = self._likelihood, self._rows

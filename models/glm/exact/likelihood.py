@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.line import Transform
@@ -15,6 +17,7 @@ class Likelihood(ABC):
     """
 
     inverse_link: Transform  # from eta to the mean of one trial
+    usual_scale = 2.5  # of the default prior, on the scale of eta
 
     @abstractmethod
     def kernel(self, eta: Array, y: Array, trials: Array) -> Array:
@@ -35,6 +38,16 @@ class Likelihood(ABC):
     @abstractmethod
     def outcome(self, latent: Mixture) -> Mixture:
         """Return the distribution of one new trial, whose mean has the distribution `latent`."""
+
+    def expected_information(self, eta: Array, trials: Array) -> Array | None:
+        """Return the curvature's mean over y; None for a canonical link, where y has no part."""
+        return None
+
+    def centre(self, rows: Rows) -> float | None:
+        """Return the default prior's mean of eta less the offset; None where there is no offset."""
+        if not rows.offset.any():
+            return None
+        return -float(np.average(rows.offset, weights=rows.trials * rows.weights))
 
     def total(self, eta: Array, rows: Rows) -> Array:
         """Return the sum of `kernel` over the observations, (...,)."""

@@ -43,7 +43,8 @@ def maximise(
     """Climb the log likelihood less ``prior_precision * |point|² / 2``."""
 
     def height(point: Array, eta: Array) -> float:
-        return float(likelihood.total(eta, rows) - prior_precision * point @ point / 2)
+        with np.errstate(over="ignore", invalid="ignore"):  # a step too long is only halved
+            return float(likelihood.total(eta, rows) - prior_precision * point @ point / 2)
 
     point, eta, root, _ = start
     last_change = np.inf

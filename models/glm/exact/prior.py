@@ -1,5 +1,7 @@
 """The numbers of the prior, and the scale of the default one."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from exactbayes.models.data.design import Design
@@ -22,7 +24,15 @@ def as_gaussian(prior: Prior, rows: Rows, design: Design) -> Gaussian:
     basis, rank = span(rows, design.intercept)
     if rank < len(basis):
         design.check_powers()
-    return Gaussian(np.zeros(len(basis)), prior.scale * basis)
+    return Gaussian(prior.mean(design), prior.scale * basis)
+
+
+def centred[P: Prior](prior: P, likelihood: Likelihood, rows: Rows, design: Design) -> P:
+    """Give a `DesignScaledPrior` that states no centre the one that these data suggest."""
+    if not isinstance(prior, DesignScaledPrior) or prior.centre is not None:
+        return prior
+    centre = likelihood.centre(rows)
+    return replace(prior, centre=centre) if centre is not None and design.has_constant else prior
 
 
 def default_prior(likelihood: Likelihood, rows: Rows, design: Design) -> DesignScaledPrior:
@@ -31,7 +41,7 @@ def default_prior(likelihood: Likelihood, rows: Rows, design: Design) -> DesignS
     The wider scale maximises Laplace's evidence divided by the scale. The divisor, which is the
     tail of a half-Cauchy prior on the scale, keeps the maximum modest under separation.
     """
-    usual = DesignScaledPrior()
+    usual = centred(DesignScaledPrior(likelihood.usual_scale), likelihood, rows, design)
     mean, root = as_gaussian(usual, rows, design)
 
     def loss(log_widening: float) -> float:
@@ -48,4 +58,4 @@ def default_prior(likelihood: Likelihood, rows: Rows, design: Design) -> DesignS
     gain = -best.fun - fit.laplace_log_evidence()
     share = np.interp(gain, [_SOME_CONFLICT, _FULL_CONFLICT], [0, 1])
     # Rounded, so that the scale that is printed states the very same model.
-    return DesignScaledPrior(float(f"{usual.scale * np.exp(share * best.x):.3g}"))
+    return replace(usual, scale=float(f"{usual.scale * np.exp(share * best.x):.3g}"))

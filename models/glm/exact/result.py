@@ -66,15 +66,15 @@ class GLMExact(Exact):
     def predictive(self, new: Any) -> Predictive:
         """Return the distributions of one trial at each new row, and of its mean.
 
-        ``latent`` is that mean, on the response's scale: a probability, and not its log odds.
+        ``latent`` is that mean, on the response's scale: a probability or an expected count.
         """
-        return self._predictive_at(self.design.transform(new))
+        return self._predictive_at(*self._read(new))
 
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate `predictive`, with intervals of mass `prob`."""
-        rows = self.design.transform(new)
-        blocks = np.array_split(rows, 1 + len(rows) // _ROWS_PER_BLOCK)
-        tables = [self._predictive_at(block).table(prob) for block in blocks]
+        rows, offset = self._read(new)
+        blocks = np.array_split(np.arange(len(rows)), 1 + len(rows) // _ROWS_PER_BLOCK)
+        tables = [self._predictive_at(rows[each], offset[each]).table(prob) for each in blocks]
         return indexed_like(new, pd.concat(tables, ignore_index=True))
 
     def loo(self) -> GLMLeaveOneOut:
@@ -94,9 +94,19 @@ class GLMExact(Exact):
         mean, root = self._posterior.coefficients
         return {"beta": mean + self._integral.draw(size, rng) @ root.T}
 
-    def _predictive_at(self, rows: Array) -> Predictive:
+    def _ratios(self, prob: float) -> pd.DataFrame:
+        """Tabulate the median and interval of exp(beta), whose mean the far tail would decide."""
+        quantiles = self.summary(prob)[["median", "lower", "upper"]][: len(self.design.columns)]
+        with np.errstate(over="ignore"):
+            return np.exp(quantiles).set_axis(list(self.design.columns))
+
+    def _read(self, new: Any) -> tuple[Array, Array]:
+        rows = self.design.transform(new)
+        return rows, np.broadcast_to(self.design.offset_at(new), len(rows))
+
+    def _predictive_at(self, rows: Array, offset: Array) -> Predictive:
         (mean, root), likelihood = self._posterior.coefficients, self._posterior.likelihood
-        means = self._forms.distribution(rows @ mean, rows @ root, likelihood.inverse_link)
+        means = self._forms.distribution(offset + rows @ mean, rows @ root, likelihood.inverse_link)
         latent = Mixture.average([means], [1.0])
         return Predictive(latent, likelihood.outcome(latent))
 

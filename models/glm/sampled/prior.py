@@ -34,7 +34,7 @@ def mean_and_cholesky(prior: Prior, rows: Rows, design: Design) -> tuple[Array, 
     if design.intercept is not None:
         effects[:, design.intercept] -= effects @ centres
     lower = np.linalg.qr(effects, mode="r").T
-    return np.zeros(size), lower * np.sign(np.diag(lower))
+    return prior.mean(design), lower * np.sign(np.diag(lower))
 
 
 def gram_root(matrix: Array, weights: Array, start: Array) -> Array:

@@ -29,6 +29,10 @@ class PyMCLikelihood(ABC):
         They only choose the sampler's coordinates, so rough values cost speed and nothing else.
         """
 
+    def pilot_start(self, rows: Rows) -> Array:
+        """Return the (n,) linear predictor near which the pilot fit begins."""
+        return np.zeros(len(rows.y))
+
     def log_likelihood(self, eta: TensorVariable, rows: Rows) -> TensorVariable:
         """Return the sampling form's log likelihood; a subclass may state it faster."""
         family, parameters = self.distribution(eta, rows)

@@ -42,7 +42,8 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
 
 def _pilot(likelihood: PyMCLikelihood, rows: Rows) -> Array:
     """Return the posterior mode (p,) of coefficients whose prior is standard normal."""
-    information = likelihood.pilot(np.zeros(len(rows.y)), rows)[2]
+    eta = likelihood.pilot_start(rows)
+    information = likelihood.pilot(eta, rows)[2]
     basis = np.multiply(*_principal_axes(rows, information))
     matrix = rows.matrix @ basis
 
@@ -52,7 +53,7 @@ def _pilot(likelihood: PyMCLikelihood, rows: Rows) -> Array:
         return float(scores @ scores / 2 - rows.weights @ value), gradient
 
     # This undoes the prior mean, as far as the prior lets it.
-    start = -(rows.weights * information * rows.offset) @ matrix
+    start = (rows.weights * information * (eta - rows.offset)) @ matrix
     return basis @ optimize.minimize(loss, start, jac=True, method="BFGS", options={"gtol": 1e-4}).x
 
 

@@ -1,0 +1,1 @@
+"""The reference posterior of a regression for counts."""

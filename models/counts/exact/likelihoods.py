@@ -1,0 +1,99 @@
+"""The Poisson and the negative binomial likelihood, with the log link."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from exactbayes.models.core.types import Array
+from exactbayes.models.counts.exact.outcome import new_count
+from exactbayes.models.glm.exact.likelihood import Likelihood
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.numerics.line import EXP
+from exactbayes.models.numerics.mixture import Mixture
+
+_LARGE_COUNT = 1e3  # from here Stirling's series is more accurate than a difference of large logs
+
+
+class CountLikelihood(Likelihood):
+    """A law of counts with the mean exp(eta)."""
+
+    inverse_link = EXP
+
+    def centre(self, rows: Rows) -> float:
+        """Return the log of the overall rate. Half an event keeps it finite if there is none."""
+        log_exposure = special.logsumexp(rows.offset, b=rows.weights)
+        return float(np.log(rows.weights @ rows.y + 0.5) - log_exposure)
+
+
+class Poisson(CountLikelihood):
+    """y ~ Poisson(exp(eta)). The kernel is zero at eta = log y, so large counts cost no digits."""
+
+    def kernel(self, eta: Array, y: Array, trials: Array) -> Array:
+        near = np.maximum(y, 1)
+        excess = eta - np.log(near)
+        return y * excess - near * np.expm1(excess)
+
+    def constant(self, y: Array, trials: Array) -> Array:
+        near = np.maximum(y, 1)
+        stirling = -np.log(2 * np.pi * near) / 2 - 1 / (12 * near)
+        return np.where(
+            y < _LARGE_COUNT, y * np.log(near) - near - special.gammaln(y + 1), stirling
+        )
+
+    def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
+        mean = np.exp(eta)
+        return y - mean, mean
+
+    def variance(self, mean: Array) -> Array:
+        return mean
+
+    def outcome(self, latent: Mixture) -> Mixture:
+        return new_count([latent], np.ones(1), np.zeros(1))
+
+
+@dataclass(frozen=True, eq=False)
+class NegativeBinomial(CountLikelihood):
+    """y has the mean mu = exp(eta) and the variance mu + mu² / shape.
+
+    `shape` is a number, or an array such as (m, 1) that broadcasts against eta. The `constant`
+    depends on it.
+    """
+
+    shape: float | Array
+
+    def kernel(self, eta: Array, y: Array, trials: Array) -> Array:
+        odds = eta - np.log(self.shape)
+        above = np.maximum(odds, 0)
+        below = odds - above
+        return y * below - self.shape * above - (y + self.shape) * np.log1p(np.exp(below - above))
+
+    def constant(self, y: Array, trials: Array) -> Array:
+        counts, place = np.unique(y, return_inverse=True)
+        near = np.maximum(counts, 1)
+        logs = np.where(counts > 0, -special.betaln(near, self.shape) - np.log(near), 0.0)
+        return logs[..., place]
+
+    def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
+        odds = eta - np.log(self.shape)
+        p, q = special.expit(odds), special.expit(-odds)
+        return y * q - self.shape * p, (y + self.shape) * p * q
+
+    def expected_information(self, eta: Array, trials: Array) -> Array:
+        return self.shape * special.expit(eta - np.log(self.shape))
+
+    def variance(self, mean: Array) -> Array:
+        return mean + mean**2 / self.shape
+
+    def outcome(self, latent: Mixture) -> Mixture:
+        return new_count([latent], np.ones(1), np.ones(1) / self.shape)
+
+
+def pearson_dispersion(rows: Rows, eta: Array, rank: int) -> tuple[float, float]:
+    """Return a Poisson fit's Pearson statistic per degree of freedom, and its p-value; or NaNs."""
+    df, mean = rows.weights.sum() - rank, np.exp(eta)
+    if df <= 0:
+        return np.nan, np.nan
+    squares = np.divide((rows.y - mean) ** 2, mean, out=np.zeros_like(mean), where=mean > 0)
+    statistic = rows.weights @ squares
+    return float(statistic / df), float(special.chdtrc(df, statistic))
