@@ -154,9 +154,9 @@ def coefficient_prior(
     return CoefficientPrior(np.zeros(p), basis, flat)
 
 
-def add_likelihood(X: Array, y: Array, beta: Any, sigma: Any) -> None:
-    """Add the observed ``y`` to the open model, so that new values of ``X`` predict."""
+def add_likelihood(X: Array, y: Array, beta: Any, sigma: Any, parts: Sequence[Any] = ()) -> None:
+    """Add the observed ``y``, so that new values of ``X`` predict. `parts` add to its mean."""
     # PyMC copies the matrix; borrowing spares PyTensor a second copy.
-    mu = pm.Data("X", X, dims=("obs", "coefficient"), borrow=True) @ beta
+    mu = sum(parts, pm.Data("X", X, dims=("obs", "coefficient"), borrow=True) @ beta)
     observed = pm.Data("y_observed", y, dims="obs")
     pm.Normal("y", mu, sigma, observed=observed, shape=mu.shape, dims="obs")

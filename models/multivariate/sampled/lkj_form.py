@@ -22,6 +22,7 @@ from scipy import special
 
 from exactbayes.models.core.protocol import Completion, SamplingForm
 from exactbayes.models.core.types import Array, Draws
+from exactbayes.models.gaussian_linear.sampled.group_effects import stacked_scale_priors
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.multivariate.sampled.conjugate_forms import (
     covariance_summaries,
@@ -31,7 +32,6 @@ from exactbayes.models.multivariate.sampled.conjugate_forms import (
     split_scales,
     sufficient_statistics,
 )
-from exactbayes.models.multivariate.sampled.pymc_model import stacked_scale_priors
 
 
 @dataclass(frozen=True, eq=False)

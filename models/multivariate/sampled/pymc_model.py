@@ -5,16 +5,15 @@ The scales are variables of their own beside ``pm.LKJCorr``. That is the prior o
 Wishart is written the same way, because ``pm.Wishart`` truncates fractional degrees of freedom.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import CholeskyCorrTransform
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.labelled import Columns
+from exactbayes.models.gaussian_linear.sampled.group_effects import lkj_factor, stacked_scale_priors
 from exactbayes.models.multivariate.dims import MATRIX, REVERSED, VECTOR, coords_of
 from exactbayes.models.multivariate.priors import (
     KnownCovariance,
@@ -23,7 +22,6 @@ from exactbayes.models.multivariate.priors import (
     MultivariatePrior,
     NormalInverseWishart,
 )
-from exactbayes.models.priors.scale import ScalePrior
 
 
 def build(data: Array, columns: Columns, prior: MultivariatePrior) -> pm.Model:
@@ -42,13 +40,6 @@ def build(data: Array, columns: Columns, prior: MultivariatePrior) -> pm.Model:
     return model
 
 
-def stacked_scale_priors(priors: Sequence[ScalePrior]) -> tuple[Any, dict[str, Array]]:
-    """Return the PyMC class of scale priors of one kind, and its arguments as (k,) vectors."""
-    settings = [prior.pymc_parameters() for prior in priors]
-    vectors = {key: np.array([each[key] for each in settings]) for key in settings[0]}
-    return getattr(pm, type(priors[0]).__name__), vectors
-
-
 def wishart_settings(prior: NormalInverseWishart | LKJPrecisionPrior) -> tuple[float, Array]:
     """Return the inverse-Wishart's degrees of freedom, and the Cholesky factor of its scale."""
     if isinstance(prior, LKJPrecisionPrior):
@@ -56,21 +47,11 @@ def wishart_settings(prior: NormalInverseWishart | LKJPrecisionPrior) -> tuple[f
     return prior.df, np.linalg.cholesky(prior.scale)
 
 
-class _CholeskyCorr(CholeskyCorrTransform):
-    """PyMC's own transform. The underscore in its name breaks ``pm.compute_log_likelihood``."""
-
-    name = "cholesky-corr"
-
-
-def _lkj_factor(name: str, k: int, eta: float, dims: tuple[str, str]) -> Any:
-    return pm.LKJCorr(name, n=k, eta=eta, dims=dims, default_transform=_CholeskyCorr(n=k))
-
-
 def _lkj(prior: LKJPrior) -> tuple[Any, Any]:
     mu = pm.Normal("mu", prior.mean, prior.mean_sd, dims=VECTOR)
     distribution, settings = stacked_scale_priors(prior.sd)
     sd = distribution("sd", **settings, dims=VECTOR)
-    chol_corr = _lkj_factor("chol_corr", len(prior.mean), prior.eta, MATRIX)
+    chol_corr = lkj_factor("chol_corr", len(prior.mean), prior.eta, MATRIX)
     _record_correlations(chol_corr, len(prior.mean))
     return mu, sd[:, None] * chol_corr
 
@@ -78,7 +59,7 @@ def _lkj(prior: LKJPrior) -> tuple[Any, Any]:
 def _inverse_wishart(prior: NormalInverseWishart | LKJPrecisionPrior) -> tuple[Any, Any]:
     """Build Wishart(df, I) from its correlation and its diagonal, and give it the prior's scale."""
     k, (df, scale_root) = len(prior.mean), wishart_settings(prior)
-    chol_corr = _lkj_factor("wishart_chol_corr", k, (df - k + 1) / 2, REVERSED)
+    chol_corr = lkj_factor("wishart_chol_corr", k, (df - k + 1) / 2, REVERSED)
     diagonal = pm.ChiSquared("wishart_diagonal", df, dims=VECTOR)
     upper = pt.sqrt(diagonal)[:, None] * chol_corr[::-1, ::-1]
     chol = pt.linalg.solve_triangular(upper, scale_root.T, lower=False).T

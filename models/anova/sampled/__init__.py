@@ -1,0 +1,1 @@
+"""The analysis of variance in PyMC, and in the forms that drive the samplers."""
