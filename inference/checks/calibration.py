@@ -24,9 +24,10 @@ from exactbayes.inference.nuts.convergence import (
     thin_to_independent,
 )
 from exactbayes.inference.nuts.sampler import sample
-from exactbayes.inference.progress import progress, quiet_pymc
+from exactbayes.inference.progress import quiet_pymc
 from exactbayes.inference.trace import labelled_draws, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, check_known
+from exactbayes.models.core.progress import progress
 from exactbayes.models.core.protocol import Family
 from exactbayes.models.core.types import Seed
 

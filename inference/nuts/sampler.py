@@ -18,9 +18,10 @@ from exactbayes.inference.nuts.convergence import (
 )
 from exactbayes.inference.nuts.native_gradient import POINT, nutpie_model
 from exactbayes.inference.nuts.predictive_groups import add_predictive_groups
-from exactbayes.inference.progress import progress, quiet_pymc
+from exactbayes.inference.progress import quiet_pymc
 from exactbayes.inference.trace import in_chains, labelled_draws, pooled_draws, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, as_probability
+from exactbayes.models.core.progress import progress
 from exactbayes.models.core.types import Array, Draws, Seed
 
 _TARGETS_TO_TRY = (0.8, 0.95, 0.99)  # Stan's default, then the usual remedies for divergences

@@ -24,7 +24,7 @@ from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.smc.weighted_draws import StoppingRule
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.weights import log_mean
-from exactbayes.inference.progress import Advance, progress
+from exactbayes.models.core.progress import Advance, progress
 from exactbayes.models.core.types import Array
 
 _AIM, _FALLBACK = 0.004, 0.015  # standard errors, where the caller names none

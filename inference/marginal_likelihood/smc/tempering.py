@@ -18,7 +18,7 @@ from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixtur
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
 from exactbayes.inference.marginal_likelihood.weights import kish_size, log_mean, resample
-from exactbayes.inference.progress import Advance
+from exactbayes.models.core.progress import Advance
 from exactbayes.models.core.types import Array
 
 FEWEST_POSSIBLE = 50  # draws; they miss a piece with a tenth of a region's mass once in 200 times
