@@ -1,3 +1,5 @@
+from .anova.exact.result import AnovaExact as AnovaExact
+from .anova.model import Anova as Anova
 from .core.predictive import Predictive as Predictive
 from .core.protocol import Family as Family
 from .core.protocol import Model as Model

@@ -41,7 +41,7 @@ class Term(NamedTuple):
         (n, k) row-wise products of their contrasts, or ones. With a covariate, which is centred,
         they are whitened: ``columns.T @ columns`` is n times the identity.
     group
-        For a random term, the key in `Layout.groups` of the factor whose levels each have k effects.
+        For a random term, the key in `Layout.groups` of its factor; each level has k effects.
     effects, effect_names
         For a fixed term, the (m, k) map from theta to sum-to-zero effects or slopes, and m labels.
     """

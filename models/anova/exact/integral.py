@@ -1,0 +1,173 @@
+"""One model's integral over its g's, for any design, by randomised quasi-Monte Carlo.
+
+Given the g's the model is normal. Over log g the posterior is a cliff on one side and a long slope
+on the other, which no normal or t fits in many dimensions. So the proposal is the product of the
+posterior's own profiles along the axes that its curvature at the mode makes uncorrelated, as in
+Geweke's (1989) split densities.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from exactbayes.models.anova.exact.balanced import log_prior
+from exactbayes.models.anova.layout import Layout, Term
+from exactbayes.models.core.types import Array
+from exactbayes.models.gaussian_linear.exact.scales import Scales
+from exactbayes.models.gaussian_linear.exact.variance_components import VarianceComponents
+from exactbayes.models.gaussian_linear.grouping import Grouping
+from exactbayes.models.numerics.peaks import find_peaks
+
+_REPLICATES = 16  # independent shifts of the points, whose spread is the standard error
+_FIRST, _LAST = 64, 2**15  # points in each replicate
+_FINE, _CHEAP = 1e-4, 2**17  # go on towards this error while points times matrix entries are few
+_KNOTS = np.sinh(np.linspace(-4, 4, 25))  # in sds: close at the mode, and far into a long slope
+_EDGES = np.sinh(np.linspace(-4, 4, 801))
+_DEFENSIVE = 0.05  # of the proposal lies in heavy tails, which bound the weights
+_MAX_LOG_G = 60.0  # the prior has 1e-13 above this
+_MAX_LOSS = 1e-3  # nats that rounding may cost the likelihood at its mode
+
+
+class Sample(NamedTuple):
+    """Values of log g, (K, d), with their log importance weights, (K,)."""
+
+    points: Array
+    log_weights: Array
+
+
+class ModelIntegral:
+    """The model with these `fixed` terms and the layout's random ones, for the standardised `y`."""
+
+    def __init__(self, layout: Layout, y: Array, fixed: Sequence[Term]) -> None:
+        self.scales = Scales(len(y), None, on_variance=True, conjugate=True, n_flat=1)
+        terms = [*layout.random, *fixed]
+        # The axes go in an order that the data set, so that no name or order changes the points.
+        order = sorted(range(len(terms)), key=lambda j: _rank(terms[j], layout, y))
+        self._prior_scales = np.array([terms[j].scale for j in order])
+        axes = np.argsort(order)
+
+        def of_group(name: str | None) -> tuple[Array, list[int]]:
+            own = [
+                (term, axis) for term, axis in zip(terms, axes, strict=True) if term.group == name
+            ]
+            columns = np.hstack([np.empty((len(y), 0)), *(term.columns for term, _ in own)])
+            return columns, [axis for term, axis in own for _ in term.columns.T]
+
+        X, self._fixed_axes = of_group(None)
+        groupings, self._random_axes = [], []
+        for name, group in layout.groups.items():
+            columns, own_axes = of_group(name)
+            groupings.append(Grouping(group.codes, columns, len(group.levels)))
+            self._random_axes.append(own_axes)
+        self._engine = VarianceComponents(np.c_[X, np.ones(len(y))], y, groupings, n_flat=1)
+
+    def log_evidence(self, tolerance: float) -> tuple[float, float]:
+        """Return the log evidence and its standard error, with points enough for `tolerance`."""
+        if not self._prior_scales.size:
+            return float(self._log_density(np.empty((1, 0)))[0]), 0.0
+        sums, start, stop = np.full(_REPLICATES, -np.inf), 0, _FIRST
+        entries = self._engine.levels.within.size + self._engine.levels.factors.size
+        while True:
+            for replicate in range(_REPLICATES):
+                new = self.sample(stop, start, replicate).log_weights
+                sums[replicate] = np.logaddexp(sums[replicate], np.logaddexp.reduce(new))
+            mean = special.logsumexp(sums) - np.log(_REPLICATES)
+            error = np.exp(sums - mean).std(ddof=1) / np.sqrt(_REPLICATES)
+            if error <= (_FINE if stop * entries < _CHEAP else tolerance) or stop >= _LAST:
+                return float(mean - np.log(stop)), float(error)
+            start, stop = stop, 2 * stop
+
+    def sample(self, stop: int, start: int = 0, replicate: int = 0) -> Sample:
+        """Return a stretch of one replicate's points. They are the same on every run."""
+        if not (size := self._prior_scales.size):
+            return Sample(np.empty((1, 0)), np.zeros(1))
+        mode, root, masses = self._proposal
+        uniforms = sobol_points(size, stop, replicate, start).T
+        cells = np.array(
+            [np.searchsorted(*pair) - 1 for pair in zip(masses, uniforms, strict=True)]
+        )
+        below, above = (np.take_along_axis(masses, cells + k, axis=1) for k in (0, 1))
+        stretch = np.diff(_EDGES)[cells] / (above - below)
+        points = mode + (root @ (_EDGES[cells] + stretch * (uniforms - below))).T
+        log_volume = np.log(stretch).sum(axis=0) + np.log(np.diag(root)).sum()
+        return Sample(points, self._log_density(points) + log_volume)
+
+    def conditional(self, points: Array) -> tuple[Array, Array, Array]:
+        """Return the means (K, p + 1) of theta and, last, mu; covariances over σ²; and squares."""
+        # The engine keeps a matrix over the other random factors' effects for each point.
+        n_blocks = min(len(points), len(points) * self._engine.levels.within.size // 2**20 + 1)
+        blocks = np.array_split(points, n_blocks)
+        parts = [self._engine.posterior(*self._settings(each)).coefficients() for each in blocks]
+        means, covariances = map(np.concatenate, zip(*parts, strict=True))
+        return means, covariances, self._engine.integrate(*self._settings(points)).squares
+
+    def check_noise(self) -> None:
+        """Refuse an exact fit, whose evidence is infinite: the squares then fall as 1 / g."""
+        points = np.log([[1e8], [1e10]]).repeat(self._prior_scales.size, axis=1)
+        before, after = self._engine.integrate(*self._settings(points)).squares
+        if not after > before / 50:
+            raise ValueError(
+                "the terms fit the response exactly, or to five digits, so nothing measures the "
+                "noise: leave out the highest term, or look for repeated rows"
+            )
+
+    def _settings(self, points: Array) -> tuple[Array, list[Array]]:
+        sd = np.exp(points / 2)
+        roots = [sd[:, axes, None] * np.eye(len(axes)) for axes in self._random_axes]
+        return sd[:, self._fixed_axes], roots
+
+    def _log_density(self, points: Array) -> Array:
+        inside = np.clip(points, -_MAX_LOG_G, _MAX_LOG_G)
+        with np.errstate(all="ignore"):
+            fit = self._engine.integrate(*self._settings(inside))
+            values = self.scales.log_likelihood(np.ones(1), fit.log_det, fit.squares)
+            values += log_prior(points, self._prior_scales).sum(axis=1)
+        # Far out, rounding can make a false peak.
+        usable = (fit.rounding * self.scales.n < 1) & (points == inside).all(axis=1)
+        return np.where(usable & np.isfinite(values), values, -np.inf)
+
+    @cached_property
+    def _proposal(self) -> tuple[Array, Array, Array]:
+        """The mode (d,), the axes as columns (d, d), and the masses below `_EDGES` along each."""
+        peaks = find_peaks(self._log_density, np.zeros(self._prior_scales.size))
+        at_mode = [self._engine.integrate(*self._settings(p.location[None])) for p in peaks]
+        if not peaks or at_mode[0].rounding[0] * self.scales.n > _MAX_LOSS:
+            raise ValueError("the noise is too small beside the effects to integrate accurately")
+        mode, root = peaks[0].location, np.linalg.cholesky(peaks[0].root @ peaks[0].root.T)
+        along = mode + _KNOTS[:, None] * root.T[:, None]
+        heights = self._log_density(along.reshape(-1, len(mode))).reshape(len(mode), -1)
+        # The signed root of the fall is straight for a normal, and so interpolates well.
+        falls = np.minimum(heights.max(axis=1, keepdims=True) - heights, 200)
+        signs = np.sign(_KNOTS - _KNOTS[heights.argmax(axis=1), None])
+        middles = (_EDGES[1:] + _EDGES[:-1]) / 2
+        scores = np.array([np.interp(middles, _KNOTS, each) for each in signs * np.sqrt(falls)])
+        profiles, tails = np.exp(-(scores**2)) * np.diff(_EDGES), np.diff(np.arctan(_EDGES / 3))
+        profiles /= profiles.sum(axis=1, keepdims=True)
+        masses = np.cumsum(profiles + _DEFENSIVE / len(mode) * tails / tails.sum(), axis=1)
+        return mode, root, np.c_[np.zeros(len(mode)), masses / masses[:, -1:]]
+
+
+def sobol_points(size: int, stop: int, replicate: int = 0, start: int = 0) -> Array:
+    """Return points `start` to `stop` of a Sobol' sequence in the open unit cube of `size` axes."""
+    shift = np.random.default_rng(replicate).integers(2**30, size=size)
+    return ((_sobol_digits(size, (stop - 1).bit_length())[start:stop] ^ shift) + 0.5) / 2**30
+
+
+@lru_cache(maxsize=32)
+def _sobol_digits(size: int, power: int) -> Array:
+    from scipy.stats import qmc  # slow to import, and a balanced design's table does without
+
+    return (qmc.Sobol(size, rng=0).random_base2(power) * 2**30).astype(np.int32)
+
+
+def _rank(term: Term, layout: Layout, y: Array) -> tuple:
+    """Order the random terms first, then by size, then by how much of y and y² they explain."""
+    codes = layout.groups[term.group].codes if term.group else np.zeros(len(y), np.intp)
+    explained = [
+        round(sum((np.bincount(codes, x * column) ** 2).sum() for column in term.columns.T), 4)
+        for x in (y / len(y) ** 0.5, y**2 / len(y) ** 0.5)
+    ]
+    return term.group is None, len(term.variables), term.columns.shape[1], *explained

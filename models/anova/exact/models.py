@@ -1,0 +1,81 @@
+"""The models of one layout: their evidences, by whichever route fits, and their posteriors."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from exactbayes.models.anova.exact import balanced
+from exactbayes.models.anova.exact.integral import ModelIntegral
+from exactbayes.models.anova.exact.posterior import Posterior
+from exactbayes.models.anova.layout import Layout, Term, cell_codes
+from exactbayes.models.core.types import Array
+
+# Standard errors of a log evidence. A log Bayes factor is then within 0.01 at 3.5 of its own, or
+# within 0.001 where the design is balanced but has no strata, as with crossed random factors.
+_TOLERANCE, _TOLERANCE_IF_EVEN = 2e-3, 2e-4
+_NODES = 8192  # values of the g's in a posterior
+_FEWEST_NODES = 32  # for an improbable model
+_MAX_NUMBERS = 2**24  # in a posterior's covariance matrices
+_NEGLIGIBLE = 1e-6  # a model with less probability is left out of an average
+
+
+class Models:
+    """Models are named by the positions of their terms in ``layout.fixed``."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self._origin = layout, layout.y.mean()
+        centred = layout.y - self._origin
+        self._unit = np.abs(centred).max() * (centred / np.abs(centred).max()).std()
+        self._y = centred / self._unit
+        self.strata = balanced.Strata.of(layout, self._y)
+        self.full = tuple(range(len(layout.fixed)))
+        self._integral(self.full).check_noise()
+
+    def log_evidence(self, model: Sequence[int]) -> tuple[float, float]:
+        """Return a model's log evidence and its standard error."""
+        if self.strata is None:
+            return self.log_evidence_of([self.layout.fixed[j] for j in model], self._tolerance)
+        return self.strata.log_evidence(model) - self._log_jacobian, balanced.ERROR
+
+    def log_evidence_of(
+        self, fixed: Sequence[Term], tolerance: float = _TOLERANCE
+    ) -> tuple[float, float]:
+        """Return the same for any fixed terms, such as ones that lack a contrast."""
+        value, error = ModelIntegral(self.layout, self._y, fixed).log_evidence(tolerance)
+        return value - self._log_jacobian, error
+
+    def posterior(self, models: Sequence[Sequence[int]], probabilities: Array) -> Posterior:
+        """Average these models, whose `probabilities` sum to one."""
+        budget = min(_NODES, _MAX_NUMBERS / len(self.owners) ** 2)
+        matters = np.flatnonzero(probabilities > _NEGLIGIBLE)
+        members = []
+        for k in matters:
+            size = 2 ** int(np.ceil(np.log2(max(budget * probabilities[k], _FEWEST_NODES))))
+            kept = np.isin(self.owners, [*models[k], -1])
+            integral = self._integral(models[k])
+            members.append(Posterior.of(integral, size, kept, self._origin, self._unit))
+        return Posterior.average(members, probabilities[matters])
+
+    @cached_property
+    def owners(self) -> Array:
+        """(p + 1,) the term of each coefficient; -1 for mu, which is last."""
+        return np.array([*(j for j in self.full for _ in self.layout.fixed[j].columns.T), -1])
+
+    @cached_property
+    def _tolerance(self) -> float:
+        layout = self.layout
+        if any(set(term.variables) - layout.factors.keys() for term in layout.fixed):
+            return _TOLERANCE
+        factors = list(layout.factors.values())
+        crossings = [factors, *([group, *factors] for group in layout.groups.values())]
+        crossings += [[group] for group in layout.groups.values()]
+        uneven = any(np.ptp(np.bincount(cell_codes(each, len(layout.y)))) for each in crossings)
+        return _TOLERANCE if uneven else _TOLERANCE_IF_EVEN
+
+    @property
+    def _log_jacobian(self) -> float:
+        return (len(self._y) - 1) * np.log(self._unit)
+
+    def _integral(self, model: Sequence[int]) -> ModelIntegral:
+        return ModelIntegral(self.layout, self._y, [self.layout.fixed[j] for j in model])

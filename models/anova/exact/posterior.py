@@ -1,0 +1,108 @@
+"""The posterior of the fixed effects, in one model or averaged over several: a mixture of t's."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from exactbayes.models.anova.exact.integral import ModelIntegral, sobol_points
+from exactbayes.models.core.types import Array
+from exactbayes.models.numerics.distributions import InverseChi
+from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.numerics.thinning import thin_mixture
+
+_KEPT = 256  # components that keep a marginal's distribution function to about 1e-5
+_ORDER_POINTS, _ORDER_REPLICATES = 4096, 8  # for an error near 0.002 where the order is plausible
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """K components over all the p fixed effects and, last, mu, in the units of the response.
+
+    Attributes
+    ----------
+    weights, means, covariances
+        (K,), (K, p + 1), and (K, p + 1, p + 1) in units of σ². A term that is out has zeros.
+    spreads, df
+        In each component, σ is the (K,) `spreads` over a chi variate with `df` degrees of freedom.
+    """
+
+    weights: Array
+    means: Array
+    covariances: Array
+    spreads: Array
+    df: float
+
+    @classmethod
+    def of(
+        cls, integral: ModelIntegral, size: int, kept: Array, origin: float, unit: float
+    ) -> Self:
+        """Take `size` values of the g's of one model, whose columns the (p + 1,) `kept` marks."""
+        points, log_weights = integral.sample(size)
+        weights = special.softmax(log_weights)
+        points, weights = points[weights > 1e-12], weights[weights > 1e-12]
+        mean, covariance, squares = integral.conditional(points)
+        means, covariances = (
+            np.zeros((len(mean), len(kept))),
+            np.zeros((len(mean), *kept.shape * 2)),
+        )
+        means[:, kept], covariances[:, *np.ix_(kept, kept)] = unit * mean, covariance
+        means[:, -1] += origin
+        return cls(weights, means, covariances, unit * np.sqrt(squares), integral.scales.df)
+
+    @classmethod
+    def average(cls, members: list[Self], probabilities: Array) -> Self:
+        """Pool several models."""
+        weights = np.concatenate(
+            [m.weights * p for m, p in zip(members, probabilities, strict=True)]
+        )
+        parts = zip(
+            *((each.means, each.covariances, each.spreads) for each in members), strict=True
+        )
+        means, covariances, spreads = map(np.concatenate, parts)
+        return cls(weights / weights.sum(), means, covariances, spreads, members[0].df)
+
+    def sigma(self) -> Mixture:
+        """Return the marginal of the noise sd."""
+        return Mixture.of(InverseChi(self.df, self.spreads), self.weights)
+
+    def marginal(self, combination: Array) -> Mixture:
+        """Return the marginal of a (p + 1,) combination that is not exactly zero in any model."""
+        used = np.flatnonzero(combination)
+        inner, weights = self.covariances[:, *np.ix_(used, used)], combination[used]
+        scales = self.spreads * np.sqrt(inner @ weights @ weights / self.df)
+        loc, scale, mass = thin_mixture(self.means @ combination, scales, self.weights, _KEPT)
+        return Mixture(loc, scale, self.df, mass)
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw the coefficients (size, p + 1) and σ (size,), in a model that has every term."""
+        picks = rng.choice(len(self.weights), size, p=self.weights / self.weights.sum())
+        sigma = self.spreads[picks] / np.sqrt(rng.chisquare(self.df, size))
+        noise = rng.standard_normal((size, self.means.shape[1]))
+        for pick in np.unique(picks):
+            noise[picks == pick] @= np.linalg.cholesky(self.covariances[pick]).T
+        return self.means[picks] + sigma[:, None] * noise, sigma
+
+    def log_chance_positive(self, combinations: Array) -> tuple[float, float]:
+        """Return log P(all m combinations > 0) and its standard error, by Genz's (1992) method.
+
+        Each is drawn in turn given that it is positive, so a tiny probability is no harder to find.
+        """
+        means = self.means @ combinations.T
+        roots = np.linalg.cholesky(combinations @ self.covariances @ combinations.T)
+        ladder, estimates = np.cumsum(self.weights)[:-1] / self.weights.sum(), []
+        for replicate in range(_ORDER_REPLICATES):
+            pick, chi, *rest = sobol_points(len(combinations) + 2, _ORDER_POINTS, replicate).T
+            picks = np.searchsorted(ladder, pick)
+            sigma = self.spreads[picks] / np.sqrt(special.chdtri(self.df, chi))
+            centres, log_chances = means[picks] / sigma[:, None], np.zeros(len(picks))
+            for j, uniform in enumerate(rest):
+                log_chance = special.log_ndtr(centres[:, j] / roots[picks, j, j])
+                centres -= (
+                    roots[picks, :, j] * special.ndtri_exp(log_chance + np.log(uniform))[:, None]
+                )
+                log_chances += log_chance
+            estimates.append(special.logsumexp(log_chances) - np.log(_ORDER_POINTS))
+        mean = special.logsumexp(estimates) - np.log(_ORDER_REPLICATES)
+        return float(mean), float(np.exp(estimates - mean).std(ddof=1) / _ORDER_REPLICATES**0.5)

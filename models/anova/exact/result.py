@@ -1,0 +1,271 @@
+"""The table of models, and what follows from averaging over it."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import linalg, special
+
+from exactbayes.models.anova.exact.models import Models
+from exactbayes.models.anova.exact.posterior import Posterior
+from exactbayes.models.anova.identification import list_models
+from exactbayes.models.anova.layout import Layout
+from exactbayes.models.core.checks import as_count, check_known
+from exactbayes.models.core.progress import progress
+from exactbayes.models.core.result import Exact, Marginal, labels
+from exactbayes.models.core.types import Array, Draws
+from exactbayes.models.data.formula.factor import tidy_label
+from exactbayes.models.numerics.lazy import LazyMarginals
+from exactbayes.models.priors.coefficients import ZELLNER_CONSTANT
+from exactbayes.models.selection.exact.subsets import subset_table
+
+_EFFECTIVE_DRAWS = 50_000  # each value of the g's gives a whole t, and they are spread evenly
+_MAX_PAIRS = 500  # each is an integral; 32 levels make 496
+
+
+class _FullModel:
+    """The posterior with every term, which is worked out when it is first needed."""
+
+    def __init__(self, models: Models) -> None:
+        self._models = models
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self._models.posterior([self._models.full], np.ones(1))
+
+    def marginal(self, combination: Array | None) -> Marginal:
+        return (
+            self.posterior.sigma() if combination is None else self.posterior.marginal(combination)
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class AnovaExact(Exact):
+    """Every model that respects marginality, each equally probable beforehand.
+
+    The `marginals` (``mu``, ``sigma`` and each ``effect``), the draws and `log_evidence` are those
+    of the full model, as is ``to_pymc()``.
+
+    Attributes
+    ----------
+    log_bf10
+        The full model against the one with the random terms alone.
+    """
+
+    log_bf10: float
+    _models: Models
+    _full: _FullModel
+    _included: NDArray[np.bool_]  # (n_models, n_terms); the first model is empty, the last is full
+    _log_bf10: Array
+    _errors: Array  # of each model's log evidence
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        """Integrate every model."""
+        models, subsets = Models(layout), list_models([term.variables for term in layout.fixed])
+        found = []
+        with progress(f"{len(subsets)} models") as advance:
+            for subset in subsets:
+                found.append(models.log_evidence(subset))
+                advance(len(found) / len(subsets))
+        (evidences, errors), full = np.transpose(found), _FullModel(models)
+        *effects, mu = linalg.block_diag(layout.effects, 1)
+        named = dict(zip(labels("effect", layout.effect_names), effects, strict=True))
+        combinations = {"mu": mu, "sigma": None} | named
+        return cls(
+            marginals=LazyMarginals(
+                {k: partial(full.marginal, c) for k, c in combinations.items()}
+            ),
+            log_evidence=evidences[-1],
+            method="quadrature" if models.strata else "importance sampling",
+            error=float(errors[-1]),
+            effective_draws=_EFFECTIVE_DRAWS,
+            arbitrary_constant=ZELLNER_CONSTANT,
+            dims={"effect": ["effect_name"]},
+            coords={"effect_name": layout.effect_names},
+            log_bf10=float(evidences[-1] - evidences[0]),
+            _models=models,
+            _full=full,
+            _included=np.array([np.isin(models.full, subset) for subset in subsets]),
+            _log_bf10=evidences - evidences[0],
+            _errors=errors,
+        )
+
+    @property
+    def bf10(self) -> float:
+        """The Bayes factor of the full model against the random terms alone."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_bf10))
+
+    def best_models(self, count: int = 10) -> pd.DataFrame:
+        """Tabulate the `count` most probable models, best first.
+
+        The columns are ``terms`` (a tuple), ``probability``, ``log_bf10`` and ``bf10`` against the
+        model with the random terms alone, and ``error``, the standard error of ``log_bf10``.
+        """
+        best = np.argsort(-self._log_bf10, kind="stable")[: as_count("count", count)]
+        probability = special.softmax(self._log_bf10)[best]
+        table = subset_table(self._names, self._included[best], probability, self._log_bf10[best])
+        return table.assign(error=np.hypot(self._errors[best], self._errors[0]) * (best > 0))
+
+    @property
+    def models(self) -> pd.DataFrame:
+        """The whole table of `best_models`, labelled by each model's terms."""
+        table = self.best_models(len(self._errors))
+        names = [" + ".join(terms) or "(none)" for terms in table.pop("terms")]
+        return table.set_axis(pd.Index(names, name="model"))
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """Each term's posterior probability of being in the model."""
+        return self.effects["probability"].rename("inclusion")
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """Each term's prior and posterior inclusion probability, and its inclusion Bayes factors.
+
+        ``log_bf10`` compares all models that have the term with all that lack it.
+        ``matched_log_bf10`` leaves out those with an interaction that contains the term, and those
+        that lack one of its lower terms, so that the models differ in pairs by this term alone.
+        """
+        parts = [set(term.variables) for term in self._models.layout.fixed]
+        rows = []
+        for own, has in zip(parts, self._included.T, strict=True):
+            matched = self._included[:, [other < own for other in parts]].all(axis=1)
+            matched &= ~self._included[:, [other > own for other in parts]].any(axis=1)
+            factors = self._compare(has, ~has), self._compare(has & matched, ~has & matched)
+            rows.append([has.mean(), special.softmax(self._log_bf10)[has].sum(), *factors])
+        columns = ["prior", "probability", "log_bf10", "matched_log_bf10"]
+        return pd.DataFrame(rows, pd.Index(self._names, name="term"), columns)
+
+    def means(self, *factors: str, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate the model-averaged mean at each combination of the levels of `factors`.
+
+        By default they are all the factors. The levels of the others count equally, covariates are
+        at their means, and random effects are zero.
+        """
+        factors = tuple(dict.fromkeys(factors or self._fixed_factors))
+        cells = list(itertools.product(*map(self._levels, factors)))
+        marginals = [self._average.marginal(self._cell(factors, cell)) for cell in cells]
+        table = _summarise(marginals, prob)
+        if len(factors) == 1:
+            return table.set_axis(pd.Index(self._levels(factors[0]), name=factors[0]))
+        return table.set_axis(pd.MultiIndex.from_tuples(cells, names=factors)) if factors else table
+
+    def pairwise(self, factor: str, prob: float = 0.95) -> pd.DataFrame:
+        """Compare the marginal means of each pair of levels, first minus second, in the full model.
+
+        ``log_bf10`` is against the same model with the two means equal. It is not adjusted for the
+        number of pairs.
+        """
+        pairs = list(itertools.combinations(self._levels(factor), 2))
+        if len(pairs) > _MAX_PAIRS:
+            raise ValueError(
+                f"{factor} has {len(pairs)} pairs of levels; the limit is {_MAX_PAIRS}"
+            )
+        contrasts = [self._cell([factor], [a]) - self._cell([factor], [b]) for a, b in pairs]
+        marginals, tied = [self._full.marginal(each) for each in contrasts], []
+        with progress(f"{len(pairs)} pairs") as advance:
+            for contrast in contrasts:
+                tied.append(self._log_evidence_without(self._names.index(factor), contrast))
+                advance(len(tied) / len(pairs))
+        table = _summarise(marginals, prob).assign(
+            prob_positive=[1 - each.cdf(0.0) for each in marginals],
+            log_bf10=self.log_evidence - np.array(tied),
+        )
+        return table.set_axis(pd.MultiIndex.from_tuples(pairs, names=["first", "second"]))
+
+    def order(self, factor: str, increasing: Sequence[Any]) -> pd.Series:
+        """Weigh the claim that the marginal means of these levels increase in the order given.
+
+        Returns its ``probability`` in the models that have the factor, its log Bayes factors
+        against those models unconstrained (``log_bf_unconstrained``) and against the models without
+        the factor (``log_bf10``), and the standard ``error`` of the first.
+        """
+        levels = [str(tidy_label(level)) for level in increasing]
+        for level in levels:
+            check_known(f"{factor} level", level, self._levels(factor))
+        if isinstance(increasing, str) or len(set(levels)) < max(len(levels), 2):
+            raise ValueError("an order is a list of two or more different levels, the lowest first")
+        has = self._included[:, self._names.index(factor)]
+        steps = np.diff([self._cell([factor], [level]) for level in levels], axis=0)
+        log_chance, error = self._posterior(has).log_chance_positive(steps)
+        # The levels are exchangeable, so all orders are equally probable beforehand.
+        log_bf = log_chance + special.gammaln(len(levels) + 1)
+        found = {"probability": np.exp(log_chance), "log_bf_unconstrained": log_bf}
+        found |= {"log_bf10": log_bf + self._compare(has, ~has), "error": error}
+        return pd.Series(found, name=f"{factor}: {' < '.join(levels)}")
+
+    def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
+        """Draw ``mu``, ``sigma`` and ``effect`` in the full model."""
+        drawn, sigma = self._full.posterior.draw(size, rng)
+        effect = drawn[:, :-1] @ self._models.layout.effects.T
+        return {"mu": drawn[:, -1], "sigma": sigma, "effect": effect}
+
+    def __repr__(self) -> str:
+        table = self.models.head(10).rename_axis(None)
+        null = ", ".join(term.name for term in self._models.layout.random) or "the mean"
+        shown = partial(pd.DataFrame.to_string, float_format="{:.4g}".format)
+        return (
+            f"Best of {len(self._errors)} models, against {null} alone ({self.method})\n"
+            f"{shown(table.assign(error=table['error'].map('{:.0e}'.format)))}\n\n"
+            f"Inclusion of each term\n{shown(self.effects.rename_axis(None))}"
+        )
+
+    @property
+    def _names(self) -> list[str]:
+        return [term.name for term in self._models.layout.fixed]
+
+    @property
+    def _fixed_factors(self) -> Mapping[str, Any]:
+        return {name: f for name, f in self._models.layout.factors.items() if name in self._names}
+
+    def _levels(self, factor: str) -> tuple[str, ...]:
+        check_known("factor", factor, self._fixed_factors)
+        return self._fixed_factors[factor].levels
+
+    def _compare(self, first: NDArray[np.bool_], second: NDArray[np.bool_]) -> float:
+        """Return the log Bayes factor of one set of models against another."""
+        above, below = (
+            special.logsumexp(self._log_bf10[s], b=1 / s.sum()) for s in (first, second)
+        )
+        return float(above - below)
+
+    def _posterior(self, among: NDArray[np.bool_]) -> Posterior:
+        subsets = [np.flatnonzero(row).tolist() for row in self._included[among]]
+        return self._models.posterior(subsets, special.softmax(self._log_bf10[among]))
+
+    @cached_property
+    def _average(self) -> Posterior:
+        return self._posterior(np.ones(len(self._included), bool))
+
+    def _cell(self, factors: Sequence[str], levels: Sequence[str]) -> Array:
+        """Return the (p + 1,) combination that is the mean at these levels of these factors."""
+        layout, rows = self._models.layout, {}
+        for name, level in zip(factors, levels, strict=True):
+            rows[name] = layout.factors[name].contrasts[layout.factors[name].levels.index(level)]
+        parts = [
+            reduce(np.kron, [rows[name] for name in term.variables])
+            if rows.keys() >= set(term.variables)
+            else np.zeros(term.columns.shape[1])
+            for term in layout.fixed
+        ]
+        return np.concatenate([*parts, [1.0]])
+
+    def _log_evidence_without(self, place: int, contrast: Array) -> float:
+        """Return the log evidence of the full model less one contrast of the term at `place`."""
+        models, fixed = self._models, list(self._models.layout.fixed)
+        rest = linalg.null_space(contrast[None, models.owners == place])
+        if not rest.size:
+            return models.log_evidence([j for j in models.full if j != place])[0]
+        fixed[place] = fixed[place]._replace(columns=fixed[place].columns @ rest)
+        return models.log_evidence_of(fixed)[0]
+
+
+def _summarise(marginals: Sequence[Marginal], prob: float) -> pd.DataFrame:
+    return Exact(marginals={str(k): each for k, each in enumerate(marginals)}).summary(prob)

@@ -1,0 +1,164 @@
+"""Bayes factors for the analysis of variance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from numpy.typing import NDArray
+
+from exactbayes.models.anova.exact.models import Models
+from exactbayes.models.anova.exact.result import AnovaExact
+from exactbayes.models.anova.layout import Layout, varies_within
+from exactbayes.models.anova.reading import PriorScales, read_layout
+from exactbayes.models.anova.wide import Cells, to_long
+from exactbayes.models.core.checks import as_positive, as_vector, check_known, check_same_rows
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from exactbayes.models.core.protocol import SamplingForm
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Anova:
+    """A factorial design under the priors of Rouder, Morey, Speckman and Province (2012).
+
+    Each term's effects are N(0, g σ²), with its own g ~ InverseGamma(1/2, r² / 2), and
+    p(mu, σ²) = 1 / σ². Build one with `from_formula` or `from_wide`.
+    """
+
+    layout: Layout
+    prior_null: ClassVar[float] = 0.5  # the full model and the empty one are equally probable
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.layout, Layout):
+            raise ValueError('build an Anova with Anova.from_formula("y ~ a * b", data)')
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        subject: str | None = None,
+        random: str | Sequence[str] | None = None,
+        fixed_scale: float = 0.5,
+        random_scale: float = 1.0,
+        covariate_scale: float = 2**0.5 / 4,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> Self:
+        """Build the models of a formula such as ``"rt ~ shape * C(dose) + age"``, from long data.
+
+        Parameters
+        ----------
+        subject
+            The column that identifies subjects. The subject and its slopes on the factors that vary
+            within it join every model, but for a slope whose cells have one row each.
+        random
+            The random factors among the formula's own. Their terms are in every model.
+        fixed_scale, random_scale, covariate_scale
+            The r of each kind of term. The defaults are those of R's BayesFactor.
+        missing
+            ``"drop"`` leaves out the rows with a missing value, and keeps a subject's other rows.
+        """
+        scales = PriorScales(
+            as_positive("fixed_scale", fixed_scale),
+            as_positive("random_scale", random_scale),
+            as_positive("covariate_scale", covariate_scale),
+        )
+        return cls(read_layout(formula, data, subject, _as_names(random), scales, missing))
+
+    @classmethod
+    def from_wide(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        within: str | Sequence[str],
+        columns: Cells,
+        subject: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Build the same from a table with one row for each subject.
+
+        `columns` hold the response, which the formula may call anything. A dict gives each column's
+        levels of the factors `within`. A list takes them from the names: the whole name for one
+        factor, and for more its last parts, as in ``"rt_round_red"``. `options` are as above.
+        """
+        response = str(formula).partition("~")[0].rpartition("(")[2].partition(")")[0].strip(" `")
+        long, subject = to_long(data, response, _as_names(within), columns, subject)
+        return cls.from_formula(formula, long, subject=subject, **options)
+
+    def exact(self) -> AnovaExact:
+        """Integrate every model that respects marginality."""
+        return AnovaExact.of(self.layout)
+
+    def term_log_bf10(self, term: str) -> float:
+        """Return the log Bayes factor for a term, given all the terms that do not contain it."""
+        parts = {each.name: set(each.variables) for each in self.layout.fixed}
+        check_known("term", term, parts)
+        larger = [j for j, other in enumerate(parts.values()) if not other > parts[term]]
+        smaller = [j for j in larger if self.layout.fixed[j].name != term]
+        models = Models(self.layout)
+        return models.log_evidence(larger)[0] - models.log_evidence(smaller)[0]
+
+    def to_pymc(self) -> pm.Model:
+        """Return the full model, with every term."""
+        from exactbayes.models.anova.sampled.pymc_model import build_model
+
+        return build_model(self.layout)
+
+    def sampling_form(self) -> SamplingForm:
+        """Return the form of the full model that drives the samplers."""
+        from exactbayes.models.anova.sampled.sampling_form import sampling_form
+
+        return sampling_form(self.layout)
+
+    def hypothesis_forms(self) -> tuple[SamplingForm, SamplingForm]:
+        """Return the forms of the model with the random terms alone, and of the full model."""
+        return Anova(replace(self.layout, fixed=())).sampling_form(), self.sampling_form()
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The response, under its name in the PyMC model."""
+        return {"y": self.layout.y}
+
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the model of another response, with the same design and priors."""
+        check_same_rows(design=self.layout.y, y=observed["y"])
+        return replace(self, layout=replace(self.layout, y=as_vector("y", observed["y"])))
+
+    def describe(self) -> str:
+        """State the design and the priors, one statement a line."""
+        layout = self.layout
+        dropped = f" ({layout.n_dropped} dropped)" if layout.n_dropped else ""
+        lines = [f"Analysis of variance of {layout.response}: {len(layout.y)} rows{dropped}"]
+        for name in dict.fromkeys(v for term in layout.fixed for v in term.variables):
+            lines.append(f"{name}: {self._describe_variable(name)}")
+        lines += [f"{name}: random, {len(g.levels)} levels" for name, g in layout.groups.items()]
+        lines.append("each term's effects ~ Normal(0, sd sigma √g), g ~ InverseGamma(1/2, r²/2)")
+        for role, terms in {"tested": layout.fixed, "in every model": layout.random}.items():
+            for scale in dict.fromkeys(term.scale for term in terms):
+                names = ", ".join(term.name for term in terms if term.scale == scale)
+                lines.append(f"{role}, with r = {scale:.3g}: {names}")
+        lines.append("flat prior on mu, 1/σ² on the noise variance")
+        return "\n".join([*lines, "mu, sigma, the effects and the evidence are the full model's"])
+
+    def _describe_variable(self, name: str) -> str:
+        if (factor := self.layout.factors.get(name)) is None:
+            return "covariate, centred"
+        places = [
+            f", {'within' if varies_within(factor, group).any() else 'between'} {label}"
+            for label, group in self.layout.groups.items()
+        ]
+        return f"factor with {len(factor.levels)} levels{''.join(places)}"
+
+    def __repr__(self) -> str:
+        terms = " + ".join(term.name for term in (*self.layout.fixed, *self.layout.random))
+        return f"Anova({self.layout.response} ~ {terms}, {len(self.layout.y)} rows)"
+
+
+def _as_names(names: str | Sequence[str] | None) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
