@@ -18,7 +18,7 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import as_frame, pick
 
-_BY_ROW = "weights", "noise_sd"  # the options that may have a value for each row of the data
+_BY_ROW = {"weights", "noise_sd"}  # the options that may have a value for each row of the data
 _COLUMNS_SHOWN = 12  # about one line of text
 
 
@@ -66,8 +66,8 @@ class Regression:
         data = as_frame("data", data)
         by_row = {
             name: _column(name, options[name], data)
-            for name in _BY_ROW
-            if isinstance(options.get(name), str) or np.ndim(options.get(name))
+            for name in _BY_ROW & options.keys()
+            if isinstance(options[name], str) or np.ndim(options[name])
         }
         design, response = Design.from_formula(formula, data, missing, by_row.values())
         fitted = {name: column[design.kept] for name, column in by_row.items()}

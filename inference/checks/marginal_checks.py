@@ -66,8 +66,8 @@ class Reference:
             probability = float(self.marginal.mean())
             return {"probability": probability_row(values == 1, probability, self.effective_draws)}
         if self.is_constant:
-            mean = number_row(float(self.marginal.mean()), values.mean(), self._rounding)
-            return {"mean": mean, "sd": number_row(0.0, values.std(), self._rounding)}
+            level = number_row(float(self.marginal.mean()), values.mean(), self._rounding)
+            return {"mean": level, "sd": number_row(0.0, values.std(), self._rounding)}
         weights = np.exp(-(_NORMAL_GRID**2) / 2)
         shape = Shape(self.quantiles, weights / weights.sum())
         mean, sd = float(self.marginal.mean()), float(self.marginal.std())

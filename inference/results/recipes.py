@@ -42,7 +42,7 @@ def _check_formula(arguments: Mapping[str, Any]) -> None:
 
 
 def _public_class(name: str) -> Any:
-    found = getattr(models, name) if name in models.__all__ else getattr(models.kernels, name, None)
+    found = getattr(models, name) if name in dir(models) else getattr(models.kernels, name, None)
     if not isinstance(found, type) or not found.__module__.startswith("exactbayes."):
         raise ValueError(f"{name!r} is none of the library's models, priors or kernels")
     return found

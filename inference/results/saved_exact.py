@@ -86,7 +86,7 @@ class SavedExact(Exact):
             for saved, again in itertools.islice(pairs, 2)
         )
         if moved or not np.isclose(
-            exact.log_evidence, self.log_evidence, 1e-9, 1e-6 + 5 * self.error
+            exact.log_evidence, self.log_evidence or 0.0, 1e-9, 1e-6 + 5 * self.error
         ):
             raise ValueError("the stored model does not give the saved result: fit it again")
         return exact

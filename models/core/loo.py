@@ -3,8 +3,8 @@
 This module imports ArviZ, so a family imports it inside its ``loo()``.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,7 +51,7 @@ def leave_one_out(
     sd: Array,
     fitted_log_density: Array,
     index: pd.Index,
-    columns: Sequence[str] = (),
+    columns: Any = (),
 ) -> LeaveOneOut:
     """Build the record from (n,) arrays and the labels of their rows.
 

@@ -43,8 +43,10 @@ def plausible_values(model: ProcessSpecification) -> Array:
             # A mode can lie where the prior is thin, down to the closest pair of inputs.
             low[scale] = _gaps(model.x[:, column]).min(initial=low[scale])
     for k, setting in enumerate(model.settings):
-        is_prior = isinstance(setting, ScalePrior)
-        typical[k] = np.clip(typical[k], *setting.ppf([0.02, 0.98])) if is_prior else setting
+        if isinstance(setting, ScalePrior):
+            typical[k] = np.clip(typical[k], *setting.ppf([0.02, 0.98]))
+        else:
+            typical[k] = setting
     return values
 
 

@@ -137,8 +137,10 @@ class GaussianProcess(ProcessSpecification):
         moving = [k for k in range(len(self.settings) - known_noise) if k not in kept]
         if not moving:
             return self
-        best = dict(self._maximise(moving, checks.as_count("restarts", restarts, 0), seed).coef)
-        settings = [float(best.get(name, value)) for name, value in self.hyperparameters.items()]
+        best: dict[str, Any] = dict(
+            self._maximise(moving, checks.as_count("restarts", restarts, 0), seed).coef
+        )
+        settings = [float(value) for value in (dict(self.hyperparameters) | best).values()]
         return self._with_settings(settings)._with(noise_floor=0)
 
     def mle(self) -> GaussianProcessMLE:

@@ -107,7 +107,7 @@ class Integral:
         for part, count in zip(*np.unique_counts(parts), strict=True):
             own = self.part == part
             cloud = self.points[own], self.weights[own], self.replicate[own]
-            draws[parts == part] = self.grids[part].draw(*cloud, count, rng)
+            draws[parts == part] = self.grids[part].draw(*cloud, int(count), rng)
         return draws
 
     def _smooth(self, values: Array) -> Smoothed:

@@ -70,7 +70,9 @@ class Mixture:
     @property
     def atoms(self) -> dict[float, float]:
         """Probability by location of each point mass of one mixture (an empty batch shape)."""
-        places = [] if self._places is None else np.unique(self._places[~np.isnan(self._places)])
+        places: Any = (
+            [] if self._places is None else np.unique(self._places[~np.isnan(self._places)])
+        )
         return {float(place): float(self._mass_at(np.asarray(place))) for place in places}
 
     def mean(self) -> Array:
@@ -131,7 +133,7 @@ class Mixture:
         if isinstance(self.components, _Stack):
             masses = [getattr(each, "atoms", {}).get(float(place), 0.0) for each in self.components]
             return self._expect(np.array(masses))
-        return self._expect(self._places == place)
+        return self._expect(np.asarray(self._places == place))
 
     def _expect(self, values: Array) -> Array:
         return (self.weights * np.where(self.weights > 0, values, 0.0)).sum(axis=-1)

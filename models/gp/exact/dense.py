@@ -71,7 +71,9 @@ class Dense(Solver):
 
     def paths(self, values: Array, new: Array, count: int, rng: np.random.Generator) -> Array:
         joint, prior = self.covariance(values, new), variances(self.terms, values, new)
-        return self.moments(values, new)[0] + normal_draws(joint, prior.max(), count, rng)
+        return np.add(
+            self.moments(values, new)[0], normal_draws(joint, float(prior.max()), count, rng)
+        )
 
     def _project(self, values: Array, new: Array) -> tuple[Array, Array]:
         """Return the posterior mean, (m,), and the whitened covariances with the data, (n, m)."""

@@ -55,7 +55,7 @@ def prior_draws(layout: KernelLayout, x: Array, count: int, rng: np.random.Gener
         if _is_markov_grid(terms, x):
             return markov_paths(terms, values, x[:, 0], size, rng)
         joint = covariance_matrix(terms, values, x)
-        return normal_draws(joint, joint.diagonal().max(), size, rng)
+        return normal_draws(joint, float(joint.diagonal().max()), size, rng)
 
     is_free = any(isinstance(setting, ScalePrior) for setting in settings)
     return np.vstack([draw(1) for _ in range(count)]) if is_free else draw(count)
