@@ -34,12 +34,13 @@ class LeastSquares:
     design: Design
     y: Array
     _reduction: Reduction
+    weights: Array | None = None
 
     def __post_init__(self) -> None:
         self._reduction.check_full_rank(self.design.columns, "least squares")
         if self.df_resid == 0:
             raise ValueError(
-                f"least squares cannot estimate the noise: {len(self.y)} row(s) and as many "
+                f"least squares cannot estimate the noise: {self._reduction.n} row(s) and as many "
                 "coefficients leave no residual degrees of freedom"
             )
 
@@ -67,7 +68,7 @@ class LeastSquares:
     @property
     def df_resid(self) -> int:
         """The residual degrees of freedom, n - p."""
-        return len(self.y) - len(self.design.columns)
+        return self._reduction.n - len(self.design.columns)
 
     @property
     def sigma(self) -> float:
@@ -77,12 +78,12 @@ class LeastSquares:
     @property
     def sigma_mle(self) -> float:
         """The maximum-likelihood noise sd, the root of RSS / n."""
-        return float(np.sqrt(self.rss / len(self.y)))
+        return float(np.sqrt(self.rss / self._reduction.n))
 
     @property
     def log_likelihood(self) -> float:
         """The maximised log likelihood; infinite for an exact fit."""
-        n = len(self.y)
+        n = self._reduction.n
         return -n / 2 * (np.log(2 * np.pi * self.rss / n) + 1) if self.rss else np.inf
 
     @property
@@ -93,7 +94,7 @@ class LeastSquares:
     @property
     def bic(self) -> float:
         """Schwarz's criterion, counting the noise as a parameter, as R does."""
-        return -2 * self.log_likelihood + np.log(len(self.y)) * (len(self.design.columns) + 1)
+        return -2 * self.log_likelihood + np.log(self._reduction.n) * (len(self.design.columns) + 1)
 
     @property
     def r_squared(self) -> float:
@@ -113,12 +114,13 @@ class LeastSquares:
 
     @property
     def fitted(self) -> pd.Series:
-        """X coef, by the data's index."""
-        return self._by_row(self.design.matrix @ self.coef.to_numpy(), "fitted")
+        """X coef plus any offset, by the data's index."""
+        offset = 0.0 if self.design.offset is None else self.design.offset
+        return self._by_row(offset + self.design.matrix @ self.coef.to_numpy(), "fitted")
 
     @property
     def residuals(self) -> pd.Series:
-        """y - X coef, by the data's index."""
+        """y less `fitted`, by the data's index."""
         return self._by_row(self.y - self.fitted.to_numpy(), "residuals")
 
     @property
@@ -131,6 +133,7 @@ class LeastSquares:
         vector = as_vector("values", values)
         check_same_rows(values=values, y=self.design)
         orthonormal = self._whiten(self.design.matrix)
+        vector = vector if self.weights is None else self.weights * vector
         return self._by_row((orthonormal @ vector) @ orthonormal, "projection")
 
     def wald_test(self, restrictions: Any, value: Any = 0.0) -> WaldTest:
@@ -170,7 +173,8 @@ class LeastSquares:
         ``latent_upper``, ``observed_lower`` and ``observed_upper``.
         """
         rows, quantile = self.design.transform(new), self._t_quantile(prob)
-        mean, leverage = rows @ self.coef.to_numpy(), self._leverage(rows)
+        mean = rows @ self.coef.to_numpy() + self.design.offset_at(new)
+        leverage = self._leverage(rows)
         errors = {"latent": np.sqrt(leverage), "observed": np.sqrt(leverage + 1)}
         columns = {"mean": mean} | {f"se_{name}": self.sigma * errors[name] for name in errors}
         for name in errors:
@@ -179,7 +183,12 @@ class LeastSquares:
         return indexed_like(new, pd.DataFrame(columns))
 
     def __repr__(self) -> str:
-        quartiles = np.quantile(self.residuals, np.linspace(0, 1, 5))
+        levels, by_weight = (
+            np.linspace(0, 1, 5),
+            {"weights": self.weights, "method": "inverted_cdf"},
+        )
+        options: Any = {} if self.weights is None else by_weight
+        quartiles = np.quantile(self.residuals, levels, **options)
         lines = [
             self.summary().to_string(),
             f"residual quartiles, least to greatest: {', '.join(f'{q:.4g}' for q in quartiles)}",

@@ -13,8 +13,10 @@ from exactbayes.models.core.result import Exact, Marginal, labels
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
+from exactbayes.models.data.frequencies import observations, repeated
 from exactbayes.models.gaussian_linear.exact.leave_one_out import leave_each_out
 from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior
+from exactbayes.models.gaussian_linear.exact.variables import layout, name_draws, read_draws
 from exactbayes.models.numerics.distributions import InverseChi
 from exactbayes.models.numerics.line import EXP
 from exactbayes.models.numerics.mixture import Mixture
@@ -32,11 +34,12 @@ class LinearExact(Exact):
 
     design: Design
     y: Array
+    _weights: Array | None
     _posterior: RidgePosterior
     _rule: Rule
 
     @classmethod
-    def of(cls, design: Design, y: Array, posterior: RidgePosterior) -> Self:
+    def of(cls, design: Design, y: Array, weights: Array | None, posterior: RidgePosterior) -> Self:
         """Assemble the result from the engine's posterior."""
         rule, scales, line = next(posterior.short_rules()), posterior.scales, posterior.line
         batch = cast(Mixture, posterior.predictive(np.eye(len(design.columns)), rule).latent)
@@ -45,15 +48,12 @@ class LinearExact(Exact):
             for j, label in enumerate(labels("beta", design.columns))
         }
         if scales.conjugate:
-            penalties, weights = posterior.rule()
+            penalties, shares = posterior.rule()
             sizes = np.sqrt(scales.df * posterior.noise_variance(penalties))
-            marginals["sigma"] = Mixture.of(InverseChi(scales.df, sizes), weights)
+            marginals["sigma"] = Mixture.of(InverseChi(scales.df, sizes), shares)
         if line is not None:
             marginals["g" if scales.conjugate else "sigma"] = line.mapped(EXP)
-        dims, coords = {"beta": ["coefficient"]}, {"coefficient": list(design.columns)}
-        if scales.n_flat and len(design.columns) > 1:
-            dims["slopes"] = ["predictor"]
-            coords["predictor"] = np.delete(design.columns, _carrier(design)[0]).tolist()
+        dims, coords = layout(design, scales)
         return cls(
             marginals=marginals,
             log_evidence=posterior.log_evidence,
@@ -64,6 +64,7 @@ class LinearExact(Exact):
             coords=coords,
             design=design,
             y=y,
+            _weights=weights,
             _posterior=posterior,
             _rule=rule,
         )
@@ -97,66 +98,51 @@ class LinearExact(Exact):
 
     def predictive(self, new: Any) -> Predictive:
         """Return the posterior distributions of the mean and of a new observation at new rows."""
-        return self._posterior.predictive(self.design.transform(new), self._rule)
+        return self._predictive(self.design.transform(new), self.design.offset_at(new))
 
     def plug_in_predictive(self, new: Any) -> Predictive:
         """Return the predictive that takes the posterior mode for the truth, and is too narrow."""
         beta, variance = self._posterior.mode
-        mean = (self.design.transform(new) @ beta)[:, None]
+        mean = (self.design.transform(new) @ beta + self.design.offset_at(new))[:, None]
         return Predictive(Mixture(mean, 0.0), Mixture(mean, np.sqrt(variance)))
 
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate `predictive`: see `Predictive.table` for the columns."""
         rows = self.design.transform(new)
-        blocks = np.array_split(rows, len(rows) * len(self._rule.weights) // _BLOCK + 1)
-        tables = [self._posterior.predictive(block, self._rule).table(prob) for block in blocks]
+        count = len(rows) * len(self._rule.weights) // _BLOCK + 1
+        offsets = np.broadcast_to(self.design.offset_at(new), len(rows))
+        blocks = zip(np.array_split(rows, count), np.array_split(offsets, count), strict=True)
+        tables = [self._predictive(*block).table(prob) for block in blocks]
         return indexed_like(new, pd.concat(tables, ignore_index=True))
 
     def loo(self) -> LeaveOneOut:
         """Return each observation's predictive given the others, under this very prior."""
         from exactbayes.models.core.loo import leave_one_out
 
-        parts = leave_each_out(self.design.matrix, self.y, self._posterior)
-        return leave_one_out(**parts, index=self.design.index)
+        design, y = repeated(self.design, self._weights), self.y[observations(self._weights)]
+        offset = 0.0 if design.offset is None else design.offset
+        parts = leave_each_out(design.matrix, y - offset, self._posterior)
+        parts["mean"] += offset
+        return leave_one_out(**parts, index=design.index)
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw the variables of the PyMC model: the scales, then the coefficients given them."""
-        scales, (beta, variance, penalty) = self._posterior.scales, self._posterior.draw(size, rng)
-        draws = {"beta": beta}
-        if not scales.known_noise:
-            draws["sigma"] = np.sqrt(variance)
-        if scales.on_variance:
-            draws["sigma2"] = variance
-        if scales.mixing is not None:
-            draws["g"] = 1 / penalty
-        if scales.n_flat:
-            carrier, constant = _carrier(self.design)
-            draws["intercept"] = level = beta[:, carrier] / constant[carrier]
-            if beta.shape[1] > 1:
-                draws["slopes"] = np.delete(beta - np.outer(level, constant), carrier, axis=1)
-        return draws
+        beta, variance, penalty = self._posterior.draw(size, rng)
+        return name_draws(self.design, self._posterior.scales, beta, variance, 1 / penalty)
 
     def log_density(self, draws: Draws) -> Array:
         """Return the joint log posterior of the PyMC model's free variables, (m,).
 
         `draws` holds them by name, each with a leading axis of m points or as a single point.
         """
-        scales, log_jacobian = self._posterior.scales, 0.0
-        if scales.n_flat:
-            (carrier, constant), level = _carrier(self.design), np.atleast_1d(draws["intercept"])
-            slopes = np.reshape(draws.get("slopes", []), (level.size, len(constant) - 1))
-            beta = np.insert(slopes, carrier, 0, axis=1) + np.outer(level, constant)
-            log_jacobian = np.log(abs(constant[carrier]))
-        else:
-            beta = np.atleast_2d(draws["beta"])
-        sigma: Any = scales.noise if scales.known_noise else draws.get("sigma")
-        ones = np.ones(len(beta))
-        variance = ones * (draws["sigma2"] if scales.on_variance else sigma**2)
-        penalty = ones / draws.get("g", 1.0) if scales.conjugate else variance
+        scales = self._posterior.scales
+        beta, variance, g, log_jacobian = read_draws(self.design, scales, draws)
+        penalty = 1 / g if scales.conjugate else variance
         return self._posterior.log_density(beta, variance, penalty) + log_jacobian
 
-
-def _carrier(design: Design) -> tuple[int, Array]:
-    """Return the column whose level is Zellner's "intercept", and the constant's (p,) weights."""
-    assert design.constant is not None
-    return int(np.flatnonzero(design.constant)[0]), design.constant
+    def _predictive(self, rows: Array, offset: Array | float) -> Predictive:
+        sides: Any = self._posterior.predictive(rows, self._rule)
+        if self.design.offset is None:
+            return sides
+        shift = np.reshape(offset, (-1, 1))
+        return Predictive(*(Mixture(x.loc + shift, x.scale, x.df, x.weights) for x in sides))

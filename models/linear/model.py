@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,6 +15,7 @@ from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.frequencies import observations, read_weights, repeated
 from exactbayes.models.data.term_test import term_test
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction, reduce_rows
@@ -23,10 +24,16 @@ from exactbayes.models.gaussian_linear.exact.scales import Scales
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.linear.classical import LeastSquares
 from exactbayes.models.linear.exact import LinearExact
-from exactbayes.models.linear.rows import read_noise_sd, read_weights, without_noise
+from exactbayes.models.mixed.classical import MixedFit
+from exactbayes.models.mixed.exact.posterior import MixedPosterior
+from exactbayes.models.mixed.exact.result import MixedExact
+from exactbayes.models.mixed.exact.rows import Rows
+from exactbayes.models.mixed.exact.terms import posterior_of, without_group_term
+from exactbayes.models.mixed.identifiability import check_identified
+from exactbayes.models.mixed.noise import read_noise_sd, without_noise
 from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior
-from exactbayes.models.priors.groups import GroupPrior, GroupSD, resolve_groups
+from exactbayes.models.priors.groups import GroupPrior, GroupSD, find_terms, resolve_groups
 from exactbayes.models.priors.linear import (
     LinearPrior,
     StatedPrior,
@@ -106,6 +113,8 @@ class LinearRegression(Regression):
         elif prior is not None:
             prior = resolve_prior(prior, design, self._response, self.weights)
         vars(self)["_given_prior"] = prior
+        if design.groups:
+            check_identified(design, self.weights, known_noise=noise_sd is not None)
         if design.groups or group_sd is not None:
             _ = self.group_priors  # refuses bad settings at once
 
@@ -119,10 +128,21 @@ class LinearRegression(Regression):
         """The prior of each group term, with every default filled in."""
         return self._group_priors
 
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The response, with each row's value as many times as its weight."""
+        return {"y": self.y[observations(self.weights)]}
+
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of another response, with the same design and the very same prior."""
-        other = super().with_observed(observed)
-        return other._replace(_given_prior=self.prior, _spread=self._group_spread)
+        noise_sd = None if self.noise_sd is None else self.noise_sd[observations(self.weights)]
+        rows = {
+            "design": repeated(self.design, self.weights),
+            "weights": None,
+            "noise_sd": noise_sd,
+        }
+        other = self._replace(**rows, _given_prior=self.prior, _spread=self._group_spread)
+        return Regression.with_observed(other, observed)
 
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
@@ -143,24 +163,36 @@ class LinearRegression(Regression):
 
     def least_squares(self) -> LeastSquares:
         """Return the classical fit, which ignores the prior."""
-        self._refuse_unfinished()
-        return LeastSquares(self.design, self.y, self._reduction)
+        if self._is_mixed:
+            raise ValueError("least squares takes no group terms and no noise_sd: use mle()")
+        return LeastSquares(self.design, self.y, self._reduction, self.weights)
 
-    def mle(self) -> LeastSquares:
-        """Return the maximum-likelihood fit, which is `least_squares`."""
-        return self.least_squares()
+    def mle(self, reml: bool = False) -> LeastSquares | MixedFit:
+        """Return the maximum-likelihood fit, or with `reml` the restricted one.
+
+        Without group terms or known noise, both are `least_squares`.
+        """
+        if not self._is_mixed:
+            return self.least_squares()
+        self._reduction.check_full_rank(self.design.columns, "maximum likelihood")
+        rows = Rows.of(self.design, self.y, self.weights, self.noise_sd)
+        return MixedFit(self.design, bool(reml), rows, self.group_priors, self.noise_sd)
 
     @with_recipe
-    def exact(self) -> LinearExact:
-        """Return the posterior and the evidence, in closed form or by 1-D quadrature."""
-        return LinearExact.of(self.design, self.y, self._posterior)
+    def exact(self) -> LinearExact | MixedExact:
+        """Return the posterior and the evidence: in closed form given a few integrated scales."""
+        if self._is_mixed:
+            return MixedExact.of(self._specification, self._mixed_posterior)
+        return LinearExact.of(self.design, self.y, self.weights, self._posterior)
 
     def bic(self) -> float:
         """Return -2 max log L + d log n, where d counts the noise unless it is known.
 
         ``-bic() / 2`` approximates the log evidence to within a term that stays bounded in n.
         """
-        n, p = self.design.matrix.shape
+        if self._is_mixed:
+            return self.mle().bic
+        n, p = self._reduction.n, len(self.design.columns)
         noise = self._given_prior and Scales.of(self._given_prior, n, False).noise
         if not isinstance(noise, float):
             if (fit := self.least_squares()).rss == 0:
@@ -174,8 +206,11 @@ class LinearRegression(Regression):
 
         `term` is a term of the formula, with all its columns, or the label of one column. The
         terms that contain it, ``design.containing(term)``, are left out of both models, unless
-        `marginality` is false.
+        `marginality` is false. Both keep every group term. `term` may also be a group term, such
+        as ``"(x | g)"``, or a grouping factor, for all its terms.
         """
+        if self._is_mixed:
+            return self._mixed_term_log_bf10(term, marginality)
         stated = isinstance(self.prior, StatedPrior)
         test = term_test(self.design, term, marginality=marginality, keep_constant=not stated)
         larger = self._posterior.log_evidence  # with the checks that the whole model must pass
@@ -208,6 +243,25 @@ class LinearRegression(Regression):
         return RidgePosterior.of(
             reduction, restrict_prior(self.prior, columns), constant
         ).log_evidence
+
+    def _mixed_term_log_bf10(self, term: str, marginality: bool) -> float:
+        design, model = self.design, self._specification
+        whole = self._mixed_posterior.solution.log_evidence
+        if "|" in term or (term not in design.terms and find_terms(design.groups, term)):
+            return whole - posterior_of(without_group_term(model, term)).solution.log_evidence
+        keep_constant = not isinstance(self.prior, StatedPrior)
+        tests_zero = self.noise_sd is not None and design.only_adds_constant(design.locate(term)[1])
+        if tests_zero and keep_constant:  # a prior that is centred on the data could test nothing
+            model, keep_constant = replace(model, prior=self._default_prior(centred=False)), False
+        test = term_test(design, term, marginality=marginality, keep_constant=keep_constant)
+        if tests_zero or (marginality and design.containing(term)):
+            whole = posterior_of(model, test.larger, test.add_ones).solution.log_evidence
+        return whole - posterior_of(model, test.smaller, test.add_ones).solution.log_evidence
+
+    @cached_property
+    def _mixed_posterior(self) -> MixedPosterior:
+        self._check_columns()
+        return posterior_of(self._specification)
 
     def _default_prior(self, centred: bool) -> UnitInformationPrior:
         # Estimates that happen to agree must not make the prior narrower than one of them.
@@ -254,7 +308,6 @@ class LinearRegression(Regression):
     @cached_property
     def _posterior(self) -> RidgePosterior:
         self._check_columns()
-        self._refuse_unfinished()
         return RidgePosterior.of(self._reduction, self.prior, self.design.constant)
 
     def _check_columns(self) -> None:

@@ -54,6 +54,13 @@ class GroupPrior:
         return [] if self.eta is None else [", ".join(pair) for pair in pairs]
 
     @property
+    def scale_name(self) -> str:
+        """The variable that holds s, which is the reported sd only if the basis is the identity."""
+        return (
+            f"{'sd' if np.array_equal(self.basis, np.eye(len(self.sd))) else 'scale'}_{self.name}"
+        )
+
+    @property
     def dims(self) -> dict[str, list[str]]:
         """The dimensions of the term's variables: its sds, any correlations, and its effects."""
         level, column, pair = (f"{self.name}_{each}" for each in ("level", "column", "pair"))
@@ -113,7 +120,7 @@ def find_terms(terms: Sequence[GroupTerm], name: str) -> list[int]:
 
 
 def _spelling(label: str) -> str:
-    return "".join(str(label).split()).replace("(1+", "(")
+    return "".join(str(label).split()).removeprefix("(").removesuffix(")").removeprefix("1+")
 
 
 def _by_term(terms: Sequence[GroupTerm], given: GroupSD) -> list[tuple[ScalePrior, ...] | None]:

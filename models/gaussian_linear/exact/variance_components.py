@@ -51,6 +51,9 @@ class VarianceComponents:
         The last `n_flat` columns of `X` have a flat prior.
     weights
         (n,) positive numbers.
+    mean
+        (p - n_flat,) prior means, if not zero; `sd` must then be positive. Taking a rough fit off
+        `y`, and giving its negative here, keeps a mean far from zero out of the cross-products.
     """
 
     def __init__(
@@ -61,8 +64,9 @@ class VarianceComponents:
         *,
         n_flat: int = 0,
         weights: Array | None = None,
+        mean: Array | None = None,
     ) -> None:
-        (n, p), self.n_flat = X.shape, n_flat
+        (n, p), self.n_flat, self._mean = X.shape, n_flat, mean
         scale = np.ones((n, 1)) if weights is None else np.sqrt(weights)[:, None]
         weighted = [each._replace(columns=scale * each.columns) for each in groupings]
         self.shapes = [(each.n_levels, each.columns.shape[1]) for each in groupings]
@@ -120,6 +124,9 @@ class VarianceComponents:
             cross = self._times_root(self._times_root(cross, sd, roots).mT, sd, roots)
         penalised = np.arange(self._normal.stop)
         cross[:, penalised, penalised] += 1
+        if self._mean is not None:  # the factorisation reads only the lower triangle
+            cross[:, -1, self._normal] += (distance := self._mean / sd)
+            cross[:, -1, -1] += np.vecdot(distance, distance)
         return _cholesky(cross), log_det, loss
 
     def _times_root(self, matrix: Array, sd: Array, roots: Sequence[Array]) -> Array:
@@ -164,6 +171,31 @@ class ConditionalPosterior:
         mean, variance = np.concatenate([self._fit(X, groupings, rows) for rows in blocks], axis=2)
         return mean, variance
 
+    def fit_of_blocks(
+        self, X: Array, groupings: Sequence[Grouping], size: int
+    ) -> tuple[Array, Array]:
+        """Return the mean (K, B, size) and covariance (K, B, size, size) of B runs of rows.
+
+        The rows' levels must all be known ones.
+        """
+        loadings, own = self._parts(X, groupings, slice(None))
+        mean, covariance = _moments(loadings.reshape(len(loadings), -1, size, loadings.shape[-1]))
+        if (factor := self._model.largest) is not None:
+            levels = groupings[factor].levels.reshape(-1, size)
+            part = own[factor].reshape(*mean.shape, -1)
+            covariance += part @ part.mT * (levels[:, None] == levels[:, :, None])
+        return mean, covariance
+
+    def average_fit(self, X: Array, groupings: Sequence[Grouping]) -> tuple[Array, Array]:
+        """Return the mean and variance, each (K,), of the average fit of rows of known levels."""
+        loadings, variance = X.mean(axis=0) @ self._beta, 0.0
+        for factor, grouping in enumerate(groupings):
+            shares = sparse_columns(grouping).mean(axis=0).reshape(grouping.n_levels, -1)
+            loadings += np.einsum("lk,Klkm->Km", shares, self._effects(factor))
+            if factor == self._model.largest:
+                variance = (np.vecmat(shares, self._regression[1]) ** 2).sum(axis=(1, 2))
+        return loadings[:, -1], variance + (loadings[:, :-1] ** 2).sum(axis=1)
+
     def draw(self, sigma: Array, rng: np.random.Generator) -> tuple[Array, list[Array]]:
         """Draw beta (K, S, p) and each factor's effects (K, S, L, k) for (K, S) noise sds."""
         model, (count, size) = self._model, sigma.shape
@@ -178,17 +210,23 @@ class ConditionalPosterior:
         return drawn._beta.mT, [np.moveaxis(each, -1, 1) for each in effects]
 
     def _fit(self, X: Array, groupings: Sequence[Grouping], rows: NDArray[np.intp]) -> Array:
-        loadings, variance = X[rows] @ self._beta, 0.0
+        loadings, own = self._parts(X, groupings, rows)
+        variance = sum(np.vecdot(each, each) for each in (*own, loadings[..., :-1]))
+        return np.array([loadings[..., -1], variance])
+
+    def _parts(
+        self, X: Array, groupings: Sequence[Grouping], rows: NDArray[np.intp] | slice
+    ) -> tuple[Array, list[Array]]:
+        """Return the shared loadings (K, n, m), and (K, n, k) on each factor's own normals."""
+        loadings, own = X[rows] @ self._beta, []
         for factor, grouping in enumerate(groupings):
             levels, columns = grouping.levels[rows], grouping.columns[rows]
             known = columns * (levels >= 0)[:, None]
             loadings += np.einsum("nk,Knkm->Knm", known, self._effects(factor)[:, levels])
-            own = (columns - known) @ self._roots[factor]  # a new level has its prior
+            own.append((columns - known) @ self._roots[factor])  # a new level has its prior
             if factor == self._model.largest:
-                own += np.vecmat(known, self._regression[1][:, levels])
-            variance += np.vecdot(own, own)
-        shared = loadings[..., :-1]
-        return np.array([loadings[..., -1], variance + np.vecdot(shared, shared)])
+                own[-1] += np.vecmat(known, self._regression[1][:, levels])
+        return loadings, own
 
     @cached_property
     def _beta(self) -> Array:

@@ -1,30 +1,17 @@
-"""Read the settings that a linear regression takes row by row."""
+"""Read the known noise sds of fitted rows and of new ones."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from exactbayes.models.core.checks import as_vector, name_rows, snap_to_whole
+from exactbayes.models.core.checks import as_vector, name_rows
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.priors.coefficients import NormalPrior
 from exactbayes.models.priors.linear import LinearPrior, UnitInformationPrior
-
-
-def read_weights(given: ArrayLike | None, index: pd.Index) -> Array | None:
-    """Return (n,) frequencies, for rows with these labels."""
-    if given is None:
-        return None
-    weights = snap_to_whole(np.broadcast_to(as_vector("weights", given), len(index)))
-    if (bad := (weights < 0) | (weights % 1 != 0)).any():
-        raise ValueError(
-            f"weights count equal rows, so they must be whole and not negative: see "
-            f"{name_rows(bad, index)}. For rows of known precision, give noise_sd="
-        )
-    if not weights.any():
-        raise ValueError("all the weights are zero")
-    return weights
 
 
 def read_noise_sd(given: ArrayLike | None, index: pd.Index) -> Array | None:
@@ -48,3 +35,21 @@ def without_noise(prior: LinearPrior | None, columns: Sequence[str]) -> LinearPr
         "with noise_sd= there is no sigma: the prior must be the default, or a NormalPrior "
         "that says nothing of the noise"
     )
+
+
+def noise_at(new: Any, given: ArrayLike | str | None, fitted: Array | None, size: int) -> Array:
+    """Return the (size,) noise sds of new rows, in units of sigma.
+
+    `given` is a number, one for each row, or the name of a column. Without it, a new row has the
+    root mean square of the `fitted` rows' known sds.
+    """
+    if fitted is None:
+        if given is not None:
+            raise ValueError("noise_sd is for a model that was fitted with noise_sd=")
+        return np.ones(size)
+    if isinstance(given, str):
+        given = pick(as_frame("new", new), [given])[given]
+    sd = as_vector("noise_sd", np.sqrt(np.mean(fitted**2)) if given is None else given)
+    if len(sd) not in (1, size) or (sd < 0).any():
+        raise ValueError(f"noise_sd must be one sd, or one for each of the {size} new rows")
+    return np.broadcast_to(sd, size)

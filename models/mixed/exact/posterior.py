@@ -1,0 +1,268 @@
+"""The posterior of a mixed model's scales, with the coefficients and effects integrated out.
+
+A point holds log sigma unless it is known, log g under the JZS prior, and then each group term's
+coordinates (see `covariance`).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from exactbayes.models.core.types import Array
+from exactbayes.models.gaussian_linear.exact.prior import CoefficientPrior
+from exactbayes.models.gaussian_linear.exact.reduction import reduce_rows
+from exactbayes.models.gaussian_linear.exact.scales import Scales
+from exactbayes.models.gaussian_linear.exact.variance_components import (
+    ConditionalPosterior,
+    VarianceComponents,
+)
+from exactbayes.models.mixed.exact import covariance
+from exactbayes.models.mixed.exact.rows import Rows
+from exactbayes.models.mixed.exact.surrogate import integrate_by_surrogate
+from exactbayes.models.numerics.integral import Integral
+from exactbayes.models.numerics.integrate import integrate
+from exactbayes.models.numerics.peaks import LogDensity, Peak, find_peaks
+from exactbayes.models.numerics.thinning import Rule, resample, thin
+from exactbayes.models.priors.groups import GroupPrior
+from exactbayes.models.priors.linear import LinearPrior
+from exactbayes.models.priors.scale import ScalePrior
+
+_COSTLY = 1e-4  # seconds for one likelihood, above which a surrogate is tried first
+_SECONDS = 60.0  # of likelihoods, after which an integral stops at the error that it has
+_WORST_ROUNDING = 0.01  # of the log likelihood
+_LEAST_POINTS = 4000  # fewer may give the evidence, but not smooth marginals
+_NODES = 170  # of a mixture: enough for moments of degree five in four dimensions
+_BLOCK = 2**21  # numbers in one working array
+
+
+class Settings(NamedTuple):
+    """The scales at K points: (K,) sigma and g, and each term's (K, k, k) covariance root."""
+
+    sigma: Array
+    g: Array
+    roots: list[Array]
+
+
+class Solution(NamedTuple):
+    """The log evidence, its standard error, and the integral unless no scale is unknown."""
+
+    log_evidence: float
+    error: float
+    integral: Integral | None
+    effective_draws: float = np.inf  # as far as a surrogate limits them
+
+
+@dataclass(frozen=True, eq=False)
+class MixedPosterior:
+    """beta = origin + root @ z, where `rows` regress on z, whose prior mean is `z_mean`.
+
+    The z are independent, with the sd 1, sigma or sigma √g, but for a last one that may be flat.
+    """
+
+    rows: Rows
+    origin: Array
+    root: Array
+    z_mean: Array
+    scales: Scales
+    groups: tuple[GroupPrior, ...]
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        prior: LinearPrior,
+        groups: tuple[GroupPrior, ...],
+        constant: Array | None,
+        known_noise: bool,
+    ) -> Self:
+        """Choose z with orthogonal columns and an origin near the fit, so that nothing cancels."""
+        ones = np.flatnonzero((rows.X == 1).all(axis=0))
+        reduction = reduce_rows(rows.X, rows.y, ones[0] if ones.size else None, rows.counts)
+        stated = CoefficientPrior.of(prior, reduction, constant)
+        scales = Scales(rows.n, 1.0) if known_noise else Scales.of(prior, rows.n, stated.n_flat > 0)
+        flat, root = np.hsplit(stated.root_times(np.eye(len(stated.mean))), [stated.n_flat])
+        root = root @ np.linalg.svd(reduction.factor @ root).Vh.T
+        columns, target = reduction.factor @ root, reduction.target - reduction.factor @ stated.mean
+        penalty = reduction.rss / rows.n
+        if scales.conjugate:
+            penalty = 1.0 if scales.mixing is None else 1 / scales.mixing.scale
+        fit = target @ columns / ((columns**2).sum(axis=0) + penalty).clip(np.finfo(float).tiny)
+        origin, root = stated.mean + root @ fit, np.hstack([root, flat])
+        rotated = replace(rows, X=rows.X @ root, y=rows.y - rows.X @ origin)
+        return cls(rotated, origin, root, -fit, scales, groups)
+
+    def with_rows(self, rows: Rows) -> Self:
+        """Return the posterior given other rows in these coordinates, under the very same prior."""
+        return replace(self, rows=rows, scales=replace(self.scales, n=rows.n))
+
+    def split(self, points: Array) -> list[Array]:
+        """Return each group term's part of (K, d) points."""
+        first = (not self.scales.known_noise) + (self.scales.mixing is not None)
+        sizes = [first, *map(covariance.dimension, self.groups)]
+        return np.hsplit(points, np.cumsum(sizes))[1:-1]
+
+    def settings(self, points: Array) -> Settings:
+        """Read (K, d) points."""
+        scales, ones, parts = self.scales, np.ones(len(points)), self.split(points)
+        sigma = ones * scales.noise if isinstance(scales.noise, float) else np.exp(points[:, 0])
+        g = ones if scales.mixing is None else np.exp(points[:, 1])
+        factors = zip(self.groups, map(covariance.factors_at, self.groups, parts), strict=True)
+        return Settings(sigma, g, [covariance.root_of(group, *each) for group, each in factors])
+
+    def log_likelihood(self, points: Array) -> Array:
+        """Return log p(y | scales) at (K, d) points."""
+        settings = self.settings(points)
+        fit, variance = self.engine.integrate(*self._relative(settings)), settings.sigma**2
+        log_det = (self.scales.n - self.scales.n_flat) * np.log(2 * np.pi * variance) + fit.log_det
+        return -(log_det + self._log_det_shift + fit.squares / variance) / 2
+
+    def log_prior(self, points: Array) -> Array:
+        """Return the prior log density of (K, d) points."""
+        parts = map(covariance.log_prior, self.groups, self.split(points))
+        total, scales = sum(parts, np.zeros(len(points))), self.scales
+        if not scales.known_noise:
+            power = 1 + scales.on_variance
+            total += np.log(power)  # all that is left of the improper 1/σ²
+            if isinstance(scales.noise, ScalePrior):
+                total += scales.noise.logpdf(np.exp(power * points[:, 0])) + power * points[:, 0]
+        return total if scales.mixing is None else total + scales.log_prior(points[:, 1])
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log of the integrand at (K, d) points; -inf beyond the reach of floats."""
+        with np.errstate(all="ignore"):
+            values = self.log_likelihood(points) + self.log_prior(points)
+        return np.where(np.isnan(values), -np.inf, values)
+
+    def conditionals(self, points: Array) -> Iterator[tuple[Array, ConditionalPosterior]]:
+        """Yield sigma and the posterior of z and the effects, for a block of points at a time."""
+        width = len(self.engine.levels.within)
+        size = width * (width + self.engine.levels.between.shape[0])
+        for block in np.array_split(points, min(len(points) * size // _BLOCK + 1, len(points))):
+            settings = self.settings(block)
+            yield settings.sigma, self.engine.posterior(*self._relative(settings))
+
+    @cached_property
+    def engine(self) -> VarianceComponents:
+        """The reduced rows."""
+        return self.rows.engine(self.scales.n_flat, self.z_mean)
+
+    @cached_property
+    def peaks(self) -> list[Peak]:
+        """The modes of the integrand, the highest first."""
+        starts = self._rough_starts()
+        if self.cost > _COSTLY:  # so many groups leave a second mode little chance
+            starts = starts[[self.log_density(starts).argmax()]]
+        found = find_peaks(self.log_density, starts) if starts.size else [Peak(starts[0], starts)]
+        if not found or not self._rounding(found[0]) <= _WORST_ROUNDING:
+            raise ValueError(
+                "the coefficients and group effects fit y exactly, or so nearly that rounding "
+                "hides the noise. Is y constant within groups, or are its rows repeated?"
+            )
+        return found
+
+    @cached_property
+    def solution(self) -> Solution:
+        """Integrate over the scales."""
+        peak, d = self.peaks[0], len(self.peaks[0].location)
+        if d == 0:
+            return Solution(float(self.log_density(np.zeros((1, 0)))[0]), 0.0, None)
+        # These are 99% bounds, some four standard errors. Past four scales sampling is cheaper.
+        tolerance = 1e-6 if d == 1 else 1e-4 if d == 2 else 1e-3 if d <= 4 else 5e-3
+        budget = 1_000_000 if d <= 4 else 69_000 if d <= 6 else 400_000
+        run = partial(integrate, starts=self.peaks, tolerance=tolerance, min_points=_LEAST_POINTS)
+        found = None
+        if self.cost > _COSTLY and len(self.peaks) == 1:
+            known = partial(self._with_log_g, self.log_prior, -1)
+            rest = partial(self._with_log_g, self.log_likelihood, 1)
+            cheap = partial(run, budget=budget)
+            found = integrate_by_surrogate(rest, known, self._features, peak, cheap)
+        budget = int(np.clip(_SECONDS / self.cost, 8000, budget))
+        integral, draws = found or (run(self.log_density, budget=budget), np.inf)
+        error = float(np.hypot(integral.error, self._rounding(peak)))
+        return Solution(integral.log_integral, error, integral, draws)
+
+    @cached_property
+    def rule(self) -> Rule:
+        """A few nodes that stand for the posterior of the scales."""
+        if (integral := self.solution.integral) is None:
+            return Rule(np.zeros((1, 0)), np.ones(1))
+        size = int(np.clip(_SECONDS / 100 / self.cost, 20, _NODES))
+        points = integral.points[:, 0] if integral.points.shape[1] == 1 else integral.points
+        nodes, weights = thin(points, integral.weights, size if points.ndim > 1 else min(size, 48))
+        if size < _NODES < len(weights):
+            nodes, weights = resample(integral.points, integral.weights, 10 * size)
+        return Rule(nodes.reshape(len(weights), -1), weights)
+
+    @cached_property
+    def cost(self) -> float:
+        """About the seconds that one likelihood takes, from sizes alone so that runs repeat."""
+        levels = self.engine.levels
+        (patterns, k, _), m = levels.factors.shape, len(levels.within)
+        sums = min(patterns * (k * m) ** 2, levels.between.nnz * k * m)
+        return 1e-11 * (m**3 + 600 * m**2 + 10 * sums + 600 * patterns * k**3)
+
+    @cached_property
+    def _log_det_shift(self) -> float:
+        return self.rows.log_det_shift
+
+    @cached_property
+    def _units(self) -> list[Array]:
+        return [self.rows.unit_root(j, bool(g.pairs)) for j, g in enumerate(self.groups)]
+
+    def _relative(self, settings: Settings) -> tuple[Array, list[Array]]:
+        """Return the engine's arguments, which are in units of sigma."""
+        sigma, g, roots = settings
+        sd = np.sqrt(g) if self.scales.conjugate else 1 / sigma
+        roots = self.rows.by_factor([root / sigma[:, None, None] for root in roots])
+        return np.broadcast_to(sd[:, None], (len(sd), len(self.z_mean))), roots
+
+    def _rounding(self, peak: Peak) -> float:
+        fit = self.engine.integrate(*self._relative(self.settings(peak.location[None])))
+        return float(self.scales.n * fit.rounding[0])
+
+    def _rough_starts(self) -> Array:
+        """Start where the data point and where the prior does, for sigma and the group sds."""
+        scales, rows = self.scales, self.rows
+        known = scales.noise if isinstance(scales.noise, float) else None
+        centred = rows.y - scales.n_flat * np.average(rows.y, weights=rows.precision)
+        with np.errstate(all="ignore"):
+            sizes, sigma = replace(rows, y=centred).rough_sizes(known)
+            first = [np.log(sigma)] * (known is None)
+        first += [] if scales.mixing is None else [np.log(scales.mixing.scale)]
+        by_data, by_prior = [], []
+        for j, (group, size) in enumerate(zip(self.groups, sizes, strict=True)):
+            columns = rows.terms[j].columns @ group.basis
+            errors = sigma / np.sqrt(rows.precision @ columns**2 / rows.terms[j].n_levels)
+            by_data += [*np.log(max(size, 1.0) * errors), *np.zeros(len(group.pairs))]
+            by_prior += [*np.log([sd.ppf(0.5) for sd in group.sd]), *np.zeros(len(group.pairs))]
+        starts = [first + by_data, first + by_prior]
+        if isinstance(scales.noise, ScalePrior):
+            median = np.log(scales.noise.ppf(0.5)) / (1 + scales.on_variance)
+            starts += [[median, *start[1:]] for start in starts]
+        return np.array(starts)
+
+    def _features(self, points: Array) -> Array:
+        """Return variables in which the log likelihood is nearly quadratic, even at a zero sd.
+
+        For each term they describe the covariance of an average group's estimates: I + ΛΛ'.
+        """
+        sigma, g, roots = self.settings(points)
+        found = [np.log(sigma)] * (not self.scales.known_noise)
+        found += [1 / g] * (self.scales.mixing is not None)
+        for group, unit, root in zip(self.groups, self._units, roots, strict=True):
+            scaled = np.linalg.inv(unit) @ root / sigma[:, None, None]
+            left = scaled @ scaled.mT + np.eye(len(unit))
+            for j in range(len(unit)):
+                slopes = left[:, j] / left[:, j, [j]]
+                found += [np.log(left[:, j, j]), *slopes.T[j + 1 :][: len(group.pairs)]]
+                left = left - slopes[:, :, None] * left[:, None, j]
+        return np.column_stack(found)
+
+    def _with_log_g(self, function: LogDensity, sign: int, points: Array) -> Array:
+        """Add or take off the likelihood's fall in log g, which no polynomial in 1 / g follows."""
+        log_g = 0.0 if self.scales.mixing is None else points[:, 1]
+        with np.errstate(all="ignore"):
+            return function(points) + sign * len(self.z_mean) / 2 * log_g
