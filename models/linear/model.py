@@ -230,6 +230,7 @@ class LinearRegression(Regression):
         """Return the same density in a form whose cost does not depend on the number of rows."""
         from exactbayes.models.linear.sampled.sampling_form import build_form
 
+        self._refuse_unfinished()
         _ = self._posterior  # refuses a posterior that does not exist
         return build_form(self.design, self._statistics, self.prior)
 
