@@ -5,8 +5,11 @@ from .core.protocol import Family as Family
 from .core.protocol import Model as Model
 from .core.protocol import SamplingForm as SamplingForm
 from .core.result import Exact as Exact
+from .counts.classical import NegativeBinomialMLE as NegativeBinomialMLE
 from .counts.classical import PoissonMLE as PoissonMLE
+from .counts.exact.result import NegativeBinomialExact as NegativeBinomialExact
 from .counts.exact.result import PoissonExact as PoissonExact
+from .counts.model import NegativeBinomialRegression as NegativeBinomialRegression
 from .counts.model import PoissonRegression as PoissonRegression
 from .data.design import Design as Design
 from .glm.classical.separation import SeparationError as SeparationError

@@ -1,11 +1,22 @@
 """Maximum likelihood for counts, as R's ``glm`` and ``MASS::glm.nb`` report it."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from exactbayes.models.counts.exact.likelihoods import pearson_dispersion
+from exactbayes.models.core.types import Array
+from exactbayes.models.counts.exact.likelihoods import NegativeBinomial, Poisson, pearson_dispersion
 from exactbayes.models.counts.exact.result import describe_dispersion
+from exactbayes.models.data.design import Design
 from exactbayes.models.glm.classical.mle import GLMMaximumLikelihood
+from exactbayes.models.glm.exact.newton import Ascent
+from exactbayes.models.glm.rows import Rows
+
+_MAX_SHAPE = 1e5  # times the mean count: past it the variance is Poisson's to five digits
+_MAX_ROUNDS = 200  # of shape and coefficients in turn; as the two are orthogonal, five is usual
+_SETTLED = 1e-7  # a change in the log shape, after which the next is far smaller still
 
 
 class CountMLE(GLMMaximumLikelihood):
@@ -37,3 +48,83 @@ class PoissonMLE(CountMLE):
 
     def _pearson(self) -> tuple[float, float]:
         return pearson_dispersion(self._rows, self._top.eta, len(self.design.columns))
+
+
+class NegativeBinomialMLE(CountMLE):
+    """The maximum-likelihood fit, with the `shape` that R calls theta and its error `shape_se`.
+
+    As in R, the standard errors and deviances take the shape as known.
+    """
+
+    def __init__(self, rows: Rows, design: Design) -> None:
+        super().__init__(Poisson(), rows, design)
+        poisson, to_beat = self._top, self._height(self._top)
+        # A few large counts can make the Poisson fit a local maximum, so there is a second start.
+        top = self._alternate(poisson) or self._alternate(self._given(1.0, poisson))
+        if top is None or self._height(top) <= to_beat:
+            raise ValueError(
+                "the maximum likelihood estimate does not exist: the counts show no "
+                "overdispersion, so the likelihood rises towards Poisson's as the shape grows. "
+                "Use PoissonRegression, or exact(), as the posterior does exist"
+            )
+        self._top = self._with_expected_information(top)
+
+    @property
+    def shape_se(self) -> float:
+        """The standard error of `shape`, from the observed information."""
+        y, shape, total = self._rows.y, self.shape, self.shape + np.exp(self._top.eta)
+        information = special.polygamma(1, shape) - special.polygamma(1, y + shape)
+        information += 2 / total - 1 / shape - (y + shape) / total**2
+        return float(self._rows.weights @ information) ** -0.5
+
+    def __repr__(self) -> str:
+        return f"log rate\n{super().__repr__()}\nshape {self.shape:.5g} (se {self.shape_se:.3g})"
+
+    @property
+    def _n_parameters(self) -> int:
+        return len(self.design.columns) + 1
+
+    def _height(self, top: Ascent) -> float:
+        likelihood, rows = self._likelihood, self._rows
+        return float(likelihood.total(top.eta, rows)) + likelihood.fixed(rows)
+
+    def _given(self, shape: float, start: Ascent) -> Ascent:
+        self.shape, self._likelihood = shape, NegativeBinomial(shape)
+        return self._climb(self._rows, start, _MAX_ROUNDS)
+
+    def _alternate(self, top: Ascent) -> Ascent | None:
+        """Maximise over the shape and the coefficients in turn; None if the shape is infinite."""
+        rows, log_shape, step = self._rows, 0.0, 1.0
+        size = 1 + np.average(rows.y, weights=rows.weights * rows.y)
+        for _ in range(_MAX_ROUNDS):
+            best = _best_log_shape(rows, np.exp(top.eta), log_shape, step, _MAX_SHAPE * size)
+            if best is None:
+                return None
+            top = self._given(float(np.exp(best)), top)
+            log_shape, step = best, abs(best - log_shape)
+            if top.converged and step < _SETTLED * (1 + self.shape / size):
+                return top
+        raise ValueError("the maximum likelihood estimate was not found: the shape does not settle")
+
+
+def _best_log_shape(
+    rows: Rows, mean: Array, start: float, step: float, max_shape: float
+) -> float | None:
+    """Climb from `start` to the nearest maximum, given the (n,) means; None if there is none."""
+    from scipy.optimize import brentq
+
+    place, counts = pd.factorize(rows.y)
+    tally, residuals = np.bincount(place, rows.weights), mean - rows.y
+
+    @cache
+    def slope(log_shape: float) -> float:
+        shape = np.exp(log_shape)
+        gammas = tally @ (special.digamma(counts + shape) - special.digamma(shape))
+        return gammas + rows.weights @ (residuals / (shape + mean) - np.log1p(mean / shape))
+
+    step = np.copysign(np.clip(step, _SETTLED, 1), slope(start))
+    while slope(start + step) * step > 0:
+        start, step = start + step, np.clip(2 * step, -1, 1)
+        if start > np.log(max_shape):
+            return None
+    return brentq(slope, start, start + step, xtol=_SETTLED / 100)

@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import NDArray
 
 from exactbayes.models.core.recipe import with_recipe
-from exactbayes.models.counts.classical import PoissonMLE
-from exactbayes.models.counts.exact.likelihoods import Poisson
-from exactbayes.models.counts.exact.result import PoissonExact
+from exactbayes.models.counts.classical import NegativeBinomialMLE, PoissonMLE
+from exactbayes.models.counts.exact.likelihoods import NegativeBinomial, Poisson
+from exactbayes.models.counts.exact.result import NegativeBinomialExact, PoissonExact
+from exactbayes.models.counts.exact.shape import ShapePosterior
+from exactbayes.models.data.design import Design
+from exactbayes.models.glm.exact.prior import as_gaussian, default_prior
 from exactbayes.models.glm.model import GeneralisedLinearModel
-from exactbayes.models.glm.priors import Prior
-from exactbayes.models.glm.rows import as_counts
+from exactbayes.models.glm.priors import DesignScaledPrior, Prior
+from exactbayes.models.glm.rows import Rows, as_counts
+from exactbayes.models.priors.scale import Exponential, ScalePrior
 
 if TYPE_CHECKING:
-    from exactbayes.models.counts.sampled import PyMCPoisson
+    from exactbayes.models.counts.sampled import PyMCNegativeBinomial, PyMCPoisson
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -90,3 +94,67 @@ class PoissonRegression(CountRegression):
         from exactbayes.models.counts.sampled import PyMCPoisson
 
         return PyMCPoisson()
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class NegativeBinomialRegression(CountRegression):
+    """Counts with the mean mu = exp(offset + X @ beta) and the variance mu + (rate_cv * mu)².
+
+    Each is Poisson at its own rate, and the rates scatter about mu as a gamma distribution with
+    the coefficient of variation ``rate_cv``, and so with the shape ``1 / rate_cv**2``.
+
+    Parameters
+    ----------
+    X, y, prior, weights, features
+        As for `PoissonRegression`.
+    rate_cv
+        Its prior, by default ``Exponential(1)``, whose mode at zero is the Poisson model.
+    """
+
+    rate_cv: ScalePrior
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        prior: Prior | None = None,
+        *,
+        rate_cv: ScalePrior | None = None,
+        weights: Any = None,
+        features: Callable[[Any], Any] | None = None,
+    ) -> None:
+        if not isinstance(rate_cv, ScalePrior | None):
+            raise ValueError(f"rate_cv must be a prior such as Exponential(1), not {rate_cv!r}")
+        self._read_counts(X, y, prior, weights, features)
+        # This shape is only where a search begins.
+        vars(self).update(rate_cv=rate_cv or Exponential(1), _likelihood=NegativeBinomial(1.0))
+
+    @with_recipe
+    def exact(self) -> NegativeBinomialExact:
+        """Return the posterior and the evidence, with ``rate_cv`` integrated over too."""
+        self._check_size()
+        return NegativeBinomialExact.solve(self._posterior(), self._rows, self.design)
+
+    def mle(self) -> NegativeBinomialMLE:
+        """Return the maximum-likelihood fit; raise ValueError where there is none."""
+        return NegativeBinomialMLE(self._rows, self.design)
+
+    def describe(self) -> str:
+        """State the model and the priors."""
+        law = "NegativeBinomial(mu, shape = 1 / rate_cv²)"
+        return f"{self._describe('Negative binomial regression', law)}\nrate_cv ~ {self.rate_cv}"
+
+    def _resolve(self, stated: Prior | None, rows: Rows, design: Design) -> Prior:
+        prior = super()._resolve(stated or DesignScaledPrior(), rows, design)
+        if stated is not None:
+            return prior
+        # Whether the data reject the usual scale is judged at the shape that they favour.
+        return default_prior(self._posterior_of(prior, rows, design).likelihood, rows, design)
+
+    def _posterior_of(self, prior: Prior, rows: Rows, design: Design) -> ShapePosterior:
+        return ShapePosterior(rows, as_gaussian(prior, rows, design), self.rate_cv)
+
+    def _pymc_likelihood(self) -> PyMCNegativeBinomial:
+        from exactbayes.models.counts.sampled import PyMCNegativeBinomial
+
+        return PyMCNegativeBinomial(self.rate_cv)

@@ -1,6 +1,7 @@
 """The likelihoods of counts on the PyMC side."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -10,8 +11,10 @@ from scipy import special
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
+from exactbayes.models.priors.scale import ScalePrior
 
 _MAX_EXCESS = 30.0  # of eta over the count's log: past it the pilot's exp goes on as a line
+_PILOT_CVS = np.geomspace(1e-4, 10, 18)  # a factor of two apart, which is near enough for NUTS
 
 
 class PyMCPoisson(PyMCLikelihood):
@@ -35,3 +38,36 @@ class PyMCPoisson(PyMCLikelihood):
             eta
         )
         return terms.sum() - pm.Data("constant", weights @ special.gammaln(rows.y + 1))
+
+
+@dataclass(frozen=True)
+class PyMCNegativeBinomial(PyMCLikelihood):
+    """y ~ NegativeBinomial(exp(eta), 1 / rate_cv²), whose ``rate_cv`` is declared with it."""
+
+    cv_prior: ScalePrior
+    pilot_shape: float = 1.0
+    prior_as_data: bool = False
+
+    def distribution(self, eta: pt.TensorVariable, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        cv = self.cv_prior.to_pymc("rate_cv", as_data=self.prior_as_data)
+        return pm.NegativeBinomial, {"mu": pt.exp(eta), "alpha": cv**-2}
+
+    def pilot(self, eta: Array, rows: Rows) -> tuple[Array, Array, Array]:
+        y, shape = rows.y, self.pilot_shape
+        odds = eta - np.log(shape)
+        value = y * special.log_expit(odds) + shape * special.log_expit(-odds)
+        return value, y - (y + shape) * special.expit(odds), shape * special.expit(odds)
+
+    def pilot_start(self, rows: Rows) -> Array:
+        return np.log(rows.y + 0.5)
+
+    def refined(self, eta: Array, rows: Rows) -> Self:
+        def height(cv: float) -> float:
+            value = replace(self, pilot_shape=cv**-2).pilot(eta, rows)[0]
+            value += special.gammaln(rows.y + cv**-2) - special.gammaln(cv**-2)
+            return rows.weights @ value + self.cv_prior.logpdf(cv) + np.log(cv)
+
+        return replace(self, pilot_shape=max(_PILOT_CVS, key=height) ** -2)
+
+    def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
+        return PyMCLikelihood.log_likelihood(replace(self, prior_as_data=True), eta, rows)

@@ -174,8 +174,8 @@ class GeneralisedLinearModel(Regression, ABC):
     def _log_evidence_of(self, columns: NDArray[np.intp], add_ones: bool) -> float:
         rows, prior = self._rows, self._stated_prior
         matrix = np.hstack([np.ones((len(rows.y), int(add_ones))), rows.matrix[:, columns]])
-        if matrix.size == 0:
-            return float(self._likelihood.total(rows.offset, rows) + self._likelihood.fixed(rows))
+        if matrix.size == 0:  # a column of zeros is as good as none, and leaves any shape free
+            matrix, prior = np.zeros((len(rows.y), 1)), DesignScaledPrior()
         if isinstance(prior, NormalPrior):
             prior = replace(prior, mean=prior.mean[columns], sd=prior.sd[columns])
         rows, design = rows._replace(matrix=matrix), Design.from_array(matrix)

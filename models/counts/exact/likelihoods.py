@@ -12,7 +12,13 @@ from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.line import EXP
 from exactbayes.models.numerics.mixture import Mixture
 
-_LARGE_COUNT = 1e3  # from here Stirling's series is more accurate than a difference of large logs
+_LARGE = 100.0  # from here Stirling's series is more accurate than a difference of large logs
+
+
+def _stirling_error(x: Array | float) -> Array:
+    """Return log x! less Stirling's formula for it."""
+    direct = special.gammaln(x) - (x - 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
+    return np.where(x < _LARGE, direct, (1 / 12 - 1 / (360 * x * x)) / x)
 
 
 class CountLikelihood(Likelihood):
@@ -36,10 +42,7 @@ class Poisson(CountLikelihood):
 
     def constant(self, y: Array, trials: Array) -> Array:
         near = np.maximum(y, 1)
-        stirling = -np.log(2 * np.pi * near) / 2 - 1 / (12 * near)
-        return np.where(
-            y < _LARGE_COUNT, y * np.log(near) - near - special.gammaln(y + 1), stirling
-        )
+        return np.where(y > 0, -np.log(2 * np.pi * near) / 2 - _stirling_error(near), -1.0)
 
     def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
         mean = np.exp(eta)
@@ -70,9 +73,11 @@ class NegativeBinomial(CountLikelihood):
 
     def constant(self, y: Array, trials: Array) -> Array:
         counts, place = np.unique(y, return_inverse=True)
-        near = np.maximum(counts, 1)
-        logs = np.where(counts > 0, -special.betaln(near, self.shape) - np.log(near), 0.0)
-        return logs[..., place]
+        k, shape = np.maximum(counts, 1), self.shape
+        # Loader's form, as log gamma of a large shape would lose the digits that matter.
+        logs = k * np.log1p(shape / k) + (shape - 0.5) * np.log1p(k / shape)
+        logs += _stirling_error(k + shape) - _stirling_error(k) - _stirling_error(shape)
+        return np.where(counts > 0, logs - np.log(2 * np.pi * k) / 2, 0.0)[..., place]
 
     def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
         odds = eta - np.log(self.shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, singledispatch
 
 import numpy as np
 
@@ -34,13 +34,21 @@ def log_kernel(likelihood: Likelihood, rows: Rows, points: Array) -> Array:
     return total
 
 
+def usual_tolerance(size: int) -> float:
+    """Return the 99% bound on the log evidence's error that this many dimensions can afford."""
+    return 1e-6 if size <= 3 else 1e-4 if size <= MAX_QUADRATURE_DIMENSIONS else 5e-3
+
+
+@singledispatch
 def integrate_posterior(
     posterior: Posterior, min_points: int = 0, tolerance: float | None = None
 ) -> Integral:
-    """Integrate over u to a 99% bound of `tolerance`, by default that for its dimension."""
+    """Integrate over u to a 99% bound of `tolerance`, by default that for its dimension.
+
+    A kind of posterior with more parameters than the coefficients registers its own method.
+    """
     size, rows = posterior.size, posterior.rows
-    usual = 1e-6 if size <= 3 else 1e-4 if size <= MAX_QUADRATURE_DIMENSIONS else 5e-3
-    tolerance = tolerance or usual
+    tolerance = tolerance or usual_tolerance(size)
     plain = partial(log_kernel, posterior.likelihood)
     # The rows lie along at least `size` directions, whose remainders add as independent errors do.
     if series := cheapest_series(posterior.likelihood, rows, 2 * tolerance * np.sqrt(size)):
@@ -52,27 +60,42 @@ def integrate_posterior(
             tolerance,
             min_points,
         )
-        # The series is a control variate: the true likelihood at posterior draws corrects it.
-        draws = np.random.default_rng(0).choice(
-            integral.points, _CHECKED_POINTS, p=integral.weights
-        )
-        remainders = plain(near, draws) - series(draws)
-        if remainders.std() <= 3 * tolerance:
-            error = np.hypot(integral.error, remainders.std(ddof=1) / np.sqrt(_CHECKED_POINTS))
-            log_integral = integral.log_integral + remainders.mean()
-            return replace(integral, log_integral=log_integral, error=float(error))
+        if checked := corrected(integral, lambda u: plain(near, u) - series(u), tolerance):
+            return checked
     nanoseconds = len(rows.y) * nanoseconds_per_row(size)
     return _integrate(posterior, partial(plain, rows), nanoseconds, tolerance, min_points)
+
+
+def corrected(integral: Integral, remainder: Callable, tolerance: float) -> Integral | None:
+    """Correct an approximation's integral by the true log density's `remainder` at some draws.
+
+    The approximation so serves as a control variate. Return None if it is too rough.
+    """
+    draws = np.random.default_rng(0).choice(integral.points, _CHECKED_POINTS, p=integral.weights)
+    remainders = remainder(draws)
+    if not remainders.std() <= 3 * tolerance:
+        return None
+    error = float(np.hypot(integral.error, remainders.std(ddof=1) / np.sqrt(_CHECKED_POINTS)))
+    return replace(integral, log_integral=integral.log_integral + remainders.mean(), error=error)
 
 
 def _integrate(
     posterior: Posterior, kernel: Callable, nanoseconds: float, tolerance: float, min_points: int
 ) -> Integral:
-    size = posterior.size
+    def log_density(points: Array) -> Array:
+        return kernel(points) + posterior.log_prior(points)
+
+    return integrate_near_normal(log_density, posterior.size, nanoseconds, tolerance, min_points)
+
+
+def integrate_near_normal(
+    log_density: Callable, size: int, nanoseconds: float, tolerance: float, min_points: int
+) -> Integral:
+    """Integrate a density that is about standard normal, and costs `nanoseconds` a point."""
     nanoseconds += 50.0 * size + 3.0 * size**2  # the integrator's own work on a point
     attempt = partial(
         integrate,
-        lambda points: kernel(points) + posterior.log_prior(points),
+        log_density,
         tolerance=tolerance,
         budget=max(int(_WORK_NANOSECONDS / nanoseconds), MIN_POINTS),
         min_points=min_points,

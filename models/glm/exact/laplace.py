@@ -67,6 +67,14 @@ class Posterior:
         self.scores = Gaussian(top.point, frame)
         self._log_constant = np.linalg.slogdet(frame)[1] + likelihood.fixed(rows)
 
+    def likelihood_at(self, points: Array) -> Likelihood:
+        """Return the likelihood for eta (m, n) at (m, p) points, which may set its shape."""
+        return self.likelihood
+
+    def given(self, rows: Rows) -> "Posterior":
+        """Return the posterior from other rows, under the same prior."""
+        return Posterior(self.likelihood, rows, self.prior)
+
     def log_prior(self, points: Array) -> Array:
         """Return all of the log joint density but the likelihood's kernel, at (m, p) points."""
         scores = self.scores.mean + points @ self.scores.root.T

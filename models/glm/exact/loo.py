@@ -44,12 +44,13 @@ def leave_out_each(
     variance += (_beyond(integral.left_out, table[4, ~refitted]) @ rows.weights[~refitted]) ** 2
     for row in np.flatnonzero(refitted & (rows.weights > 0)):
         others = rows._replace(weights=rows.weights - (np.arange(len(rows.y)) == row))
-        without = Posterior(posterior.likelihood, others, posterior.prior)
+        without = posterior.given(others)
         refit = integrate_posterior(without, MIN_POINTS, _REFIT_TOLERANCE)
         mean, root = without.coefficients
         eta = rows.offset[row] + rows.matrix[row] @ mean + refit.points @ (rows.matrix[row] @ root)
         table[0, row] = integral.log_integral - refit.log_integral
-        table[1:3, row] = _mean_and_sd(posterior.likelihood, eta, refit.weights, rows.trials[row])
+        likelihood, weights = without.likelihood_at(refit.points), refit.weights[:, None]
+        table[1:3, [row]] = _mean_and_sd(likelihood, eta[:, None], weights, rows.trials[row])
         variance += (rows.weights[row] * refit.error) ** 2
     log_density, mean, sd, fitted, _ = table[:, (each := rows.observations)]
     record = leave_one_out(
@@ -75,22 +76,22 @@ def _by_replicate(posterior: Posterior, integral: Integral, rows: Rows) -> list[
         rule = resample(integral.points[own], weights / weights.sum(), size)
         step = max(_BLOCK // len(rule[1]), 1)
         blocks = (rows.pick(slice(i, i + step)) for i in range(0, len(rows.y), step))
-        tables.append(np.hstack([_reweighted(posterior.likelihood, b, *rule) for b in blocks]))
+        likelihood = posterior.likelihood_at(rule[0])
+        tables.append(np.hstack([_reweighted(likelihood, b, *rule) for b in blocks]))
     return tables
 
 
 def _reweighted(likelihood: Likelihood, rows: Rows, points: Array, weights: Array) -> Array:
     """Return (5, n): log density, mean and sd given the rest; log density given all; inflation."""
     eta = rows.offset + points @ rows.matrix.T
-    kernel = likelihood.kernel(eta, rows.y, rows.trials)
-    low, high = kernel.min(axis=0), kernel.max(axis=0)
-    ratios = np.exp(low - kernel)
+    logs = likelihood.kernel(eta, rows.y, rows.trials) + likelihood.constant(rows.y, rows.trials)
+    low, high = logs.min(axis=0), logs.max(axis=0)
+    ratios = np.exp(low - logs)
     total = weights @ ratios
     ratios /= total
-    constant = likelihood.constant(rows.y, rows.trials)
     mean, sd = _mean_and_sd(likelihood, eta, weights[:, None] * ratios, rows.trials)
-    fitted = constant + high + np.log(weights @ np.exp(kernel - high))
-    return np.array([constant + low - np.log(total), mean, sd, fitted, weights @ ratios**2])
+    fitted = high + np.log(weights @ np.exp(logs - high))
+    return np.array([low - np.log(total), mean, sd, fitted, weights @ ratios**2])
 
 
 def _mean_and_sd(likelihood: Likelihood, eta: Array, weights: Array, trials: Array) -> list[Array]:

@@ -24,7 +24,8 @@ class LinearForms:
     def __init__(self, integral: Integral) -> None:
         self._centre = integral.weights @ integral.points
         cloud, weights = integral.points - self._centre, integral.weights
-        self._root = np.linalg.cholesky(cloud.T * weights @ cloud)
+        variances, axes = np.linalg.eigh(cloud.T * weights @ cloud)
+        self._root = axes * np.sqrt(np.maximum(variances, 0))
         is_small = cloud.shape[1] <= _MAX_MOMENTS_SIZE
         self._moments = PowerSums(cloud, np.tile(weights, (5, 1))) if is_small else None
         points, self._weights = integral.rule(_POINTS)

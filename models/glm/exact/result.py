@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -45,7 +46,7 @@ class GLMExact(Exact):
         forms = zip(labels("beta", design.columns), *posterior.coefficients, strict=True)
         builders = {name: partial(_marginal, integral, mean, row) for name, mean, row in forms}
         return cls(
-            marginals=LazyMarginals(builders),
+            marginals=LazyMarginals(builders | cls._other_marginals(integral)),
             log_evidence=integral.log_integral,
             method=integral.method,
             error=integral.error,
@@ -93,6 +94,11 @@ class GLMExact(Exact):
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         mean, root = self._posterior.coefficients
         return {"beta": mean + self._integral.draw(size, rng) @ root.T}
+
+    @staticmethod
+    def _other_marginals(integral: Integral) -> dict[str, Callable[[], LineDensity]]:
+        """Return what builds the marginal of each parameter of the likelihood's own."""
+        return {}
 
     def _ratios(self, prob: float) -> pd.DataFrame:
         """Tabulate the median and interval of exp(beta), whose mean the far tail would decide."""

@@ -1,7 +1,7 @@
 """A generalised linear model as a PyMC user would write it."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -32,6 +32,10 @@ class PyMCLikelihood(ABC):
     def pilot_start(self, rows: Rows) -> Array:
         """Return the (n,) linear predictor near which the pilot fit begins."""
         return np.zeros(len(rows.y))
+
+    def refined(self, eta: Array, rows: Rows) -> Self:
+        """Return the likelihood whose `pilot` has the shape that suits this fit, if it has one."""
+        return self
 
     def log_likelihood(self, eta: TensorVariable, rows: Rows) -> TensorVariable:
         """Return the sampling form's log likelihood; a subclass may state it faster."""

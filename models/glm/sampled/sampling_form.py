@@ -23,12 +23,15 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
     scored = rows._replace(matrix=rows.matrix @ cholesky, offset=rows.offset + rows.matrix @ mean)
     centre = _pilot(likelihood, scored)
     offset = scored.offset + scored.matrix @ centre
+    likelihood = likelihood.refined(offset, rows)
     axes, widths = _principal_axes(scored, likelihood.pilot(offset, rows)[2])
     log_jacobian = np.log(np.diag(cholesky)).sum() + np.log(widths).sum()
 
     def to_coefficients(draws: Draws, rng: np.random.Generator) -> Completion:
         scores = centre + (draws["u"] * widths) @ axes.T
-        return Completion({"beta": mean + scores @ cholesky.T}, np.full(len(scores), -log_jacobian))
+        others = {name: values for name, values in draws.items() if name != "u"}
+        beta = mean + scores @ cholesky.T
+        return Completion({"beta": beta} | others, np.full(len(scores), -log_jacobian))
 
     with pm.Model() as model:
         prior_mean = pm.Data("prior_mean", -(centre @ axes) / widths)
