@@ -40,6 +40,7 @@ from .multivariate.priors import LKJPrior as LKJPrior
 from .multivariate.priors import NormalInverseWishart as NormalInverseWishart
 from .numerics.mixture import Mixture as Mixture
 from .point_null.correlation import CorrelationTest as CorrelationTest
+from .point_null.correlation_matrix import correlation_matrix as correlation_matrix
 from .point_null.exact.jzs import t_test_log_bf10 as t_test_log_bf10
 from .point_null.exact.result import Decision as Decision
 from .point_null.exact.result import PointNullExact as PointNullExact
@@ -63,3 +64,7 @@ from .priors.scale import ScalePrior as ScalePrior
 from .selection.exact.result import SelectionExact as SelectionExact
 from .selection.model import SpikeSlabRegression as SpikeSlabRegression
 from .selection.subset_prior import BetaBinomial as BetaBinomial
+from .tables.exact.result import ContingencyExact as ContingencyExact
+from .tables.exact.result import TwoProportionExact as TwoProportionExact
+from .tables.model import ContingencyTest as ContingencyTest
+from .tables.two_proportions import TwoProportionTest as TwoProportionTest

@@ -55,6 +55,21 @@ FAMILIES = {
     "t-test": Case(lambda d: m.TTest(d["a"], d["b"]), "a b", movable=""),
     "proportion": Case(lambda d: m.ProportionTest.from_outcomes(d["hit"]), "hit", movable=""),
     "correlation": Case(lambda d: m.CorrelationTest(d["y"], d["b"]), "y b"),
+    "partial correlation": Case(
+        lambda d: m.CorrelationTest(d["y"], d["b"], given=d[["a"]]), "y b a"
+    ),
+    "contingency": Case(
+        lambda d: m.ContingencyTest.from_columns(d["hit"], d["b"] % 3, fixed="none"),
+        "hit b",
+        movable="",
+        offers="bf10 log_density",
+    ),
+    "two proportions": Case(
+        lambda d: m.TwoProportionTest.from_outcomes(d["hit"], d["b"] % 2, alternative="less"),
+        "hit b",
+        movable="",
+        offers="bf10 log_density",
+    ),
 }
 every_family = pytest.mark.parametrize("case", FAMILIES.values(), ids=FAMILIES)
 

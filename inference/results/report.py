@@ -68,7 +68,7 @@ def _standard_figures(
 
 
 def _summary(exact: Exact) -> pd.DataFrame:
-    table = estimates(exact) if hasattr(exact, "slab") else exact.summary()
+    table = estimates(exact) if hasattr(exact, "prob_null") else exact.summary()
     return table.head(_MAX_ROWS).map("{:.5g}".format)
 
 

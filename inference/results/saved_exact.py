@@ -92,7 +92,8 @@ class SavedExact(Exact):
         return exact
 
     def __repr__(self) -> str:
-        return printing.describe_result(self) if "slab" in self.figures else super().__repr__()
+        is_test = "prob_null" in self.figures
+        return printing.describe_result(self) if is_test else super().__repr__()
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("figures", ()):

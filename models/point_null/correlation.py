@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
-from exactbayes.models.core.checks import as_count, as_number, as_vector, check_same_rows
+from exactbayes.models.core.checks import as_count, as_number, as_table, as_vector, check_same_rows
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.frames import as_frame, has_names
 from exactbayes.models.point_null.exact.correlation import CorrelationIntegrals, LKJLine
-from exactbayes.models.point_null.model import NoVariationError, PointNullTest
+from exactbayes.models.point_null.hypothesis_test import NoVariationError
+from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import BetaSlab, Region, as_slab_shape
 
 if TYPE_CHECKING:
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 
 _LARGEST_Z = 17.0  # beyond it r = tanh(z) is within a few roundings of 1
+_COLLINEAR = 1e-10  # of a unit column: less is what rounding leaves of data with a distant origin
 
 
 class FisherZ(NamedTuple):
@@ -41,6 +45,9 @@ class CorrelationTest(PointNullTest):
     ----------
     x, y
         The pairs, each (n,). `from_statistic` puts a `FisherZ` in place of `x`.
+    given
+        (n, k) covariates, which make rho the partial correlation. The r of the residuals has the
+        distribution of an ordinary r of n - k pairs (Fisher 1924), and `n` is that number.
     """
 
     parameter: ClassVar[str] = "rho"
@@ -50,10 +57,14 @@ class CorrelationTest(PointNullTest):
     eta: float = 1.0
     _: KW_ONLY
     null: float = 0.0
+    given: Any = None
+    covariates: tuple[str, ...] = field(default=(), init=False)
     statistic: FisherZ = field(init=False)
 
     def __post_init__(self) -> None:
         self._set(eta=as_slab_shape("eta", self.eta), null=_as_correlation("null", self.null))
+        if isinstance(self.x, FisherZ) and self.given is not None:
+            raise ValueError("given needs the data: for a reported partial r, take n less k as n")
         self._set(statistic=self.x if isinstance(self.x, FisherZ) else self._check_pairs())
         super().__post_init__()
 
@@ -86,7 +97,7 @@ class CorrelationTest(PointNullTest):
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the same test of another r, from as many pairs."""
         z = np.arctanh(_as_correlation("r", observed["r"]))
-        return replace(self, x=FisherZ(z, self.n), y=None)
+        return replace(self, x=FisherZ(z, self.n), y=None, given=None)
 
     @property
     def slab_scale(self) -> float:
@@ -99,31 +110,57 @@ class CorrelationTest(PointNullTest):
 
     @property
     def _n_ordered(self) -> int | None:
-        return None if isinstance(self.x, FisherZ) else self.n
+        return None if isinstance(self.x, FisherZ) else self.x.size
 
     def _check_pairs(self) -> FisherZ:
-        check_same_rows(x=self.x, y=self.y)
+        check_same_rows(x=self.x, y=self.y, **({} if self.given is None else {"given": self.given}))
         x, y = as_vector("x", self.x), as_vector("y", cast(Array, self.y))
         self._set(x=x, y=y)
         if x.size < 3:
             raise NoVariationError(f"x and y need at least 3 pairs, not {x.size}")
         first, second = _direction("x", x), _direction("y", y)
+        n_covariates = 0
+        if self.given is not None:
+            first, second, n_covariates = self._residuals(first, second)
         together, apart = np.linalg.norm(first + second), np.linalg.norm(first - second)
         if min(together, apart) < 2 * np.exp(-_LARGEST_Z):
             raise NoVariationError("x and y are perfectly correlated, and r = ±1 has no density")
-        return FisherZ(float(np.log(together / apart)), x.size)
+        return FisherZ(float(np.log(together / apart)), x.size - n_covariates)
+
+    def _residuals(self, first: Array, second: Array) -> tuple[Array, Array, int]:
+        """Return the unit residuals of both directions, and the rank of the covariates."""
+        given = as_frame("given", self.given) if has_names(self.given) else self.given
+        given, names = as_table("given", given)
+        self._set(given=given, covariates=names)
+        columns = [
+            _direction(f"covariate {name!r}", z) for name, z in zip(names, given.T, strict=True)
+        ]
+        basis = linalg.orth(np.column_stack(columns), rcond=_COLLINEAR)
+        if first.size - (rank := basis.shape[1]) < 3:
+            raise NoVariationError(
+                f"{rank} covariates need at least {rank + 3} rows, not {first.size}"
+            )
+        left = [each - basis @ (basis.T @ each) for each in (first, second)]
+        for name, residual in zip("xy", left, strict=True):
+            if np.linalg.norm(residual) < _COLLINEAR:
+                raise NoVariationError(f"{name} is a linear function of the covariates")
+        return _direction("x", left[0]), _direction("y", left[1]), rank
 
     def _with_scale(self, scale: float) -> Self:
-        return replace(self, x=self.statistic, y=None, eta=1 / scale)
+        return replace(self, x=self.statistic, y=None, given=None, eta=1 / scale)
 
     def _first(self, n: int) -> Self:
-        return replace(self, x=np.asarray(self.x)[:n], y=np.asarray(self.y)[:n])
+        given = None if self.given is None else self.given[:n]
+        return replace(self, x=np.asarray(self.x)[:n], y=np.asarray(self.y)[:n], given=given)
 
     def _describe_data(self) -> list[str]:
-        return [
-            f"r = {self.r:.6g} from {self.n} bivariate normal pairs with correlation rho",
-            "the evidence is that of r, not of the raw data",
-        ]
+        data = f"r = {self.r:.6g} from {self.n} bivariate normal pairs with correlation rho"
+        if self.covariates:
+            data = (
+                f"partial r = {self.r:.6g} given {', '.join(self.covariates)}, from "
+                f"{self._n_ordered} rows, worth {self.n} pairs; rho is the partial correlation"
+            )
+        return [data, "the evidence is that of r, not of the raw data"]
 
     def _describe_slab(self) -> str:
         return f"Beta({self.eta:g}, {self.eta:g}) stretched to (-1, 1)"

@@ -25,9 +25,12 @@ def tabulate(index: pd.Index, log_bf10: ArrayLike, prior_null: float) -> pd.Data
 
 def estimates(result: Any, prob: float = 0.95) -> pd.DataFrame:
     """Tabulate as `Exact.summary` does, in rows that name their estimands, that under H1 first."""
-    parameter, *others = (name for name in result.marginals if not name.startswith("is_"))
-    named = {f"{parameter} under H1": result.slab}
-    for name in (parameter, *others):
+    names = [name for name in result.marginals if not name.startswith("is_")]
+    named = {f"{names[0]} under H1": result.slab} if hasattr(result, "slab") else {}
+    for name in "odds_ratio", "risk_difference":
+        if hasattr(result, name):
+            named[f"{name} under H1"] = getattr(result, name)
+    for name in names:
         named[f"{name} averaged over H0 and H1"] = result.marginals[name]
     return Exact(marginals=named).summary(prob)
 
@@ -37,8 +40,11 @@ def describe_result(result: Any) -> str:
     lines = [
         f"BF10 {bayes_factor(result.log_bf10):.6g}, log BF10 {result.log_bf10:.6f}, "
         f"P(H0 | data) {result.prob_null:.6g}",
-        estimates(result).to_string(),
     ]
+    if hasattr(result, "prob_b_better"):
+        lines.append(f"P(B is better than A | data, the rates differ) {result.prob_b_better:.6g}")
+    if len(table := estimates(result)):
+        lines.append(table.to_string())
     if hasattr(result, "by_variance"):
         table = result.by_variance.rename(index="{} variances".format).rename_axis(None)
         lines.append(table.to_string(float_format="{:.6g}".format))

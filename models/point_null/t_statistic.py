@@ -6,7 +6,7 @@ import numpy as np
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.jzs import sample_sizes
-from exactbayes.models.point_null.model import NoVariationError
+from exactbayes.models.point_null.hypothesis_test import NoVariationError
 
 
 class TStatistic(NamedTuple):

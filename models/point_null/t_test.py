@@ -23,7 +23,8 @@ from exactbayes.models.point_null.exact.result import PointNullExact
 from exactbayes.models.point_null.exact.t_test import StudentLine, TIntegrals
 from exactbayes.models.point_null.exact.two_samples import EqualIntegrals, TwoSampleExact
 from exactbayes.models.point_null.exact.unequal_variances import UnequalIntegrals
-from exactbayes.models.point_null.model import NoVariationError, PointNullTest
+from exactbayes.models.point_null.hypothesis_test import NoVariationError
+from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import (
     DEFAULT_SCALE,
     LARGEST,

@@ -124,7 +124,7 @@ def _log_density_at(p: Array | float, a: float, b: float) -> Array:
 def log_logit_beta_density(a: float, b: float, step: Array) -> Array:
     """Return the log density of logit(p) under Beta(a, b), at `step` from its mode, log(a / b)."""
     log_peak = np.log(a * b / (a + b)) / 2 - _LOG_ROOT_2PI
-    log_peak += _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
+    log_peak += stirling_error(a + b) - stirling_error(a) - stirling_error(b)
     return log_peak + _log_beta_ratio(a, b, np.log(a / b), step)
 
 
@@ -137,11 +137,11 @@ def _log_beta_ratio(a: float, b: float, start: float, step: Array) -> Array:
     return (a * q - b * p) * step - (a + b) * np.where(np.isfinite(near), near, far)
 
 
-def _stirling_error(x: float) -> float:
+def stirling_error(x: Array | float) -> Array:
     """Return log Γ(x) less Stirling's approximation to it."""
-    if x < 50:
-        return special.gammaln(x) - (x - 0.5) * np.log(x) + x - _LOG_ROOT_2PI
-    return (1 / 12 - (1 / 360 - 1 / (1260 * x * x)) / (x * x)) / x
+    direct = special.gammaln(x) - (x - 0.5) * np.log(x) + x - _LOG_ROOT_2PI
+    large = np.maximum(x, 50.0)
+    return np.where(x < 50, direct, (1 / 12 - (1 / 360 - 1 / (1260 * large**2)) / large**2) / large)
 
 
 def _expit_slope(u: Array) -> Array:

@@ -101,7 +101,7 @@ def _total(pieces: list[LineDensity]) -> LogValue:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class PointNullExact(Exact):
+class HypothesisTestExact(Exact):
     """The posterior of a test. `log_evidence` is that of the mixture of both hypotheses.
 
     Attributes
@@ -111,15 +111,61 @@ class PointNullExact(Exact):
         rounding in its last digits.
     prior_null
         P(H0) before the data.
+    """
+
+    log_evidence: float
+    log_bf10: float
+    prior_null: float
+
+    @property
+    def log_bf01(self) -> float:
+        """The log Bayes factor with the hypotheses swapped."""
+        return -self.log_bf10
+
+    @property
+    def bf10(self) -> float:
+        """The Bayes factor itself: infinite above 1e308, where `log_bf10` is still exact."""
+        return printing.bayes_factor(self.log_bf10)
+
+    @property
+    def bf01(self) -> float:
+        """The Bayes factor with the hypotheses swapped."""
+        return printing.bayes_factor(self.log_bf01)
+
+    @property
+    def prob_null(self) -> float:
+        """P(H0 | data)."""
+        return hypothesis_probabilities(self.log_bf10, self.prior_null)[0]
+
+    def estimates(self, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate the parameter under H1, then averaged over H0 and H1, as `summary` does."""
+        return printing.estimates(self, prob)
+
+    def decide(self, *, false_rejection: float = 1.0, false_retention: float = 1.0) -> Decision:
+        """Choose an action, given the losses of rejecting a true null and retaining a false one."""
+        rejection = as_positive("false_rejection", false_rejection)
+        retention = as_positive("false_retention", false_retention)
+        null, alternative = hypothesis_probabilities(self.log_bf10, self.prior_null)
+        if_rejected, if_retained = rejection * null, retention * alternative
+        action = "reject" if if_rejected < if_retained else "retain"
+        return Decision(action, retention / (rejection + retention), if_rejected, if_retained)
+
+    def __repr__(self) -> str:
+        return printing.describe_result(self)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PointNullExact(HypothesisTestExact):
+    """The posterior of a test of one parameter.
+
+    Attributes
+    ----------
     slab
         The parameter's posterior given H1.
     averaged
         Its posterior over both hypotheses; ``averaged.atoms`` holds the mass at a point null.
     """
 
-    log_evidence: float
-    log_bf10: float
-    prior_null: float
     slab: Lazy
     averaged: Lazy
     _prior: SpikeAndSlab
@@ -155,39 +201,6 @@ class PointNullExact(Exact):
             _probabilities=probabilities,
         )
 
-    @property
-    def log_bf01(self) -> float:
-        """The log Bayes factor with the hypotheses swapped."""
-        return -self.log_bf10
-
-    @property
-    def bf10(self) -> float:
-        """The Bayes factor itself: infinite above 1e308, where `log_bf10` is still exact."""
-        return printing.bayes_factor(self.log_bf10)
-
-    @property
-    def bf01(self) -> float:
-        """The Bayes factor with the hypotheses swapped."""
-        return printing.bayes_factor(self.log_bf01)
-
-    @property
-    def prob_null(self) -> float:
-        """P(H0 | data)."""
-        return hypothesis_probabilities(self.log_bf10, self.prior_null)[0]
-
-    def estimates(self, prob: float = 0.95) -> pd.DataFrame:
-        """Tabulate the parameter under H1, then averaged over H0 and H1, as `summary` does."""
-        return printing.estimates(self, prob)
-
-    def decide(self, *, false_rejection: float = 1.0, false_retention: float = 1.0) -> Decision:
-        """Choose an action, given the losses of rejecting a true null and retaining a false one."""
-        rejection = as_positive("false_rejection", false_rejection)
-        retention = as_positive("false_retention", false_retention)
-        null, alternative = hypothesis_probabilities(self.log_bf10, self.prior_null)
-        if_rejected, if_retained = rejection * null, retention * alternative
-        action = "reject" if if_rejected < if_retained else "retain"
-        return Decision(action, retention / (rejection + retention), if_rejected, if_retained)
-
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw the variables of ``to_pymc()``; one that the indicators leave out has its prior."""
         prior, parts, order = self._prior, [], rng.permutation(size)
@@ -218,9 +231,6 @@ class PointNullExact(Exact):
             total += np.where(np.clip(x, *prior.regions[k]) == x, log_slab, -np.inf)
             value = np.where(index == k, x, value)
         return total + self._log_likelihood(value, draws) - self.log_evidence
-
-    def __repr__(self) -> str:
-        return printing.describe_result(self)
 
     def _log_likelihood(self, value: Array, draws: Draws) -> Array:
         """Return the log density of the data and of any other variables, given the parameter."""

@@ -1,0 +1,145 @@
+"""What all tests share: the prior odds, the direction, and the two sensitivity curves."""
+
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from exactbayes.models.core.checks import as_count, as_probability, as_vector, check_known
+from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.types import Array
+from exactbayes.models.point_null.exact.result import HypothesisTestExact
+from exactbayes.models.point_null.printing import tabulate
+
+_MOST_SIZES = 500  # as many points as a plot can show
+
+
+class NoVariationError(ValueError):
+    """The data are too few or too regular for the statistic to exist."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class HypothesisTest(ABC):
+    """A null hypothesis against an alternative, whose prior is called the slab.
+
+    Attributes
+    ----------
+    prior_null
+        P(H0) before the data.
+    alternative
+        ``"two-sided"``, or ``"greater"`` or ``"less"`` to cut the slab to one side of the null.
+    """
+
+    # Wide enough to show Lindley's paradox.
+    _scale_factors: ClassVar[Array] = 10 ** (np.arange(-20, 31) / 10)
+    is_discrete: ClassVar[bool] = False  # whether the evidence is a probability, not a density
+
+    prior_null: float = 0.5
+    alternative: str = "two-sided"
+
+    def __post_init__(self) -> None:
+        check_known("alternative", self.alternative, ["two-sided", "greater", "less"])
+        self._set(prior_null=as_probability("prior_null", self.prior_null))
+
+    def bayes_factor_by_scale(self, scales: ArrayLike | None = None) -> pd.DataFrame:
+        """Tabulate `log_bf10`, `bf10` and `prob_null` by slab scale, with all else unchanged.
+
+        The default runs from a hundredth to a thousand times the test's own `slab_scale`, or for a
+        table from a thousandth of it.
+        """
+        scales = as_vector(
+            "scales", self.slab_scale * self._scale_factors if scales is None else scales
+        )
+        if (scales <= 0).any():
+            raise ValueError("scales must be positive")
+        log_bf10 = [self._with_scale(scale).exact().log_bf10 for scale in scales]
+        return tabulate(pd.Index(scales, name="scale"), log_bf10, self.prior_null)
+
+    def bayes_factor_by_n(self, sizes: ArrayLike | None = None) -> pd.DataFrame:
+        """Tabulate `log_bf10`, `bf10` and `prob_null` for the first n observations, in order.
+
+        The default is every n up to 500 observations, and for more a geometric grid of at most 500
+        sizes. An n at which the statistic does not yet exist has no row.
+        """
+        total = self._n_ordered
+        if total is None:
+            raise ValueError(
+                "the Bayes factor by n needs the observations in order, and this test was built "
+                "from a summary of them"
+            )
+        if sizes is None:
+            space = np.linspace if total <= _MOST_SIZES else np.geomspace
+            sizes = np.unique(space(1, total, min(total, _MOST_SIZES)).round())
+        counts = [as_count("sizes", size) for size in as_vector("sizes", sizes)]
+        if max(counts) > total:
+            raise ValueError(f"sizes must not exceed the {total} observations")
+        rows = {}
+        for n in counts:
+            with suppress(NoVariationError):
+                rows[n] = self._first(n).exact().log_bf10
+        return tabulate(pd.Index(rows, name="n"), list(rows.values()), self.prior_null)
+
+    def hypothesis_forms(self) -> tuple[SamplingForm, SamplingForm]:
+        """Return the sampling form given H0, and given H1."""
+        return self.sampling_form(is_null=True), self.sampling_form(is_null=False)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}:\n" + textwrap.indent(self.describe(), "  ")
+
+    def _set(self, **checked: Any) -> None:
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def _state(self, null: str, alternative: str) -> list[str]:
+        return [
+            f"H0, with prior probability {self.prior_null:g}: {null}",
+            f"H1, with prior probability {1 - self.prior_null:g}: {alternative}",
+        ]
+
+    @abstractmethod
+    def exact(self) -> HypothesisTestExact:
+        """Return the Bayes factor and the posterior, without sampling."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """State the model and the hypotheses in words, one statement a line."""
+
+    @abstractmethod
+    def sampling_form(self, is_null: bool | None = None) -> SamplingForm:
+        """Return the form that drives the samplers, by default of both hypotheses."""
+
+    @property
+    @abstractmethod
+    def observed(self) -> Mapping[str, NDArray]:
+        """The data whose probability the evidence is."""
+
+    @property
+    @abstractmethod
+    def sample_space(self) -> str:
+        """What `observed` is an outcome of. Evidences can be compared only within one."""
+
+    @abstractmethod
+    def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
+        """Return the same test of other observations."""
+
+    @property
+    @abstractmethod
+    def slab_scale(self) -> float:
+        """The slab's width, in the terms of `bayes_factor_by_scale`."""
+
+    @property
+    @abstractmethod
+    def _n_ordered(self) -> int | None:
+        """The number of observations, or None if only their summary is known."""
+
+    @abstractmethod
+    def _with_scale(self, scale: float) -> Self: ...
+
+    @abstractmethod
+    def _first(self, n: int) -> Self: ...

@@ -1,0 +1,1 @@
+"""The exact side of the tests of tables."""

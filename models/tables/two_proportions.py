@@ -1,0 +1,82 @@
+"""The test of two proportions, or A/B test."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from exactbayes.models.core.checks import as_count
+from exactbayes.models.point_null.proportion import ProportionTest
+from exactbayes.models.tables.counts import as_table_of_counts
+from exactbayes.models.tables.exact.result import TwoProportionExact
+from exactbayes.models.tables.model import TableTest
+from exactbayes.models.tables.settings import Table
+
+_SIDES = {"less": -1, "two-sided": 0, "greater": 1}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TwoProportionTest(TableTest):
+    """Two binomial samples. H0: one rate. H1: two, each Beta(concentration, concentration).
+
+    It is the test of a 2 × 2 table with fixed rows. Every contrast is of B against A, so
+    ``alternative="greater"`` says that B's rate is the higher.
+    """
+
+    successes_a: int
+    trials_a: int
+    successes_b: int
+    trials_b: int
+
+    def __post_init__(self) -> None:
+        rows = []
+        for group in "ab":
+            successes = as_count(f"successes_{group}", vars(self)[f"successes_{group}"], minimum=0)
+            trials = as_count(f"trials_{group}", vars(self)[f"trials_{group}"])
+            if successes > trials:
+                raise ValueError(
+                    f"successes_{group} ({successes}) must not exceed trials_{group} ({trials})"
+                )
+            rows.append([trials - successes, successes])
+        counts = pd.DataFrame(rows, ["A", "B"], ["failure", "success"])
+        self._set(counts=as_table_of_counts(counts), fixed="rows")
+        super().__post_init__()
+
+    @classmethod
+    def from_outcomes(cls, a: ArrayLike, b: ArrayLike, **options: Any) -> Self:
+        """Test two sequences of zeros and ones. For the curve by n they grow side by side."""
+        first, second = (np.asarray(ProportionTest.from_outcomes(x).outcomes, int) for x in (a, b))
+        test = cls(first.sum(), first.size, second.sum(), second.size, **options)
+        progress = np.concatenate([(np.arange(x.size) + 0.5) / x.size for x in (first, second)])
+        test._set(_cells=np.r_[first, 2 + second][np.argsort(progress, kind="stable")])
+        return test
+
+    def exact(self) -> TwoProportionExact:
+        """Return the Bayes factor and the posterior, without sampling."""
+        return TwoProportionExact.of(self._table)
+
+    def describe(self) -> str:
+        """State the model and the hypotheses in words, one statement a line."""
+        a, pooled = self.concentration, 2 * self.concentration - 1
+        order = ["", ", with B's the higher", ", with B's the lower"][self._table.side]
+        return "\n".join(
+            [
+                f"A has {self.successes_a} successes in {self.trials_a} trials, "
+                f"and B {self.successes_b} in {self.trials_b}; every contrast is of B against A",
+                *self._state(
+                    f"one rate ~ Beta({pooled:g}, {pooled:g})",
+                    f"two rates, each ~ Beta({a:g}, {a:g}){order}",
+                ),
+            ]
+        )
+
+    @property
+    def _table(self) -> Table:
+        return super()._table._replace(side=_SIDES[self.alternative], with_risk_difference=True)
+
+    def _with(self, **changes: Any) -> Self:
+        y = changes.get("counts", self.counts).to_numpy().astype(int).tolist()
+        sizes = {"trials_a": sum(y[0]), "trials_b": sum(y[1])}
+        return super()._with(successes_a=y[0][1], successes_b=y[1][1], **sizes, **changes)
