@@ -1,4 +1,4 @@
-"""t-test Bayes factors beside pingouin and R's BayesFactor, and SMC on a t-test beside PyMC's."""
+"""Bayes factors beside pingouin and R's BayesFactor, and SMC on a t-test beside PyMC's."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,12 +6,14 @@ import numpy as np
 
 from benchmarks.harness import Cost, Row, if_installed, run_r, timed
 from exactbayes.inference import evidence
-from exactbayes.models import TTest, t_test_log_bf10
+from exactbayes.models import ContingencyTest, TTest, t_test_log_bf10
 from tests.point_null import precise
+from tests.tables import precise as precise_tables
 
 BATCH = 100_000
 SINGLY = 500  # the peers have no batch call, so their time for the batch is scaled from these
 CHECKED = 20  # statistics whose error is measured against mpmath
+TABLES = 10  # calls for one timing in R, whose clock counts milliseconds
 
 
 def rows() -> Iterator[Row]:
@@ -49,7 +51,30 @@ def rows() -> Iterator[Row]:
         many = one and one._replace(seconds=one.seconds * BATCH)
         yield Row("100,000 t-test Bayes factors", peer, batch, many, 20)
         yield Row("one t-test Bayes factor", peer, single, one, 1)
+    yield _table_row(
+        "4 × 4 table, counts near 1e8", rng.poisson(1e8, (4, 4)), "total", "jointMulti"
+    )
+    yield _table_row(
+        "2 × 2 table, both margins fixed", rng.poisson(1e4, (2, 2)), "both", "hypergeom"
+    )
     yield _evidence_row()
+
+
+def _table_row(task: str, counts: np.ndarray, fixed: str, sample_type: str) -> Row:
+    truth = precise_tables.log_bf10(counts, fixed, 1)
+
+    def bayes_factor() -> Cost:
+        script = f"""x <- matrix(c({", ".join(map(str, counts.flat))}), {len(counts)}, byrow = TRUE)
+            job <- function() contingencyTableBF(x, "{sample_type}")@bayesFactor$bf
+            log_bf <- job()
+            seconds <- system.time(for (i in 1:{TABLES}) job())[["elapsed"]]
+            cat(sprintf("%.17g", c(seconds, log_bf)))"""
+        seconds, log_bf10 = run_r("BayesFactor", script)
+        return Cost(seconds / TABLES, abs(log_bf10 - truth))
+
+    seconds, exact = timed(lambda: ContingencyTest(counts, fixed).exact())
+    ours = Cost(seconds, abs(exact.log_bf10 - truth))
+    return Row(task, "R BayesFactor", ours, if_installed(bayes_factor), 2)
 
 
 def _evidence_row() -> Row:

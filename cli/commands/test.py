@@ -1,4 +1,4 @@
-"""Bayes factor for a mean, a difference, a proportion or a correlation.
+"""Bayes factor for a mean, a difference, proportions, a table or correlations.
 
 examples:
   exactbayes test sleep.csv extra --alternative greater          one sample
@@ -6,8 +6,12 @@ examples:
   exactbayes test sleep.csv "extra ~ group" --pair-by ID         pairs, a row for each value
   exactbayes test wide.csv after before --paired                 pairs, a row for each pair
   exactbayes test sleep.csv extra --noise-sd 2 --slab-sd 1       a mean, with known noise
-  exactbayes test mtcars.csv am --kind proportion --null 0.3
+  exactbayes test mtcars.csv am --null 0.3                       a proportion
+  exactbayes test mtcars.csv "am ~ vs"                           two proportions
+  exactbayes test mtcars.csv cyl gear --kind contingency
   exactbayes test cars.csv speed dist --kind correlation
+  exactbayes test mtcars.csv mpg hp qsec --given wt              all pairs, partial
+  exactbayes test --counts 50 48 --counts 21 41 --fixed rows     a table, row by row
   exactbayes test --t 2.4 --n 30                                 from a reported statistic
   exactbayes test --means 5 4 --sds 2 1 --n 10 --n-other 60      from reported summaries
 """
@@ -18,24 +22,13 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from exactbayes import models
+from exactbayes.cli.commands.shared.kind_of_test import SETTINGS, choose, flag, given
 from exactbayes.cli.options import Analysis, add_file, at_least, probability
 
 if TYPE_CHECKING:
-    from exactbayes.cli.reading.table import Table
+    from exactbayes.cli.commands.shared.samples import Columns
 
-_SHARED = "null", "alternative", "prior_null", "null_interval"
-_SLAB_OPTIONS = {
-    "t": ("scale", "slab_location", "slab_df"),
-    "mean": ("noise_sd", "slab_sd", "slab_mean"),
-    "proportion": ("slab",),
-    "correlation": ("eta",),
-}
-_DATA_OPTIONS = {
-    "t": ("t", "means", "sds", "n_other", "paired", "pair_by", "variances"),
-    "mean": (),
-    "proportion": ("successes", "success"),
-    "correlation": ("r",),
-}
+_STATISTICS = "t", "r", "successes", "successes_other", "counts", "means", "sds", "n", "n_other"
 _EQUAL_VARIANCE = {"both": None, "equal": True, "unequal": False}
 
 
@@ -43,8 +36,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's own arguments."""
     add_file(parser, nargs="?")
     add = parser.add_argument
-    add("columns", nargs="*", metavar="COLUMN", help='one column, two, or "response ~ group"')
-    add("--kind", choices=_SLAB_OPTIONS, help="default: the one whose options are given, else t")
+    add("columns", nargs="*", metavar="COLUMN", help='one column or more, or "response ~ group"')
+    add("--kind", choices=SETTINGS, help="default: the one that fits the options and the columns")
     add("--null", type=float, help="the value under H0 (default: 0, or 0.5 for a proportion)")
     add("--alternative", choices=["two-sided", "greater", "less"])
     add("--null-interval", type=float, nargs=2, metavar=("LOWER", "UPPER"), help="an interval H0")
@@ -69,28 +62,49 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--noise-sd", type=float, metavar="SD", help="required")
     add("--slab-sd", type=float, metavar="SD", help="required")
     add("--slab-mean", type=float, metavar="MEAN", help="default: the null value")
-    add = parser.add_argument_group("proportion and correlation").add_argument
+    add = parser.add_argument_group("proportions and correlations").add_argument
     add("--success", metavar="LABEL", help="the label to count (default: yes, 1, or the second)")
     add("--slab", type=float, nargs=2, metavar=("A", "B"), help="a beta slab (default: 1 1)")
     add("--eta", type=float, help="of the LKJ slab on a correlation (default: 1, uniform)")
+    add("--given", nargs="+", metavar="COLUMN", help="the covariates of a partial correlation")
+    add = parser.add_argument_group("contingency table").add_argument
+    add("--fixed", choices=["none", "total", "rows", "columns", "both"], help="default: total")
+    add("--concentration", type=float, metavar="A", help="of the Dirichlet prior (default: 1)")
+    add("--count-column", metavar="COLUMN", help="how many observations each row stands for")
     add = parser.add_argument_group("a reported statistic, in place of FILE").add_argument
     add("--t", type=float, help="a t statistic; of two samples, the pooled one")
     add("--means", type=float, nargs=2, metavar=("FIRST", "SECOND"), help="of two samples")
     add("--sds", type=float, nargs=2, metavar=("FIRST", "SECOND"), help="of two samples")
     add("--r", type=float, help="a Pearson correlation")
     add("--successes", type=at_least(0), metavar="K", help="a count of successes")
+    add("--successes-other", type=at_least(0), metavar="K", help="those of a second sample, B")
+    add(
+        "--counts",
+        type=float,
+        nargs="+",
+        action="append",
+        metavar="K",
+        help="a row of a table; repeat for each",
+    )
     add("--n", "--trials", type=at_least(1), help="observations, pairs or trials")
     add("--n-other", type=at_least(1), metavar="N", help="the size of a second sample")
 
 
 def analyse(args: Namespace) -> Analysis:
     """Run the test."""
-    test, table = _build(args)
+    from exactbayes.cli.commands.shared.samples import Columns
+
+    if args.file and (statistics := given(args, _STATISTICS)):
+        raise ValueError(f"{flag(statistics[0])} takes the place of FILE: give one or the other")
+    columns = Columns.open(args) if args.file else None
+    kind = choose(args, columns)
+    test, more = _build(kind, args, columns)
     exact = test.exact()
-    results = {"log_bf10": exact.log_bf10, "bf10": exact.bf10, "prob_null": exact.prob_null}
-    if args.json:  # in text it is the first row of the estimates
-        slab = models.Exact(marginals={test.parameter: exact.slab})
-        results["under_the_alternative"] = slab.summary(args.prob)
+    names = "log_bf10", "bf10", "prob_null", "prob_b_better"
+    results = {"kind": kind, **{n: getattr(exact, n) for n in names if hasattr(exact, n)}, **more}
+    if args.json and hasattr(exact, "slab"):  # in text these are the first rows of the estimates
+        under_h1 = exact.estimates(args.prob).filter(regex=" under H1$", axis=0)
+        results["under_the_alternative"] = under_h1.rename(lambda name: name.split()[0])
     if isinstance(exact, models.TwoSampleExact):
         results["by_variance"] = exact.by_variance
     if args.losses:
@@ -107,82 +121,98 @@ def analyse(args: Namespace) -> Analysis:
             curves["The Bayes factor as data accumulate"] = results["bayes_factor_by_n"]
         return {caption: plots.plot_bayes_factor(curve) for caption, curve in curves.items()}
 
-    return Analysis(test, exact, table, results, figures)
+    return Analysis(test, exact, columns.table if columns else None, results, figures)
 
 
-def _build(args: Namespace) -> tuple[Any, Table | None]:
-    kind = _kind(args)
-    options = {name: getattr(args, name) for name in _given(args, _SHARED + _SLAB_OPTIONS[kind])}
-    statistics = _given(args, ("t", "r", "successes", "means", "sds", "n", "n_other"))
+def _build(kind: str, args: Namespace, columns: Columns | None) -> tuple[Any, dict[str, Any]]:
+    """Return the test, and the results that come with building it."""
+    names = given(args, ("alternative", "prior_null", *SETTINGS[kind]))
+    options = {name: getattr(args, name) for name in names}
     if args.variances:
         options["equal_variance"] = _EQUAL_VARIANCE[args.variances]
-    if args.file and statistics:
-        raise ValueError(f"{_flag(statistics[0])} takes the place of FILE: give one or the other")
-    test, table = _of_file(kind, args, options) if args.file else _of_statistic(kind, args, options)
+    if kind == "correlation" and columns:
+        return _of_pairs(columns, args, options)
+    test = _of_file(kind, columns, args, options) if columns else _of_statistic(kind, args, options)
     if args.variances and test.statistic.n_other is None:
         raise ValueError("--variances is for two independent samples")
-    return test, table
+    return test, {
+        "counts": test.counts.astype(int).rename(str).rename(columns=str)
+    } if kind == "contingency" else {}
 
 
-def _given(args: Namespace, names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if getattr(args, name) is not None]
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _kind(args: Namespace) -> str:
-    """Return the kind of test, refusing an option that it would ignore."""
-    given = {kind: _given(args, own + _DATA_OPTIONS[kind]) for kind, own in _SLAB_OPTIONS.items()}
-    chosen = args.kind or next((kind for kind, names in given.items() if names), "t")
-    for kind, names in given.items():
-        if names and kind != chosen:
-            raise ValueError(f"{_flag(names[0])} belongs to the {kind} test, not the {chosen} test")
-    if chosen == "mean" and None in (args.noise_sd, args.slab_sd):
-        raise ValueError("a test of a mean with known noise needs --noise-sd and --slab-sd")
-    return chosen
-
-
-def _of_statistic(kind: str, args: Namespace, options: dict[str, Any]) -> tuple[Any, None]:
+def _of_statistic(kind: str, args: Namespace, options: dict[str, Any]) -> Any:
+    if unused := given(args, ("given", "count_column")):
+        raise ValueError(f"{flag(unused[0])} names a column, so it needs FILE")
+    if kind in ("contingency", "proportions"):
+        return _of_counts(kind, args, options)
     if args.means or args.sds:
-        return _of_summaries(args, options), None
-    if args.n is None or not _given(args, ("t", "r", "successes")):
+        return _of_summaries(args, options)
+    if args.n is None or not given(args, ("t", "r", "successes")):
         raise ValueError("give FILE and a column, or --n with one of --t, --r and --successes")
     if kind == "proportion":
-        return models.ProportionTest(args.successes, args.n, **options), None
+        return models.ProportionTest(args.successes, args.n, **options)
     if kind == "correlation":
-        return models.CorrelationTest.from_statistic(args.r, args.n, **options), None
+        return models.CorrelationTest.from_statistic(args.r, args.n, **options)
     if options.pop("null", 0):
         raise ValueError("--t already measures the distance from the null, so --null has no use")
     if args.paired and args.n_other:
         raise ValueError("--n counts the pairs, so --paired does not go with --n-other")
     if args.n_other and args.variances in ("both", "unequal"):
         raise ValueError("a pooled --t says nothing of the two variances: give --means and --sds")
-    return models.TTest.from_statistic(args.t, args.n, args.n_other, **options), None
+    return models.TTest.from_statistic(args.t, args.n, args.n_other, **options)
+
+
+def _of_counts(kind: str, args: Namespace, options: dict[str, Any]) -> Any:
+    if kind == "proportions":
+        if None in (counts := (args.successes, args.n, args.successes_other, args.n_other)):
+            raise ValueError("--successes, --n, --successes-other and --n-other go together")
+        return models.TwoProportionTest(*counts, **options)
+    if args.counts is None or args.n:
+        raise ValueError("give FILE and two columns, or only --counts, once for each row")
+    return models.ContingencyTest(args.counts, **options)
 
 
 def _of_summaries(args: Namespace, options: dict[str, Any]) -> Any:
     if None in (args.means, args.sds, args.n, args.n_other):
         raise ValueError("--means, --sds, --n and --n-other go together")
-    if unused := _given(args, ("t", "paired", "pair_by")):
-        raise ValueError(f"{_flag(unused[0])} does not go with --means and --sds")
+    if unused := given(args, ("t", "paired", "pair_by")):
+        raise ValueError(f"{flag(unused[0])} does not go with --means and --sds")
     first, second = zip(args.means, args.sds, (args.n, args.n_other), strict=True)
     return models.TTest.from_summary(*first, *second, **options)
 
 
-def _of_file(kind: str, args: Namespace, options: dict[str, Any]) -> tuple[Any, Table]:
+def _of_file(kind: str, columns: Columns, args: Namespace, options: dict[str, Any]) -> Any:
     from exactbayes.cli.commands.shared import samples
 
     if kind == "proportion":
-        table, outcomes = samples.outcomes(args)
-        return models.ProportionTest.from_outcomes(outcomes, **options), table
-    if kind == "correlation":
-        table, (x, y) = samples.two_columns(args)
-        return models.CorrelationTest(x, y, **options), table
-    table, groups = samples.one_or_two(args)
+        return models.ProportionTest.from_outcomes(samples.outcomes(columns, args), **options)
+    if kind == "proportions":
+        return models.TwoProportionTest.from_outcomes(
+            *samples.two_outcomes(columns, args), **options
+        )
+    if kind == "contingency":
+        return models.ContingencyTest.from_columns(*samples.categories(columns, args), **options)
+    groups = samples.one_or_two(columns, args)
     if kind == "t":
-        return models.TTest(*groups, paired=bool(args.paired or args.pair_by), **options), table
+        return models.TTest(*groups, paired=bool(args.paired or args.pair_by), **options)
     if len(groups) > 1:
         raise ValueError("a test of a mean with known noise takes one column")
-    return models.NormalMeanTest(groups[0], **options), table
+    return models.NormalMeanTest(groups[0], **options)
+
+
+def _of_pairs(
+    columns: Columns, args: Namespace, options: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Return the test of the first two columns and, if there are more, the matrices of all."""
+    from exactbayes.cli.commands.shared import samples
+
+    frame = samples.to_correlate(columns, args.given or [])
+    (x, y, *others), covariates = columns.named, list(frame.columns[len(columns.named) :])
+    rows = frame[[x, y, *covariates]].dropna()
+    test = models.CorrelationTest(
+        rows[x], rows[y], given=rows[covariates] if covariates else None, **options
+    )
+    if not others:
+        return test, {}
+    matrix = models.correlation_matrix(frame, covariates, **options)
+    return test, {f"{name}_by_pair": matrix[name] for name in ("log_bf10", "bf10", "r", "n")}

@@ -17,6 +17,7 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.result import HypothesisTestExact
 from exactbayes.models.point_null.printing import tabulate
 
+_SCALE_FACTORS = 10 ** (np.arange(-20, 31) / 10)  # wide enough to show Lindley's paradox
 _MOST_SIZES = 500  # as many points as a plot can show
 
 
@@ -36,8 +37,6 @@ class HypothesisTest(ABC):
         ``"two-sided"``, or ``"greater"`` or ``"less"`` to cut the slab to one side of the null.
     """
 
-    # Wide enough to show Lindley's paradox.
-    _scale_factors: ClassVar[Array] = 10 ** (np.arange(-20, 31) / 10)
     is_discrete: ClassVar[bool] = False  # whether the evidence is a probability, not a density
 
     prior_null: float = 0.5
@@ -50,12 +49,10 @@ class HypothesisTest(ABC):
     def bayes_factor_by_scale(self, scales: ArrayLike | None = None) -> pd.DataFrame:
         """Tabulate `log_bf10`, `bf10` and `prob_null` by slab scale, with all else unchanged.
 
-        The default runs from a hundredth to a thousand times the test's own `slab_scale`, or for a
-        table from a thousandth of it.
+        The default runs from a hundredth to a thousand times the test's own `slab_scale`, or to
+        the widest slab that the test allows.
         """
-        scales = as_vector(
-            "scales", self.slab_scale * self._scale_factors if scales is None else scales
-        )
+        scales = self._default_scales if scales is None else as_vector("scales", scales)
         if (scales <= 0).any():
             raise ValueError("scales must be positive")
         log_bf10 = [self._with_scale(scale).exact().log_bf10 for scale in scales]
@@ -95,6 +92,10 @@ class HypothesisTest(ABC):
     def _set(self, **checked: Any) -> None:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def _default_scales(self) -> Array:
+        return self.slab_scale * _SCALE_FACTORS
 
     def _state(self, null: str, alternative: str) -> list[str]:
         return [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.core.checks import as_number, check_known, check_same_rows
+from exactbayes.models.core.checks import as_number, check_known, check_same_rows, snap_to_whole
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.hypothesis_test import HypothesisTest
@@ -37,17 +38,14 @@ class TableTest(HypothesisTest):
     """What the tests of tables share. `counts` is a frame, with the labels that it came with."""
 
     is_discrete: ClassVar[bool] = True
-    _scale_factors: ClassVar[Array] = np.geomspace(1e-3, 1, 31)  # no prior is wider than uniform
 
     counts: pd.DataFrame = field(init=False)
     fixed: str = field(init=False)
-    concentration: float = field(default=1.0, kw_only=True)
     _expected_total: float = field(init=False)
     _cells: NDArray[np.intp] | None = field(default=None, init=False)  # each observation's
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(concentration=_as_concentration(self.concentration))
         self._set(_expected_total=self.counts.to_numpy().sum())
 
     def to_pymc(self) -> pm.Model:
@@ -90,8 +88,17 @@ class TableTest(HypothesisTest):
 
     @property
     def slab_scale(self) -> float:
-        """1 / concentration, which is at most 1."""
-        return 1 / self.concentration
+        """One over the mean shape of the prior under H1, and so 1 if that is uniform."""
+        return float(1 / np.mean(self._shapes))
+
+    @property
+    def _default_scales(self) -> Array:
+        return self.slab_scale * np.geomspace(0.01, np.min(self._shapes), 31)
+
+    @property
+    @abstractmethod
+    def _shapes(self) -> float | Array:
+        """Each cell's shape in the prior under H1: one number, or one for each column."""
 
     @property
     def _table(self) -> Table:
@@ -100,15 +107,12 @@ class TableTest(HypothesisTest):
         if fixed == "columns":
             axes, counts, fixed = axes[::-1], counts.T, "rows"
         coords = {dim: list(map(str, levels)) for dim, levels in axes}
-        prior = self.concentration, self._expected_total, self.prior_null
+        prior = self._shapes, self._expected_total, self.prior_null
         return Table(counts, coords, fixed, *prior, side=0, with_risk_difference=False)
 
     @property
     def _n_ordered(self) -> int | None:
         return None if self._cells is None else self._cells.size
-
-    def _with_scale(self, scale: float) -> Self:
-        return self._with(concentration=_as_concentration(1 / scale))
 
     def _first(self, n: int) -> Self:
         cells = np.bincount(np.asarray(self._cells)[:n], minlength=self.counts.size)
@@ -146,6 +150,7 @@ class ContingencyTest(TableTest):
     def __post_init__(self) -> None:
         check_known("fixed", self.fixed, _PLANS)
         self._set(counts=as_table_of_counts(self.counts))
+        self._set(concentration=as_shape("concentration", self.concentration))
         check_margins(self.counts)
         if self.fixed == "both" and self.counts.shape != (2, 2):
             raise ValueError(f"fixed='both' is for a 2 × 2 table, not {self.counts.shape}")
@@ -204,10 +209,17 @@ class ContingencyTest(TableTest):
             )
         return "\n".join(lines)
 
+    @property
+    def _shapes(self) -> float:
+        return self.concentration
 
-def _as_concentration(value: Any) -> float:
-    if not 1 <= as_number("concentration", value) <= _MOST_CONCENTRATED:
-        raise ValueError(
-            f"concentration (1 / scale) must be from 1 to {_MOST_CONCENTRATED:g}, not {value}"
-        )
-    return float(value)
+    def _with_scale(self, scale: float) -> Self:
+        return self._with(concentration=as_shape("1 / scale", 1 / scale))
+
+
+def as_shape(name: str, value: Any) -> float:
+    """Return a shape of the prior under H1. Below 1, that under H0 may be improper."""
+    shape = float(snap_to_whole(as_number(name, value)))
+    if not 1 <= shape <= _MOST_CONCENTRATED:
+        raise ValueError(f"{name} must be from 1 to {_MOST_CONCENTRATED:g}, not {value}")
+    return shape

@@ -1,6 +1,6 @@
 """A table and its prior, as both sides read them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from exactbayes.models.core.types import Array
 
@@ -16,6 +16,8 @@ class Table(NamedTuple):
         The labels of those two axes, by dimension.
     fixed
         ``"none"``, ``"total"``, ``"rows"`` or ``"both"``.
+    concentration
+        Each cell's shape under H1: a number or, if the rows are fixed, one for each column.
     expected_total
         The prior mean of the total under H1, if nothing is fixed.
     side
@@ -27,7 +29,7 @@ class Table(NamedTuple):
     counts: Array
     coords: dict[str, list[str]]
     fixed: str
-    concentration: float
+    concentration: Any
     expected_total: float
     prior_null: float
     side: int

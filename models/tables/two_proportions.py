@@ -8,10 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_count
+from exactbayes.models.core.types import Array
+from exactbayes.models.data.labelled import by_name
 from exactbayes.models.point_null.proportion import ProportionTest
 from exactbayes.models.tables.counts import as_table_of_counts
 from exactbayes.models.tables.exact.result import TwoProportionExact
-from exactbayes.models.tables.model import TableTest
+from exactbayes.models.tables.model import TableTest, as_shape
 from exactbayes.models.tables.settings import Table
 
 _SIDES = {"less": -1, "two-sided": 0, "greater": 1}
@@ -19,7 +21,7 @@ _SIDES = {"less": -1, "two-sided": 0, "greater": 1}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TwoProportionTest(TableTest):
-    """Two binomial samples. H0: one rate. H1: two, each Beta(concentration, concentration).
+    """Two binomial samples. H0: one rate. H1: two, each Beta(*slab).
 
     It is the test of a 2 × 2 table with fixed rows. Every contrast is of B against A, so
     ``alternative="greater"`` says that B's rate is the higher.
@@ -29,6 +31,7 @@ class TwoProportionTest(TableTest):
     trials_a: int
     successes_b: int
     trials_b: int
+    slab: tuple[float, float] = (1.0, 1.0)
 
     def __post_init__(self) -> None:
         rows = []
@@ -41,7 +44,7 @@ class TwoProportionTest(TableTest):
                 )
             rows.append([trials - successes, successes])
         counts = pd.DataFrame(rows, ["A", "B"], ["failure", "success"])
-        self._set(counts=as_table_of_counts(counts), fixed="rows")
+        self._set(counts=as_table_of_counts(counts), fixed="rows", slab=_as_slab(self.slab))
         super().__post_init__()
 
     @classmethod
@@ -59,24 +62,33 @@ class TwoProportionTest(TableTest):
 
     def describe(self) -> str:
         """State the model and the hypotheses in words, one statement a line."""
-        a, pooled = self.concentration, 2 * self.concentration - 1
-        order = ["", ", with B's the higher", ", with B's the lower"][self._table.side]
-        return "\n".join(
-            [
-                f"A has {self.successes_a} successes in {self.trials_a} trials, "
-                f"and B {self.successes_b} in {self.trials_b}; every contrast is of B against A",
-                *self._state(
-                    f"one rate ~ Beta({pooled:g}, {pooled:g})",
-                    f"two rates, each ~ Beta({a:g}, {a:g}){order}",
-                ),
-            ]
+        (a, b), order = self.slab, ["", ", with B's the higher", ", with B's the lower"]
+        data = (
+            f"A has {self.successes_a} successes in {self.trials_a} trials, "
+            f"and B {self.successes_b} in {self.trials_b}; every contrast is of B against A"
         )
+        null = f"one rate ~ Beta({2 * a - 1:g}, {2 * b - 1:g})"
+        alternative = f"two rates, each ~ Beta({a:g}, {b:g}){order[self._table.side]}"
+        return "\n".join([data, *self._state(null, alternative)])
+
+    @property
+    def _shapes(self) -> Array:
+        return np.array(self.slab[::-1])
 
     @property
     def _table(self) -> Table:
         return super()._table._replace(side=_SIDES[self.alternative], with_risk_difference=True)
 
+    def _with_scale(self, scale: float) -> Self:
+        return self._with(slab=_as_slab(np.multiply(self.slab, self.slab_scale / scale)))
+
     def _with(self, **changes: Any) -> Self:
         y = changes.get("counts", self.counts).to_numpy().astype(int).tolist()
         sizes = {"trials_a": sum(y[0]), "trials_b": sum(y[1])}
         return super()._with(successes_a=y[0][1], successes_b=y[1][1], **sizes, **changes)
+
+
+def _as_slab(slab: Any) -> tuple[float, ...]:
+    if np.shape(shapes := by_name("slab", slab, ["a", "b"])) != (2,):
+        raise ValueError(f"slab must be the two shapes (a, b) of a beta, not {slab!r}")
+    return tuple(as_shape("each shape of slab", shape) for shape in shapes)

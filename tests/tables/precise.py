@@ -15,6 +15,10 @@ def _update(prior, counts):
 def log_bf10(counts, fixed, concentration):
     y, a = np.transpose(counts) if fixed == "columns" else np.array(counts), mp.mpf(concentration)
     (rows, columns), n = y.shape, int(y.sum())
+    if fixed == "both":  # for a concentration of 1, under which all tables are equally likely
+        margins = [int(each) for each in (*y.sum(axis=0), *y.sum(axis=1))]
+        ways = mp.fprod(mp.binomial(int(row.sum()), int(row[0])) for row in y)
+        return float(mp.log(mp.binomial(n, margins[0]) / ways / (min(margins) + 1)))
     pooled = _update(rows * a - rows + 1, y.sum(axis=0))
     if fixed in ("rows", "columns"):
         return float(sum(_update(a, row) for row in y) - pooled)

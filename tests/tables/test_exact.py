@@ -112,9 +112,18 @@ def test_one_sided_draws_are_those_that_rejection_gives():
 
 
 def test_the_two_sides_average_to_the_table_with_fixed_rows():
-    sides = [TwoProportionTest(7, 30, 15, 33, concentration=2, alternative=s) for s in ("less", "greater")]
+    sides = [TwoProportionTest(7, 30, 15, 33, (2, 2), alternative=s) for s in ("less", "greater")]
     table = ContingencyTest([[23, 7], [18, 15]], "rows", 2).exact()
     assert np.mean([side.exact().bf10 for side in sides]) == pytest.approx(table.bf10, rel=1e-9)
+
+
+def test_an_informed_slab_has_beta_binomial_evidence():
+    test = TwoProportionTest(7, 300, 15, 330, slab=(3, 90))
+    apart = stats.betabinom.logpmf([7, 15], [300, 330], 3, 90).sum()
+    together = stats.betabinom.logpmf(22, 630, 5, 179) + stats.hypergeom.logpmf(7, 630, 22, 300)
+    assert test.exact().log_bf10 == pytest.approx(apart - together)
+    widest = TwoProportionTest(7, 300, 15, 330, slab=(1, 30)).exact().log_bf10
+    assert test.bayes_factor_by_scale().log_bf10.iloc[-1] == pytest.approx(widest)
 
 
 def test_columns_give_the_table_whatever_their_labels_and_order():

@@ -15,8 +15,8 @@ TESTS = {
         for plan in ("none", "total", "rows", "columns")
     },
     "both": ContingencyTest([[4, 1], [2, 6]], "both", 1.7),
-    "greater": TwoProportionTest(2, 9, 6, 11, concentration=1.7, alternative="greater"),
-    "less": TwoProportionTest(2, 9, 6, 11, concentration=1.7, alternative="less"),
+    "greater": TwoProportionTest(2, 9, 6, 11, (1.7, 3), alternative="greater"),
+    "less": TwoProportionTest(2, 9, 6, 11, (1.7, 3), alternative="less"),
 }
 
 

@@ -44,7 +44,7 @@ def log_evidences(table: Table) -> tuple[float, float, float]:
     """Return the log probability of the table under H0 and the two-sided H1, and their error."""
     y, a = table.counts, table.concentration
     given_margins, error = _log_hypergeometric(y)
-    error += 1e-14 * y.size * (1 + min(a, y.sum())) * np.log(y.sum() + a)
+    error += 1e-14 * y.size * (1 + min(np.max(a), y.sum())) * np.log(y.sum() + np.max(a))
     if table.fixed == "both":
         total, summing = _log_total_weight(y, a)
         return given_margins, _log_multiset(y, a).sum() - total, error + summing
