@@ -5,7 +5,7 @@ import pytest
 
 from exactbayes.inference import load, save
 from exactbayes.inference.checks.same_density import log_joint
-from exactbayes.models import ContingencyTest, TwoProportionTest
+from exactbayes.models import ContingencyTest, ProportionTest, TwoProportionTest
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 
 WIDE = [[0, 5, 1], [3, 2, 2]]
@@ -24,6 +24,15 @@ TESTS = {
 def test_the_three_statements_agree(test):
     assert_bayes_rule_holds(test)
     assert_form_has_the_textbook_density(test)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [ProportionTest(3 * 10**9 + 10**5, 6 * 10**9), ContingencyTest([[3e9, 3e9], [1e9, 1e9 + 1e5]])],
+    ids=["proportion", "table"],
+)
+def test_counts_beyond_32_bits_reach_pymc_whole(test):
+    assert_bayes_rule_holds(test, allowed=1e-3)  # PyMC's log factorials round at 3e-5
 
 
 def test_each_hypothesis_is_the_model_given_its_indicator():

@@ -67,8 +67,9 @@ def summed_out(
 
 
 def _observe(likelihood: Likelihood, observed: Mapping[str, NDArray], parameters: list) -> None:
+    # As floats, since `pm.Data` would wrap whole numbers round to 32 bits.
     data = {
-        name: pm.Data(f"{name}_data", np.array(values), dims="obs" if values.ndim else None)
+        name: pm.Data(f"{name}_data", np.array(values, float), dims="obs" if values.ndim else None)
         for name, values in observed.items()
     }
     as_tensors(likelihood).observe(data, parameters)

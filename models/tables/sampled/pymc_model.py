@@ -32,7 +32,8 @@ def textbook_model(table: Table, is_null: bool | None = None) -> pm.Model:
         pm.Deterministic("share", share, dims=tuple(table.coords))
         for name, value in contrasts(table, share, pt).items():
             pm.Deterministic(name, value)
-        counts = pm.Data("counts_data", table.observed.astype(np.int64), dims=dims)
+        # As floats, since `pm.Data` would wrap whole numbers round to 32 bits.
+        counts = pm.Data("counts_data", np.array(table.observed), dims=dims)
         p, totals = p.reshape(table.observed.shape), table.observed.sum(axis=-1).astype(np.int64)
         if table.fixed == "none":
             pm.Poisson("counts", p, observed=counts, dims=dims)
