@@ -107,6 +107,15 @@ class SubsetPrior:
         """Turn (..., n_terms) indicators into (..., n_columns) ones; the intercept is always in."""
         return (included @ self.members.astype(float) > 0) | ~self.members.any(axis=0)
 
+    def permitted(self) -> NDArray[np.bool_]:
+        """List the subsets of positive probability, as (m, n_terms) indicators."""
+        included, needs = (self.inclusion == 1)[None], self.needs
+        for term in sorted(np.flatnonzero(self.free), key=lambda term: needs[term].sum()):
+            larger = included[included[:, needs[term]].all(axis=1)]
+            larger[:, term] = True
+            included = np.vstack([included, larger])
+        return included
+
     def given(self, term: str, included: bool, matched: bool) -> Self:
         """Return the prior once `term` is known to be in, or out.
 

@@ -1,0 +1,181 @@
+"""Laplace's approximation for many subsets of a generalised linear model at once."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactbayes.models.core.types import Array
+from exactbayes.models.glm.exact.laplace import _merge_repeats
+from exactbayes.models.glm.exact.likelihood import Likelihood
+from exactbayes.models.glm.exact.prior import _FULL_CONFLICT, _MAX_WIDENING, _SOME_CONFLICT
+from exactbayes.models.glm.exact.span import _ROUNDING
+from exactbayes.models.glm.priors import DesignScaledPrior, Prior
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.numerics.qr import triangular_factor
+from exactbayes.models.priors.coefficients import NormalPrior
+from exactbayes.models.selection.exact.glm_newton import Batch, Normals
+
+_BLOCK = 2**18  # subsets times columns times rows held in the cache
+_ROUGH, _PRECISE = 0.05, 1e-9  # nats that one more of Newton's steps may still promise
+_RUNG = 0.5  # of the log scale, in the search for a wider default
+_HALF_WIDTHS = (0.1, 0.02, 0.01)  # of three parabolas, which find that scale to four digits
+
+
+class Fits(NamedTuple):
+    """m subsets of k columns, whose working coefficients are ``mean + z @ root``."""
+
+    where: NDArray[np.intp]  # (m,), positions among the subsets asked for
+    columns: NDArray[np.intp]  # (m, k)
+    mean: Array  # (m, k)
+    root: Array  # (m, k, k)
+    batch: Batch
+    normals: Normals
+
+
+class SubsetFitter:
+    """Fits subsets of the columns of `rows`, each under its own regression's prior.
+
+    A default prior takes its scale from the response of `scaled_to`, if that is given.
+
+    Attributes
+    ----------
+    rows
+        The distinct rows. Their matrix has p + 1 working columns, the last of them zero, which
+        gives the empty subset something to fit.
+    basis
+        (p, p + 1): it turns working coefficients into those of the columns given.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        rows: Rows,
+        intercept: int | None,
+        prior: Prior | None,
+        scaled_to: Self | None = None,
+    ) -> None:
+        self.likelihood, self.prior, self._scaled_to = likelihood, prior, scaled_to
+        rows, size = _merge_repeats(rows), rows.matrix.shape[1]
+        matrix, self.basis = np.pad(rows.matrix, [(0, 0), (0, 1)]), np.eye(size, size + 1)
+        shares, centres = rows.trials * rows.weights / (rows.trials @ rows.weights), 0 * matrix[0]
+        if intercept is not None and not isinstance(prior, NormalPrior):
+            centres = np.where(np.arange(size + 1) == intercept, 0.0, shares @ matrix)
+            self.basis[intercept] -= centres
+        factor = triangular_factor(matrix, shift=centres, row_scales=np.sqrt(shares))
+        spreads = np.hypot.reduce(factor, axis=0)
+        sizes = np.where(np.hypot(spreads, centres) > 0, np.hypot(spreads, centres), 1.0)
+        units = np.where(spreads > _ROUNDING * sizes, spreads, sizes)
+        if isinstance(prior, NormalPrior):
+            units = 1 / np.r_[prior.sd, 1.0]
+        self._mean = np.r_[prior.mean if isinstance(prior, NormalPrior) else np.zeros(size), 0]
+        self._mean, self.basis = self._mean * units, self.basis / units
+        self._factor, self._rounding = (factor / units).T, _ROUNDING * sizes / units
+        self.rows = rows._replace(matrix=np.asfortranarray((matrix - centres) / units))
+        # Every subset starts from the likelihood's parabola about the fit of all the columns.
+        self._pilot = likelihood.inverse_link.inverse((rows.y + 0.5) / (rows.trials + 1))
+        full = self._at_usual_scale(np.zeros(1, np.intp), np.arange(size)[None], _PRECISE)
+        self._pilot = full.batch.eta(full.normals.centre)[0]
+
+    def rough_log_evidence(self, columns: NDArray[np.bool_]) -> Array:
+        """Return (m,) values for (m, p) indicators, good enough to share out the work by."""
+        if self._scaled_to:
+            return self._gather(self.fits(columns), len(columns))
+        return self._gather((_climb_ladder(x) if self.prior is None else x
+                             for x in self._batches(columns, _ROUGH)), len(columns))
+
+    def fits(self, columns: NDArray[np.bool_]) -> Iterator[Fits]:
+        """Fit the subsets of (m, p) indicators, in batches of one size."""
+        for fits in self._batches(columns, _PRECISE):
+            if self._scaled_to:
+                widening = self._scaled_to.scales(columns[fits.where]) / DesignScaledPrior().scale
+                fits = _refit(fits, np.arange(len(widening)), np.log(widening))
+            elif self.prior is None:
+                fits = _widen(fits)
+            yield fits
+
+    def scales(self, columns: NDArray[np.bool_]) -> Array:
+        """Return the (m,) scales of the default prior."""
+        scales = np.empty(len(columns))
+        for fits in self.fits(columns):
+            scales[fits.where] = DesignScaledPrior().scale * np.exp(fits.normals.log_sd)
+        return scales
+
+    def _gather(self, batches: Iterator[Fits], count: int) -> Array:
+        log_evidence = np.empty(count)
+        for fits in batches:
+            log_evidence[fits.where] = fits.normals.log_evidence
+        return log_evidence
+
+    def _batches(self, columns: NDArray[np.bool_], tolerance: float) -> Iterator[Fits]:
+        columns = np.column_stack([columns, ~columns.any(axis=1)])
+        sizes = columns.sum(axis=1)
+        for size in np.unique(sizes):
+            group, step = np.flatnonzero(sizes == size), _BLOCK // (size * len(self.rows.y)) + 1
+            for where in np.split(group, np.arange(step, len(group), step)):
+                chosen = np.nonzero(columns[where])[1].reshape(-1, size)
+                yield self._at_usual_scale(where, chosen, tolerance)
+
+    def _at_usual_scale(self, where: NDArray, chosen: NDArray, tolerance: float) -> Fits:
+        _, lengths, root = np.linalg.svd(self._factor[chosen].mT, full_matrices=False)
+        if not isinstance(self.prior, NormalPrior):
+            seen = lengths > np.linalg.norm(root * self._rounding[chosen][:, None], axis=-1)
+            scale = (self.prior or DesignScaledPrior()).scale
+            # The symmetric root does not depend on the signs that the SVD happens to choose.
+            root = root.mT @ (root * (scale / np.where(seen, lengths, 1.0))[..., None])
+        mean, columns, offset = self._mean[chosen], self.rows.matrix.T[chosen], self.rows.offset
+        offset = offset + np.vecmat(mean, columns) if mean.any() else offset[None]
+        batch = Batch(self.likelihood, self.rows, offset, root @ columns)
+        normals = batch.laplace(batch.first_guess(self._pilot), np.zeros(len(where)), tolerance)
+        return Fits(where, chosen, mean, root, batch, normals)
+
+
+def _ladder(fits: Fits) -> tuple[NDArray[np.intp], Normals]:
+    """Return the subsets that prefer a wider scale, and their fits at the best of some rungs."""
+    centre, root = fits.normals[:2]
+    # The slope of the log evidence in the log scale is E|z|² - k.
+    slope = np.vecdot(centre, centre) + (root**2).sum(axis=(1, 2)) - centre.shape[1]
+    wider = np.flatnonzero(slope > 1)
+    best, rising = fits.normals.pick(wider), np.arange(len(wider))
+    while rising.size:
+        last = best.pick(rising)
+        rung = fits.batch.pick(wider[rising]).laplace(last.centre, last.log_sd + _RUNG, _ROUGH / 50)
+        gains = (rung.log_evidence - _RUNG > last.log_evidence) & (rung.log_sd < np.log(_MAX_WIDENING))
+        rising = rising[gains]
+        best.put(rising, rung.pick(gains))
+    return wider, best
+
+
+def _share(usual: Array, wider: Normals) -> Array:
+    return np.interp(wider.log_evidence - wider.log_sd - usual, [_SOME_CONFLICT, _FULL_CONFLICT], [0, 1])
+
+
+def _climb_ladder(fits: Fits) -> Fits:
+    wider, best = _ladder(fits)
+    usual = fits.normals.log_evidence[wider]
+    fits.normals.log_evidence[wider] += _share(usual, best) * (best.log_evidence - usual)
+    return fits
+
+
+def _widen(fits: Fits) -> Fits:
+    """Refit at the scale that `default_prior` gives each subset."""
+    wider, best = _ladder(fits)
+    if not wider.size:
+        return fits
+    batch, at = fits.batch.pick(wider), best.log_sd
+    for width in _HALF_WIDTHS:
+        best = batch.laplace(best.centre, at, _PRECISE)
+        low, high = (batch.laplace(best.centre, at + x, _PRECISE).log_evidence for x in (-width, width))
+        bend = np.maximum(2 * best.log_evidence - low - high, 1e-12) / width**2
+        move = np.clip(((high - low) / (2 * width) - 1) / bend, -_RUNG / 2, _RUNG / 2)
+        at = np.clip(at + move, 0, np.log(_MAX_WIDENING))
+    usual = DesignScaledPrior().scale
+    scales = usual * np.exp(_share(fits.normals.log_evidence[wider], best) * at)
+    return _refit(fits, wider, np.log([float(f"{scale:.3g}") / usual for scale in scales]))
+
+
+def _refit(fits: Fits, which: NDArray[np.intp], log_sd: Array) -> Fits:
+    start = fits.normals.centre[which]
+    fits.normals.put(which, fits.batch.pick(which).laplace(start, log_sd, _PRECISE))
+    return fits

@@ -1,0 +1,168 @@
+"""The posterior of a logistic or Poisson spike-and-slab regression."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special
+
+from exactbayes.models.core.checks import as_count
+from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.result import Exact, labels
+from exactbayes.models.core.types import Array, Draws
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.frames import indexed_like
+from exactbayes.models.numerics.distributions import SCORES, Tabulated
+from exactbayes.models.numerics.lazy import Lazy
+from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.numerics.smoothing import smooth
+from exactbayes.models.numerics.thinning import kish_size
+from exactbayes.models.selection.exact.glm_sum import REPLICATES, Subsets, Sum
+from exactbayes.models.selection.exact.subsets import indicator_marginals, subset_table
+
+_ENOUGH_TO_SMOOTH = 200  # effective points; a term with fewer is in too rarely for its shape to tell
+_RUNNERS_UP = 10  # subsets integrated beyond those asked for, as Laplace's order is not quite right
+_BINS = 4096  # of a histogram that gives a prediction's quantiles without sorting
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class GLMSelectionExact(Exact):
+    """Marginals of ``included``, and of the model-averaged ``beta`` on the scale of the link.
+
+    Attributes
+    ----------
+    inclusion, inclusion_error
+        Posterior inclusion probabilities by term, and their numerical standard errors.
+    estimand
+        What the coefficients add up to, such as the log odds of a label.
+    """
+
+    inclusion: pd.Series
+    inclusion_error: pd.Series
+    estimand: str
+    design: Design
+    _subsets: Subsets
+    _sum: Sum
+    _basis: Array  # from working coefficients to the design's
+    _weights: Array  # of the sum's points
+
+    @classmethod
+    def of(cls, design: Design, recoding: Array, subsets: Subsets, estimand: str) -> Self:
+        """Sum over the subsets, and label the result."""
+        total, basis, prior = subsets.total(), recoding @ subsets.fitter.basis, subsets.prior
+        weights, terms = special.softmax(total.points["log_weight"]), pd.Index(prior.terms, name="term")
+        marginals = indicator_marginals(prior.terms, total.inclusion)
+        has_constant = recoding[:, ~prior.members.any(axis=0)].any(axis=1)
+        for j, label in enumerate(labels("beta", design.columns)):
+            chance = 1.0 if has_constant[j] else total.inclusion[prior.members[:, j]].prod()
+            marginals[label] = Lazy(partial(_coefficient, total.points, weights, basis[j], chance))
+        return cls(
+            marginals=marginals,
+            log_evidence=total.log_evidence,
+            method="importance sampling",
+            error=total.error,
+            effective_draws=_effective_draws(total.points, weights),
+            dims={"included": ["term"], "beta": ["coefficient"]},
+            coords={"term": list(terms), "coefficient": list(design.columns)},
+            inclusion=pd.Series(total.inclusion, terms, name="inclusion"),
+            inclusion_error=pd.Series(total.inclusion_error, terms, name="error"),
+            estimand=estimand,
+            design=design,
+            _subsets=subsets,
+            _sum=total,
+            _basis=basis,
+            _weights=weights,
+        )
+
+    def best_models(self, count: int = 10) -> pd.DataFrame:
+        """Tabulate the `count` most probable subsets, best first, each integrated afresh.
+
+        The columns are ``terms`` (a tuple), ``probability``, ``log_bf10`` and ``bf10`` against the
+        model with no term but the intercept, and the standard ``error`` of ``log_bf10``.
+        """
+        count, subsets, probability = as_count("count", count), self._subsets, self._sum.probability
+        log_prior = subsets.log_prior()
+        by_laplace = np.argsort(-subsets.rough - log_prior)[: count + _RUNNERS_UP]
+        best = np.union1d(by_laplace, np.argsort(-probability)[:count])
+        included = subsets.included[best]
+        both = np.vstack([included, np.zeros_like(included[0])])
+        distinct, which = np.unique(both, axis=0, return_inverse=True)
+        log_evidence, error = (each[which] for each in subsets.log_evidence_of(distinct))
+        log_weights = log_evidence[:-1] + log_prior[best]
+        shares = special.softmax(log_weights) * min(probability[best].sum(), 1)
+        log_bf10 = log_evidence[:-1] - log_evidence[-1]
+        table = subset_table(subsets.prior.terms, included, shares, log_bf10)
+        table["error"] = np.hypot(error[:-1], error[-1]) * included.any(axis=1)
+        return table.iloc[np.argsort(-log_weights)[:count]].reset_index(drop=True)
+
+    def map(self) -> pd.Series:
+        """Return the coefficients at the posterior mode of the most probable subset."""
+        prior = self._subsets.prior
+        included = np.isin(prior.terms, self.best_models(1)["terms"][0])
+        fits = next(self._subsets.fitter.fits(prior.columns_of(included[None])))
+        working = fits.mean[0] + fits.normals.centre[0] @ fits.root[0]
+        return pd.Series(self._basis[:, fits.columns[0]] @ working, list(self.design.columns))
+
+    def predictive(self, new: Any) -> Predictive:
+        """Return the model-averaged distributions of one observation at new rows, and of its mean."""
+        rows, likelihood = self.design.transform(new) @ self._basis, self._subsets.fitter.likelihood
+        offsets = np.zeros(len(rows)) if self.design.offset is None else self.design.offset_at(new)
+        points, weights = np.asfortranarray(self._sum.points["coefficients"]), self._weights
+        quantiles, (means, sds) = np.empty((len(rows), len(SCORES))), np.empty((2, len(rows)))
+        for i, (row, offset) in enumerate(zip(rows, offsets, strict=True)):
+            values = likelihood.inverse_link.forward(eta := offset + points @ row)
+            quantiles[i], means[i] = _quantiles(eta, weights), weights @ values
+            sds[i] = np.sqrt(weights @ (values - means[i]) ** 2)
+        latent = Mixture.average([Tabulated(quantiles, means, sds, likelihood.inverse_link)], [1.0])
+        return Predictive(latent, likelihood.outcome(latent))
+
+    def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate model-averaged predictions, with intervals of mass `prob`."""
+        return indexed_like(new, self.predictive(new).table(prob))
+
+    def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
+        """Draw ``included`` and ``beta``."""
+        points = rng.choice(self._sum.points, size, p=self._weights)
+        included = self._subsets.included[points["subset"]].astype(int)
+        return {"included": included, "beta": points["coefficients"] @ self._basis.T}
+
+    def __repr__(self) -> str:
+        errors = f"inclusion probabilities have errors up to {self.inclusion_error.max():.1g}"
+        return f"{self.estimand}\n{super().__repr__()}\n{errors}"
+
+
+def _coefficient(points: NDArray, weights: Array, row: Array, inclusion: float) -> Mixture:
+    """Return an atom at zero, and the smoothed values of the points that have the coefficient."""
+    values = points["coefficients"] @ row
+    if not (present := (values != 0) & (weights > 0)).any():
+        return Mixture(0.0, 0.0)
+    values, weights = values[present], weights[present] / weights[present].sum()
+    mean = weights @ values
+    slab: Any = Mixture(mean, np.sqrt(weights @ (values - mean) ** 2))
+    if kish_size(weights) > _ENOUGH_TO_SMOOTH:
+        slab = smooth(values, weights, points["replicate"][present]).density
+    parts = [slab, Mixture(0.0, 0.0)][: 1 + int(inclusion < 1)]
+    return Mixture.average(parts, [inclusion, 1 - inclusion][: len(parts)])
+
+
+def _quantiles(values: Array, weights: Array) -> Array:
+    """Return the quantiles at the normal `SCORES`, from bins that widen towards the tails."""
+    mean = weights @ values
+    unit = weights @ np.abs(values - mean) or 1.0
+    ruler = np.arcsinh((values - mean) / unit)
+    low, width = ruler.min(), np.ptp(ruler) / _BINS
+    below = np.bincount(((ruler - low) / (width or 1.0)).astype(np.intp), weights).cumsum()
+    places = np.interp(special.ndtr(SCORES), np.r_[0, below], np.arange(len(below) + 1))
+    return mean + unit * np.sinh(low + width * places)
+
+
+def _effective_draws(points: NDArray, weights: Array) -> float:
+    """Measure between replicates the mass below each mean; a mirrored pair counts once at most."""
+    below = points["coefficients"] < weights @ points["coefficients"]
+    mass = weights @ below
+    deviations = (below - mass).T * weights
+    each = np.array([np.bincount(points["replicate"], x, REPLICATES) for x in deviations])
+    return float(min(kish_size(weights) / 2, mass @ (1 - mass) / np.sum(each**2)))
