@@ -61,6 +61,7 @@ from .priors.scale import HalfNormal as HalfNormal
 from .priors.scale import InverseGamma as InverseGamma
 from .priors.scale import LogNormal as LogNormal
 from .priors.scale import ScalePrior as ScalePrior
+from .selection.exact.glm_result import GLMSelectionExact as GLMSelectionExact
 from .selection.exact.result import SelectionExact as SelectionExact
 from .selection.model import SpikeSlabRegression as SpikeSlabRegression
 from .selection.subset_prior import BetaBinomial as BetaBinomial

@@ -34,6 +34,12 @@ FAMILIES = {
         "y",
         offers="missing term_log_bf10 map predict loo",
     ),
+    "logistic selection": Case(
+        of_formula(m.SpikeSlabRegression, "hit ~ a + b"),
+        "hit a b",
+        movable="a b",
+        offers="missing term_log_bf10 map predict",
+    ),
     "logistic": Case(
         of_formula(m.LogisticRegression, "hit ~ a"), "hit a", movable="a", offers=REGRESSION
     ),

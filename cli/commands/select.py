@@ -4,6 +4,8 @@ examples:
   exactbayes select mtcars.csv "mpg ~ . - model"
   exactbayes select mtcars.csv "mpg ~ wt + hp + factor(cyl)" --prior g --force wt
   exactbayes select mtcars.csv "mpg ~ . - model" --prior-inclusion "BetaBinomial(1, 1)"
+  exactbayes select mtcars.csv "am ~ wt + hp + qsec"
+  exactbayes select mtcars.csv "carb ~ wt + hp + qsec" --family poisson
 """
 
 from argparse import ArgumentParser, Namespace
@@ -19,7 +21,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's own arguments."""
     regression.add_formula(parser, "mpg ~ .")
     add = parser.add_argument
-    add("--prior", help="the slab, written as for linear (default: unit information)")
+    add(
+        "--family",
+        choices=("normal", "logistic", "poisson"),
+        help="of the response (default: logistic if it has two values, else normal)",
+    )
+    add("--success", metavar="LABEL", help="the label whose probability is modelled")
+    add("--prior", help="the slab, written as for that family's regression (default: the same)")
     add(
         "--prior-inclusion",
         default="0.5",
@@ -28,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--force", action="append", default=[], metavar="TERM", help="keep in; repeatable")
     add("--top", type=at_least(1), default=5, metavar="N", help="best models shown (default: 5)")
+    regression.add_weights(parser)
     regression.add_term_tests(parser)
 
 
@@ -36,14 +45,19 @@ def analyse(args: Namespace) -> Analysis:
     model, table, inputs, new = regression.fit(
         args,
         models.SpikeSlabRegression.from_formula,
-        prior=read_setting("--prior", args.prior, *regression.LINEAR_PRIORS),
+        prior=read_setting("--prior", args.prior, *regression.LINEAR_PRIORS, "DesignScaledPrior"),
+        family=args.family,
+        success=args.success,
         prior_inclusion=read_setting("--prior-inclusion", args.prior_inclusion, "BetaBinomial"),
         forced=args.force,
         marginality=args.marginality,
     )
     exact = model.exact()
+    errors = {"inclusion_error": exact.inclusion_error} if model.is_discrete else {}
+    table.notes += [exact.caveat] if model.family == "poisson" else []
     results = {
         "inclusion": exact.inclusion.rename("probability"),
+        **errors,
         "best_models": exact.best_models(args.top).reset_index(drop=True),
         **regression.term_tests(model, args),
         **regression.predictions(exact, new, args.prob),

@@ -1,1 +1,1 @@
-"""Variable selection in linear regression, by a spike-and-slab prior summed over every subset."""
+"""Variable selection in regression, by a spike-and-slab prior summed over every subset."""

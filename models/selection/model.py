@@ -1,10 +1,10 @@
-"""Linear regression in which each term is either absent or drawn from a slab."""
+"""Regression in which each term is either absent or drawn from a slab."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,9 @@ from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
+from exactbayes.models.glm.priors import Prior
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.linear.rows import read_weights
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalPrior
 from exactbayes.models.priors.linear import (
     LinearPrior,
@@ -25,89 +28,152 @@ from exactbayes.models.priors.linear import (
 from exactbayes.models.regression import Regression
 from exactbayes.models.selection.candidates import Candidates
 from exactbayes.models.selection.exact.enumeration import Enumeration
+from exactbayes.models.selection.exact.glm_result import GLMSelectionExact
 from exactbayes.models.selection.exact.result import SelectionExact
 from exactbayes.models.selection.exact.subsets import count_by_size
+from exactbayes.models.selection.glm import REGRESSIONS, GLMSelection, choose_family
 from exactbayes.models.selection.subset_prior import SubsetPrior
 
 if TYPE_CHECKING:
     import pymc as pm
 
 MAX_COLUMNS = 500  # each batch of subsets holds p × p triangles, forced columns included
+_UNNAMED = (
+    "The response has two values, so it is fitted as logistic; "
+    "family 'normal' or 'poisson' would fit it otherwise"
+)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class SpikeSlabRegression(Regression):
-    """y[i] ~ N(X[i] @ beta, sigma²), where the coefficients of an excluded term are exactly zero.
+    """A normal, logistic or Poisson regression in which an excluded term's coefficients are zero.
 
     Parameters
     ----------
     X
         (n, p) numbers, a frame or a `Design`. No intercept is added; a constant is always in.
     y
-        (n,) numbers.
+        (n,) numbers; or for a logistic response labels, or (n, 2) successes and failures.
     prior
         The slab: `GPrior`, `JZSPrior`, `NormalInverseGamma`, or `NormalPrior` with known noise.
         By default, the `UnitInformationPrior` scaled to `y`, as for `LinearRegression`.
+        The other families take the priors, and the default, of their own regressions.
     prior_inclusion
         The prior probability of each term: one number, a sequence in the order of the terms, a
         dict by term (0.5 for those left out), or a `BetaBinomial`.
+    family
+        By default ``"logistic"`` if `y` has two values, and else ``"normal"``.
     forced
         Terms that are in every model.
     marginality
         Whether a term enters only with the terms that it contains, as ``a:b`` with ``a`` and
         ``b``. If false every subset counts, and the result depends on origins and on labels.
+    weights
+        (n,) whole numbers: how many times each row was observed.
+    success
+        The label whose probability is modelled, as for `LogisticRegression`.
     features
         A map from rows of `X` to the columns to select from. New rows go through it too.
     """
 
-    prior: LinearPrior
+    family: str
+    prior: LinearPrior | Prior | None
     candidates: Candidates
     subsets: SubsetPrior
+    weights: Array | None
+    _glm: GLMSelection | None
+    _is_named: bool  # whether the caller chose the family
     _max_columns = MAX_COLUMNS
+    _takes_offset = True
 
     def __init__(
         self,
         X: Any,
         y: ArrayLike,
-        prior: LinearPrior | None = None,
+        prior: Any = None,
         prior_inclusion: Any = 0.5,
         *,
+        family: Literal["normal", "logistic", "poisson"] | None = None,
         forced: str | Iterable[str] = (),
         marginality: bool = True,
+        weights: ArrayLike | None = None,
+        success: Any = None,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
-        design, response = self._read_design(X, features, y=y), as_vector("y", y)
+        design = self._read_design(
+            X, features, y=y, **{"weights": weights} if np.ndim(weights) else {}
+        )
+        chosen, counts = choose_family(family, y, success), read_weights(weights, design.index)
         stated = isinstance(prior, StatedPrior)
         if not stated:
             design.check_powers()
         candidates = Candidates.of(design, keep_constant=not stated)
         subsets = SubsetPrior.resolve(design, candidates, prior_inclusion, forced, marginality)
-        prior = _resolve_slab(prior, design, response)
-        vars(self).update(
-            design=design, y=response, prior=prior, candidates=candidates, subsets=subsets
-        )
+        vars(self).update(design=design, candidates=candidates, subsets=subsets, weights=counts)
+        vars(self).update(family=chosen, _is_named=family is not None, _glm=None)
+        if chosen == "normal":
+            vars(self)["y"] = as_vector("y", y)
+            vars(self)["prior"] = _resolve_slab(prior, design, self._response, counts)
+            return
+        label = {} if success is None else {"success": success}
+        try:
+            full = REGRESSIONS[chosen](design, y, prior, weights=counts, **label)
+        except ValueError as error:
+            if family is not None:
+                raise
+            raise ValueError(f"{error}. {_UNNAMED}") from None
+        glm = GLMSelection.of(full, candidates, subsets)
+        vars(self).update(y=full.y, prior=None if glm.is_default else glm.prior, _glm=glm)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the evidence is a probability, and not a density."""
+        return self._glm is not None
+
+    @property
+    def trials(self) -> Array | float:
+        """The number of trials in each row of a logistic response; NaN in the other families."""
+        return getattr(self._glm and self._glm.full, "trials", np.nan)
+
+    @property
+    def observed(self) -> Mapping[str, NDArray]:
+        """The response, with each row's value as many times as its weight."""
+        return {"y": self._unweighted().y}
 
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of another response, with the same design and the very same prior."""
-        model = super().with_observed(observed)
-        _resolve_slab(self.prior, self.design, model.y)  # refuses a y that the slab cannot take
+        model = Regression.with_observed(self._unweighted(), observed)
+        if self._glm:
+            return model._replace(_glm=self._glm.with_observed(observed))
+        _resolve_slab(self._slab, model.design, model._response, None)  # refuses an unfit y
         return model
 
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
-        dropped = f" ({self.design.n_dropped} dropped)" if self.design.n_dropped else ""
-        count = f"{count_by_size(self.subsets).sum():,.15g}"
+        design, count = self.design, f"{count_by_size(self.subsets).sum():,.15g}"
+        dropped = f" ({design.n_dropped} dropped)" if design.n_dropped else ""
         lines = [
-            f"Spike-and-slab regression of {len(self.y)} rows{dropped}, over {count} subset(s)",
-            "y ~ Normal(X beta, sd sigma), X holding the included terms; other coefficients are 0",
-            str(self.subsets),
-            *describe_prior(self.prior, self.design),
+            f"Spike-and-slab regression of {len(self.y)} rows{dropped}, over {count} subset(s)"
         ]
-        return "\n".join(lines)
+        if self._glm:
+            law, *slab = self._glm.describe()
+            lines += [_UNNAMED] * (not self._is_named)
+        else:
+            law = f"y ~ Normal({'offset + ' * (design.offset is not None)}X beta, sd sigma)"
+            n = None if self.weights is None else int(self.weights.sum())
+            slab = describe_prior(self._slab, design, n)
+            lines += [f"frequency weights: the rows stand for {n} observations"] * bool(n)
+        lines += [f"{law}, X holding the included terms; other coefficients are 0"]
+        return "\n".join([*lines, str(self.subsets), *slab])
 
     @with_recipe
-    def exact(self) -> SelectionExact:
-        """Return the posterior and the evidence, summed over every subset of up to 28 terms."""
+    def exact(self) -> SelectionExact | GLMSelectionExact:
+        """Return the posterior and the evidence, summed over every subset.
+
+        The limit is 28 free terms under normal noise, and 20 in the other families.
+        """
+        if self._glm:
+            return self._glm.exact()
         return SelectionExact.of(self.design, self._enumeration(self.subsets))
 
     def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
@@ -119,31 +185,63 @@ class SpikeSlabRegression(Regression):
         """
         term = self.design.term(term)
         sides = (self.subsets.given(term, is_in, matched=marginality) for is_in in (True, False))
-        inside, outside = (self._enumeration(side).run([]).log_evidence for side in sides)
+        inside, outside = map(self._log_evidence, sides)
         return inside - outside
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
         from exactbayes.models.selection.sampled.pymc_model import build_model
 
-        return build_model(self.design, self.candidates, self.y, self.prior, self.subsets)
+        if self._glm:
+            return self._glm.statement().model()
+        each = self._unweighted()
+        return build_model(each.design, each.candidates, each.y, self._slab, self.subsets)
 
     def sampling_form(self) -> SamplingForm:
-        """Return the density of the indicators and one scale, with the rest integrated out."""
+        """Return the density of the indicators, with the rest integrated out or whitened."""
         from exactbayes.models.selection.sampled.sampling_form import build_form
 
-        return build_form(self.candidates, self.y, self.prior, self.subsets)
+        if self._glm:
+            return self._glm.statement().form()
+        each = self._unweighted()
+        return build_form(each.candidates, each._response, self._slab, self.subsets)
 
     def __repr__(self) -> str:
-        return f"SpikeSlabRegression({self.design!r}, {type(self.prior).__name__} slab)"
+        kind = self.family if self._glm else f"{type(self.prior).__name__} slab"
+        return f"SpikeSlabRegression({self.design!r}, {kind})"
+
+    @property
+    def _slab(self) -> LinearPrior:
+        return cast("LinearPrior", self.prior)
+
+    @property
+    def _response(self) -> Array:
+        return self.y if self.design.offset is None else self.y - self.design.offset
+
+    def _unweighted(self) -> Self:
+        """Return the model with a row for each observation, as ``to_pymc()`` has."""
+        if self.weights is None:
+            return self
+        old, each = self.design, Rows(self.y, self.y, self.y, self.y, self.weights).observations
+        offset = None if old.offset is None else old.offset[each]
+        design = replace(old, matrix=old.matrix[each], index=old.index[each], offset=offset)
+        candidates = self.candidates._replace(matrix=self.candidates.matrix[each])
+        return self._replace(design=design, y=self.y[each], candidates=candidates, weights=None)
+
+    def _log_evidence(self, subsets: SubsetPrior) -> float:
+        if self._glm:
+            return self._glm.log_evidence(subsets)
+        return self._enumeration(subsets).run([]).log_evidence
 
     def _enumeration(self, subsets: SubsetPrior) -> Enumeration:
-        return Enumeration(self.candidates, self.y, self.prior, subsets)
+        return Enumeration(self.candidates, self._response, self._slab, subsets, self.weights)
 
 
-def _resolve_slab(prior: LinearPrior | None, design: Design, y: Array) -> LinearPrior:
+def _resolve_slab(
+    prior: LinearPrior | None, design: Design, y: Array, weights: Array | None
+) -> LinearPrior:
     if prior is None:
-        return UnitInformationPrior.scaled_to(y, design.has_constant)
+        return UnitInformationPrior.scaled_to(y, design.has_constant, weights)
     if isinstance(prior, NormalPrior):
         if isinstance(prior.noise_variance, float):
             prior = NormalPrior(prior.mean, prior.sd, prior.noise_variance**0.5)
@@ -152,9 +250,10 @@ def _resolve_slab(prior: LinearPrior | None, design: Design, y: Array) -> Linear
                 "prior: a NormalPrior slab is conjugate only if noise_sd is a known number. "
                 "For unknown noise use NormalInverseGamma, or the default"
             )
-    if isinstance(prior, GPrior | JZSPrior) and not np.any(y - design.has_constant * y[0]):
+    used = y if weights is None else y[weights > 0]
+    if isinstance(prior, GPrior | JZSPrior) and not np.any(used - design.has_constant * used[0]):
         raise ValueError(
             "y is constant or has one row, so the posterior under Zellner's prior is improper: "
             "use a prior that states the noise"
         )
-    return resolve_prior(prior, design, y)
+    return resolve_prior(prior, design, y, weights)

@@ -54,21 +54,22 @@ class ModelAverage:
             marginals["sigma"] = Lazy(self.components.noise_sd, known)
         return marginals
 
-    def predictive(self, rows: Array) -> Predictive:
-        """Return the predictive distributions at (m, p) rows of the design."""
+    def predictive(self, rows: Array, offsets: Array) -> Predictive:
+        """Return the predictive distributions at (m, p) rows of the design, with (m,) offsets."""
         noise = self.components.records["variance"]
         latent, observed = [], []
         for loc, squared in self._project(rows @ self._recoding):
             latent.append(self._thinned(loc, squared, COARSE))
             observed.append(self._thinned(loc, squared + noise, COARSE))
-        return Predictive(self._batch(latent), self._batch(observed))
+        return Predictive(self._batch(latent, offsets), self._batch(observed, offsets))
 
-    def predict(self, rows: Array, prob: float) -> pd.DataFrame:
+    def predict(self, rows: Array, offsets: Array, prob: float) -> pd.DataFrame:
         """Return `Predictive.table` at (m, p) rows, with the moments over every subset."""
-        blocks = np.array_split(rows, len(rows) // _ROWS_TABULATED + 1)
-        table = pd.concat([self.predictive(x).table(prob) for x in blocks], ignore_index=True)
+        blocks = np.array_split(np.arange(len(rows)), len(rows) // _ROWS_TABULATED + 1)
+        tables = [self.predictive(rows[block], offsets[block]).table(prob) for block in blocks]
+        table = pd.concat(tables, ignore_index=True)
         if moments := self._moments(rows @ self._recoding):
-            table["mean"], table["sd_latent"] = moments[0], np.sqrt(moments[1])
+            table["mean"], table["sd_latent"] = moments[0] + offsets, np.sqrt(moments[1])
             table["sd_observed"] = np.sqrt(moments[1] + self._totals.noise_variance)
         return table
 
@@ -119,7 +120,7 @@ class ModelAverage:
         )
         return np.r_[0.0, loc], np.r_[0.0, scale], np.r_[weights[~spread].sum(), kept]
 
-    def _batch(self, mixtures: list[Parts]) -> Mixture:
+    def _batch(self, mixtures: list[Parts], offsets: Array) -> Mixture:
         """Stack mixtures, padding the short ones with weightless copies of their last component."""
         size = max((len(loc) for loc, _, _ in mixtures), default=1)
         stacked = np.zeros((3, len(mixtures), size))
@@ -127,4 +128,4 @@ class ModelAverage:
             count = len(parts[0])
             stacked[:, row, :count] = parts
             stacked[:2, row, count:] = stacked[:2, row, count - 1 : count]
-        return Mixture(stacked[0], stacked[1], self._df, stacked[2])
+        return Mixture(stacked[0] + offsets[:, None], stacked[1], self._df, stacked[2])

@@ -51,27 +51,34 @@ class Enumeration:
     """The subsets of a model. Bit j of a subset stands for the term ``order[j]``."""
 
     def __init__(
-        self, candidates: Candidates, y: Array, prior: LinearPrior, subsets: SubsetPrior
+        self,
+        candidates: Candidates,
+        y: Array,
+        prior: LinearPrior,
+        subsets: SubsetPrior,
+        weights: Array | None = None,
     ) -> None:
         self.candidates, self.y, self.prior, self.subsets = candidates, y, prior, subsets
+        self.weights = np.ones(len(y)) if weights is None else weights
         widths, free = subsets.members.sum(axis=1), np.flatnonzero(subsets.free)
         # A term is decided after its lower terms. Apart from that, most nodes are near the leaves,
         # so the wide terms are cheapest near the root.
         self.order = free[np.lexsort((-widths[free], subsets.needs.sum(axis=1)[free]))]
         self._widths = widths[self.order].tolist()
         self.count = _count_within_limits(self._widths, subsets)
-        self.reduction = data = reduce_rows(candidates.matrix, y, candidates.intercept)
-        self.scales = scales = Scales.of(prior, len(y), candidates.intercept is not None)
-        self._rounding = (RANK_TOLERANCE * np.linalg.norm(y)) ** 2 if data.rss == 0 else -1.0
+        self.reduction = data = reduce_rows(candidates.matrix, y, candidates.intercept, weights)
+        self.scales = scales = Scales.of(prior, data.n, candidates.intercept is not None)
+        self._rounding = RANK_TOLERANCE**2 * (self.weights @ y**2) if data.rss == 0 else -1.0
         if isinstance(prior, StatedPrior):
             root = precision_root(prior) * np.sqrt(scales.fixed_penalty or np.nan)
             self.coordinates = Coordinates.with_prior_rows(data, prior.mean, root)
             self.slab = Slab(scales)
         else:
-            centre = prior.centre if isinstance(prior, UnitInformationPrior) else float(y.mean())
+            mean = float(np.average(y, weights=weights))
+            centre = prior.centre if isinstance(prior, UnitInformationPrior) else mean
             self.coordinates = Coordinates.centred(data, centre)
             total = float(np.sum(self.coordinates.triangles[0, :, -1] ** 2))
-            self.slab = Slab(scales, gram_multiple(prior, len(y)), total)
+            self.slab = Slab(scales, gram_multiple(prior, data.n), total)
 
     def run(self, keepers: Sequence[Keeper]) -> Averages:
         """Visit every subset, handing them to each keeper in batches of `SUBSET` records."""

@@ -37,13 +37,16 @@ class Fits(NamedTuple):
 class SubsetFitter:
     """Fits subsets of the columns of `rows`, each under its own regression's prior.
 
-    A default prior takes its scale from the response of `scaled_to`, if that is given.
+    If `widens`, each subset's scale grows as in `default_prior`: on these rows, or on those of
+    another fitter.
 
     Attributes
     ----------
     rows
         The distinct rows. Their matrix has p + 1 working columns, the last of them zero, which
         gives the empty subset something to fit.
+    full_fit
+        The rows' linear predictor at the mode of the model with every column.
     basis
         (p, p + 1): it turns working coefficients into those of the columns given.
     """
@@ -53,10 +56,10 @@ class SubsetFitter:
         likelihood: Likelihood,
         rows: Rows,
         intercept: int | None,
-        prior: Prior | None,
-        scaled_to: Self | None = None,
+        prior: Prior,
+        widens: Self | bool,
     ) -> None:
-        self.likelihood, self.prior, self._scaled_to = likelihood, prior, scaled_to
+        self.likelihood, self.prior, self._widens = likelihood, prior, widens
         rows, size = _merge_repeats(rows), rows.matrix.shape[1]
         matrix, self.basis = np.pad(rows.matrix, [(0, 0), (0, 1)]), np.eye(size, size + 1)
         shares, centres = rows.trials * rows.weights / (rows.trials @ rows.weights), 0 * matrix[0]
@@ -68,30 +71,37 @@ class SubsetFitter:
         sizes = np.where(np.hypot(spreads, centres) > 0, np.hypot(spreads, centres), 1.0)
         units = np.where(spreads > _ROUNDING * sizes, spreads, sizes)
         if isinstance(prior, NormalPrior):
-            units = 1 / np.r_[prior.sd, 1.0]
-        self._mean = np.r_[prior.mean if isinstance(prior, NormalPrior) else np.zeros(size), 0]
-        self._mean, self.basis = self._mean * units, self.basis / units
+            units, mean = 1 / np.r_[prior.sd, 1.0], np.r_[prior.mean, 0.0]
+        else:
+            mean = (prior.centre or 0.0) * (np.arange(size + 1) == intercept)
+        self._mean, self.basis = mean * units, self.basis / units
         self._factor, self._rounding = (factor / units).T, _ROUNDING * sizes / units
         self.rows = rows._replace(matrix=np.asfortranarray((matrix - centres) / units))
         # Every subset starts from the likelihood's parabola about the fit of all the columns.
-        self._pilot = likelihood.inverse_link.inverse((rows.y + 0.5) / (rows.trials + 1))
+        self.full_fit = likelihood.inverse_link.inverse((rows.y + 0.5) / (rows.trials + 1))
         full = self._at_usual_scale(np.zeros(1, np.intp), np.arange(size)[None], _PRECISE)
-        self._pilot = full.batch.eta(full.normals.centre)[0]
+        self.full_fit = full.batch.eta(full.normals.centre)[0]
 
     def rough_log_evidence(self, columns: NDArray[np.bool_]) -> Array:
         """Return (m,) values for (m, p) indicators, good enough to share out the work by."""
-        if self._scaled_to:
-            return self._gather(self.fits(columns), len(columns))
-        return self._gather((_climb_ladder(x) if self.prior is None else x
-                             for x in self._batches(columns, _ROUGH)), len(columns))
+        log_evidence, own = np.empty(len(columns)), self._widens is True
+        for fits in (
+            self._batches(columns, _ROUGH) if isinstance(self._widens, bool) else self.fits(columns)
+        ):
+            log_evidence[fits.where] = usual = fits.normals.log_evidence
+            if own:
+                wider, best = _ladder(fits)
+                gain = best.log_evidence - usual[wider]
+                log_evidence[fits.where[wider]] += _share(usual[wider], best) * gain
+        return log_evidence
 
     def fits(self, columns: NDArray[np.bool_]) -> Iterator[Fits]:
         """Fit the subsets of (m, p) indicators, in batches of one size."""
         for fits in self._batches(columns, _PRECISE):
-            if self._scaled_to:
-                widening = self._scaled_to.scales(columns[fits.where]) / DesignScaledPrior().scale
+            if isinstance(self._widens, SubsetFitter):
+                widening = self._widens.scales(columns[fits.where]) / DesignScaledPrior().scale
                 fits = _refit(fits, np.arange(len(widening)), np.log(widening))
-            elif self.prior is None:
+            elif self._widens:
                 fits = _widen(fits)
             yield fits
 
@@ -101,12 +111,6 @@ class SubsetFitter:
         for fits in self.fits(columns):
             scales[fits.where] = DesignScaledPrior().scale * np.exp(fits.normals.log_sd)
         return scales
-
-    def _gather(self, batches: Iterator[Fits], count: int) -> Array:
-        log_evidence = np.empty(count)
-        for fits in batches:
-            log_evidence[fits.where] = fits.normals.log_evidence
-        return log_evidence
 
     def _batches(self, columns: NDArray[np.bool_], tolerance: float) -> Iterator[Fits]:
         columns = np.column_stack([columns, ~columns.any(axis=1)])
@@ -121,13 +125,15 @@ class SubsetFitter:
         _, lengths, root = np.linalg.svd(self._factor[chosen].mT, full_matrices=False)
         if not isinstance(self.prior, NormalPrior):
             seen = lengths > np.linalg.norm(root * self._rounding[chosen][:, None], axis=-1)
-            scale = (self.prior or DesignScaledPrior()).scale
             # The symmetric root does not depend on the signs that the SVD happens to choose.
-            root = root.mT @ (root * (scale / np.where(seen, lengths, 1.0))[..., None])
+            root = root.mT @ (root * (self.prior.scale / np.where(seen, lengths, 1.0))[..., None])
         mean, columns, offset = self._mean[chosen], self.rows.matrix.T[chosen], self.rows.offset
-        offset = offset + np.vecmat(mean, columns) if mean.any() else offset[None]
+        distinct = (
+            len(mean) if isinstance(self.prior, NormalPrior) else 1
+        )  # the others share theirs
+        offset = offset + np.vecmat(mean[:distinct], columns[:distinct])
         batch = Batch(self.likelihood, self.rows, offset, root @ columns)
-        normals = batch.laplace(batch.first_guess(self._pilot), np.zeros(len(where)), tolerance)
+        normals = batch.laplace(batch.first_guess(self.full_fit), np.zeros(len(where)), tolerance)
         return Fits(where, chosen, mean, root, batch, normals)
 
 
@@ -141,21 +147,18 @@ def _ladder(fits: Fits) -> tuple[NDArray[np.intp], Normals]:
     while rising.size:
         last = best.pick(rising)
         rung = fits.batch.pick(wider[rising]).laplace(last.centre, last.log_sd + _RUNG, _ROUGH / 50)
-        gains = (rung.log_evidence - _RUNG > last.log_evidence) & (rung.log_sd < np.log(_MAX_WIDENING))
+        gains = (rung.log_evidence - _RUNG > last.log_evidence) & (
+            rung.log_sd < np.log(_MAX_WIDENING)
+        )
         rising = rising[gains]
         best.put(rising, rung.pick(gains))
     return wider, best
 
 
 def _share(usual: Array, wider: Normals) -> Array:
-    return np.interp(wider.log_evidence - wider.log_sd - usual, [_SOME_CONFLICT, _FULL_CONFLICT], [0, 1])
-
-
-def _climb_ladder(fits: Fits) -> Fits:
-    wider, best = _ladder(fits)
-    usual = fits.normals.log_evidence[wider]
-    fits.normals.log_evidence[wider] += _share(usual, best) * (best.log_evidence - usual)
-    return fits
+    return np.interp(
+        wider.log_evidence - wider.log_sd - usual, [_SOME_CONFLICT, _FULL_CONFLICT], [0, 1]
+    )
 
 
 def _widen(fits: Fits) -> Fits:
@@ -166,7 +169,9 @@ def _widen(fits: Fits) -> Fits:
     batch, at = fits.batch.pick(wider), best.log_sd
     for width in _HALF_WIDTHS:
         best = batch.laplace(best.centre, at, _PRECISE)
-        low, high = (batch.laplace(best.centre, at + x, _PRECISE).log_evidence for x in (-width, width))
+        low, high = (
+            batch.laplace(best.centre, at + x, _PRECISE).log_evidence for x in (-width, width)
+        )
         bend = np.maximum(2 * best.log_evidence - low - high, 1e-12) / width**2
         move = np.clip(((high - low) / (2 * width) - 1) / bend, -_RUNG / 2, _RUNG / 2)
         at = np.clip(at + move, 0, np.log(_MAX_WIDENING))

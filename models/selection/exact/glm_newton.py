@@ -95,7 +95,9 @@ class Batch(NamedTuple):
             away = mean + sd * nodes
             with np.errstate(over="ignore"):
                 kernel = self.likelihood.kernel(origin + away, rows.y, rows.trials) * rows.weights
-            tilted = special.softmax(kernel - (slope - curvature * away / 2) * away - nodes**2 / 2, 0)
+            tilted = special.softmax(
+                kernel - (slope - curvature * away / 2) * away - nodes**2 / 2, 0
+            )
             shift, square = np.tensordot([_NODES, _NODES**2], tilted, 1)
             variance = np.clip(square - shift**2, 0.1, 10) * sd**2
             change = np.maximum(_DAMPING * (1 / variance - sd**-2), -curvature)
@@ -123,5 +125,7 @@ class Batch(NamedTuple):
         hessian = (self.matrix * curvature[..., None, :]) @ self.matrix.mT
         hessian += precision[:, None, None] * np.eye(hessian.shape[1])
         root = np.linalg.inv(np.linalg.cholesky(hessian))
-        gradient = np.matvec(root, (self.matrix @ slope[..., None])[..., 0] - precision[:, None] * z)
+        gradient = np.matvec(
+            root, (self.matrix @ slope[..., None])[..., 0] - precision[:, None] * z
+        )
         return np.vecmat(gradient, root), root, np.vecdot(gradient, gradient) / 2

@@ -23,7 +23,9 @@ from exactbayes.models.numerics.thinning import kish_size
 from exactbayes.models.selection.exact.glm_sum import REPLICATES, Subsets, Sum
 from exactbayes.models.selection.exact.subsets import indicator_marginals, subset_table
 
-_ENOUGH_TO_SMOOTH = 200  # effective points; a term with fewer is in too rarely for its shape to tell
+_ENOUGH_TO_SMOOTH = (
+    200  # effective points; a term with fewer is in too rarely for its shape to tell
+)
 _RUNNERS_UP = 10  # subsets integrated beyond those asked for, as Laplace's order is not quite right
 _BINS = 4096  # of a histogram that gives a prediction's quantiles without sorting
 
@@ -38,11 +40,14 @@ class GLMSelectionExact(Exact):
         Posterior inclusion probabilities by term, and their numerical standard errors.
     estimand
         What the coefficients add up to, such as the log odds of a label.
+    caveat
+        For counts, their dispersion about the fit with every term.
     """
 
     inclusion: pd.Series
     inclusion_error: pd.Series
     estimand: str
+    caveat: str
     design: Design
     _subsets: Subsets
     _sum: Sum
@@ -50,10 +55,15 @@ class GLMSelectionExact(Exact):
     _weights: Array  # of the sum's points
 
     @classmethod
-    def of(cls, design: Design, recoding: Array, subsets: Subsets, estimand: str) -> Self:
+    def of(
+        cls, design: Design, recoding: Array, subsets: Subsets, estimand: str, caveat: str
+    ) -> Self:
         """Sum over the subsets, and label the result."""
         total, basis, prior = subsets.total(), recoding @ subsets.fitter.basis, subsets.prior
-        weights, terms = special.softmax(total.points["log_weight"]), pd.Index(prior.terms, name="term")
+        weights, terms = (
+            special.softmax(total.points["log_weight"]),
+            pd.Index(prior.terms, name="term"),
+        )
         marginals = indicator_marginals(prior.terms, total.inclusion)
         has_constant = recoding[:, ~prior.members.any(axis=0)].any(axis=1)
         for j, label in enumerate(labels("beta", design.columns)):
@@ -70,6 +80,7 @@ class GLMSelectionExact(Exact):
             inclusion=pd.Series(total.inclusion, terms, name="inclusion"),
             inclusion_error=pd.Series(total.inclusion_error, terms, name="error"),
             estimand=estimand,
+            caveat=caveat,
             design=design,
             _subsets=subsets,
             _sum=total,
@@ -107,9 +118,9 @@ class GLMSelectionExact(Exact):
         return pd.Series(self._basis[:, fits.columns[0]] @ working, list(self.design.columns))
 
     def predictive(self, new: Any) -> Predictive:
-        """Return the model-averaged distributions of one observation at new rows, and of its mean."""
+        """Return the averaged distributions of one observation at new rows, and of its mean."""
         rows, likelihood = self.design.transform(new) @ self._basis, self._subsets.fitter.likelihood
-        offsets = np.zeros(len(rows)) if self.design.offset is None else self.design.offset_at(new)
+        offsets = np.broadcast_to(self.design.offset_at(new), len(rows))
         points, weights = np.asfortranarray(self._sum.points["coefficients"]), self._weights
         quantiles, (means, sds) = np.empty((len(rows), len(SCORES))), np.empty((2, len(rows)))
         for i, (row, offset) in enumerate(zip(rows, offsets, strict=True)):
@@ -131,7 +142,7 @@ class GLMSelectionExact(Exact):
 
     def __repr__(self) -> str:
         errors = f"inclusion probabilities have errors up to {self.inclusion_error.max():.1g}"
-        return f"{self.estimand}\n{super().__repr__()}\n{errors}"
+        return f"{self.estimand}\n{super().__repr__()}\n{errors}\n{self.caveat}".rstrip()
 
 
 def _coefficient(points: NDArray, weights: Array, row: Array, inclusion: float) -> Mixture:

@@ -16,9 +16,11 @@ from exactbayes.models.glm.exact.evidence import log_kernel
 from exactbayes.models.numerics.integral import log_sum
 from exactbayes.models.selection.exact.glm_fits import SubsetFitter
 from exactbayes.models.selection.exact.reservoir import Reservoir
-from exactbayes.models.selection.exact.subsets import log_prior_parts
+from exactbayes.models.selection.exact.subsets import count_by_size, log_prior_parts
 from exactbayes.models.selection.subset_prior import SubsetPrior
 
+MAX_TERMS, MAX_WORK = 20, 3e10  # free terms; subsets times rows times columns: a few minutes
+MAX_COLUMNS = 100  # every kept point has a number for each
 REPLICATES = 32  # independent estimates, whose spread gives each error to an eighth
 _PACKET = 8  # points that a subset gets at a time, in mirrored pairs
 _INCLUSION_ERROR, _EVIDENCE_ERROR = 7e-4, 2e-3  # standard errors at which the work stops
@@ -54,8 +56,25 @@ class Subsets(NamedTuple):
     @classmethod
     def of(cls, fitter: SubsetFitter, prior: SubsetPrior) -> Self:
         """Fit every subset of positive probability."""
-        included = prior.permitted()
+        included = cls.listed(fitter, prior)
         return cls(fitter, prior, included, fitter.rough_log_evidence(prior.columns_of(included)))
+
+    @staticmethod
+    def listed(fitter: SubsetFitter, prior: SubsetPrior) -> NDArray[np.bool_]:
+        """List the subsets, unless fitting them all would take too long."""
+        n_rows, n_free, size = len(fitter.rows.y), prior.free.sum(), len(fitter.basis)
+        remedy = "force or drop some terms, or state a prior and draw with sample(model)"
+        if n_free > MAX_TERMS or size > MAX_COLUMNS:
+            raise ValueError(
+                f"{n_free} free terms and {size} columns are too many to enumerate in this family: "
+                f"the limits are {MAX_TERMS} and {MAX_COLUMNS}; {remedy}"
+            )
+        if (count := count_by_size(prior).sum()) * n_rows * size > MAX_WORK:
+            raise ValueError(
+                f"{count:,.0f} subsets, {n_rows:,} distinct rows and {size} columns are too many "
+                f"to enumerate: the limit on their product is {MAX_WORK:.0e}; {remedy}"
+            )
+        return prior.permitted()
 
     def under(self, prior: SubsetPrior) -> Self:
         """Return the subsets of another prior, from among these if it only settles free terms."""
@@ -95,7 +114,9 @@ class Subsets(NamedTuple):
         active, packets = np.arange(len(included)), 4 * REPLICATES
         cost = _PACKET * (len(self.fitter.rows.y) + _OVERHEAD)
         while active.size:
-            logs = _log_means(self._weigh(included, active.repeat(packets), rng), active.size * packets)
+            logs = _log_means(
+                self._weigh(included, active.repeat(packets), rng), active.size * packets
+            )
             logs = logs.reshape(-1, packets)
             log_evidence[active] = log_sum(logs, axis=1) - np.log(packets)
             error[active] = np.exp(logs - log_evidence[active, None]).std(axis=1) / packets**0.5
@@ -117,13 +138,17 @@ class Subsets(NamedTuple):
 
         def keep(where: NDArray[np.intp], log_weights: Array, points: Array) -> None:
             fields = [("log_weight", float), ("subset", np.intp), ("replicate", np.intp)]
-            records = np.empty(log_weights.shape, [*fields, ("coefficients", float, points.shape[2:])])
+            records = np.empty(
+                log_weights.shape, [*fields, ("coefficients", float, points.shape[2:])]
+            )
             records["log_weight"] = log_weights + log_factors[where, None]
             records["subset"], records["replicate"] = picks[where, None], where[:, None] // packets
             records["coefficients"] = points
             reservoir.add(records.ravel())
 
-        weights = np.exp(_log_means(self._weigh(self.included, picks, rng), len(picks), keep) + log_factors)
+        weights = np.exp(
+            _log_means(self._weigh(self.included, picks, rng), len(picks), keep) + log_factors
+        )
         expected = rough[picks] / shares[picks] / len(picks)
         ratio = weights.sum() / expected.sum()
         excess = weights / ratio - expected

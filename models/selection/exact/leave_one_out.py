@@ -24,27 +24,25 @@ _BLOCK = 2**17  # numbers in one working array
 
 
 def leave_each_out(enumeration: Enumeration, best: NDArray) -> dict[str, Array]:
-    """Return the (n,) arrays that `leave_one_out` takes; `best` is the best subset's record."""
+    """Return `leave_one_out`'s arrays for the rows that have weight; `best` is the best subset."""
     check_rows(enumeration.scales)
-    n, n_nodes = (
-        len(enumeration.y),
-        len(enumeration.slab.conditionals(best, best["residual"]).log_evidence),
-    )
+    used = np.flatnonzero(enumeration.weights)
+    n, n_nodes = len(used), len(enumeration.slab.conditionals(best, best["residual"]).log_evidence)
     if n * enumeration.count * n_nodes > MAX_WORK:
         raise ValueError(
             f"leave-one-out over {n} rows, {enumeration.count:,.0f} subsets and {n_nodes} node(s) "
             f"is too much: the limit on their product is {MAX_WORK:.0e}; force or drop some terms"
         )
-    blocks = np.array_split(np.arange(n), n // _ROWS_AT_ONCE + 1)
+    blocks = np.array_split(used, n // _ROWS_AT_ONCE + 1)
     log_total, error, variance, doubt, fitted = np.hstack(
         [_one_pass(enumeration, rows, n_nodes) for rows in blocks]
     )
     if (lost := np.flatnonzero(~(doubt <= TOLERANCE))).size:
         raise ValueError(
-            f"leave-one-out loses its digits at row number {lost[0]} (counting from 0): it is a "
-            "gross outlier, or some subset fits all the other rows exactly"
+            f"leave-one-out loses its digits at row number {used[lost[0]]} (counting from 0): it "
+            "is a gross outlier, or some subset fits all the other rows exactly"
         )
-    mean, sd = enumeration.y - error, np.sqrt(variance)
+    mean, sd = enumeration.y[used] - error, np.sqrt(variance)
     return {"log_density": -log_total, "mean": mean, "sd": sd, "fitted_log_density": fitted}
 
 

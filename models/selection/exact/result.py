@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from exactbayes.models.core.checks import as_count
 from exactbayes.models.core.predictive import Predictive
 from exactbayes.models.core.result import Exact
-from exactbayes.models.core.types import Draws
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
@@ -57,7 +57,7 @@ class SelectionExact(Exact):
         totals = enumeration.run([best.add, reservoir.add])
         kept, effective_draws = reservoir.finish()
         average = ModelAverage(enumeration, totals, Components(enumeration, kept))
-        rounding = np.spacing(abs(totals.log_evidence) + len(design))
+        rounding = np.spacing(abs(totals.log_evidence) + enumeration.scales.n)
         error = _RULE_ERROR + rounding + (table.error if table else 0.0)
         indicators = indicator_marginals(terms, totals.inclusion)
         return cls(
@@ -112,18 +112,22 @@ class SelectionExact(Exact):
 
     def predictive(self, new: Any) -> Predictive:
         """Return the model-averaged distributions of the mean and of an observation at new rows."""
-        return self._average.predictive(self.design.transform(new))
+        return self._average.predictive(*self._rows_and_offsets(new))
 
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate model-averaged predictions, with intervals of mass `prob`."""
-        return indexed_like(new, self._average.predict(self.design.transform(new), prob))
+        return indexed_like(new, self._average.predict(*self._rows_and_offsets(new), prob))
 
     def loo(self) -> LeaveOneOut:
         """Return each observation's model-averaged predictive given the others."""
         from exactbayes.models.core.loo import leave_one_out
 
         parts = leave_each_out(self._enumeration, self._best[:1])
-        return leave_one_out(**parts, index=self.design.index)
+        weights, offset = self._enumeration.weights.astype(np.intp), self.design.offset
+        parts = {name: values.repeat(weights[weights > 0]) for name, values in parts.items()}
+        if offset is not None:
+            parts["mean"] += offset.repeat(weights)
+        return leave_one_out(**parts, index=self.design.index.repeat(weights))
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw ``included``, ``beta`` and, unless it is known, ``sigma``."""
@@ -134,3 +138,7 @@ class SelectionExact(Exact):
             "included": included,
             "beta": beta @ self._enumeration.candidates.recoding.T,
         } | noise
+
+    def _rows_and_offsets(self, new: Any) -> tuple[Array, Array]:
+        rows = self.design.transform(new)
+        return rows, np.broadcast_to(self.design.offset_at(new), len(rows))

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
-from exactbayes.models.gaussian_linear.sampled.priors import add_likelihood, scale_priors
+from exactbayes.models.gaussian_linear.sampled.priors import scale_priors
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.priors.linear import LinearPrior
 from exactbayes.models.selection.candidates import Candidates
@@ -24,7 +24,9 @@ def build_model(
     design: Design, candidates: Candidates, y: Array, prior: LinearPrior, subsets: SubsetPrior
 ) -> pm.Model:
     """Return the model of ``included``, ``beta``, ``sigma`` unless known, and observed ``y``."""
-    slab = restate_slab(prior, SufficientStatistics(candidates.matrix, y, candidates.intercept))
+    response = y if design.offset is None else y - design.offset
+    data = SufficientStatistics(candidates.matrix, response, candidates.intercept)
+    slab = restate_slab(prior, data)
     coords = {"term": subsets.terms, "coefficient": design.columns, "obs": design.obs_labels}
     with pm.Model(coords=coords | {"direction": range(len(slab.flat))}) as model:
         included = add_indicators(subsets)
@@ -36,5 +38,9 @@ def build_model(
         if slab.flat.any():
             beta += slab.flat * pm.Flat("level")
         beta = pm.Deterministic("beta", candidates.recoding @ beta, dims="coefficient")
-        add_likelihood(design.matrix, y, beta, sigma)
+        mu = pm.Data("X", design.matrix, dims=("obs", "coefficient"), borrow=True) @ beta
+        if design.offset is not None:
+            mu += pm.Data("offset", design.offset, dims="obs")
+        observed = pm.Data("y_observed", y, dims="obs")
+        pm.Normal("y", mu, sigma, observed=observed, shape=mu.shape, dims="obs")
     return model
