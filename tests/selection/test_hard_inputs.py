@@ -70,7 +70,7 @@ def test_prior_inclusion_of_one_and_zero(prior):
 @pytest.mark.parametrize("prior", SCALE_FREE)
 def test_r_squared_of_zero(prior):
     data = pd.DataFrame({"x": [-1, 1, -1, 1], "y": [1, 1, -1, -1]})
-    model = SpikeSlabRegression.from_formula("y ~ x", data, prior)
+    model = SpikeSlabRegression.from_formula("y ~ x", data, prior, family="normal")
     assert assert_equals_one_by_one(model)[0].inclusion["x"] < 0.5
 
 
