@@ -14,9 +14,9 @@ from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
+from exactbayes.models.data.frequencies import read_weights
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
-from exactbayes.models.linear.rows import read_weights
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalPrior
 from exactbayes.models.priors.linear import (
     LinearPrior,
