@@ -1,4 +1,4 @@
-"""All subsets of 18 predictors, beside R's BMS."""
+"""All subsets of the predictors, beside R's BMS and statsmodels."""
 
 import tempfile
 from pathlib import Path
@@ -41,6 +41,35 @@ def rows():
         if_installed(bms),
         50,
     )
+    yield from glm_rows()
+
+
+def glm_rows(n=500, p=15, sampled=512):
+    """Time statsmodels' fastest fit on a random sample of the subsets, and scale that up to all."""
+    X, _ = correlated(n, p, signal=0)
+    rng, eta = np.random.default_rng(2), 0.3 * X[:, 1::3].sum(axis=1)
+    responses = {"logistic": 1.0 * (rng.logistic(eta) > 0), "poisson": rng.poisson(np.exp(eta / 2))}
+    masks = np.c_[np.ones(sampled, bool), rng.random((sampled, p)) < 0.5]
+    for family, y in responses.items():
+
+        def statsmodels(family=family, y=y):
+            from statsmodels.api import Logit, Poisson
+
+            peer = Logit if family == "logistic" else Poisson
+            seconds, _ = timed(lambda: [peer(y, X[:, each]).fit(disp=0).llf for each in masks], 1)
+            return Cost(seconds * 2**p / sampled)
+
+        def ours(family=family, y=y):
+            return SpikeSlabRegression(X, y, family=family).exact()
+
+        seconds, exact = timed(ours, warm_up=False)
+        yield Row(
+            f"{family} selection over {p} terms and {n} rows (error: the stated standard error)",
+            f"statsmodels, {2**p:,} MLEs (scaled from {sampled})",
+            Cost(seconds, exact.inclusion_error.max()),
+            if_installed(statsmodels),
+            10,
+        )
 
 
 _BMS = """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
@@ -14,9 +14,8 @@ from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
-from exactbayes.models.data.frequencies import read_weights
+from exactbayes.models.data.frequencies import observations, read_weights, repeated
 from exactbayes.models.glm.priors import Prior
-from exactbayes.models.glm.rows import Rows
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalPrior
 from exactbayes.models.priors.linear import (
     LinearPrior,
@@ -222,9 +221,7 @@ class SpikeSlabRegression(Regression):
         """Return the model with a row for each observation, as ``to_pymc()`` has."""
         if self.weights is None:
             return self
-        old, each = self.design, Rows(self.y, self.y, self.y, self.y, self.weights).observations
-        offset = None if old.offset is None else old.offset[each]
-        design = replace(old, matrix=old.matrix[each], index=old.index[each], offset=offset)
+        design, each = repeated(self.design, self.weights), observations(self.weights)
         candidates = self.candidates._replace(matrix=self.candidates.matrix[each])
         return self._replace(design=design, y=self.y[each], candidates=candidates, weights=None)
 

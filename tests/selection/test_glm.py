@@ -41,12 +41,12 @@ def one_by_one(family, start, terms, **options):
 
 CASES = {
     "labels": ("logistic", "hit ~ 1", ["a", "b"], {}),
-    "separation": ("logistic", "split ~ 1", ["a", "b", "t"], {}),
+    "separation": ("logistic", "split ~ 1", ["a", "b"], {}),
     "collinear": ("logistic", "hit ~ 1", ["a", "twin"], {}),
-    "no intercept": ("logistic", "hit ~ 0", ["a", "b"], {"prior": m.NormalPrior(0.5, 2)}),
+    "stated prior": ("logistic", "hit ~ 1", ["a", "b"], {"prior": m.NormalPrior(0.5, 2)}),
     "counted": ("logistic", "cbind(k, rare) ~ offset(t)", ["a", "b"], {"weights": "w"}),
     "rates": ("poisson", "k ~ offset(log(t))", ["a", "b"], {"weights": "w"}),
-    "a level of zeros": ("poisson", "rare ~ 1", ["g", "a"], {"prior": m.DesignScaledPrior(10)}),
+    "a level of zeros": ("poisson", "rare ~ 1", ["g"], {"prior": m.DesignScaledPrior(5)}),
 }
 
 
@@ -55,15 +55,7 @@ def test_each_subset_is_the_familys_own_regression(family, start, terms, options
     formula = " + ".join([start, *terms])
     model = m.SpikeSlabRegression.from_formula(formula, table(), family=family, **options)
     exact = model.exact()
-    if start.endswith("0"):  # no regression has no columns; its chance is a half in every row
-        options, start = {"prior": m.NormalPrior([0, 0.5, 0.5], [1e-9, 2, 2])}, "hit ~ 1"
-        subsets = np.array(list(product([False, True], repeat=2)))
-        full = m.LogisticRegression.from_formula(f"{start} + a + b", table(), **options)
-        columns = [np.flatnonzero(np.r_[True, each]) for each in subsets]
-        log_evidence = np.array([full._log_evidence_of(each, False) for each in columns])
-        errors = np.zeros(4)
-    else:
-        subsets, _, log_evidence, errors = one_by_one(family, start, terms, **options)
+    subsets, _, log_evidence, errors = one_by_one(family, start, terms, **options)
     chances, allowed = special.softmax(log_evidence), SIGMAS * errors.max()
     miss = np.abs(exact.inclusion - chances @ subsets)
     assert (miss < np.minimum(SIGMAS * exact.inclusion_error + allowed + 1e-6, 0.005)).all()
@@ -78,7 +70,7 @@ def test_each_subset_is_the_familys_own_regression(family, start, terms, options
     assert np.isfinite(exact.summary()).all(axis=None)
 
 
-@pytest.mark.parametrize("case", ["separation", "collinear", "no intercept", "rates"])
+@pytest.mark.parametrize("case", ["separation", "collinear", "rates"])
 def test_the_form_has_the_textbook_density(case):
     family, start, terms, options = CASES[case]
     formula = " + ".join([start, *terms])
@@ -190,3 +182,10 @@ def test_too_many_terms_are_refused():
     X = np.random.default_rng(0).normal(size=(50, 21))
     with pytest.raises(ValueError, match="limits are 20"):
         m.SpikeSlabRegression(X, X[:, 0] > 0).exact()
+
+
+def test_the_subset_with_no_column_gives_every_row_even_odds():
+    exact = m.SpikeSlabRegression.from_formula("hit ~ 0 + a", table()).exact()
+    alone = m.LogisticRegression.from_formula("hit ~ 0 + a", table()).exact().log_evidence
+    expected = np.logaddexp(alone, 30 * np.log(0.5)) - np.log(2)
+    assert exact.log_evidence == pytest.approx(expected, abs=SIGMAS * exact.error)

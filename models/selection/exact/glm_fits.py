@@ -15,11 +15,13 @@ from exactbayes.models.glm.priors import DesignScaledPrior, Prior
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.qr import triangular_factor
 from exactbayes.models.priors.coefficients import NormalPrior
-from exactbayes.models.selection.exact.glm_newton import Batch, Normals
+from exactbayes.models.selection.exact.glm_newton import Axes, Batch, Normals
 
-_BLOCK = 2**18  # subsets times columns times rows held in the cache
-_ROUGH, _PRECISE = 0.05, 1e-9  # nats that one more of Newton's steps may still promise
+_BLOCK = 2**16  # numbers in a working array that stays in the cache
+_WEAKEST = 1e-4  # singular value of unit columns whose cross-products keep eight digits
+_ROUGH, _PRECISE = 1.0, 1e-9  # nats that one more of Newton's steps may still promise
 _RUNG = 0.5  # of the log scale, in the search for a wider default
+_RUNG_TOLERANCE = 1e-3  # under separation the evidence changes little from rung to rung
 _HALF_WIDTHS = (0.1, 0.02, 0.01)  # of three parabolas, which find that scale to four digits
 
 
@@ -77,6 +79,10 @@ class SubsetFitter:
         self._mean, self.basis = mean * units, self.basis / units
         self._factor, self._rounding = (factor / units).T, _ROUNDING * sizes / units
         self.rows = rows._replace(matrix=np.asfortranarray((matrix - centres) / units))
+        axes, triangle = np.linalg.qr(self.rows.matrix)
+        self._axes, self._on_axes = Axes(axes), triangle.T
+        weakest = np.linalg.svdvals(self._factor[:-1]).min()
+        self._is_well_conditioned = weakest > _WEAKEST + self._rounding.sum()
         # Every subset starts from the likelihood's parabola about the fit of all the columns.
         self.full_fit = likelihood.inverse_link.inverse((rows.y + 0.5) / (rows.trials + 1))
         full = self._at_usual_scale(np.zeros(1, np.intp), np.arange(size)[None], _PRECISE)
@@ -114,27 +120,34 @@ class SubsetFitter:
 
     def _batches(self, columns: NDArray[np.bool_], tolerance: float) -> Iterator[Fits]:
         columns = np.column_stack([columns, ~columns.any(axis=1)])
-        sizes = columns.sum(axis=1)
+        sizes = columns[:, :-1].sum(axis=1)
         for size in np.unique(sizes):
-            group, step = np.flatnonzero(sizes == size), _BLOCK // (size * len(self.rows.y)) + 1
+            group = np.flatnonzero(sizes == size)
+            step = _BLOCK // (len(self.rows.y) + columns.shape[1] ** 2) + 1
             for where in np.split(group, np.arange(step, len(group), step)):
-                chosen = np.nonzero(columns[where])[1].reshape(-1, size)
+                chosen = np.nonzero(columns[where])[1].reshape(len(where), -1)
                 yield self._at_usual_scale(where, chosen, tolerance)
 
     def _at_usual_scale(self, where: NDArray, chosen: NDArray, tolerance: float) -> Fits:
-        _, lengths, root = np.linalg.svd(self._factor[chosen].mT, full_matrices=False)
-        if not isinstance(self.prior, NormalPrior):
-            seen = lengths > np.linalg.norm(root * self._rounding[chosen][:, None], axis=-1)
-            # The symmetric root does not depend on the signs that the SVD happens to choose.
-            root = root.mT @ (root * (self.prior.scale / np.where(seen, lengths, 1.0))[..., None])
-        mean, columns, offset = self._mean[chosen], self.rows.matrix.T[chosen], self.rows.offset
-        distinct = (
-            len(mean) if isinstance(self.prior, NormalPrior) else 1
-        )  # the others share theirs
-        offset = offset + np.vecmat(mean[:distinct], columns[:distinct])
-        batch = Batch(self.likelihood, self.rows, offset, root @ columns)
+        mean, root, columns = self._mean[chosen], self._prior_root(chosen), self._on_axes[chosen]
+        distinct = len(mean) if isinstance(self.prior, NormalPrior) else 1  # or one centre for all
+        at_mean = np.vecmat(mean[:distinct], columns[:distinct]) @ self._axes.columns.T
+        offset = self.rows.offset + at_mean
+        batch = Batch(self.likelihood, self.rows, self._axes, offset, root @ columns)
         normals = batch.laplace(batch.first_guess(self.full_fit), np.zeros(len(where)), tolerance)
         return Fits(where, chosen, mean, root, batch, normals)
+
+    def _prior_root(self, chosen: NDArray) -> Array:
+        """Return (m, k, k) roots of the prior covariance, for (m, k) numbers of columns."""
+        columns = self._factor[chosen]
+        if isinstance(self.prior, NormalPrior):  # on these axes, unequal units cost no digits
+            return np.linalg.svd(columns.mT, full_matrices=False).Vh
+        if self._is_well_conditioned and columns.any():
+            return self.prior.scale * np.linalg.inv(np.linalg.cholesky(columns @ columns.mT))
+        _, lengths, axes = np.linalg.svd(columns.mT, full_matrices=False)
+        seen = lengths > np.linalg.norm(axes * self._rounding[chosen][:, None], axis=-1)
+        # The symmetric root does not depend on the signs that the SVD happens to choose.
+        return axes.mT @ (axes * (self.prior.scale / np.where(seen, lengths, 1.0))[..., None])
 
 
 def _ladder(fits: Fits) -> tuple[NDArray[np.intp], Normals]:
@@ -146,7 +159,9 @@ def _ladder(fits: Fits) -> tuple[NDArray[np.intp], Normals]:
     best, rising = fits.normals.pick(wider), np.arange(len(wider))
     while rising.size:
         last = best.pick(rising)
-        rung = fits.batch.pick(wider[rising]).laplace(last.centre, last.log_sd + _RUNG, _ROUGH / 50)
+        rung = fits.batch.pick(wider[rising]).laplace(
+            last.centre, last.log_sd + _RUNG, _RUNG_TOLERANCE
+        )
         gains = (rung.log_evidence - _RUNG > last.log_evidence) & (
             rung.log_sd < np.log(_MAX_WIDENING)
         )

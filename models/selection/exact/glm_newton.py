@@ -12,6 +12,7 @@ from exactbayes.models.glm.rows import Rows
 
 _MAX_STEPS = 500  # under separation a step moves eta by about 1, and the mode is nearer than this
 _MAX_HALVINGS = 60  # leave nothing of a step
+_MAX_PRODUCTS = 2**22  # of pairs of columns, kept for all the rows: 32 MB
 _NODES = np.linspace(-4.5, 4.5, 19)  # in sds of eta; even, as a likelihood may be nearly a step
 _SWEEPS, _DAMPING = 8, 0.5  # of expectation propagation: only a proposal depends on them
 
@@ -34,11 +35,34 @@ class Normals(NamedTuple):
             part[which] = new
 
 
+class Axes:
+    """Orthonormal `columns` (n, r) that span every subset, so that a batch is one matrix product."""
+
+    def __init__(self, columns: Array) -> None:
+        self.columns, (n, r) = columns, columns.shape
+        left, right = np.triu_indices(r)
+        self._pair = np.empty((r, r), np.intp)
+        self._pair[left, right] = self._pair[right, left] = np.arange(len(left))
+        is_small = n * len(left) <= _MAX_PRODUCTS
+        self._products = columns[:, left] * columns[:, right] if is_small else None
+
+    def gram(self, matrix: Array, weights: Array) -> Array:
+        """Return the (m, k, k) cross-products of (m, k, r) combinations, with (..., n) weights."""
+        if self._products is not None:
+            return matrix @ (weights @ self._products).take(self._pair, axis=-1) @ matrix.mT
+        combined = matrix @ self.columns.T
+        return (combined * weights[..., None, :]) @ combined.mT
+
+
 class Batch(NamedTuple):
-    """m regressions with ``eta = offset + z @ matrix``: (m or 1, n), (m, k) and (m, k, n)."""
+    """m regressions with ``eta = offset + z @ matrix @ axes.columns.T``.
+
+    `offset` is (m or 1, n), z is (m, k) and `matrix` is (m, k, r).
+    """
 
     likelihood: Likelihood
     rows: Rows
+    axes: Axes
     offset: Array
     matrix: Array
 
@@ -51,7 +75,7 @@ class Batch(NamedTuple):
 
     def eta(self, z: Array) -> Array:
         """Return the (m, n) linear predictors."""
-        return self.offset + (z[:, None] @ self.matrix)[:, 0]
+        return self.offset + np.vecmat(z, self.matrix) @ self.axes.columns.T
 
     def first_guess(self, eta: Array) -> Array:
         """Maximise the standard normal prior times the likelihood's parabola about (n,) `eta`."""
@@ -79,7 +103,7 @@ class Batch(NamedTuple):
 
     def skewness(self, normals: Normals) -> Array:
         """Return (m,) measures that pass 1 where eta moves too far for Laplace's approximation."""
-        variance = ((normals.root @ self.matrix) ** 2).sum(axis=1)
+        variance = self._variance(normals.root)
         curvature = self.likelihood.weighted_derivatives(self.eta(normals.centre), self.rows)[1]
         return np.vecdot(curvature, variance**3)
 
@@ -91,7 +115,7 @@ class Batch(NamedTuple):
         slope, curvature = self.likelihood.weighted_derivatives(origin, rows)
         for _ in range(_SWEEPS):
             mean = self.eta(centre) - origin
-            sd = np.maximum(np.sqrt(((root @ self.matrix) ** 2).sum(axis=1)), 1e-4)
+            sd = np.maximum(np.sqrt(self._variance(root)), 1e-4)
             away = mean + sd * nodes
             with np.errstate(over="ignore"):
                 kernel = self.likelihood.kernel(origin + away, rows.y, rows.trials) * rows.weights
@@ -106,6 +130,11 @@ class Batch(NamedTuple):
             pull = slope + curvature * (origin - self.offset)
             centre, root, _ = self._solve(pull, curvature, np.exp(-2 * log_sd))
         return normals._replace(centre=centre, root=root)
+
+    def _variance(self, root: Array) -> Array:
+        """Return the (m, n) variances of eta."""
+        each = np.tensordot(root @ self.matrix, self.axes.columns.T, 1)
+        return np.einsum("mkn,mkn->mn", each, each)
 
     def _advance(self, z: Array, step: Array, precision: Array, level: Array) -> tuple[Array, ...]:
         """Halve each step until it falls no lower than `level`; return z, eta and the height."""
@@ -122,10 +151,10 @@ class Batch(NamedTuple):
         self, slope: Array, curvature: Array, precision: Array, z: Array | float = 0.0
     ) -> tuple[Array, Array, Array]:
         """Return Newton's step from `z`, a root of the inverse curvature, and the step's gain."""
-        hessian = (self.matrix * curvature[..., None, :]) @ self.matrix.mT
+        hessian = self.axes.gram(self.matrix, curvature)
         hessian += precision[:, None, None] * np.eye(hessian.shape[1])
         root = np.linalg.inv(np.linalg.cholesky(hessian))
         gradient = np.matvec(
-            root, (self.matrix @ slope[..., None])[..., 0] - precision[:, None] * z
+            root, np.matvec(self.matrix, slope @ self.axes.columns) - precision[:, None] * z
         )
         return np.vecmat(gradient, root), root, np.vecdot(gradient, gradient) / 2

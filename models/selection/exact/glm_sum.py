@@ -111,8 +111,8 @@ class Subsets(NamedTuple):
     def log_evidence_of(self, included: NDArray[np.bool_]) -> tuple[Array, Array]:
         """Return the log evidence of each of (m, n_terms) subsets, and its standard error."""
         (log_evidence, error), rng = np.zeros((2, len(included))), np.random.default_rng(0)
-        active, packets = np.arange(len(included)), 4 * REPLICATES
-        cost = _PACKET * (len(self.fitter.rows.y) + _OVERHEAD)
+        active, cost = np.arange(len(included)), _PACKET * (len(self.fitter.rows.y) + _OVERHEAD)
+        packets = int(np.clip(_FIRST_WORK / cost / len(active), REPLICATES / 2, 4 * REPLICATES))
         while active.size:
             logs = _log_means(
                 self._weigh(included, active.repeat(packets), rng), active.size * packets

@@ -123,7 +123,7 @@ def _descend(nodes: Nodes, term: int, walk: Walk) -> Totals:
     without = nodes._replace(triangles=_exclude(nodes.triangles, width))
     if needs := walk.needs[term]:
         may_enter = nodes.subset & needs == needs
-        nodes = nodes._make(np.asarray(x)[..., may_enter] for x in nodes)
+        nodes = type(nodes)._make(np.asarray(x)[..., may_enter] for x in nodes)
     within, rows = include(nodes._replace(subset=nodes.subset | 1 << term), width, walk.tolerance)
     excluded, included = _split(_descend(_join(without, within), term + 1, walk), count)
     included = _substitute(included, rows)
