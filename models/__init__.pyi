@@ -12,7 +12,9 @@ from .counts.exact.result import PoissonExact as PoissonExact
 from .counts.model import NegativeBinomialRegression as NegativeBinomialRegression
 from .counts.model import PoissonRegression as PoissonRegression
 from .data.design import Design as Design
+from .glm.classical.group_mle import GroupedMLE as GroupedMLE
 from .glm.classical.separation import SeparationError as SeparationError
+from .glm.exact.group_result import GroupedExact as GroupedExact
 from .glm.exact.laplace import Laplace as Laplace
 from .glm.priors import DesignScaledPrior as DesignScaledPrior
 from .gp import kernels as kernels

@@ -11,13 +11,21 @@ from numpy.typing import NDArray
 from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.counts.classical import NegativeBinomialMLE, PoissonMLE
 from exactbayes.models.counts.exact.likelihoods import NegativeBinomial, Poisson
-from exactbayes.models.counts.exact.result import NegativeBinomialExact, PoissonExact
+from exactbayes.models.counts.exact.result import (
+    GroupedPoissonExact,
+    NegativeBinomialExact,
+    PoissonExact,
+)
 from exactbayes.models.counts.exact.shape import ShapePosterior
 from exactbayes.models.data.design import Design
+from exactbayes.models.glm.classical.group_mle import GroupedMLE
+from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.exact.prior import as_gaussian, default_prior
 from exactbayes.models.glm.model import GeneralisedLinearModel
 from exactbayes.models.glm.priors import DesignScaledPrior, Prior
 from exactbayes.models.glm.rows import Rows, as_counts
+from exactbayes.models.glm.scale import CoefficientScale
+from exactbayes.models.priors.groups import GroupSD
 from exactbayes.models.priors.scale import Exponential, ScalePrior
 
 if TYPE_CHECKING:
@@ -31,6 +39,10 @@ class CountRegression(GeneralisedLinearModel):
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of other counts, with the same design and the very same prior."""
         return super().with_observed({"y": as_counts("y", observed["y"])})
+
+    @property
+    def _scale(self) -> CoefficientScale:
+        return CoefficientScale("log rate", "rate_ratio")
 
     def _read_counts(
         self, X: Any, y: Any, prior: Prior | None, weights: Any, features: Any
@@ -60,6 +72,9 @@ class PoissonRegression(CountRegression):
         ``DesignScaledPrior(2.5)`` about the overall rate, wider where the data reject that scale.
     weights
         (n,) whole numbers: how many times each row was observed.
+    group_sd, group_eta
+        For a formula's group terms: the prior of their sds, one or a dict of them, and the LKJ
+        shape of their correlations.
     features
         A feature map, applied to `X` and to new rows.
     """
@@ -71,20 +86,25 @@ class PoissonRegression(CountRegression):
         prior: Prior | None = None,
         *,
         weights: Any = None,
+        group_sd: GroupSD = None,
+        group_eta: float = 2.0,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
         self._read_counts(X, y, prior, weights, features)
         vars(self)["_likelihood"] = Poisson()
+        self._read_groups(group_sd, group_eta)
 
     @with_recipe
-    def exact(self) -> PoissonExact:
+    def exact(self) -> PoissonExact | GroupedExact:
         """Return the posterior, the evidence and the dispersion."""
+        if self.group_priors:
+            return self._grouped_exact(GroupedPoissonExact)
         self._check_size()
         return PoissonExact.solve(self._posterior(), self._rows, self.design)
 
-    def mle(self) -> PoissonMLE:
+    def mle(self, n_agq: int | None = None) -> PoissonMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
-        return PoissonMLE(self._likelihood, self._rows, self.design)
+        return self._with_groups(PoissonMLE(self._likelihood, self._rows, self.design), n_agq)
 
     def describe(self) -> str:
         """State the model and the prior."""
@@ -105,7 +125,7 @@ class NegativeBinomialRegression(CountRegression):
 
     Parameters
     ----------
-    X, y, prior, weights, features
+    X, y, prior, weights, group_sd, group_eta, features
         As for `PoissonRegression`.
     rate_cv
         Its prior, by default ``Exponential(1)``, whose mode at zero is the Poisson model.
@@ -121,6 +141,8 @@ class NegativeBinomialRegression(CountRegression):
         *,
         rate_cv: ScalePrior | None = None,
         weights: Any = None,
+        group_sd: GroupSD = None,
+        group_eta: float = 2.0,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
         if not isinstance(rate_cv, ScalePrior | None):
@@ -128,15 +150,20 @@ class NegativeBinomialRegression(CountRegression):
         self._read_counts(X, y, prior, weights, features)
         # This shape is only where a search begins.
         vars(self).update(rate_cv=rate_cv or Exponential(1), _likelihood=NegativeBinomial(1.0))
+        self._read_groups(group_sd, group_eta)
 
     @with_recipe
-    def exact(self) -> NegativeBinomialExact:
+    def exact(self) -> NegativeBinomialExact | GroupedExact:
         """Return the posterior and the evidence, with ``rate_cv`` integrated over too."""
+        if self.group_priors:
+            return self._grouped_exact()
         self._check_size()
         return NegativeBinomialExact.solve(self._posterior(), self._rows, self.design)
 
-    def mle(self) -> NegativeBinomialMLE:
+    def mle(self, n_agq: int | None = None) -> NegativeBinomialMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise ValueError where there is none."""
+        if self.group_priors:
+            return self._with_groups(PoissonMLE(Poisson(), self._rows, self.design), n_agq)  # type: ignore[return-value]
         return NegativeBinomialMLE(self._rows, self.design)
 
     def describe(self) -> str:

@@ -15,12 +15,18 @@ from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.term_test import term_test
+from exactbayes.models.glm.classical.group_mle import GroupedMLE
 from exactbayes.models.glm.exact.evidence import MAX_COEFFICIENTS, integrate_posterior
+from exactbayes.models.glm.exact.group_posterior import GroupedPosterior, check_structure
+from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.exact.laplace import Laplace, Posterior
 from exactbayes.models.glm.exact.prior import as_gaussian, centred, default_prior
 from exactbayes.models.glm.priors import DesignScaledPrior, Prior, check_prior
 from exactbayes.models.glm.rows import Rows, as_counts
+from exactbayes.models.glm.scale import CoefficientScale
+from exactbayes.models.mixed.identifiability import check_identified
 from exactbayes.models.priors.coefficients import NormalPrior
+from exactbayes.models.priors.groups import GroupPrior, GroupSD, find_terms, resolve_groups
 from exactbayes.models.regression import Regression
 
 if TYPE_CHECKING:
@@ -33,23 +39,38 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class GeneralisedLinearModel(Regression, ABC):
-    """A regression with a normal prior on beta, whose y depends on ``offset + X @ beta`` alone.
+    """A regression with a normal prior on beta, whose y depends on ``offset + X @ beta`` alone,
+    or on that plus the effects of the formula's group terms.
 
     A subclass reads the response, and names its likelihood once for each side.
     """
 
     weights: Array  # (n,): how many equal observations each row stands for
+    group_priors: tuple[GroupPrior, ...]
     _stated_prior: Prior | None
     _likelihood: Likelihood
     is_discrete: ClassVar[bool] = True
     _takes_offset: ClassVar[bool] = True
+    _takes_groups: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def _scale(self) -> CoefficientScale: ...
 
     @abstractmethod
     def _pymc_likelihood(self) -> PyMCLikelihood: ...
 
     @abstractmethod
-    def mle(self) -> GLMMaximumLikelihood:
-        """Return the maximum-likelihood fit."""
+    def exact(self) -> Any:
+        """Return the posterior and the evidence."""
+
+    @abstractmethod
+    def mle(self, n_agq: int | None = None) -> GLMMaximumLikelihood | GroupedMLE:
+        """Return the maximum-likelihood fit.
+
+        With group terms, `n_agq` is the number of nodes for each effect, as ``glmer``'s nAGQ. By
+        default there are so many that more would change nothing.
+        """
 
     @cached_property
     def prior(self) -> Prior:
@@ -69,6 +90,8 @@ class GeneralisedLinearModel(Regression, ABC):
 
     def laplace(self) -> Laplace:
         """Return the posterior mode, and Laplace's approximation to posterior and evidence."""
+        if self.group_priors:
+            raise ValueError("laplace() takes no group terms: use exact(), mle() or sample(model)")
         return self._posterior().laplace(self.design.columns)
 
     def bic(self) -> float:
@@ -79,8 +102,13 @@ class GeneralisedLinearModel(Regression, ABC):
         """Return the log Bayes factor for a term, against the model with its coefficients zero.
 
         The terms that contain it, ``design.containing(term)``, are left out of both models, unless
-        `marginality` is false.
+        `marginality` is false. Both keep the group terms. One of those is named by its label, such
+        as ``"(1 | herd)"``, and all of a factor's by the factor.
         """
+        if term not in self.design.terms and (places := find_terms(self.design.groups, term)):
+            others = tuple(each for j, each in enumerate(self.group_priors) if j not in places)
+            larger, smaller = self.exact(), self._replace(group_priors=others).exact()
+            return larger.log_evidence - smaller.log_evidence
         self._check_size()
         is_intercept = self.design.locate(term)[1] == (self.design.intercept,)
         keep_constant = not is_intercept and not isinstance(self._stated_prior, NormalPrior)
@@ -94,13 +122,18 @@ class GeneralisedLinearModel(Regression, ABC):
         """Return the PyMC model, with the coefficients ``beta`` and the observed ``y``."""
         from exactbayes.models.glm.sampled.pymc_model import build
 
-        return build(self._pymc_likelihood(), self._rows, self.design, self.prior)
+        return build(
+            self._pymc_likelihood(), self._rows, self.design, self.prior, self.group_priors
+        )
 
     def sampling_form(self) -> SamplingForm:
         """Return the same density in coordinates that a pilot fit has whitened."""
-        from exactbayes.models.glm.sampled.sampling_form import build
+        from exactbayes.models.glm.sampled import grouped_form, sampling_form
 
-        return build(self._pymc_likelihood(), self._rows, self.design, self.prior)
+        parts = self._pymc_likelihood(), self._rows, self.design, self.prior
+        if self.group_priors:
+            return grouped_form.build(*parts, self.group_priors)
+        return sampling_form.build(*parts)
 
     def _read(
         self,
@@ -118,6 +151,14 @@ class GeneralisedLinearModel(Regression, ABC):
             raise ValueError("the weights are all zero")
         vars(self).update(design=design, weights=counts)
         vars(self).update(_stated_prior=check_prior(prior, design.columns))
+
+    def _read_groups(self, group_sd: GroupSD, group_eta: float) -> None:
+        """Set the group terms' priors, by default on the scale of that of the coefficients."""
+        terms, spread = self.design.groups, self._likelihood.usual_scale
+        counts = self.weights * self._rows.trials
+        if terms:
+            check_identified(self.design, counts, known_noise=True)
+        vars(self)["group_priors"] = resolve_groups(terms, group_sd, group_eta, spread, counts)
 
     @property
     def _rows(self) -> Rows:
@@ -139,10 +180,14 @@ class GeneralisedLinearModel(Regression, ABC):
                 replace(g, codes=g.codes[each], matrix=g.matrix[each]) for g in design.groups
             ),
         )
-        return self._replace(design=design, y=self.y[each], weights=np.ones(len(each)))
+        terms = zip(self.group_priors, design.groups, strict=True)
+        priors = tuple(replace(prior, term=term) for prior, term in terms)
+        y, weights = self.y[each], np.ones(len(each))
+        return self._replace(design=design, y=y, weights=weights, group_priors=priors)
 
     def _describe_predictor(self) -> str:
         text = "X beta" + " + offset" * (self.design.offset is not None)
+        text += " + group effects" * bool(self.group_priors)
         total = f"; the weights make {self.weights.sum():.0f} observations"
         return text + total * bool((self.weights != 1).any())
 
@@ -150,7 +195,8 @@ class GeneralisedLinearModel(Regression, ABC):
         prior, usual = self.prior, self._likelihood.usual_scale
         is_default = self._stated_prior is None and isinstance(prior, DesignScaledPrior)
         widened = is_default and getattr(prior, "scale", usual) != usual
-        return f"beta ~ {prior}" + widened * f" (the data reject the usual {usual:g})"
+        first = f"beta ~ {prior}" + widened * f" (the data reject the usual {usual:g})"
+        return "\n".join([first, *(line for each in self.group_priors for line in each.describe())])
 
     def _resolve(self, stated: Prior | None, rows: Rows, design: Design) -> Prior:
         """Return the prior with whatever the caller left to the data filled in."""
@@ -163,6 +209,23 @@ class GeneralisedLinearModel(Regression, ABC):
 
     def _posterior_of(self, prior: Prior, rows: Rows, design: Design) -> Posterior:
         return Posterior(self._likelihood, rows, as_gaussian(prior, rows, design))
+
+    def _grouped_posterior(self, prior: Prior, rows: Rows, design: Design) -> GroupedPosterior:
+        check_structure(self.group_priors, len(design.columns), "exact()")
+        gaussian, rate_cv = as_gaussian(prior, rows, design), getattr(self, "rate_cv", None)
+        return GroupedPosterior(self._likelihood, rows, gaussian, self.group_priors, rate_cv)
+
+    def _grouped_exact(self, result: type[GroupedExact] = GroupedExact) -> GroupedExact:
+        posterior = self._grouped_posterior(self.prior, self._rows, self.design)
+        return result.solve(posterior, self.design, self._scale)
+
+    def _with_groups[F: GLMMaximumLikelihood](self, fit: F, n_agq: int | None) -> F | GroupedMLE:
+        """Go on from a fit that ignores any group terms, and so has ruled out separation."""
+        if not self.group_priors:
+            return fit
+        check_structure(self.group_priors, len(self.design.columns), "mle()")
+        parts = self._likelihood, self._rows, self.design, self.group_priors, fit.coef.to_numpy()
+        return GroupedMLE(*parts, self._scale, has_shape=hasattr(self, "rate_cv"), n_agq=n_agq)
 
     def _check_size(self) -> None:
         if (size := len(self.design.columns)) > MAX_COEFFICIENTS:
@@ -179,5 +242,7 @@ class GeneralisedLinearModel(Regression, ABC):
         if isinstance(prior, NormalPrior):
             prior = replace(prior, mean=prior.mean[columns], sd=prior.sd[columns])
         rows, design = rows._replace(matrix=matrix), Design.from_array(matrix)
-        posterior = self._posterior_of(self._resolve(prior, rows, design), rows, design)
-        return integrate_posterior(posterior).log_integral
+        prior = self._resolve(prior, rows, design)
+        if self.group_priors:
+            return self._grouped_posterior(prior, rows, design).integrate().log_integral
+        return integrate_posterior(self._posterior_of(prior, rows, design)).log_integral

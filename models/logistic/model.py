@@ -12,12 +12,16 @@ from numpy.typing import NDArray
 from exactbayes.models.core.checks import check_known
 from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.core.types import Array
+from exactbayes.models.glm.classical.group_mle import GroupedMLE
+from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.model import GeneralisedLinearModel
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
+from exactbayes.models.glm.scale import CoefficientScale
 from exactbayes.models.logistic.classical import LogisticMLE
-from exactbayes.models.logistic.exact import LINKS, LogisticExact
+from exactbayes.models.logistic.exact import LINKS, LogisticExact, name_scale
 from exactbayes.models.logistic.response import Response, read_response
+from exactbayes.models.priors.groups import GroupSD
 
 if TYPE_CHECKING:
     from exactbayes.models.logistic.sampled import PyMCLogit
@@ -47,6 +51,9 @@ class LogisticRegression(GeneralisedLinearModel):
         that of the default prior's 2.5.
     weights
         (n,) whole numbers: how many times each row was observed.
+    group_sd, group_eta
+        For a formula's group terms: the prior of their sds, one or a dict of them, and the LKJ
+        shape of their correlations.
     features
         A feature map, applied to `X` and to new rows.
     """
@@ -64,6 +71,8 @@ class LogisticRegression(GeneralisedLinearModel):
         success: Any = None,
         link: Literal["logit", "probit"] = "logit",
         weights: Any = None,
+        group_sd: GroupSD = None,
+        group_eta: float = 2.0,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
         check_known("link", link, LINKS)
@@ -74,6 +83,12 @@ class LogisticRegression(GeneralisedLinearModel):
             raise ValueError("every row that has trials has the weight zero")
         vars(self).update(response=response, y=response.successes)
         vars(self).update(link=link, _likelihood=LINKS[link])
+        for term in self.design.groups:
+            if np.bincount(term.codes, self.weights * self.trials).max() < 2:
+                raise ValueError(
+                    f"{term.label} cannot be identified: no level of {term.factor} has two trials"
+                )
+        self._read_groups(group_sd, group_eta)
 
     @property
     def success(self) -> str:
@@ -94,16 +109,19 @@ class LogisticRegression(GeneralisedLinearModel):
         return other._replace(response=response, y=response.successes)
 
     @with_recipe
-    def exact(self) -> LogisticExact:
+    def exact(self) -> LogisticExact | GroupedExact:
         """Return the posterior and the evidence, by quadrature or importance sampling."""
+        if self.group_priors:
+            return self._grouped_exact()
         self._check_size()
         return LogisticExact.solve(
             self._posterior(), self._rows, self.design, success=self.success, link=self.link
         )
 
-    def mle(self) -> LogisticMLE:
+    def mle(self, n_agq: int | None = None) -> LogisticMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
-        return LogisticMLE(self.link, self._rows, self.design, self.success)
+        fit = LogisticMLE(self.link, self._rows, self.design, self.success)
+        return self._with_groups(fit, n_agq)
 
     def describe(self) -> str:
         """State the model, the label that is a success, and the prior."""
@@ -116,6 +134,11 @@ class LogisticRegression(GeneralisedLinearModel):
             self._describe_prior(),
         ]
         return "\n".join(lines)
+
+    @property
+    def _scale(self) -> CoefficientScale:
+        ratio = "odds_ratio" if self.link == "logit" else None
+        return CoefficientScale(name_scale(self.link, self.success), ratio)
 
     @property
     def _rows(self) -> Rows:

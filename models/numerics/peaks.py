@@ -142,7 +142,7 @@ def _newton(log_density: LogDensity, point: Array, height: float, known: list[Pe
     for _ in range(_MAX_STEPS):
         if any(_belongs(point, root, peak) for peak in known):
             return []
-        gradient, curvature = _differences(log_density, point, height, root)
+        gradient, curvature = differences(log_density, point, height, root)
         if not np.isfinite(curvature).all():
             root = root / _MAX_GROWTH
             continue
@@ -180,7 +180,7 @@ def _belongs(point: Array, root: Array, peak: Peak) -> bool:
     return bool(np.linalg.norm(distances, axis=1).max() < 1)
 
 
-def _differences(
+def differences(
     log_density: LogDensity, point: Array, height: float, root: Array
 ) -> tuple[Array, Array]:
     """Return the gradient and minus the Hessian along the columns of `root`."""

@@ -65,6 +65,9 @@ class NegativeBinomial(CountLikelihood):
 
     shape: float | Array
 
+    def with_rate_cv(self, rate_cv: Array) -> "NegativeBinomial":
+        return NegativeBinomial(rate_cv**-2.0)
+
     def kernel(self, eta: Array, y: Array, trials: Array) -> Array:
         odds = eta - np.log(self.shape)
         above = np.maximum(odds, 0)
@@ -94,7 +97,7 @@ class NegativeBinomial(CountLikelihood):
         return new_count([latent], np.ones(1), np.ones(1) / self.shape)
 
 
-def pearson_dispersion(rows: Rows, eta: Array, rank: int) -> tuple[float, float]:
+def pearson_dispersion(rows: Rows, eta: Array, rank: float) -> tuple[float, float]:
     """Return a Poisson fit's Pearson statistic per degree of freedom, and its p-value; or NaNs."""
     df, mean = rows.weights.sum() - rank, np.exp(eta)
     if df <= 0:

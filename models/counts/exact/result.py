@@ -14,6 +14,7 @@ from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.counts.exact.likelihoods import pearson_dispersion
 from exactbayes.models.counts.exact.outcome import new_count
 from exactbayes.models.counts.exact.shape import ShapePosterior
+from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.exact.predictive import LinearForms
 from exactbayes.models.glm.exact.result import GLMExact
 from exactbayes.models.glm.exact.span import span
@@ -108,6 +109,23 @@ class NegativeBinomialExact(CountExact):
         ]
         cv_squared = np.array([each.weights @ np.exp(2 * each.points[:, -1]) for each in pieces])
         return [LinearForms(each) for each in pieces], shares, cv_squared
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class GroupedPoissonExact(GroupedExact):
+    """The posterior of a Poisson regression with group terms, and how well that law fits."""
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's statistic per degree of freedom that the coefficients and effects leave."""
+        return self._pearson[0]
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{describe_dispersion(*self._pearson)}"
+
+    @cached_property
+    def _pearson(self) -> tuple[float, float]:
+        return pearson_dispersion(*self._given.central_fit())
 
 
 def describe_dispersion(dispersion: float, p_value: float) -> str:

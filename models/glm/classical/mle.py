@@ -117,11 +117,7 @@ class GLMMaximumLikelihood(ABC):
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate ``coef``, ``se``, ``z``, ``p_value`` and the Wald ``lower`` and ``upper``."""
-        table = pd.concat([self.coef, self.se], axis=1)
-        table["z"] = table.coef / table.se
-        table["p_value"] = 2 * special.ndtr(-table.z.abs())
-        margin = _normal_quantile(prob) * table.se
-        return table.assign(lower=table.coef - margin, upper=table.coef + margin)
+        return wald_table(self.coef, self.se, prob)
 
     def wald_test(self, term: str) -> ChiSquaredTest:
         """Test that all the coefficients of a term are zero."""
@@ -218,6 +214,15 @@ class GLMMaximumLikelihood(ABC):
         parts = np.abs(directions) * np.where(sizes > 0, sizes, 1.0)[:, None]
         involved = np.flatnonzero((parts > 1e-6 * parts.max(axis=0)).any(axis=1))
         return [self.design.columns[j] for j in involved]
+
+
+def wald_table(coef: pd.Series, se: pd.Series, prob: float) -> pd.DataFrame:
+    """Tabulate estimates with their z tests and their intervals of level `prob`."""
+    table = pd.concat([coef, se], axis=1)
+    table["z"] = table.coef / table.se
+    table["p_value"] = 2 * special.ndtr(-table.z.abs())
+    margin = _normal_quantile(prob) * table.se
+    return table.assign(lower=table.coef - margin, upper=table.coef + margin)
 
 
 def _normal_quantile(prob: float) -> float:

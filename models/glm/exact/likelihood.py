@@ -49,6 +49,10 @@ class Likelihood(ABC):
             return None
         return -float(np.average(rows.offset, weights=rows.trials * rows.weights))
 
+    def with_rate_cv(self, rate_cv: Array) -> "Likelihood":
+        """Return the law at (m, 1) values of its dispersion parameter, if it has one."""
+        return self
+
     def total(self, eta: Array, rows: Rows) -> Array:
         """Return the sum of `kernel` over the observations, (...,)."""
         return self.kernel(eta, rows.y, rows.trials) @ rows.weights

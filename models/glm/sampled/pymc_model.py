@@ -1,6 +1,7 @@
 """A generalised linear model as a PyMC user would write it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,12 @@ from pytensor.tensor import TensorVariable
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
+from exactbayes.models.gaussian_linear.sampled.group_effects import add_group_effects
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.sampled.prior import mean_and_cholesky
 from exactbayes.models.priors.coefficients import NormalPrior
+from exactbayes.models.priors.groups import GroupPrior
 
 
 class PyMCLikelihood(ABC):
@@ -44,12 +47,18 @@ class PyMCLikelihood(ABC):
         return pm.Data("weights", rows.weights) @ each
 
 
-def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) -> pm.Model:
+def build(
+    likelihood: PyMCLikelihood,
+    rows: Rows,
+    design: Design,
+    prior: Prior,
+    groups: Sequence[GroupPrior] = (),
+) -> pm.Model:
     """Return the model of coefficients ``beta`` and observed ``y``, in the user's units."""
     mean, cholesky = mean_and_cholesky(prior, rows, design)
-    labels = design.obs_labels
+    labels, each = design.obs_labels, rows.observations
     if (rows.weights != 1).any():
-        rows, labels = rows.pick(rows.observations), range(len(rows.observations))
+        rows, labels = rows.pick(each), range(len(each))
     with pm.Model(coords={"coefficient": design.columns, "obs": labels}) as model:
         X = pm.Data("X", rows.matrix, dims=("obs", "coefficient"))
         y = pm.Data("y_observed", rows.y.astype(np.int64), dims="obs")
@@ -60,6 +69,8 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
         eta = X @ beta
         if rows.offset.any():
             eta += pm.Data("offset", rows.offset, dims="obs")
+        for group in groups:
+            eta += add_group_effects(group, each)
         family, parameters = likelihood.distribution(eta, rows)
         family("y", **parameters, observed=y, shape=X.shape[0], dims="obs")
     return model

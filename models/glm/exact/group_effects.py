@@ -1,0 +1,138 @@
+"""The posterior of the group effects, as weighted nodes for each value of the other parameters.
+
+Each value gets its own randomly shifted lattice, spread about the group's mode with logistic tails.
+So its nodes integrate smooth functions as a quadrature does, and all of them together fill the line.
+"""
+
+import numpy as np
+from scipy import special
+
+from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.types import Array
+from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
+from exactbayes.models.glm.exact.group_quadrature import GroupBlock, Groups, Parameters
+from exactbayes.models.glm.rows import Rows
+from exactbayes.models.numerics.distributions import SCORES, Tabulated
+from exactbayes.models.numerics.integral import Integral
+from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
+from exactbayes.models.numerics.mixture import Mixture
+
+_LATTICES = {1: (10, [1]), 2: (34, [1, 21])}  # size and generator; the second is Fibonacci's
+_STRATA = 8  # of rate_cv, which keep about 95% of its variance
+_TAIL = 0.8  # the logistic's scale: wide enough for a group whose data bound one side only
+
+
+class GroupedPoints:
+    """The marginals and predictions that an integral gives, the effects' from `size` points."""
+
+    def __init__(self, posterior: GroupedPosterior, integral: Integral, size: int) -> None:
+        self.posterior, self.integral = posterior, integral
+        self.reported = posterior.reported(integral.points)
+        points, self.weights = integral.rule(size)
+        self._at = posterior.parameters(points)
+        self._last: tuple[int, Array, Array] | None = None
+
+    def marginal(self, name: str, entry: int) -> LineDensity:
+        """Return the posterior of an entry of one of the `reported` variables."""
+        values, transform = self.reported[name]
+        return self.integral.marginal(values.reshape(len(values), -1)[:, entry], transform)
+
+    def effect(self, code: int, column: int) -> Tabulated:
+        """Return the posterior of one effect of one group."""
+        effects, weights = self._cloud(code)
+        return _tabulate(self.posterior.basis[column] @ effects, weights)
+
+    def predictive(self, codes: np.ndarray, forms: Array) -> Predictive:
+        """Predict rows of these groups, where eta is `forms` times one, u and the effects."""
+        distinct, back = np.unique(np.column_stack([codes, forms]), axis=0, return_inverse=True)
+        likelihood, at = self.posterior.groups.likelihood, self._at
+        # A new count's law depends on rate_cv, and so may its mean: each stratum has its own.
+        ranks = np.argsort(at.rate_cv.sum(axis=1), kind="stable")
+        strata = np.array_split(ranks, _STRATA if at.rate_cv.size else 1)
+        shares = np.array([self.weights[own].sum() for own in strata])
+        tables: list[list[Tabulated]] = [[] for _ in strata]
+        cuts = [1, 2, 2 + at.beta.shape[1]]
+        for code, centre, row, columns in zip(*np.split(distinct, cuts, axis=1), strict=True):
+            effects, weights = self._cloud(int(code[0]))
+            eta = centre + at.beta @ row + columns @ effects
+            for table, own in zip(tables, strata, strict=True):
+                table.append(_tabulate(eta[:, own], weights[:, own], likelihood.inverse_link))
+        parts = []
+        for table, own, share in zip(tables, strata, shares, strict=True):
+            latent = Mixture.average([_stack(table, back)], [1.0])
+            rate_cv = np.sqrt(self.weights[own] @ at.rate_cv[own] ** 2 / share).sum()
+            parts.append(Predictive(latent, likelihood.with_rate_cv(rate_cv).outcome(latent)))
+        return Predictive.average(parts, shares) if len(parts) > 1 else parts[0]
+
+    def central_fit(self) -> tuple[Rows, Array, float]:
+        """Return the rows, eta at the posterior's centre, and the effective number of parameters."""
+        at = self.posterior.parameters((self.integral.weights @ self.integral.points)[None])
+        groups = self.posterior.groups
+        _, eta, used = zip(*(block.at_modes(at) for block in groups.blocks), strict=True)
+        return groups.rows, np.concatenate(eta), at.beta.size + sum(used)
+
+    def _cloud(self, code: int) -> tuple[Array, Array]:
+        """Return a group's effects (j, k, m) and their weights (j, m); -1 is a new group."""
+        if self._last is None or self._last[0] != code:
+            rng, groups = np.random.default_rng(0), self.posterior.groups
+            if code < 0:
+                effects, weights = _new_effects(self._at, rng)
+            else:
+                effects, weights = _weighted_effects(groups.block(code, code + 1), self._at, rng)
+            self._last = code, effects[:, :, 0], weights[:, 0] * self.weights
+        return self._last[1:]
+
+
+def _weighted_effects(
+    block: GroupBlock, at: Parameters, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Return effects (j, k, groups, m), and weights (j, groups, m) that sum to one over j."""
+    parts = []
+    for batch in block.batches(len(at.beta), _LATTICES[at.roots.shape[1]][0]):
+        nodes, log_weights = _shifted_nodes(some := at.pick(batch), block.size, rng)
+        effects, logs = block.at_nodes(some, nodes)
+        parts.append((effects, special.softmax(logs + log_weights, axis=0)))
+    effects, weights = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+    return effects, weights
+
+
+def _new_effects(at: Parameters, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return the same for one group without data."""
+    nodes, log_weights = _shifted_nodes(at, 1, rng)
+    weights = special.softmax(log_weights - (nodes**2).sum(axis=1) / 2, axis=0)
+    return np.einsum("mab,jbgm->jagm", at.roots, nodes), weights
+
+
+def draw_effects(groups: Groups, at: Parameters, rng: np.random.Generator) -> Array:
+    """Return (m, groups, k) effects, one draw for each value of the parameters."""
+    draws = []
+    for block in groups.blocks:
+        effects, weights = _weighted_effects(block, at, rng)
+        picks = (weights.cumsum(axis=0)[:-1] < rng.random(weights.shape[1:])).sum(axis=0)
+        draws.append(np.take_along_axis(effects, picks[None, None], axis=0)[0])
+    return np.concatenate(draws, axis=1).T
+
+
+def _tabulate(values: Array, weights: Array, transform: Transform = IDENTITY) -> Tabulated:
+    """Return the distribution of ``transform.forward`` of weighted values."""
+    order = np.argsort(values, axis=None)
+    values, weights = values.ravel()[order], weights.ravel()[order] / weights.sum()
+    quantiles = np.interp(special.ndtr(SCORES), weights.cumsum() - weights / 2, values)
+    inside = transform.forward(values.clip(quantiles[0], quantiles[-1]))
+    mean = weights @ inside
+    return Tabulated(quantiles, mean, np.sqrt(weights @ (inside - mean) ** 2), transform)
+
+
+def _stack(singles: list[Tabulated], order: np.ndarray) -> Tabulated:
+    parts = zip(*((each.quantiles, each.means, each.sds) for each in singles), strict=True)
+    quantiles, means, sds = (np.array(part)[order] for part in parts)
+    return Tabulated(quantiles, means, sds, singles[0].transform)
+
+
+def _shifted_nodes(at: Parameters, groups: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return (j, k, groups, m) nodes, and their (j, groups, m) log weights up to a constant."""
+    count, k, _ = at.roots.shape
+    size, generator = _LATTICES[k]
+    lattice = np.outer(np.arange(size), generator)[..., None, None] / size
+    uniform = (lattice + rng.random((k, groups, count))) % 1
+    return _TAIL * special.logit(uniform), -np.log(uniform * (1 - uniform)).sum(axis=1)

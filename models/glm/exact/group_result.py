@@ -1,0 +1,111 @@
+"""The reference posterior and evidence of a generalised linear model with one grouping factor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.result import Exact, Marginal, labels
+from exactbayes.models.core.types import Draws
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.frames import indexed_like
+from exactbayes.models.glm.exact.group_effects import GroupedPoints, draw_effects
+from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
+from exactbayes.models.glm.scale import CoefficientScale, HasRatios
+from exactbayes.models.numerics.lazy import LazyMarginals
+from exactbayes.models.numerics.thinning import kish_size
+
+# Points times rows, and the limits on the points, for the integral and again for the effects.
+_WORK, _FEWEST_POINTS, _MOST_POINTS = 2e7, 2048, 8192
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class GroupedExact(Exact, HasRatios):
+    """The posterior of ``beta``, of the groups' sds, correlation and effects, and the evidence."""
+
+    design: Design
+    scale: CoefficientScale
+    _given: GroupedPoints
+
+    @classmethod
+    def solve(cls, posterior: GroupedPosterior, design: Design, scale: CoefficientScale) -> Self:
+        """Integrate the posterior and label the result."""
+        size = int(np.clip(_WORK / len(posterior.groups.rows.y), _FEWEST_POINTS, _MOST_POINTS))
+        integral = posterior.integrate(size)
+        given = GroupedPoints(posterior, integral, size)
+        dims, coords = {"beta": ["coefficient"]}, {"coefficient": list(design.columns)}
+        for term in posterior.terms:
+            dims, coords = dims | term.dims, coords | term.coords
+        builders: dict[str, Callable[[], Marginal]] = {}
+        for name in given.reported:
+            names = labels(name, *(coords[dim] for dim in dims.get(name, ())))
+            builders |= {label: partial(given.marginal, name, j) for j, label in enumerate(names)}
+        for term, places in posterior.places.items():
+            names = labels(f"effect_{term.name}", term.term.levels, term.term.columns)
+            entries = ((code, j) for code in range(posterior.groups.size) for j in places)
+            builders |= {
+                n: partial(given.effect, *at) for n, at in zip(names, entries, strict=True)
+            }
+        return cls(
+            marginals=LazyMarginals(builders),
+            log_evidence=integral.log_integral,
+            method=integral.method,
+            error=integral.error,
+            # The integral's points come in mirrored pairs, and the effects use only some of them.
+            effective_draws=min(kish_size(integral.weights) / 2, kish_size(given.weights)),
+            dims=dims,
+            coords=coords,
+            design=design,
+            scale=scale,
+            _given=given,
+        )
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate the marginals of all but the groups' own `effects`."""
+        return self._tabulate(prob, effects=False)
+
+    def effects(self, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate each group's departures from the coefficients."""
+        return self._tabulate(prob, effects=True)
+
+    def predictive(self, new: Any) -> Predictive:
+        """Return the distributions of one trial at each new row, and of its mean.
+
+        A row whose group was not fitted, or is not given, belongs to a new group.
+        """
+        matrix, posterior = self.design.transform(new), self._given.posterior
+        codes, columns = zip(*(term.at(new) for term in self.design.groups), strict=True)
+        mean, root = posterior.coefficients
+        centres = self.design.offset_at(new) + matrix @ mean
+        forms = np.column_stack([centres, matrix @ root, np.hstack(columns) @ posterior.basis])
+        return self._given.predictive(codes[0], forms)
+
+    def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate `predictive`, with intervals of mass `prob`."""
+        return indexed_like(new, self.predictive(new).table(prob))
+
+    def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
+        posterior, points = self._given.posterior, self._given.integral.draw(size, rng)
+        draws = {name: to.forward(x) for name, (x, to) in posterior.reported(points).items()}
+        effects = draw_effects(posterior.groups, posterior.parameters(points), rng)
+        for term, places in posterior.places.items():
+            draws[f"effect_{term.name}"] = effects @ posterior.basis[places].T
+        return draws
+
+    def __repr__(self) -> str:
+        return f"{self.scale.meaning}, within a group\n{super().__repr__()}"
+
+    def _ratios(self, name: str, prob: float) -> pd.DataFrame:
+        quantiles = self.summary(prob)[["median", "lower", "upper"]][: len(self.design.columns)]
+        with np.errstate(over="ignore"):
+            return np.exp(quantiles).set_axis(list(self.design.columns))
+
+    def _tabulate(self, prob: float, effects: bool) -> pd.DataFrame:
+        chosen = [name for name in self.marginals if name.startswith("effect_") == effects]
+        return Exact(marginals={name: self.marginals[name] for name in chosen}).summary(prob)
