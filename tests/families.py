@@ -43,6 +43,14 @@ FAMILIES = {
     "logistic": Case(
         of_formula(m.LogisticRegression, "hit ~ a"), "hit a", movable="a", offers=REGRESSION
     ),
+    "grouped logistic": Case(
+        lambda d, **options: m.LogisticRegression.from_formula(
+            "hit ~ a + (1 | g)", {"hit": d["hit"], "a": d["a"], "g": d["b"] % 3}, **options
+        ),
+        "hit a b",
+        movable="a",
+        offers="missing mle term_log_bf10 predict",
+    ),
     "multivariate": Case(
         lambda d, **options: m.MultivariateNormal(d[["y", "a"]], **options),
         "y a",

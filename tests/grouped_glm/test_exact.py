@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 from exactbayes import models as m
-from tests.data import example
+from tests.data import assert_matches, example, reference_cases, reference_data
 
 CBPP = "cbind(incidence, size - incidence) ~ C(period) + (1 | herd)"
 Z_MAX = 4.9  # a false alarm in a million checks; this file makes about a hundred
@@ -112,6 +112,18 @@ def test_evidence_marginals_and_predictions_match_weighted_prior_draws(law, term
     sd = exact.marginals["sd_g[Intercept]"]
     planted = sd.mean() + sd.std() / 5
     assert abs(z_score(draws["sd_g[Intercept]"], weights, planted, exact.effective_draws)) > Z_MAX
+
+
+@reference_cases("glm_evidence")
+def test_the_outside_evidence(case):
+    spec = case["spec"]
+    if "|" not in spec["formula"]:
+        pytest.skip("no group term")
+    prior, sd = m.NormalPrior(0, spec["coefficient_sd"]), m.HalfNormal(spec["group_halfnormal_sd"])
+    model = m.LogisticRegression.from_formula(
+        spec["formula"], reference_data(case), prior, group_sd=sd
+    )
+    assert_matches(case, {"log_evidence": model.exact().log_evidence})
 
 
 @cache

@@ -1,7 +1,7 @@
 """The posterior of the group effects, as weighted nodes for each value of the other parameters.
 
 Each value gets its own randomly shifted lattice, spread about the group's mode with logistic tails.
-So its nodes integrate smooth functions as a quadrature does, and all of them together fill the line.
+So its nodes integrate smooth functions as a quadrature does, and together they fill the line.
 """
 
 import numpy as np
@@ -65,7 +65,7 @@ class GroupedPoints:
         return Predictive.average(parts, shares) if len(parts) > 1 else parts[0]
 
     def central_fit(self) -> tuple[Rows, Array, float]:
-        """Return the rows, eta at the posterior's centre, and the effective number of parameters."""
+        """Return the rows, eta at the posterior's centre, and the fit's degrees of freedom."""
         at = self.posterior.parameters((self.integral.weights @ self.integral.points)[None])
         groups = self.posterior.groups
         _, eta, used = zip(*(block.at_modes(at) for block in groups.blocks), strict=True)
