@@ -17,6 +17,7 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.data.term_test import term_test
 from exactbayes.models.glm.classical.group_mle import GroupedMLE
 from exactbayes.models.glm.exact.evidence import MAX_COEFFICIENTS, integrate_posterior
+from exactbayes.models.glm.exact.group_integral import integrate_groups
 from exactbayes.models.glm.exact.group_posterior import GroupedPosterior, check_structure
 from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.exact.laplace import Laplace, Posterior
@@ -244,5 +245,5 @@ class GeneralisedLinearModel(Regression, ABC):
         rows, design = rows._replace(matrix=matrix), Design.from_array(matrix)
         prior = self._resolve(prior, rows, design)
         if self.group_priors:
-            return self._grouped_posterior(prior, rows, design).integrate().log_integral
+            return integrate_groups(self._grouped_posterior(prior, rows, design)).log_integral
         return integrate_posterior(self._posterior_of(prior, rows, design)).log_integral

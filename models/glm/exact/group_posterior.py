@@ -1,8 +1,6 @@
-"""The posterior of all but the group effects, and its integral."""
+"""The posterior of all but the group effects."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy import linalg, special
@@ -13,23 +11,13 @@ from exactbayes.models.glm.exact.laplace import Gaussian, Posterior
 from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.fisher_scale import TANH, log_cosh
-from exactbayes.models.numerics.importance import importance_sample
-from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.line import EXP, IDENTITY, Transform
 from exactbayes.models.numerics.peaks import LogDensity, Peak, find_peaks
-from exactbayes.models.numerics.proposal import Proposal
 from exactbayes.models.priors.groups import GroupPrior
 from exactbayes.models.priors.scale import ScalePrior
 
 _MAX_COEFFICIENTS = 100  # the search for the mode costs their square
-_TOLERANCE, _ACCEPTABLE = 5e-3, 0.02  # 99% bounds on the log evidence: the aim, and the worst
-_WORK = 5e9  # evaluations of a row, about a minute, after which the aim is given up
-_MIN_BUDGET = 20_000  # points, however many rows there are
-_PILOT_POINTS, _CHECKED_POINTS = 32, 256  # at which finer rules are tried, before and after
-_SPREAD = 4e-3  # of a rule's error over the posterior: it moves no mean by more sds than this
-_CONVERGED = 3e-4  # a change in the log likelihood from one rule to the next that ends the search
-_LOMAX_SHAPE, _MODAL_SCORE = 20.0, 0.5  # near an exponential, but it can follow a heavy tail
-_DEGREES = 10.0  # of the first proposal, a Student t
+_ROUGH_ORDER = 5  # enough to place the mode
 _UNIT = 0.3  # of eta: a first step in the search for the mode
 
 
@@ -55,7 +43,8 @@ class GroupedPosterior:
     """Prior times likelihood, with each group's effects integrated out.
 
     A point holds the coefficients' coordinates u, the log of each sd, Fisher's z of any
-    correlation, and the log of any ``rate_cv``. `coefficients` maps u to beta.
+    correlation, and the log of any ``rate_cv``. `coefficients` maps u to beta, and `scales`
+    are the places of the logs.
     """
 
     def __init__(
@@ -83,7 +72,7 @@ class GroupedPosterior:
         rows = rows._replace(matrix=matrix @ self.coefficients.root, offset=offset)
         self.groups = Groups(likelihood, rows, columns, terms[0].term.codes)
         self._cuts = np.cumsum([len(units), len(self._sds), terms[0].eta is not None])
-        self._scales = np.r_[self._cuts[0] : self._cuts[1], [self._cuts[2]] * bool(rate_cv)].astype(
+        self.scales = np.r_[self._cuts[0] : self._cuts[1], [self._cuts[2]] * bool(rate_cv)].astype(
             int
         )
 
@@ -108,7 +97,12 @@ class GroupedPosterior:
                 found[f"corr_{term.name}"] = np.arcsinh(ratio)[:, None], TANH
         return found | ({"rate_cv": (points[:, -1], EXP)} if self._rate_cv else {})
 
-    def log_joint(self, points: Array, order: int) -> Array:
+    def log_likelihood(self, points: Array, order: int = _ROUGH_ORDER) -> Array:
+        """Return the (m,) log likelihoods, by `order` nodes for each effect."""
+        with np.errstate(all="ignore"):
+            return self.groups.log_likelihood(self.parameters(points), order)
+
+    def log_joint(self, points: Array, log_likelihood: LogDensity | None = None) -> Array:
         """Return the (m,) log densities of the data and the points."""
         u, log_sd, fisher, log_cv = np.split(points, self._cuts, axis=1)
         scores = self._scores.mean + u @ self._scores.root.T
@@ -118,115 +112,39 @@ class GroupedPosterior:
                 total += prior.logpdf(np.exp(log)) + log
             if eta := self.terms[0].eta:
                 total -= 2 * eta * log_cosh(fisher[:, 0]) + special.betaln(0.5, eta)
-            total += self.groups.log_likelihood(self.parameters(points), order)
+            total += (log_likelihood or self.log_likelihood)(points)
         return np.where(np.isfinite(total), total, -np.inf)
 
-    def integrate(self, min_points: int = 0) -> Integral:
-        """Integrate with as few nodes as serve, and correct the result by a converged rule."""
-        peaks = self._peaks()
-        self.groups.start_near(self.parameters(peaks[0].location[None]))
-        normal = np.random.default_rng(0).standard_normal((_PILOT_POINTS, len(peaks[0].root)))
-        pilot = peaks[0].location + normal @ peaks[0].root.T
-        weights = special.softmax(self.log_joint(pilot, 5) + (normal**2).sum(axis=1) / 2)
-        order = self._refine(pilot, weights, 0)[0]
-        while True:
-            cost = len(self.groups.rows.y) * (order ** len(self._sds) + 5)
-            budget = max(int(_WORK / cost), _MIN_BUDGET)
-            density = partial(self.log_joint, order=order)
-            integral = _sample(density, peaks, self._scales, budget, min_points)
-            points, weights = integral.rule(_CHECKED_POINTS)
-            needed, misses, unsettled = self._refine(points, weights, order)
-            spread = _sd(misses, weights)
-            if needed == order or spread < 2 * _SPREAD:
-                break
-            order = needed
-        correction = special.logsumexp(misses, b=weights)
-        inner = np.hypot(np.linalg.norm(weights * (misses - correction)), unsettled)
-        bound = np.hypot(integral.bound, 3 * inner)
-        if not bound <= _ACCEPTABLE:
-            raise ValueError(
-                f"cannot vouch for the integral over the groups, whose error may be {bound:.2g}: "
-                "the data leave a group sd or a coefficient almost unbounded. State narrower "
-                "priors, or use sample(model) and evidence(model)"
-            )
-        log_integral, error = integral.log_integral + correction, np.hypot(integral.error, inner)
-        return replace(integral, log_integral=log_integral, error=float(error), bound=bound)
+    def natural(self, points: Array) -> Array:
+        """Return the points in coordinates where the log likelihood is close to a parabola.
+
+        The data see the effects' covariance only in its sum with that of a group's own estimate,
+        and ``rate_cv`` in its sum with a Poisson count's. The logs of those are smooth at zero.
+        """
+        at, rows = self.parameters(points), self.groups.rows
+        total = at.roots @ at.roots.mT + self.groups.sampling_covariance()
+        variances = np.diagonal(total, axis1=1, axis2=2)
+        parts = [at.beta, np.log(variances)]
+        if self.terms[0].eta:
+            parts.append(np.arctanh(total[:, 0, 1] / np.sqrt(variances.prod(axis=1))))
+        noise = rows.weights.sum() / (rows.weights @ rows.y + 1)
+        return np.column_stack([*parts, np.log(at.rate_cv**2 + noise)])
 
     @property
     def _scale_priors(self) -> list[ScalePrior]:
         return self._sds + ([self._rate_cv] if self._rate_cv else [])
 
-    def _peaks(self) -> list[Peak]:
+    def peaks(self) -> list[Peak]:
         """Climb from the priors' medians and from sds that move eta by one, which may conflict."""
         medians = np.log([prior.ppf(0.5) for prior in self._scale_priors])
         starts = np.zeros((2, self._cuts[2] + bool(self._rate_cv)))
-        starts[0, self._scales] = medians
+        starts[0, self.scales] = medians
         sizes = np.average(self.groups.columns**2, axis=0, weights=self.groups.rows.weights)
         starts[1, self._cuts[0] : self._cuts[1]] = -np.log(np.where(sizes > 0, sizes, 1)) / 2
         starts = starts[: 1 + (np.abs(starts[0] - starts[1]).max() > 1)]
-        peaks = find_peaks(partial(self.log_joint, order=5), starts)
+        peaks = find_peaks(self.log_joint, starts)
         if not peaks:
             raise ValueError("cannot find the posterior mode: the priors are far too wide")
+        self.groups.start_near(self.parameters(peaks[0].location[None]))
         # The search leaves the root's axes to rounding, and Cholesky's are the same on every run.
         return [peak._replace(root=np.linalg.cholesky(peak.root @ peak.root.T)) for peak in peaks]
-
-    def _refine(self, points: Array, weights: Array, least: int) -> tuple[int, Array, float]:
-        """Raise the order from `least` until the log joint settles at some weighted points.
-
-        Returns the lowest order whose error is all but constant, the (m,) amounts by which the
-        first order falls short of the last, and the mean size of the last change.
-        """
-        values, change = {}, np.inf
-        for order in self.groups.orders(min(least, self.groups.orders()[-2])):
-            found = np.where(weights > 1e-12, self.log_joint(points, order), 0.0)
-            change = weights @ np.abs(found - [*values.values()][-1]) if values else np.inf
-            values[order] = found
-            if change < _CONVERGED:
-                break
-        misses = {order: found - each for order, each in values.items() if order >= least}
-        enough = (order for order, each in misses.items() if _sd(each, weights) < _SPREAD)
-        return next(enough, order), misses[min(misses)], float(change)
-
-
-def _sample(
-    density: LogDensity, peaks: list[Peak], scales: np.ndarray, budget: int, min_points: int
-) -> Integral:
-    """Integrate by importance sampling, with the log scales at `scales` made more nearly normal.
-
-    A scale that may well be zero has a log with a long left tail, which takes several times the
-    points. So the sampler moves its normal score under a Lomax distribution about the mode.
-    """
-    if len(peaks) > 1:
-        shares = special.softmax([peak.height + peak.log_volume() for peak in peaks])
-        proposal = Proposal(peaks, shares, np.full(len(peaks), _DEGREES))
-        return importance_sample(density, proposal, _TOLERANCE, budget, min_points)
-    centre, root = peaks[0].location.copy(), peaks[0].root.copy()
-    at_mode, log_slope = _log_lomax(np.array(_MODAL_SCORE))
-    shift = centre[scales] - at_mode
-    centre[scales], root[scales] = _MODAL_SCORE, root[scales] / np.exp(log_slope)
-
-    def unwarp(scores: Array) -> tuple[Array, Array]:
-        points, (logs, log_slopes) = scores.copy(), _log_lomax(scores[:, scales])
-        points[:, scales] = shift + logs
-        return points, log_slopes.sum(axis=1)
-
-    def warped(scores: Array) -> Array:
-        points, log_jacobian = unwarp(scores)
-        return np.nan_to_num(density(points) + log_jacobian, nan=-np.inf, neginf=-np.inf)
-
-    proposal = Proposal([Peak(centre, root)], np.ones(1), np.array([_DEGREES]))
-    with np.errstate(all="ignore"):
-        integral = importance_sample(warped, proposal, _TOLERANCE, budget, min_points)
-    return replace(integral, points=unwarp(integral.points)[0])
-
-
-def _log_lomax(scores: Array) -> tuple[Array, Array]:
-    """Return the log of the Lomax quantile at these normal scores, and the log of its slope."""
-    log_above = special.log_ndtr(-scores)
-    logs = np.log(_LOMAX_SHAPE * np.expm1(-log_above / _LOMAX_SHAPE))
-    log_normal = -(scores**2 + np.log(2 * np.pi)) / 2
-    return logs, log_normal - (1 + 1 / _LOMAX_SHAPE) * log_above - logs
-
-
-def _sd(values: Array, weights: Array) -> float:
-    return float(np.sqrt(weights @ (values - weights @ values) ** 2))

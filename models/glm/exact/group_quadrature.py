@@ -180,6 +180,12 @@ class Groups:
         for block in self.blocks:
             block.start = block.at_modes(at)[1]
 
+    def sampling_covariance(self) -> Array:
+        """Return the (k, k) inverse of an average group's information about its effects."""
+        rows, eta = self.rows, np.concatenate([block.start for block in self.blocks])
+        weights = self.likelihood.weighted_derivatives(eta, rows)[1]
+        return np.linalg.pinv(self.columns.T * weights @ self.columns / self.size)
+
     def orders(self, least: int = 0) -> list[int]:
         """Return ever more nodes for each effect, from `least` to the most that is affordable."""
         most = _ORDERS[-1] if self.columns.shape[1] == 1 else _MAX_PRODUCT_ORDER

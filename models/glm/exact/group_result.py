@@ -16,6 +16,7 @@ from exactbayes.models.core.types import Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.exact.group_effects import GroupedPoints, draw_effects
+from exactbayes.models.glm.exact.group_integral import integrate_groups
 from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
 from exactbayes.models.glm.scale import CoefficientScale, HasRatios
 from exactbayes.models.numerics.lazy import LazyMarginals
@@ -37,7 +38,7 @@ class GroupedExact(Exact, HasRatios):
     def solve(cls, posterior: GroupedPosterior, design: Design, scale: CoefficientScale) -> Self:
         """Integrate the posterior and label the result."""
         size = int(np.clip(_WORK / len(posterior.groups.rows.y), _FEWEST_POINTS, _MOST_POINTS))
-        integral = posterior.integrate(size)
+        integral = integrate_groups(posterior, size)
         given = GroupedPoints(posterior, integral, size)
         dims, coords = {"beta": ["coefficient"]}, {"coefficient": list(design.columns)}
         for term in posterior.terms:

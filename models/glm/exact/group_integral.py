@@ -1,0 +1,189 @@
+"""Integrate the posterior of a model with groups over all but their effects.
+
+Importance sampling runs on a cheap likelihood: a rule with few nodes or, with many groups, a
+polynomial fitted to it. That is a control variate. A converged rule at a sample of the posterior
+corrects the result, and the noise of the correction and that rule's own error join the error.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from exactbayes.models.core.types import Array
+from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
+from exactbayes.models.numerics.importance import importance_sample
+from exactbayes.models.numerics.integral import Integral
+from exactbayes.models.numerics.peaks import LogDensity, Peak
+from exactbayes.models.numerics.proposal import Proposal
+
+_TOLERANCE, _ACCEPTABLE = 5e-3, 0.02  # 99% bounds on the log evidence: the aim, and the worst
+_WORK = 5e9  # evaluations of a row, about a minute, after which the aim is given up
+_MIN_BUDGET = 20_000  # points, however many rows there are
+_PILOT_POINTS, _CHECKED_POINTS = 24, 192  # at which finer rules are tried, before and after
+_SPREAD = 8e-3  # of the cheap likelihood's error: it moves no mean by more sds than this
+_CONVERGED = 5e-4  # a change in the log likelihood from one rule to the next that ends the search
+_COSTLY = 3000  # evaluations of a row for each point, from which a polynomial is worth trying
+_MAX_DEGREE, _MAX_TERMS = 6, 800  # a larger polynomial costs as much as it saves
+_POINTS_PER_TERM = 3  # so that the residuals show how well it fits
+_WIDENING = 1.3  # of the points to which it is fitted, so that they cover the tails
+_LOMAX_SHAPE, _MODAL_SCORE = 20.0, 0.5  # near an exponential, but it can follow a heavy tail
+_DEGREES = 10.0  # of the first proposal, a Student t
+
+
+def integrate_groups(posterior: GroupedPosterior, min_points: int = 0) -> Integral:
+    """Return the integral over the posterior's points; raise ValueError if it is not sure."""
+    scores = _NormalScores(posterior.peaks(), posterior.scales)
+    for likelihood, order, budget in _cheap_likelihoods(posterior, scores):
+        density = partial(posterior.log_joint, log_likelihood=likelihood)
+        integral = scores.integrate(density, budget, min_points)
+        points, weights = integral.rule(_CHECKED_POINTS)
+        rough = likelihood(points)
+        values, unsettled = _refine(posterior, points, weights, order)
+        misses = np.where(weights > 1e-12, values[max(values)] - rough, 0.0)
+        if _sd(misses, weights) < _SPREAD:
+            break
+    correction = special.logsumexp(misses, b=weights)
+    inner = np.hypot(np.linalg.norm(weights * (misses - correction)), unsettled)
+    if not (bound := np.hypot(integral.bound, 3 * inner)) <= _ACCEPTABLE:
+        raise ValueError(
+            f"cannot vouch for the integral over the groups, whose error may be {bound:.2g}: "
+            "the data leave a group sd or a coefficient almost unbounded. State narrower "
+            "priors, or use sample(model) and evidence(model)"
+        )
+    log_integral, error = integral.log_integral + correction, np.hypot(integral.error, inner)
+    return replace(integral, log_integral=log_integral, error=float(error), bound=float(bound))
+
+
+class _NormalScores:
+    """Coordinates in which the log scales, at the places `scales`, are more nearly normal.
+
+    A scale that may well be zero has a log with a long left tail, which takes several times the
+    points. It is replaced by its normal score under a Lomax distribution about the one mode.
+    """
+
+    def __init__(self, peaks: list[Peak], scales: np.ndarray) -> None:
+        self._scales = scales = scales if len(peaks) == 1 else scales[:0]
+        centre, root = peaks[0].location.copy(), peaks[0].root.copy()
+        at_mode, log_slope = _log_lomax(np.array(_MODAL_SCORE))
+        self._shift = centre[scales] - at_mode
+        centre[scales], root[scales] = _MODAL_SCORE, root[scales] / np.exp(log_slope)
+        shares = special.softmax([peak.height + peak.log_volume() for peak in peaks])
+        degrees = np.full(len(peaks), _DEGREES)
+        self._proposal = Proposal([Peak(centre, root), *peaks[1:]], shares, degrees)
+
+    def scatter(self, count: int, width: float) -> tuple[Array, Array]:
+        """Return normal points about the highest peak, and their log density up to a constant."""
+        centre, root, _ = self._proposal.peaks[0]
+        normal = np.random.default_rng(0).standard_normal((count, len(centre)))
+        points, log_jacobian = self._to_points(centre + width * normal @ root.T)
+        return points, -(normal**2).sum(axis=1) / 2 - log_jacobian
+
+    def integrate(self, density: LogDensity, budget: int, min_points: int) -> Integral:
+        """Integrate a density of the points, by importance sampling of the scores."""
+
+        def moved(scores: Array) -> Array:
+            points, log_jacobian = self._to_points(scores)
+            return np.fmax(density(points) + log_jacobian, -np.inf)
+
+        with np.errstate(all="ignore"):
+            integral = importance_sample(moved, self._proposal, _TOLERANCE, budget, min_points)
+        return replace(integral, points=self._to_points(integral.points)[0])
+
+    def _to_points(self, scores: Array) -> tuple[Array, Array]:
+        points, (logs, log_slopes) = scores.copy(), _log_lomax(scores[:, self._scales])
+        points[:, self._scales] = self._shift + logs
+        return points, log_slopes.sum(axis=1)
+
+
+def _cheap_likelihoods(
+    posterior: GroupedPosterior, scores: _NormalScores
+) -> Iterator[tuple[LogDensity, int, int]]:
+    """Yield ever better log likelihoods, with the order of each and the points it can afford."""
+    pilot, log_proposal = scores.scatter(_PILOT_POINTS, 1.0)
+    weights = special.softmax(posterior.log_joint(pilot) - log_proposal)
+    values, groups = _refine(posterior, pilot, weights, 0)[0], posterior.groups
+    best = values[max(values)]
+    least = next(order for order, x in values.items() if not _sd(best - x, weights) > _SPREAD / 2)
+    for order in groups.orders(least):
+        cost = len(groups.rows.y) * (order ** groups.columns.shape[1] + 5)
+        rule = partial(posterior.log_likelihood, order=order)
+        if order == least and cost > _COSTLY and (fit := _polynomial(posterior, rule, scores)):
+            yield fit, order, max(int(10 * _WORK / cost), _MIN_BUDGET)
+        yield rule, order, max(int(_WORK / cost), _MIN_BUDGET)
+
+
+def _polynomial(
+    posterior: GroupedPosterior, rule: LogDensity, scores: _NormalScores
+) -> LogDensity | None:
+    """Fit the log likelihood by the lowest degree that serves. Far points are left to the rule."""
+    values, size = np.empty(0), scores.scatter(1, 1.0)[0].size
+    for degree in itertools.count(3):
+        if degree > _MAX_DEGREE or (terms := math.comb(size + degree, degree)) > _MAX_TERMS:
+            return None
+        points = scores.scatter(_POINTS_PER_TERM * terms + _PILOT_POINTS, _WIDENING)[0]
+        values = np.r_[values, rule(points[len(values) :])]
+        if not np.isfinite(values).all():
+            return None
+        natural = posterior.natural(points)
+        centred = (natural - natural.mean(axis=0)) / np.sqrt(len(points))
+        frame = Peak(natural.mean(axis=0), np.linalg.qr(centred, "r").T)
+        if not np.isfinite(frame.log_volume()):
+            return None
+        x, top = frame.whiten(natural), values.max()
+        basis = _monomials(x, degree)
+        coefficients = np.linalg.lstsq(basis, values - top)[0]
+        if np.std(basis @ coefficients + top - values) < _SPREAD:
+            break
+    reach = (x**2).sum(axis=1).max()
+
+    def fitted(points: Array) -> Array:
+        x = frame.whiten(posterior.natural(points))
+        found, far = top + _monomials(x, degree) @ coefficients, ~((x**2).sum(axis=1) < reach)
+        found[far] = rule(points[far])
+        return found
+
+    return fitted
+
+
+def _monomials(x: Array, degree: int) -> Array:
+    """Return (m, terms) products of the columns of `x`, up to a total degree."""
+    products = {(): np.ones(len(x))}
+    for power in range(1, degree + 1):
+        for factors in itertools.combinations_with_replacement(range(x.shape[1]), power):
+            products[factors] = products[factors[:-1]] * x[:, factors[-1]]
+    return np.array([*products.values()]).T
+
+
+def _refine(
+    posterior: GroupedPosterior, points: Array, weights: Array, least: int
+) -> tuple[dict[int, Array], float]:
+    """Raise the order from `least` until the log likelihood at some weighted points settles.
+
+    Returns its values by order, and the mean size of the last change.
+    """
+    values: dict[int, Array] = {}
+    change, groups = np.inf, posterior.groups
+    for order in groups.orders(min(least, groups.orders()[-2])):
+        found = np.where(weights > 1e-12, posterior.log_likelihood(points, order), 0.0)
+        change = weights @ np.abs(found - values[max(values)]) if values else np.inf
+        values[order] = found
+        if change < _CONVERGED:
+            break
+    return values, float(change)
+
+
+def _log_lomax(scores: Array) -> tuple[Array, Array]:
+    """Return the log of the Lomax quantile at these normal scores, and the log of its slope."""
+    log_above = special.log_ndtr(-scores)
+    logs = np.log(_LOMAX_SHAPE * np.expm1(-log_above / _LOMAX_SHAPE))
+    log_normal = -(scores**2 + np.log(2 * np.pi)) / 2
+    return logs, log_normal - (1 + 1 / _LOMAX_SHAPE) * log_above - logs
+
+
+def _sd(values: Array, weights: Array) -> float:
+    return float(np.sqrt(weights @ (values - weights @ values) ** 2))
