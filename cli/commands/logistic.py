@@ -1,4 +1,4 @@
-"""Logistic regression.
+"""Logistic or probit regression.
 
 examples:
   exactbayes logistic mtcars.csv "am ~ wt + hp" --term wt --at wt=3,hp=120
@@ -21,9 +21,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--prior",
         help="Normal(mean, sd) or DesignScaled(scale) (default: DesignScaled(2.5), "
-        "wider where the data reject it)",
+        "or 1.5 for probit, wider where the data reject it)",
     )
+    add("--link", choices=["logit", "probit"], default="logit", help="(default: logit)")
     add("--success", metavar="LABEL", help="the label to model (default: yes, 1, or the second)")
+    regression.add_weights(parser)
+    regression.add_group_priors(parser)
     regression.add_term_tests(parser)
     add("--mle", action="store_true", help="give the maximum-likelihood fit too")
 
@@ -32,12 +35,16 @@ def analyse(args: Namespace) -> Analysis:
     """Fit the model."""
     prior = read_setting("--prior", args.prior, "NormalPrior", "DesignScaledPrior")
     model, table, _, new = regression.fit(
-        args, models.LogisticRegression.from_formula, prior=prior, success=args.success
+        args,
+        models.LogisticRegression.from_formula,
+        prior=prior,
+        success=args.success,
+        link=args.link,
     )
     exact = model.exact()
     results = {
         "success": model.success,
-        "odds_ratios": exact.odds_ratios(args.prob),
+        **({"odds_ratios": exact.odds_ratios(args.prob)} if args.link == "logit" else {}),
         **regression.term_tests(model, args),
         **regression.predictions(exact, new, args.prob),
     }

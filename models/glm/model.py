@@ -106,10 +106,15 @@ class GeneralisedLinearModel(Regression, ABC):
         `marginality` is false. Both keep the group terms. One of those is named by its label, such
         as ``"(1 | herd)"``, and all of a factor's by the factor.
         """
+        larger, smaller = self._term_log_evidences(term, marginality)
+        return larger - smaller
+
+    def _term_log_evidences(self, term: str, marginality: bool) -> tuple[float, float]:
+        """Return the log evidences of the two models that a term's test compares."""
         if term not in self.design.terms and (places := find_terms(self.design.groups, term)):
             others = tuple(each for j, each in enumerate(self.group_priors) if j not in places)
-            larger, smaller = self.exact(), self._replace(group_priors=others).exact()
-            return larger.log_evidence - smaller.log_evidence
+            without = self._replace(group_priors=others)
+            return self.exact().log_evidence, without.exact().log_evidence
         self._check_size()
         is_intercept = self.design.locate(term)[1] == (self.design.intercept,)
         keep_constant = not is_intercept and not isinstance(self._stated_prior, NormalPrior)
@@ -117,7 +122,7 @@ class GeneralisedLinearModel(Regression, ABC):
             self.design.check_powers()
         test = term_test(self.design, term, marginality=marginality, keep_constant=keep_constant)
         larger, smaller = (self._log_evidence_of(kept, test.add_ones) for kept in test[:2])
-        return larger - smaller
+        return larger, smaller
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model, with the coefficients ``beta`` and the observed ``y``."""

@@ -46,6 +46,11 @@ class PoissonExact(CountExact):
         """Pearson's statistic per residual degree of freedom at the mode; about 1 if it fits."""
         return self._pearson[0]
 
+    @property
+    def warning(self) -> str | None:
+        """What follows from a `dispersion` that is clearly above 1; else None."""
+        return _warning(*self._pearson)
+
     def __repr__(self) -> str:
         return f"log rate\n{super().__repr__()}\n{describe_dispersion(*self._pearson)}"
 
@@ -132,10 +137,17 @@ def describe_dispersion(dispersion: float, p_value: float) -> str:
     """State a Poisson fit's dispersion, and what follows if it is too large."""
     if pd.isna(dispersion):
         return "dispersion unknown: no degree of freedom is left"
-    text = f"dispersion {dispersion:.3g} (Pearson; 1 for Poisson counts)"
-    if p_value < _UNLIKELY and dispersion > _NOTABLE:
-        text += (
-            ": the counts are overdispersed, so intervals are too narrow and Bayes factors too "
-            "large. Use the negative binomial"
-        )
-    return text
+    text, warning = (
+        f"dispersion {dispersion:.3g} (Pearson; 1 for Poisson counts)",
+        _warning(dispersion, p_value),
+    )
+    return f"{text}\n{warning}" if warning else text
+
+
+def _warning(dispersion: float, p_value: float) -> str | None:
+    if not (p_value < _UNLIKELY and dispersion > _NOTABLE):
+        return None
+    return (
+        "The counts are overdispersed, so intervals are too narrow and Bayes factors too large: "
+        "use the negative binomial."
+    )

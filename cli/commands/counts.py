@@ -1,0 +1,94 @@
+"""Poisson and negative binomial regression, for counts and rates.
+
+Both are fitted and weighed by their evidence, unless --family names one.
+
+examples:
+  exactbayes counts warpbreaks.csv "breaks ~ wool + tension" --bayes-factors
+  exactbayes counts claims.csv "claims ~ age + offset(log(holders))" --at age=30,holders=1000
+  exactbayes counts warpbreaks.csv "breaks ~ tension" --family negative-binomial --mle
+"""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from exactbayes import models
+from exactbayes.cli.commands.shared import regression
+from exactbayes.cli.commands.shared.settings import read_setting
+from exactbayes.cli.options import Analysis
+
+_FAMILIES = {"poisson": "PoissonRegression", "negative-binomial": "NegativeBinomialRegression"}
+_MEASURES = "shape shape_se dispersion deviance null_deviance df_resid log_likelihood aic bic"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the command's own arguments."""
+    regression.add_formula(parser, "claims ~ age + offset(log(holders))")
+    add = parser.add_argument
+    add(
+        "--family",
+        type=lambda name: name.lower().replace("_", "-"),
+        choices=list(_FAMILIES),
+        help="fit this one alone (default: weigh both)",
+    )
+    add(
+        "--prior",
+        help="Normal(mean, sd) or DesignScaled(scale) (default: DesignScaled(2.5) about the "
+        "overall rate, wider where the data reject it)",
+    )
+    add(
+        "--rate-cv",
+        metavar="PRIOR",
+        help="the negative binomial's prior on 1 / sqrt(shape) (default: Exponential(1))",
+    )
+    regression.add_weights(parser)
+    regression.add_group_priors(parser)
+    regression.add_term_tests(parser)
+    add("--mle", action="store_true", help="give the maximum-likelihood fit too")
+
+
+def analyse(args: Namespace) -> Analysis:
+    """Fit the families, and describe the more probable."""
+    from exactbayes.models.counts.families import WeighedFamilies
+
+    if args.rate_cv and args.family == "poisson":
+        raise ValueError("--rate-cv is a prior of the negative binomial, not of --family poisson")
+    prior = read_setting("--prior", args.prior, "NormalPrior", "DesignScaledPrior")
+    own = {"negative-binomial": {"rate_cv": read_setting("--rate-cv", args.rate_cv)}}
+    built = {}
+
+    def build(*given: Any, **options: Any) -> Any:
+        for name in [args.family] if args.family else _FAMILIES:
+            family = getattr(models, _FAMILIES[name])
+            built[name] = family.from_formula(*given, **options, **own.get(name, {}))
+        return built[name]
+
+    _, table, _, new = regression.fit(args, build, prior=prior)
+    weighed = WeighedFamilies(built)
+    model, exact = built[weighed.best], weighed.results[weighed.best]
+    results: dict[str, Any] = {"family": weighed.best}
+    if not args.family:
+        results["families"] = weighed.table
+        results["note"] = (
+            "the posterior and the rate ratios are those of the more probable family; "
+            "Bayes factors and predictions average over both"
+        )
+    results |= _dispersion(weighed.results.get("poisson"), warn=bool(args.family))
+    if hasattr(exact, "shape"):
+        results["shape"] = exact.shape(args.prob).to_dict()
+    results["rate_ratios"] = exact.rate_ratios(args.prob)
+    results |= regression.term_tests(model if args.family else weighed, args)
+    results |= regression.predictions(exact if args.family else weighed, new, args.prob)
+    if args.mle:
+        fit = model.mle()
+        measures = [name for name in _MEASURES.split() if hasattr(fit, name)]
+        results["maximum_likelihood"] = fit.summary(args.prob)
+        results["maximum_likelihood_fit"] = {name: getattr(fit, name) for name in measures}
+    return Analysis(model, exact, table, results, lambda plots: {})
+
+
+def _dispersion(poisson: Any, warn: bool) -> dict[str, Any]:
+    """Return the Poisson fit's dispersion, and a warning if no other family allows for it."""
+    if not hasattr(poisson, "dispersion"):
+        return {}
+    results = {"poisson_dispersion": poisson.dispersion}
+    return results | ({"warning": poisson.warning} if warn and poisson.warning else {})
