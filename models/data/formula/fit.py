@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models.core.checks import as_vector, check_known
+from exactbayes.models.core.checks import as_vector, check_known, name_rows
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.formula.encoder import FormulaEncoder, learn_terms
 from exactbayes.models.data.formula.expression import Expression, Value, caller_scope, is_missing
@@ -53,6 +53,8 @@ def fit_formula(
     # A column that is only taken away, as in ". - id", keeps its name and loses its values.
     unread = [column for column in parsed.columns if column in formula and column not in used]
     read = pick(data, used).assign(**dict.fromkeys(unread, np.nan))
+    for source in parsed.offsets:
+        _check_offset(expressions[source], read[used])
     values = {source: each.learn(read, missing == "drop") for source, each in expressions.items()}
     kept = np.ones(len(read), bool)
     if missing == "drop" and not (kept := _complete(expressions, values, by_row)).all():
@@ -74,6 +76,16 @@ def fit_formula(
     _check_distinct(groups)
     offset = reduce(np.add, offsets) if offsets else None
     return FormulaFit(encoder, matrix, response, offset, groups, read, kept)
+
+
+def _check_offset(offset: Expression, data: pd.DataFrame) -> None:
+    """Refuse an offset that fails on a complete row: that is bad data, and no gap to drop."""
+    bad = is_missing(offset.learn(data, drop=True)) & data.notna().all(axis=1).to_numpy()
+    if offset.row_wise and bad.any():
+        raise ValueError(
+            f"the offset {offset.label} is not finite in {name_rows(bad, data)}: "
+            "an exposure must be positive"
+        )
 
 
 def _complete(
