@@ -15,6 +15,7 @@ MODULES = [
     "point_null",
     "selection",
     "logistic",
+    "counts",
     "multivariate",
     "gp",
     "whole_validation",

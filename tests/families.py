@@ -51,6 +51,18 @@ FAMILIES = {
         movable="a",
         offers="missing mle term_log_bf10 predict",
     ),
+    "probit": Case(
+        partial(of_formula(m.LogisticRegression, "hit ~ a"), link="probit"),
+        "hit a",
+        movable="a",
+        offers=REGRESSION,
+    ),
+    "poisson": Case(
+        of_formula(m.PoissonRegression, "y ~ a"), "y a", movable="a", offers=REGRESSION
+    ),
+    "negative binomial": Case(
+        of_formula(m.NegativeBinomialRegression, "y ~ a"), "y a", movable="a", offers=REGRESSION
+    ),
     "multivariate": Case(
         lambda d, **options: m.MultivariateNormal(d[["y", "a"]], **options),
         "y a",

@@ -24,6 +24,7 @@ from exactbayes.models.priors.scale import ScalePrior
 
 _BLOCK = 2**14  # rows times points held in the cache
 _NANOSECONDS = 500.0, 60.0  # the cost of placing a point, and of each distinct count there
+_SERIES_MIN_ROWS = 1000  # with fewer, the likelihood is too far from a polynomial in the shape
 _SERIES_NODES = 8  # shapes between which many rows' series are interpolated
 _SERIES_REACH = 10.0  # sds of rate_cv², beyond which many rows leave no mass
 
@@ -116,6 +117,9 @@ class ShapePosterior(Posterior):
         rows, squares = self.rows._replace(matrix=self.rows.matrix[:, :-1]), np.exp(2 * self._grid)
         mean = self._masses @ squares
         reach = _SERIES_REACH * np.sqrt(self._masses @ (squares - mean) ** 2)
+        beyond = self._masses @ (np.abs(squares - mean) > reach)
+        if len(rows.y) < _SERIES_MIN_ROWS or beyond > tolerance / 100:
+            return None
         # In log(rate_cv² + reach) the likelihood is smooth both near Poisson's and far from it.
         ends = np.log([max(mean, reach), mean + 2 * reach])
         nodes, parts, cost = chebyshev.chebpts1(_SERIES_NODES), [], 0.0
