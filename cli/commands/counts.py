@@ -88,7 +88,7 @@ def analyse(args: Namespace) -> Analysis:
 
 def _dispersion(poisson: Any, warn: bool) -> dict[str, Any]:
     """Return the Poisson fit's dispersion, and a warning if no other family allows for it."""
-    if not hasattr(poisson, "dispersion"):
+    if poisson is None:
         return {}
     results = {"poisson_dispersion": poisson.dispersion}
     return results | ({"warning": poisson.warning} if warn and poisson.warning else {})

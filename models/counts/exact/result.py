@@ -125,6 +125,11 @@ class GroupedPoissonExact(GroupedExact):
         """Pearson's statistic per degree of freedom that the coefficients and effects leave."""
         return self._pearson[0]
 
+    @property
+    def warning(self) -> str | None:
+        """What follows from a `dispersion` that is clearly above 1; else None."""
+        return _warning(*self._pearson)
+
     def __repr__(self) -> str:
         return f"{super().__repr__()}\n{describe_dispersion(*self._pearson)}"
 
