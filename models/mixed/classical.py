@@ -24,14 +24,13 @@ from exactbayes.models.gaussian_linear.exact.variance_components import (
     VarianceComponents,
 )
 from exactbayes.models.mixed.exact.covariance import sds_and_correlations
-from exactbayes.models.mixed.exact.rows import Rows
+from exactbayes.models.mixed.exact.rows import EXACT_FIT, WORST_ROUNDING, Rows
 from exactbayes.models.mixed.noise import noise_at
 from exactbayes.models.priors.groups import GroupPrior
 
 _STEP = 1e-3  # of the differences: it moves the minimum by 1e-7, and rounding by less
 _CONVERGED = 1e-9  # of the deviance that Newton's method could still gain
 _ZERO = 1e-4  # an sd, in standard errors of a group's effect, below which the fit is singular
-_WORST_ROUNDING = 0.01  # of the deviance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,8 +48,9 @@ class MixedFit:
 
     def __post_init__(self) -> None:
         fit = self._engine.integrate(*self._arguments(self._optimum[None]))
-        if not self._rows.n * fit.rounding[0] < _WORST_ROUNDING:
-            raise ValueError("the likelihood has no maximum: the model fits y exactly, or nearly")
+        rounding = self._rows.n * fit.rounding[0]
+        if not (rounding < WORST_ROUNDING and self._unit > self._rows.resolution):
+            raise ValueError(f"the likelihood has no maximum: {EXACT_FIT}")
 
     @property
     def coef(self) -> pd.Series:

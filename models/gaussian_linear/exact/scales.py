@@ -76,7 +76,9 @@ class Scales:
                 noise = InverseGamma(prior.shape, prior.scale)
                 return cls(n, noise, on_variance=True, conjugate=True)
         mixing = None if isinstance(prior, GPrior) else _jzs_mixing(prior, n)
-        return cls(n, None, on_variance=True, conjugate=True, mixing=mixing, n_flat=has_constant)
+        return cls(
+            n, None, on_variance=True, conjugate=True, mixing=mixing, n_flat=int(has_constant)
+        )
 
     @property
     def arbitrary_constant(self) -> str | None:

@@ -12,9 +12,16 @@ from exactbayes.models.mixed.exact.covariance import sds_and_correlations
 from exactbayes.models.mixed.exact.posterior import MixedPosterior
 from exactbayes.models.numerics.fisher_scale import TANH
 from exactbayes.models.numerics.integral import Integral
-from exactbayes.models.numerics.lazy import LazyMarginals
+from exactbayes.models.numerics.lazy import Lazy, LazyMarginals
 from exactbayes.models.numerics.line import EXP
 from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.numerics.thinning import Rule, resample, thin_mixture
+
+# The least that mixtures over the nodes were worth in trials: up to four scales, and beyond.
+_DRAWS_BY_RULE = 5e4, 1e4
+_MOST_MOMENTS = 10**6  # nodes times effects: their quantiles then take about a second
+_SECONDS = 0.5  # of likelihoods; the effects at a node cost a few times as much
+_COMPONENTS = 512  # of an effect's marginal, whose distribution function then errs by 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +55,19 @@ class Marginals:
         solution = self.posterior.solution
         if solution.integral is None:
             return np.inf
-        return 1 / (1 / solution.integral.effective_draws + 1 / solution.effective_draws)
+        by_rule = _DRAWS_BY_RULE[solution.integral.points.shape[1] > 4]
+        limits = solution.integral.effective_draws, solution.effective_draws, by_rule
+        return 1 / sum(1 / each for each in limits)
+
+    @cached_property
+    def rule_of_effects(self) -> Rule:
+        """Many nodes, if affordable: as an sd nears zero, its effects peak too sharply for few."""
+        posterior = self.posterior
+        count = sum(n_levels * k for n_levels, k in posterior.engine.shapes)
+        size = int(min(_MOST_MOMENTS / count, _SECONDS / posterior.cost))
+        if size < 10 * len(posterior.rule.weights):
+            return posterior.rule
+        return resample(self._integral.points, self._integral.weights, size)
 
     @cached_property
     def coefficients(self) -> tuple[Array, Array]:
@@ -70,7 +89,7 @@ class Marginals:
     def _effects(self) -> list[Array]:
         """For each factor, the means and sds, (2, K, L, k)."""
         parts: list[list[Array]] = [[] for _ in self.posterior.rows.factors]
-        for sigma, conditional in self.posterior.conditionals(self.posterior.rule.points):
+        for sigma, conditional in self.posterior.conditionals(self.rule_of_effects.points):
             for factor, found in enumerate(parts):
                 mean, covariance = conditional.effects(factor)
                 sd = sigma[:, None, None] * np.sqrt(covariance.diagonal(axis1=-2, axis2=-1))
@@ -92,10 +111,16 @@ class Marginals:
         return Mixture(mean[:, j], covariance[:, j, j] ** 0.5, weights=self.posterior.rule.weights)
 
     def _effect(self, term: int, j: int) -> Marginal:
-        return Mixture(*self.effects(term)[:, j], weights=self.posterior.rule.weights)
+        mean, sd = self.effects(term)[:, j]
+        mean, sd, weights = thin_mixture(mean, sd, self.rule_of_effects.weights, _COMPONENTS)
+        return Mixture(mean, sd, weights=weights)
 
     def _scale(self, j: int) -> Marginal:
-        return self._integral.marginal(self._integral.points[:, j], EXP)
+        found = self._integral.marginal(self._integral.points[:, j], EXP)
+        if j == 0 or (slopes := len(self.posterior.z_mean)) > 3:
+            return found
+        # The density of g falls as its power -(slopes + 3) / 2, which no points could show.
+        return Lazy(partial(found.mapped, EXP), (found.mean() if slopes > 1 else np.inf, np.inf))
 
     def _sd(self, term: int, j: int) -> Marginal:
         return self._integral.marginal(np.log(self._covariances[term][0][:, j]), EXP)

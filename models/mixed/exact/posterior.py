@@ -1,7 +1,9 @@
 """The posterior of a mixed model's scales, with the coefficients and effects integrated out.
 
 A point holds log sigma unless it is known, log g under the JZS prior, and then each group term's
-coordinates (see `covariance`).
+coordinates (see `covariance`). Once an sd is too small for the data to see, the posterior of its
+logarithm has a long, low shelf, which integrators cover badly. That stretch is drawn in, so that
+the shelf falls away as a normal does.
 """
 
 from collections.abc import Iterator
@@ -20,7 +22,7 @@ from exactbayes.models.gaussian_linear.exact.variance_components import (
     VarianceComponents,
 )
 from exactbayes.models.mixed.exact import covariance
-from exactbayes.models.mixed.exact.rows import Rows
+from exactbayes.models.mixed.exact.rows import EXACT_FIT, WORST_ROUNDING, Rows
 from exactbayes.models.mixed.exact.surrogate import integrate_by_surrogate
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.integrate import integrate
@@ -30,10 +32,11 @@ from exactbayes.models.priors.groups import GroupPrior
 from exactbayes.models.priors.linear import LinearPrior
 from exactbayes.models.priors.scale import ScalePrior
 
+_TOLERANCES = 1e-6, 1e-4, 1e-3, 1e-3, 2e-3, 3e-3, 8e-3  # by dimension; some four standard errors
 _COSTLY = 1e-4  # seconds for one likelihood, above which a surrogate is tried first
 _SECONDS = 60.0  # of likelihoods, after which an integral stops at the error that it has
-_WORST_ROUNDING = 0.01  # of the log likelihood
 _LEAST_POINTS = 4000  # fewer may give the evidence, but not smooth marginals
+_DRAW_IN = 2.0  # in trials, 1 to 3 cut the error of seven scales up to tenfold
 _NODES = 170  # of a mixture: enough for moments of degree five in four dimensions
 _BLOCK = 2**21  # numbers in one working array
 
@@ -98,15 +101,24 @@ class MixedPosterior:
         """Return the posterior given other rows in these coordinates, under the very same prior."""
         return replace(self, rows=rows, scales=replace(self.scales, n=rows.n))
 
-    def split(self, points: Array) -> list[Array]:
-        """Return each group term's part of (K, d) points."""
+    def split(self, points: Array) -> tuple[list[Array], Array]:
+        """Return each group term's coordinates at (K, d) points, and the (K,) log Jacobians."""
         first = (not self.scales.known_noise) + (self.scales.mixing is not None)
         sizes = [first, *map(covariance.dimension, self.groups)]
-        return np.hsplit(points, np.cumsum(sizes))[1:-1]
+        parts, log_jacobian = (
+            np.hsplit(points.copy(), np.cumsum(sizes))[1:-1],
+            np.zeros(len(points)),
+        )
+        for part, (_, shelf) in zip(parts, self._landmarks[1], strict=True):
+            log_sd = part[:, : len(shelf)]
+            past = np.logaddexp(0, shelf - log_sd)
+            log_jacobian += np.log1p(-2 * _DRAW_IN * past * np.expm1(-past)).sum(axis=1)
+            log_sd -= _DRAW_IN * past**2
+        return parts, log_jacobian
 
     def settings(self, points: Array) -> Settings:
         """Read (K, d) points."""
-        scales, ones, parts = self.scales, np.ones(len(points)), self.split(points)
+        scales, ones, parts = self.scales, np.ones(len(points)), self.split(points)[0]
         sigma = ones * scales.noise if isinstance(scales.noise, float) else np.exp(points[:, 0])
         g = ones if scales.mixing is None else np.exp(points[:, 1])
         factors = zip(self.groups, map(covariance.factors_at, self.groups, parts), strict=True)
@@ -121,8 +133,8 @@ class MixedPosterior:
 
     def log_prior(self, points: Array) -> Array:
         """Return the prior log density of (K, d) points."""
-        parts = map(covariance.log_prior, self.groups, self.split(points))
-        total, scales = sum(parts, np.zeros(len(points))), self.scales
+        (parts, log_jacobian), scales = self.split(points), self.scales
+        total = sum(map(covariance.log_prior, self.groups, parts), log_jacobian)
         if not scales.known_noise:
             power = 1 + scales.on_variance
             total += np.log(power)  # all that is left of the improper 1/σ²
@@ -156,11 +168,9 @@ class MixedPosterior:
         if self.cost > _COSTLY:  # so many groups leave a second mode little chance
             starts = starts[[self.log_density(starts).argmax()]]
         found = find_peaks(self.log_density, starts) if starts.size else [Peak(starts[0], starts)]
-        if not found or not self._rounding(found[0]) <= _WORST_ROUNDING:
-            raise ValueError(
-                "the coefficients and group effects fit y exactly, or so nearly that rounding "
-                "hides the noise. Is y constant within groups, or are its rows repeated?"
-            )
+        sigma = min((self.settings(peak.location[None]).sigma[0] for peak in found), default=0.0)
+        if not (sigma > self.rows.resolution and self._rounding(found[0]) < WORST_ROUNDING):
+            raise ValueError(EXACT_FIT)
         return found
 
     @cached_property
@@ -169,9 +179,8 @@ class MixedPosterior:
         peak, d = self.peaks[0], len(self.peaks[0].location)
         if d == 0:
             return Solution(float(self.log_density(np.zeros((1, 0)))[0]), 0.0, None)
-        # These are 99% bounds, some four standard errors. Past four scales sampling is cheaper.
-        tolerance = 1e-6 if d == 1 else 1e-4 if d == 2 else 1e-3 if d <= 4 else 5e-3
-        budget = 1_000_000 if d <= 4 else 69_000 if d <= 6 else 400_000
+        tolerance = _TOLERANCES[min(d, len(_TOLERANCES)) - 1]
+        budget = 1_000_000 if d <= 5 else 390_000  # too few for a lattice: sampling is cheaper
         run = partial(integrate, starts=self.peaks, tolerance=tolerance, min_points=_LEAST_POINTS)
         found = None
         if self.cost > _COSTLY and len(self.peaks) == 1:
@@ -202,7 +211,7 @@ class MixedPosterior:
         levels = self.engine.levels
         (patterns, k, _), m = levels.factors.shape, len(levels.within)
         sums = min(patterns * (k * m) ** 2, levels.between.nnz * k * m)
-        return 1e-11 * (m**3 + 600 * m**2 + 10 * sums + 600 * patterns * k**3)
+        return 1e-11 * (m**3 + 1000 * m**2 + 10 * sums + 600 * patterns * k**3)
 
     @cached_property
     def _log_det_shift(self) -> float:
@@ -223,22 +232,31 @@ class MixedPosterior:
         fit = self.engine.integrate(*self._relative(self.settings(peak.location[None])))
         return float(self.scales.n * fit.rounding[0])
 
-    def _rough_starts(self) -> Array:
-        """Start where the data point and where the prior does, for sigma and the group sds."""
-        scales, rows = self.scales, self.rows
-        known = scales.noise if isinstance(scales.noise, float) else None
+    @cached_property
+    def _landmarks(self) -> tuple[float, list[tuple[Array, Array]]]:
+        """A rough sigma; and for each term, rough log sds and those where their shelves begin."""
+        scales, rows, found = self.scales, self.rows, []
         centred = rows.y - scales.n_flat * np.average(rows.y, weights=rows.precision)
         with np.errstate(all="ignore"):
+            known = scales.noise if isinstance(scales.noise, float) else None
             sizes, sigma = replace(rows, y=centred).rough_sizes(known)
-            first = [np.log(sigma)] * (known is None)
+        sigma = max(sigma, rows.resolution) or 1.0
+        for group, (_, columns, count), size in zip(self.groups, rows.terms, sizes, strict=True):
+            errors = sigma / np.sqrt(rows.precision @ (columns @ group.basis) ** 2 / count)
+            shelf = np.minimum(errors / count**0.25, [sd.ppf(0.25) for sd in group.sd])
+            found.append((np.log(max(size, 1.0) * errors), np.log(shelf)))
+        return sigma, found
+
+    def _rough_starts(self) -> Array:
+        """Start where the data point and where the prior does, for sigma and the group sds."""
+        scales, (sigma, landmarks) = self.scales, self._landmarks
+        first = [np.log(sigma)] * (not scales.known_noise)
         first += [] if scales.mixing is None else [np.log(scales.mixing.scale)]
-        by_data, by_prior = [], []
-        for j, (group, size) in enumerate(zip(self.groups, sizes, strict=True)):
-            columns = rows.terms[j].columns @ group.basis
-            errors = sigma / np.sqrt(rows.precision @ columns**2 / rows.terms[j].n_levels)
-            by_data += [*np.log(max(size, 1.0) * errors), *np.zeros(len(group.pairs))]
+        by_data, by_prior = list(first), list(first)
+        for group, (log_sd, _) in zip(self.groups, landmarks, strict=True):
+            by_data += [*log_sd, *np.zeros(len(group.pairs))]
             by_prior += [*np.log([sd.ppf(0.5) for sd in group.sd]), *np.zeros(len(group.pairs))]
-        starts = [first + by_data, first + by_prior]
+        starts = [by_data, by_prior]
         if isinstance(scales.noise, ScalePrior):
             median = np.log(scales.noise.ppf(0.5)) / (1 + scales.on_variance)
             starts += [[median, *start[1:]] for start in starts]

@@ -74,7 +74,10 @@ class MixedExact(Exact):
         for term in range(len(self._posterior.groups)):
             mean, sd = self._marginals.effects(term)
             for start in range(0, len(mean), _BLOCK):
-                part = self._mixture(mean[start : start + _BLOCK], sd[start : start + _BLOCK])
+                some = slice(start, start + _BLOCK)
+                part = Mixture(
+                    mean[some], sd[some], weights=self._marginals.rule_of_effects.weights
+                )
                 quantiles = part.ppf(np.array([[0.5], [tail], [1 - tail]]))
                 rows.append(np.column_stack([part.mean(), part.std(), *quantiles]))
         index = [label for label in self.marginals if label.startswith("effect_")]
@@ -153,7 +156,7 @@ class MixedExact(Exact):
         sigma, g, roots = posterior.settings(points)
         draws = dict(name_draws(self.design, posterior.scales, beta, sigma**2, g))
         for term, (group, part) in enumerate(
-            zip(posterior.groups, posterior.split(points), strict=True)
+            zip(posterior.groups, posterior.split(points)[0], strict=True)
         ):
             (factor, place), name = posterior.rows.locate(term), group.name
             effects = np.concatenate([each[factor][:, 0, :, place] for _, each in parts])

@@ -13,6 +13,12 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.gaussian_linear.exact.variance_components import VarianceComponents
 from exactbayes.models.gaussian_linear.grouping import Grouping
 
+EXACT_FIT = (
+    "the coefficients and group effects fit y exactly, or so nearly that rounding hides the "
+    "noise. Is y constant within groups, or is each row repeated?"
+)
+WORST_ROUNDING = 0.01  # of a log likelihood
+_RESOLUTION = 1e-13  # of the largest response: some hundreds of its last digit
 _LADDER = np.exp(np.arange(-2.0, 14.0, 0.5))  # group sds, in standard errors of a group's effect
 
 
@@ -21,6 +27,7 @@ class Rows:
     """n rows, of which row i stands for ``counts[i]`` with the noise sd ``sigma * noise[i]``.
 
     `terms` has one grouping for each group term, and `factors` the places of each factor's terms.
+    A sigma below `resolution` is the rounding of the responses as they were given.
     """
 
     X: Array
@@ -29,6 +36,7 @@ class Rows:
     factors: tuple[tuple[int, ...], ...]
     counts: Array
     noise: Array
+    resolution: float
 
     @classmethod
     def of(cls, design: Design, y: Array, weights: Array | None, noise_sd: Array | None) -> Self:
@@ -37,21 +45,24 @@ class Rows:
         names = [term.factor for term in design.groups]
         factors = dict.fromkeys(tuple(j for j, x in enumerate(names) if x == own) for own in names)
         counts, noise = (np.ones(len(y)) if each is None else each for each in (weights, noise_sd))
+        resolution = 0.0 if noise_sd is not None else _RESOLUTION * np.abs(y[counts > 0]).max()
         y = y if design.offset is None else y - design.offset
-        return cls(design.matrix, y, terms, tuple(factors), counts, noise)
+        return cls(design.matrix, y, terms, tuple(factors), counts, noise, resolution)
 
     def at(self, design: Design, new: Any) -> Self:
         """Return new rows of the same design. Their `y` is their offset."""
         X = design.transform(new)
         terms = tuple(Grouping(*term.at(new), len(term.levels)) for term in design.groups)
         ones = np.ones(len(X))
-        return type(self)(X, ones * design.offset_at(new), terms, self.factors, ones, ones)
+        return replace(
+            self, X=X, y=ones * design.offset_at(new), terms=terms, counts=ones, noise=ones
+        )
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         """Return some of the rows. Every factor keeps all its levels."""
         terms = tuple(Grouping(t.levels[rows], t.columns[rows], t.n_levels) for t in self.terms)
         X, y, counts, noise = (each[rows] for each in (self.X, self.y, self.counts, self.noise))
-        return type(self)(X, y, terms, self.factors, counts, noise)
+        return replace(self, X=X, y=y, terms=terms, counts=counts, noise=noise)
 
     @property
     def n(self) -> int:
