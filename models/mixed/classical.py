@@ -133,7 +133,7 @@ class MixedFit:
         """Predict at new rows, of known or new groups, with the columns of least squares' table."""
         rows = self._rows.at(self.design, new)
         (mean,), (variance,) = self._fit.fit_at(rows.X, rows.groupings)
-        noise = noise_at(new, noise_sd, self._noise_sd, len(mean))
+        noise = noise_at(new, noise_sd, self._noise_sd, self._rows.counts, len(mean))
         errors = {"latent": variance**0.5, "observed": np.sqrt(variance + noise**2)}
         columns = {"mean": mean + rows.y} | {f"se_{k}": self._unit * v for k, v in errors.items()}
         for name in errors:

@@ -37,11 +37,13 @@ def without_noise(prior: LinearPrior | None, columns: Sequence[str]) -> LinearPr
     )
 
 
-def noise_at(new: Any, given: ArrayLike | str | None, fitted: Array | None, size: int) -> Array:
+def noise_at(
+    new: Any, given: ArrayLike | str | None, fitted: Array | None, counts: Array, size: int
+) -> Array:
     """Return the (size,) noise sds of new rows, in units of sigma.
 
     `given` is a number, one for each row, or the name of a column. Without it, a new row has the
-    root mean square of the `fitted` rows' known sds.
+    root mean square of the `fitted` rows' known sds, each taken as often as `counts` says.
     """
     if fitted is None:
         if given is not None:
@@ -49,7 +51,9 @@ def noise_at(new: Any, given: ArrayLike | str | None, fitted: Array | None, size
         return np.ones(size)
     if isinstance(given, str):
         given = pick(as_frame("new", new), [given])[given]
-    sd = as_vector("noise_sd", np.sqrt(np.mean(fitted**2)) if given is None else given)
+    sd = as_vector(
+        "noise_sd", np.sqrt(np.average(fitted**2, weights=counts)) if given is None else given
+    )
     if len(sd) not in (1, size) or (sd < 0).any():
         raise ValueError(f"noise_sd must be one sd, or one for each of the {size} new rows")
     return np.broadcast_to(sd, size)

@@ -202,7 +202,9 @@ class MixedExact(Exact):
         """Return (3, n_new, K): the mean, its variance and the noise variance at each node."""
         posterior = self._posterior
         rows = posterior.rows.at(self.design, new)
-        noise = noise_at(new, noise_sd, self._specification.noise_sd, len(rows.y))
+        noise = noise_at(
+            new, noise_sd, self._specification.noise_sd, posterior.rows.counts, len(rows.y)
+        )
         known, X, parts = rows.y + rows.X @ posterior.origin, rows.X @ posterior.root, []
         for sigma, conditional in posterior.conditionals(posterior.rule.points):
             (mean, variance), unit = conditional.fit_at(X, rows.groupings), sigma[:, None] ** 2
