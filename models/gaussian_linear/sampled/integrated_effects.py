@@ -22,6 +22,7 @@ from exactbayes.models.gaussian_linear.grouping import Grouping
 from exactbayes.models.gaussian_linear.sampled.rotation import log_standard_normal
 
 MAX_DENSE = 300  # the cost grows as its cube, and at this size NUTS takes a quarter of an hour
+_ONE = -1  # the place of a one, which `_entries` puts after the scales
 _CHUNK = 2e6  # numbers in an array while drawing: 16 MB
 
 
@@ -37,7 +38,7 @@ class _Statistics(NamedTuple):
     within
         (m, m) cross-products of the part of W that the factor does not span.
     inner, outer
-        Where the (k, k) root of that factor and the (m, m) root of W find their `_entries`.
+        The places of the (k, k) root of that factor, and of the (m, m) root for all of W.
     prior
         The (m, m) precision of z. A one for y keeps the factor of an exact fit from failing.
     """
@@ -55,8 +56,9 @@ class _Statistics(NamedTuple):
 class IntegratedEffects(NamedTuple):
     """y = sigma (X (sd * z) + each grouping's columns times root @ z[level] + noise).
 
-    The (p,) `sd` and the (k, k) `roots` are thus in units of sigma. Where `sigma` is None, it is
-    integrated out as well, under p(σ²) = 1/σ².
+    Each sd and each entry of a root is one of the `scales`, which are thus in units of sigma. They
+    are given by place, from 1, with 0 for a zero, so that one compiled graph serves all designs.
+    Where `sigma` is None it is integrated out as well, under p(σ²) = 1/σ².
     """
 
     by_level: _Statistics
@@ -69,18 +71,30 @@ class IntegratedEffects(NamedTuple):
 
     @classmethod
     def of(
-        cls, X: Array, y: Array, groupings: Sequence[Grouping], n_flat: int, noise_sd: Array | None
+        cls,
+        X: Array,
+        y: Array,
+        groupings: Sequence[Grouping],
+        sd_places: NDArray[np.intp],
+        root_places: Sequence[NDArray[np.intp]],
+        noise_sd: Array | None = None,
     ) -> Self:
         """Reduce the rows, whose noise has the (n,) sds `noise_sd`, or ones.
 
-        The first `n_flat` columns of the (n, p) `X` have flat coefficients, and take an sd of one.
+        Where `sd_places` is shorter than a row of `X`, the first columns have flat coefficients,
+        ``sigma * z``. Each grouping has (k, k) `root_places`.
         """
-        (n, p), shapes = X.shape, tuple((g.n_levels, g.columns.shape[1]) for g in groupings)
+        shapes = tuple((each.n_levels, each.columns.shape[1]) for each in groupings)
         largest = max(range(len(shapes)), key=lambda f: np.prod(shapes[f]), default=0)
-        inner, outer = _places(p, shapes, largest)
+        rest = [f for f in range(len(shapes)) if f != largest]
+        _check_size(X.shape[1] + sum(np.prod(shapes[f]) for f in rest))
+        n, n_flat = len(y), X.shape[1] - len(sd_places)
+        blocks = [np.kron(np.eye(shapes[f][0], dtype=int), root_places[f]) for f in rest]
+        outer = linalg.block_diag(np.diag(np.r_[np.full(n_flat, _ONE), sd_places]), *blocks, _ONE)
+        inner = root_places[largest] if groupings else np.zeros((1, 1), int)
         sd = np.ones((n, 1)) if noise_sd is None else noise_sd[:, None]
         unit = float(np.sqrt(np.mean((y[:, None] / sd) ** 2))) or 1.0
-        others = [_sparse_columns(each) for f, each in enumerate(groupings) if f != largest]
+        others = [_sparse_columns(groupings[f]) for f in rest]
         W = sparse.hstack([sparse.csr_array(X), *others, y[:, None] / unit]) / sd
         first = groupings[largest] if groupings else Grouping(np.zeros(n, int), 0 * sd, 1)
         Q, R = _qr_by_level(first._replace(columns=first.columns / sd))
@@ -92,10 +106,10 @@ class IntegratedEffects(NamedTuple):
         constant = (n_flat - n) / 2 * np.log(2 * np.pi * unit**2) - np.log(sd).sum()
         return cls(full, _compress(full), shapes, largest, unit, float(n - n_flat), constant)
 
-    def log_likelihood(self, sigma: Any, sd: Any, roots: Sequence[Any]) -> Any:
+    def log_likelihood(self, sigma: Any, scales: Any) -> Any:
         """Return it in PyTensor, adding its data to the open model."""
         data = _Statistics(*map(pm.Data, _Statistics._fields, self.compressed))
-        log_det, squares, _ = _eliminate(pt, data, _entries(pt, sd, roots))
+        log_det, squares, _ = _eliminate(pt, data, _entries(pt, scales))
         rest, df = pm.Data("constant", self.constant) - log_det, pm.Data("df", self.df)
         if sigma is None:
             return rest + pt.gammaln(df / 2) - df / 2 * pt.log(squares / 2)
@@ -103,9 +117,9 @@ class IntegratedEffects(NamedTuple):
         return rest - df * pt.log(noise) - squares / (2 * noise**2)
 
     def draw(
-        self, sigma: Array | None, sd: Array, roots: Sequence[Array], rng: np.random.Generator
+        self, sigma: Array | None, scales: Array, rng: np.random.Generator
     ) -> tuple[Array, list[Array], Array]:
-        """Draw what was integrated out, given K values of the scales.
+        """Draw what was integrated out, given K rows of `scales`.
 
         Returns
         -------
@@ -113,16 +127,16 @@ class IntegratedEffects(NamedTuple):
             (K,); the (K, p) z of X, then each grouping's (K, L, k); and the (K,) log density of
             those z, and of σ² if it was drawn.
         """
-        entries, data = _entries(np, sd, roots), self.by_level
+        entries, data = _entries(np, scales), self.by_level
         size = data.outer.size + self.compressed.projections.size
         step = 1 + int(_CHUNK / (size + data.patterns.size * data.inner.size))
         chunks = (slice(start, start + step) for start in range(0, len(entries), step))
         parts = [self._draw(None if sigma is None else sigma[c], entries[c], rng) for c in chunks]
         noise, outer, inner, log_density = map(np.concatenate, zip(*parts, strict=True))
-        z, rest = [outer[:, : sd.shape[1]]], outer[:, sd.shape[1] :]
+        sizes = [np.prod(shape) * (f != self.largest) for f, shape in enumerate(self.shapes)]
+        z = np.hsplit(outer, outer.shape[1] - np.cumsum(sizes[::-1], dtype=int)[::-1])
         for f, shape in enumerate(self.shapes):
-            own, rest = (inner, rest) if f == self.largest else np.hsplit(rest, [np.prod(shape)])
-            z.append(own.reshape(-1, *shape))
+            z[f + 1] = inner if f == self.largest else z[f + 1].reshape(-1, *shape)
         return noise, z, log_density
 
     def _draw(self, sigma: Array | None, entries: Array, rng: np.random.Generator) -> tuple:
@@ -143,27 +157,17 @@ class IntegratedEffects(NamedTuple):
         return sigma, outer, inner, log_noise + log_outer + log_inner * bool(self.shapes)
 
 
-def _entries(xp: Any, sd: Any, roots: Sequence[Any]) -> Any:
-    """Lay 0, 1, `sd` and the rows of the roots end to end, so that one graph serves all designs."""
-    one, rows = xp.ones_like(sd[..., :1]), [x.reshape((*sd.shape[:-1], -1)) for x in roots]
-    return xp.concatenate([0 * one, one, sd, *rows], axis=-1)
-
-
-def _places(
-    p: int, shapes: Sequence[tuple[int, int]], largest: int
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return `inner` and `outer` of `_Statistics`, unless the density would be too slow."""
-    others = [f for f in range(len(shapes)) if f != largest]
-    if (size := p + sum(np.prod(shapes[f]) for f in others)) > MAX_DENSE:
+def _check_size(size: int) -> None:
+    if size > MAX_DENSE:
         raise ValueError(
             f"the samplers take up to {MAX_DENSE} coefficients and effects outside the largest "
             f"factor, and here are {size}; pm.sample can still run on to_pymc()"
         )
-    starts = 2 + p + np.cumsum([0, *(k * k for _, k in shapes)])
-    roots = [starts[f] + np.arange(k * k).reshape(k, k) for f, (_, k) in enumerate(shapes)]
-    blocks = [np.kron(np.eye(shapes[f][0], dtype=int), roots[f]) for f in others]
-    outer = linalg.block_diag(np.diag(2 + np.arange(p)), *blocks, 1)
-    return roots[largest] if roots else np.zeros((1, 1), int), outer
+
+
+def _entries(xp: Any, scales: Any) -> Any:
+    one = xp.ones_like(scales[..., :1])
+    return xp.concatenate([0 * one, scales, one], axis=-1)
 
 
 def _eliminate(xp: Any, data: _Statistics, entries: Any) -> tuple[Any, Any, Any]:

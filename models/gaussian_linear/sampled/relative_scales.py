@@ -1,7 +1,7 @@
 """A sampling form's scales and correlations, in coordinates where zero is a fair start."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pymc as pm
@@ -11,6 +11,8 @@ from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.gaussian_linear.sampled.group_effects import stacked_scale_priors
 from exactbayes.models.priors.scale import ScalePrior
 
+_PLAUSIBLE = 0.01, 0.99  # a start outside these quantiles of a prior could stall a chain
+
 
 class RelativeScales(NamedTuple):
     """k positive variables with priors of one family, sampled as multiples of (k,) `pilots`."""
@@ -18,6 +20,14 @@ class RelativeScales(NamedTuple):
     name: str
     priors: Sequence[ScalePrior]
     pilots: Array
+
+    @classmethod
+    def near(cls, name: str, priors: Sequence[ScalePrior], guesses: Iterable[float]) -> Self:
+        """Take `guesses` as the pilots, as far as the priors allow."""
+        pilots = [
+            np.clip(x, *each.ppf(_PLAUSIBLE)) for each, x in zip(priors, guesses, strict=True)
+        ]
+        return cls(name, priors, np.array(pilots))
 
     def add_to_model(self) -> Any:
         """Add the multiples to the open model, and return the (k,) variables themselves."""

@@ -1,1 +1,1 @@
-"""The linear regression in PyMC, and in the forms that drive the samplers."""
+"""The forms that drive the samplers for a linear regression without group terms."""

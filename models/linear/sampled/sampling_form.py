@@ -14,24 +14,25 @@ import pytensor.tensor as pt
 
 from exactbayes.models.core.protocol import Completion, SamplingForm
 from exactbayes.models.core.types import Draws
-from exactbayes.models.data.design import Design
 from exactbayes.models.gaussian_linear.sampled import priors
 from exactbayes.models.gaussian_linear.sampled.rotation import Rotation, log_standard_normal, rotate
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.linear.sampled.collapsed_form import build_collapsed_form, noise_modes
-from exactbayes.models.priors.linear import LinearPrior
+from exactbayes.models.mixed.sampled.observations import Observations
+from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.priors.scale import InverseGamma
 
 _SMC_COORDINATES = 20  # the cost of SMC climbs steeply with dimension, so it is spared the others
 
 
-def build_form(
-    design: Design, statistics: SufficientStatistics, prior: LinearPrior
-) -> SamplingForm:
+def build_form(stated: Specification, observations: Observations) -> SamplingForm:
     """Return the form whose free variables are ``z`` and the scales over their pilot values."""
-    n, p = design.matrix.shape
-    coefficients = priors.coefficient_prior(prior, statistics, design.constant)
-    data = rotate(statistics, coefficients, priors.scale_priors(prior, n))
+    (coefficients, scales), (_, statistics, sd) = observations.restate_prior(stated), observations
+    (n, p), log_unit = statistics.X.shape, 0.0
+    if sd is not None:  # each row is then measured in units of its own sd
+        statistics = SufficientStatistics(statistics.X / sd[:, None], statistics.y / sd, None)
+        log_unit = np.log(sd).sum()
+    data = rotate(statistics, coefficients, scales)
     sigma, g = data.scales.noise, _pilot_g(data)
     if not isinstance(sigma, float):
         modes = noise_modes(data, g)
@@ -39,9 +40,10 @@ def build_form(
             return build_collapsed_form(data, coefficients, modes)
         sigma = float(np.exp(modes[0]))
     complete, for_smc = partial(_complete, data, coefficients, sigma, g), None
+    build = partial(_build_model, data, sigma, g, log_unit)
     if p > _SMC_COORDINATES:
-        for_smc = SamplingForm(_build_model(data, sigma, g, _SMC_COORDINATES), complete)
-    return SamplingForm(_build_model(data, sigma, g, p), complete, for_smc=for_smc)
+        for_smc = SamplingForm(build(_SMC_COORDINATES), complete)
+    return SamplingForm(build(p), complete, for_smc=for_smc)
 
 
 def _pilot_g(data: Rotation) -> float:
@@ -53,7 +55,9 @@ def _pilot_g(data: Rotation) -> float:
     return (2 * g.scale + explained) / (slopes.size + 1)
 
 
-def _build_model(data: Rotation, pilot_sigma: float, pilot_g: float, size: int) -> pm.Model:
+def _build_model(
+    data: Rotation, pilot_sigma: float, pilot_g: float, log_unit: float, size: int
+) -> pm.Model:
     """Return the model of the scales and the first `size` z; any others are integrated out."""
     with pm.Model() as model:
         log_noise = _log_relative_noise(data.scales, pilot_sigma)
@@ -72,7 +76,7 @@ def _build_model(data: Rotation, pilot_sigma: float, pilot_g: float, size: int) 
             signal, gain, width = signal[:size], gain[:size], width[:size]
         z = pm.Normal("z", -gain / width * signal, width)
         squares += pt.sum(((signal / width - gain * z) / width) ** 2)
-        constant = -data.n * np.log(np.sqrt(2 * np.pi) * pilot_sigma)
+        constant = -data.n * np.log(np.sqrt(2 * np.pi) * pilot_sigma) - log_unit
         if data.n_flat:
             squares += pm.Flat("z_intercept") ** 2
             constant += np.log(pilot_sigma / data.strength[0])

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.types import Array
+from exactbayes.models.gaussian_linear.sampled import priors
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.mixed.specification import Specification
 
@@ -20,17 +21,26 @@ class Observations(NamedTuple):
     noise_sd: Array | None
 
     @classmethod
-    def of(cls, model: Specification) -> Self:
+    def of(cls, stated: Specification) -> Self:
         """Repeat the rows, or leave them uncopied if there are no weights."""
-        design, weights = model.design, model.weights
+        design, weights, n = stated.design, stated.weights, len(stated.y)
         if weights is not None and weights.sum() * len(design.columns) > MAX_REPEATED:
             raise ValueError(
                 "the PyMC model repeats each row by its weight, "
                 f"and {weights.sum():.0f} rows are too many"
             )
-        rows = (
-            slice(None) if weights is None else np.arange(len(design)).repeat(weights.astype(int))
-        )
-        y = model.y if design.offset is None else model.y - design.offset
+        rows = slice(None) if weights is None else np.arange(n).repeat(weights.astype(int))
+        y = stated.y if design.offset is None else stated.y - design.offset
         statistics = SufficientStatistics(design.matrix[rows], y[rows], design.intercept)
-        return cls(rows, statistics, None if model.noise_sd is None else model.noise_sd[rows])
+        return cls(rows, statistics, None if stated.noise_sd is None else stated.noise_sd[rows])
+
+    def restate_prior(
+        self, stated: Specification
+    ) -> tuple[priors.CoefficientPrior, priors.ScalePriors]:
+        """Restate the prior for these rows. Known sds are multiples of a sigma of one."""
+        coefficients = priors.coefficient_prior(
+            stated.prior, self.statistics, stated.design.constant
+        )
+        if self.noise_sd is not None:
+            return coefficients, priors.ScalePriors(1.0)
+        return coefficients, priors.scale_priors(stated.prior, len(self.statistics.y))

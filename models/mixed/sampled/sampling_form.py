@@ -1,15 +1,13 @@
 """The mixed model as a density of its scales and correlations; the rest is drawn afterwards."""
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import linalg
 
 from exactbayes.models.core.protocol import Completion, SamplingForm
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.gaussian_linear.grouping import Grouping
-from exactbayes.models.gaussian_linear.sampled import priors
 from exactbayes.models.gaussian_linear.sampled.group_effects import named_group_effects
 from exactbayes.models.gaussian_linear.sampled.integrated_effects import IntegratedEffects
 from exactbayes.models.gaussian_linear.sampled.relative_scales import (
@@ -20,8 +18,6 @@ from exactbayes.models.mixed.sampled.observations import Observations
 from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.priors.scale import ScalePrior
 
-_START = 0.01, 0.99  # a pilot value is kept between these quantiles of its prior
-
 
 def build_form(stated: Specification, data: Observations) -> SamplingForm:
     """Return the form of a model with at least one group term."""
@@ -31,103 +27,91 @@ def build_form(stated: Specification, data: Observations) -> SamplingForm:
 
 
 class _Form:
-    """The free variables, and the rows reduced with each factor's terms side by side."""
+    """The free variables, and the rows reduced with each factor's terms side by side.
+
+    The scales that `IntegratedEffects` takes are the coefficients', and then each term's root.
+    """
 
     def __init__(self, stated: Specification, data: Observations) -> None:
-        (rows, statistics, noise_sd), self.groups = data, stated.groups
-        self.prior = prior = priors.coefficient_prior(
-            stated.prior, statistics, stated.design.constant
-        )
-        self.scales = scales = priors.scale_priors(stated.prior, len(statistics.y))
-        if noise_sd is not None:
-            self.scales = scales = priors.ScalePriors(1.0)
-        X, y = statistics.X, statistics.y - statistics.X @ prior.mean
-        self.n_flat = int(prior.flat is not None)
-        self.origin = y.mean() * self.n_flat
+        self.groups, self.prior, self.scales = stated.groups, *data.restate_prior(stated)
         self.factors: dict[str, list[int]] = {}
         for place, group in enumerate(self.groups):
             self.factors.setdefault(group.term.factor, []).append(place)
-        columns, groupings = [g.term.matrix[rows] @ g.basis for g in self.groups], []
-        for places in self.factors.values():
-            term, own = self.groups[places[0]].term, np.hstack([columns[j] for j in places])
-            groupings.append(Grouping(term.codes[rows], own, len(term.levels)))
-        whitened = X * prior.root if prior.root.ndim == 1 else X @ prior.root
-        self.data = IntegratedEffects.of(
-            whitened, y - self.origin, groupings, self.n_flat, noise_sd
-        )
+        self.n_flat = int(self.prior.flat is not None)
+        self.origin = data.statistics.y.mean() * self.n_flat
+        columns = [group.term.matrix[data.rows] @ group.basis for group in self.groups]
+        self.data = self._reduce(data, columns)
 
-        # The scatter about least squares is the pilot for the noise and for every group's part.
-        p = X.shape[1]
-        self.spread = float(np.linalg.norm(statistics.factor[p:, p]) / np.sqrt(len(y))) or 1.0
-        wanted = {"noise": (scales.noise, self.spread**scales.power), "g": (scales.g, len(y))}
+        # The scatter about least squares is the pilot for the noise and for each column's effects.
+        (n, p), (noise, power, _, g) = data.statistics.X.shape, self.scales
+        self.spread = float(np.linalg.norm(data.statistics.factor[p:, p]) / np.sqrt(n)) or 1.0
         self.own = {
-            name: _relative(name, [each], np.array([pilot]))
-            for name, (each, pilot) in wanted.items()
-            if isinstance(each, ScalePrior)
+            name: RelativeScales.near(name, [prior], [guess])
+            for name, prior, guess in [("noise", noise, self.spread**power), ("g", g, n)]
+            if isinstance(prior, ScalePrior)
         }
         self.sds, self.correlations = [], []
-        for j, (group, own) in enumerate(zip(self.groups, columns, strict=True)):
-            sizes = np.sqrt(np.mean(own**2, axis=0))
-            self.sds.append(_relative(f"sd_{j}", group.sd, self.spread / np.where(sizes, sizes, 1)))
+        for j, group in enumerate(self.groups):
+            guesses = [self.spread / (np.sqrt(np.mean(x**2)) or 1.0) for x in columns[j].T]
+            self.sds.append(RelativeScales.near(f"sd_{j}", group.sd, guesses))
             self.correlations.append(PartialCorrelations(f"partial_{j}", len(group.sd), group.eta))
+
+    def _reduce(self, data: Observations, columns: list[Array]) -> IntegratedEffects:
+        sizes, groupings, roots = [len(group.sd) for group in self.groups], [], []
+        starts = 2 + np.cumsum([0, *np.square(sizes)])
+        places = [starts[j] + np.arange(k * k).reshape(k, k) for j, k in enumerate(sizes)]
+        for terms in self.factors.values():
+            term, own = self.groups[terms[0]].term, np.hstack([columns[j] for j in terms])
+            groupings.append(Grouping(term.codes[data.rows], own, len(term.levels)))
+            roots.append(linalg.block_diag(*(places[j] for j in terms)))
+        X, (mean, root, _) = data.statistics.X, self.prior
+        whitened, y = X * root if root.ndim == 1 else X @ root, data.statistics.y - X @ mean
+        sds = np.ones(len(mean) - self.n_flat, int)
+        return IntegratedEffects.of(whitened, y - self.origin, groupings, sds, roots, data.noise_sd)
 
     def model(self) -> pm.Model:
         with pm.Model() as model:
-            values = {name: each.add_to_model()[0] for name, each in self.own.items()}
+            own = {name: each.add_to_model()[0] for name, each in self.own.items()}
             if self.scales.noise is None:
-                variance = pm.Data("variance", self.spread**2)
-                values["noise"] = variance * pt.exp(pm.Flat("log_variance"))
-            sigma = values["noise"] ** (1 / self.scales.power) if "noise" in values else None
-            sigma = pm.Data("noise_sd", self.scales.noise) if sigma is None else sigma
-            g = values["g"] if "g" in values else pm.Data("g", float(self.scales.g))
+                sigma = pm.Data("spread", self.spread) * pt.exp(pm.Flat("log_variance") / 2)
+            elif "noise" in own:
+                sigma = own["noise"] ** (1 / self.scales.power)
+            else:
+                sigma = pm.Data("noise_sd", self.scales.noise)
+            g = own["g"] if "g" in own else pm.Data("g", np.float64(self.scales.g))
+            scale = sigma * pt.sqrt(g) if self.scales.conjugate else 1.0
             pairs = zip(self.sds, self.correlations, strict=True)
-            roots = [sd.add_to_model()[:, None] * corr.add_to_model() for sd, corr in pairs]
-            likelihood = self.data.log_likelihood(sigma, *self._over_sigma(pt, sigma, g, roots))
-            pm.Potential("likelihood", likelihood)
+            roots = [(sd.add_to_model()[:, None] * x.add_to_model()).ravel() for sd, x in pairs]
+            scales = pt.concatenate([pt.stack([scale]), *roots]) / sigma
+            pm.Potential("likelihood", self.data.log_likelihood(sigma, scales))
         return model
 
     def complete(self, draws: Draws, rng: np.random.Generator) -> Completion:
-        own = {name: each.at(draws) for name, each in self.own.items()}
+        sigma, g, log_jacobian = self._sigma_and_g(draws)
         sds, factors = ([x.at(draws) for x in each] for each in (self.sds, self.correlations))
-        ones = np.ones(len(draws["sd_0"]))
-        log_jacobian = sum(each for _, each in [*own.values(), *sds, *factors])
-        if self.scales.noise is None:
-            sigma = self.spread * np.exp(draws["log_variance"] / 2)
-            log_jacobian = log_jacobian + 2 * np.log(sigma)
-        elif "noise" in own:
-            sigma = own["noise"][0][:, 0] ** (1 / self.scales.power)
-        else:
-            sigma = self.scales.noise * ones
-        g = own["g"][0][:, 0] if "g" in own else self.scales.g * ones
-        roots = [sd[..., None] * factor for (sd, _), (factor, _) in zip(sds, factors, strict=True)]
-        sd, roots = self._over_sigma(np, sigma, g, roots)
-        _, (z, *by_factor), log_density = self.data.draw(sigma, sd, roots, rng)
-        coordinates = sigma[:, None] * sd * z
-        coordinates[:, 0] += self.origin
-        log_jacobian += self.prior.log_jacobian() + np.log(sigma[:, None] * sd).sum(axis=1)
+        roots = [sd[..., None] * x for (sd, _), (x, _) in zip(sds, factors, strict=True)]
+        scale = sigma * np.sqrt(g) if self.scales.conjugate else np.ones_like(sigma)
+        scales = np.column_stack([scale, *(root.reshape(len(root), -1) for root in roots)])
+        _, (z, *by_factor), log_density = self.data.draw(sigma, scales / sigma[:, None], rng)
+        units = np.where(np.arange(z.shape[1]) < self.n_flat, sigma[:, None], scale[:, None])
+        coordinates = units * z + self.origin * np.eye(1, z.shape[1])
         named = self.prior.named(coordinates) | self.scales.named(sigma, g)
-        for places, effects in zip(self.factors.values(), by_factor, strict=True):
-            ends = np.cumsum([len(self.groups[j].sd) for j in places])
-            for j, z in zip(places, np.split(effects, ends[:-1], axis=2), strict=True):
-                named |= named_group_effects(self.groups[j], sds[j][0], factors[j][0], z)
-        return Completion(named, log_density - log_jacobian)
+        for terms, effects in zip(self.factors.values(), by_factor, strict=True):
+            ends = np.cumsum([len(self.groups[j].sd) for j in terms])
+            for j, own in zip(terms, np.split(effects, ends[:-1], axis=2), strict=True):
+                named |= named_group_effects(self.groups[j], sds[j][0], factors[j][0], own)
+        log_jacobian += sum(each for _, each in sds + factors) + self.prior.log_jacobian()
+        return Completion(named, log_density - log_jacobian - np.log(units).sum(axis=1))
 
-    def _over_sigma(self, xp: Any, sigma: Any, g: Any, roots: list[Any]) -> tuple[Any, list[Any]]:
-        """Return the coefficients' sds and each factor's block-diagonal root, in units of sigma."""
-        ratio, by_factor = xp.sqrt(g) if self.scales.conjugate else 1 / sigma, []
-        for places in self.factors.values():
-            sizes = [len(self.groups[j].sd) for j in places]
-            slots = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1])
-            blocks = [x.T @ roots[j] @ x for j, x in zip(places, slots, strict=True)]
-            by_factor.append(
-                (sum(blocks) if places[1:] else roots[places[0]]) / sigma[..., None, None]
-            )
-        is_flat = np.arange(len(self.prior.mean)) < self.n_flat
-        return xp.where(
-            pm.Data("is_flat", is_flat) if xp is pt else is_flat, 1.0, ratio[..., None]
-        ), by_factor
-
-
-def _relative(name: str, stated: Any, guesses: Array) -> RelativeScales:
-    pilots = [np.clip(x, *prior.ppf(_START)) for prior, x in zip(stated, guesses, strict=True)]
-    return RelativeScales(name, stated, np.array(pilots))
+    def _sigma_and_g(self, draws: Draws) -> tuple[Array, Array, Array]:
+        """Return the (m,) values, and the log Jacobian of their variables in ``to_pymc()``."""
+        values = {"noise": self.scales.noise, "g": self.scales.g}
+        log_jacobian = np.zeros(len(draws["sd_0"]))
+        for name, each in self.own.items():
+            found, log_volume = each.at(draws)
+            values[name], log_jacobian = found[:, 0], log_jacobian + log_volume
+        if self.scales.noise is None:
+            values["noise"] = self.spread**2 * np.exp(draws["log_variance"])
+            log_jacobian += np.log(values["noise"])
+        noise, g, _ = np.broadcast_arrays(values["noise"], values["g"], log_jacobian)
+        return noise ** (1 / self.scales.power), g, log_jacobian
