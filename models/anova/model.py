@@ -118,7 +118,9 @@ class Anova:
 
     def hypothesis_forms(self) -> tuple[SamplingForm, SamplingForm]:
         """Return the forms of the model with the random terms alone, and of the full model."""
-        return Anova(replace(self.layout, fixed=())).sampling_form(), self.sampling_form()
+        from exactbayes.models.anova.sampled.sampling_form import hypothesis_forms
+
+        return hypothesis_forms(self.layout, self.prior_null)
 
     @property
     def observed(self) -> Mapping[str, NDArray]:
