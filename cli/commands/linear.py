@@ -1,12 +1,15 @@
-"""Linear regression.
+"""Linear regression, with or without group terms.
 
 examples:
   exactbayes linear cars.csv "dist ~ speed" --at speed=21
   exactbayes linear mtcars.csv "mpg ~ wt * factor(cyl)" --prior jzs --bayes-factors
   exactbayes linear cars.csv "dist ~ speed" --prior "Normal(0, 50, noise_sd=HalfNormal(20))"
+  exactbayes linear sleepstudy.csv "Reaction ~ Days + (Days | Subject)" --reml --at Days=5
+  exactbayes linear schools.csv "effect ~ 1 + (1 | school)" --noise-sd se --bayes-factors
 """
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from exactbayes import models
 from exactbayes.cli.commands.shared import regression
@@ -23,9 +26,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="Normal(mean, sd, noise_sd), NormalInverseGamma(mean, precision, shape, scale), "
         "G(g) or JZS(scale) (default: unit information, scaled to the data)",
     )
+    regression.add_weights(parser)
+    add("--noise-sd", metavar="COLUMN", help="each row's known noise sd, as in a meta-analysis")
+    regression.add_group_priors(parser)
     regression.add_term_tests(parser)
     add("--least-squares", action="store_true", help="give the classical fit too")
+    add("--mle", action="store_true", help="give the maximum-likelihood fit too")
+    add("--reml", action="store_true", help="give the restricted maximum-likelihood fit too")
+    add("--effects", action="store_true", help="give each group's effects")
     add("--loo", action="store_true", help="give the exact leave-one-out score")
+    add("--loo-by", metavar="FACTOR", help="give the score for leaving out each of its groups")
 
 
 def analyse(args: Namespace) -> Analysis:
@@ -34,13 +44,21 @@ def analyse(args: Namespace) -> Analysis:
     model, table, inputs, new = regression.fit(
         args, models.LinearRegression.from_formula, prior=prior
     )
+    if (args.effects or args.loo_by) and not model.design.groups:
+        raise ValueError("--effects and --loo-by need a group term, such as (1 | g)")
+    is_mixed = bool(model.design.groups or args.noise_sd)
+    if is_mixed and args.least_squares:
+        raise ValueError("--least-squares takes no group terms and no --noise-sd: use --mle")
     exact = model.exact()
-    results = {
-        **regression.term_tests(model, args),
-        **regression.leave_one_out(exact, args),
-        **regression.predictions(exact, new, args.prob),
-    }
-    if args.least_squares:
+    results: dict[str, Any] = {"group_effects": exact.effects(args.prob)} if args.effects else {}
+    results |= regression.term_tests(model, args) | regression.leave_one_out(exact, args)
+    if args.loo_by:
+        results["leave_one_group_out"] = regression.score(exact.loo(by=args.loo_by))
+    results |= regression.predictions(exact, new, args.prob)
+    if is_mixed:
+        for key, reml in [("maximum_likelihood", False)] * args.mle + [("reml", True)] * args.reml:
+            results |= _mixed_fit(key, model.mle(reml=reml), args.prob)
+    elif args.least_squares or args.mle or args.reml:
         fit = model.least_squares()
         measures = "sigma", "df_resid", "r_squared", "adj_r_squared", "log_likelihood", "aic", "bic"
         results["least_squares"] = fit.summary(args.prob)
@@ -52,3 +70,9 @@ def analyse(args: Namespace) -> Analysis:
         results,
         lambda plots: regression.fit_figure(plots, exact, inputs, model.y, args.prob),
     )
+
+
+def _mixed_fit(key: str, fit: Any, prob: float) -> dict[str, Any]:
+    measures = {name: getattr(fit, name) for name in ("sigma", "log_likelihood", "aic", "bic")}
+    measures = {name: value for name, value in measures.items() if value is not None}
+    return {key: fit.summary(prob), f"{key}_fit": {**fit.group_sd, **fit.group_corr, **measures}}

@@ -21,7 +21,6 @@ from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction, reduce_rows
 from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior
 from exactbayes.models.gaussian_linear.exact.scales import Scales
-from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.linear.classical import LeastSquares
 from exactbayes.models.linear.exact import LinearExact
 from exactbayes.models.mixed.classical import MixedFit
@@ -46,6 +45,8 @@ from exactbayes.models.regression import Regression
 
 if TYPE_CHECKING:
     import pymc as pm
+
+    from exactbayes.models.mixed.sampled.observations import Observations
 
 MAX_COLUMNS = 10_000  # the posterior holds a few p × p matrices, of 800 MB each at this size
 
@@ -220,19 +221,20 @@ class LinearRegression(Regression):
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
-        from exactbayes.models.linear.sampled.pymc_model import build_model
+        from exactbayes.models.mixed.sampled.pymc_model import build_model
 
         self._check_columns()
-        self._refuse_unfinished()
-        return build_model(self.design, self._statistics, self.prior)
+        return build_model(self._specification, self._observations)
 
     def sampling_form(self) -> SamplingForm:
         """Return the same density in a form whose cost does not depend on the number of rows."""
-        from exactbayes.models.linear.sampled.sampling_form import build_form
+        from exactbayes.models.linear.sampled import sampling_form as plain
+        from exactbayes.models.mixed.sampled import sampling_form as grouped
 
-        self._refuse_unfinished()
-        _ = self._posterior  # refuses a posterior that does not exist
-        return build_form(self.design, self._statistics, self.prior)
+        # Either refuses a posterior that does not exist.
+        _ = self._mixed_posterior.peaks if self._is_mixed else self._posterior
+        form = grouped if self.design.groups else plain
+        return form.build_form(self._specification, self._observations)
 
     def __repr__(self) -> str:
         prior = type(self._given_prior).__name__ if self._given_prior else "default"
@@ -302,9 +304,11 @@ class LinearRegression(Regression):
         return reduce_rows(self.design.matrix, self._response, self.design.intercept, self.weights)
 
     @cached_property
-    def _statistics(self) -> SufficientStatistics:
+    def _observations(self) -> Observations:
         """The PyMC side's own pass over the rows, which its model and its form share."""
-        return SufficientStatistics(self.design.matrix, self.y, self.design.intercept)
+        from exactbayes.models.mixed.sampled.observations import Observations
+
+        return Observations.of(self._specification)
 
     @cached_property
     def _posterior(self) -> RidgePosterior:
@@ -318,7 +322,3 @@ class LinearRegression(Regression):
         self.design.check_powers()
         if isinstance(self.prior, GPrior | JZSPrior):
             self._reduction.check_full_rank(self.design.columns, "Zellner's prior")
-
-    def _refuse_unfinished(self) -> None:
-        if self._is_mixed or self.weights is not None or self.design.offset is not None:
-            raise ValueError("this method takes no group terms, offset, weights or noise_sd")

@@ -131,16 +131,24 @@ def term_tests(model: Any, args: Namespace) -> dict[str, pd.DataFrame]:
     """Return the log Bayes factors that were asked for, under their key in the results."""
     import pandas as pd
 
+    from exactbayes.models.priors.groups import find_terms
+
     design, terms = model.design, args.term or []
     if args.bayes_factors:
+        # With known noise, as in a meta-analysis, the overall effect is itself in question.
+        known = getattr(args, "noise_sd", None)
         terms = [
-            term for term, where in design.terms.items() if not design.only_adds_constant(where)
+            term
+            for term, where in design.terms.items()
+            if known or not design.only_adds_constant(where)
         ] + [group.label for group in design.groups]
     if not terms:
         return {}
     factors = [model.term_log_bf10(term, marginality=args.marginality) for term in terms]
     table = pd.DataFrame({"log_bf10": factors}, index=terms)
-    left_out = [() if "|" in term else design.containing(term) for term in terms]
+    left_out = [
+        () if find_terms(design.groups, term) else design.containing(term) for term in terms
+    ]
     if args.marginality and any(left_out):
         table["left_out_of_both_models"] = left_out
     return {"bayes_factors": table[~table.index.duplicated()]}
@@ -155,7 +163,9 @@ def fit_figure(plots: Any, exact: Any, inputs: pd.DataFrame, y: Any, prob: float
 
 def leave_one_out(exact: Any, args: Namespace) -> dict[str, dict[str, float]]:
     """Return the leave-one-out score if it was asked for, under its key in the results."""
-    if not args.loo:
-        return {}
-    loo = exact.loo()
-    return {"leave_one_out": {"elpd": float(loo.elpd), "se": float(loo.se), "p": float(loo.p)}}
+    return {"leave_one_out": score(exact.loo())} if args.loo else {}
+
+
+def score(loo: Any) -> dict[str, float]:
+    """Return the totals of a `LeaveOneOut`."""
+    return {"elpd": float(loo.elpd), "se": float(loo.se), "p": float(loo.p)}

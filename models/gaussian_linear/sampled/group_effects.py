@@ -42,7 +42,7 @@ def add_group_effects(group: GroupPrior, rows: slice | NDArray[np.intp] = slice(
     model.add_coords(group.coords)
     level, column = group.dims[f"effect_{name}"]
     distribution, settings = stacked_scale_priors(group.sd)
-    scale, chol_corr = distribution(_scale_name(group), **settings, dims=column), np.eye(k)
+    scale, chol_corr = distribution(group.scale_name, **settings, dims=column), np.eye(k)
     if group.eta is not None:
         model.add_coord(f"{column}_2", group.term.columns)
         chol_corr = lkj_factor(f"chol_corr_{name}", k, group.eta, (column, f"{column}_2"))
@@ -56,22 +56,16 @@ def add_group_effects(group: GroupPrior, rows: slice | NDArray[np.intp] = slice(
 
 def named_group_effects(group: GroupPrior, scale: Array, chol_corr: Array, z: Array) -> Draws:
     """Return the variables of `add_group_effects`, from (m, k), (m, k, k) and (m, L, k) draws."""
-    free = {_scale_name(group): scale, f"z_{group.name}": z}
+    free = {group.scale_name: scale, f"z_{group.name}": z}
     if group.eta is not None:
         free[f"chol_corr_{group.name}"] = chol_corr
     return free | _reported(np, group, scale, chol_corr, z)
 
 
-def _scale_name(group: GroupPrior) -> str:
-    """Where the prior is for other columns than the user's, its sds are not those reported."""
-    is_reported = np.array_equal(group.basis, np.eye(len(group.sd)))
-    return f"{'sd' if is_reported else 'scale'}_{group.name}"
-
-
 def _reported(xp: Any, group: GroupPrior, scale: Any, chol_corr: Any, z: Any) -> dict[str, Any]:
     """Return the deterministics, in PyTensor or NumPy, whichever `xp` is."""
     root, reported = scale[..., None] * chol_corr, {}
-    if (sd_name := f"sd_{group.name}") != _scale_name(group):
+    if (sd_name := f"sd_{group.name}") != group.scale_name:
         root = group.basis @ root
         scale = reported[sd_name] = xp.sqrt((root**2).sum(-1))
     if group.pairs:

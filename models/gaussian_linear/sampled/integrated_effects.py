@@ -4,8 +4,8 @@ No way of centring the effects suits both a group sd near zero and one far above
 samplers move the scales alone. With every effect written as root @ z for standard normal z, the
 factor with the most effects is eliminated level by level: if a level's columns are Q R, then its
 rows enter only through Q'W, for W = [X, the other factors' columns, y], which has the covariance
-I + R root root' R'. One Cholesky factor then eliminates all the rest. The same lines run in
-PyTensor for the density, and in NumPy to draw z afterwards.
+I + R root root' R'. One Cholesky factor then eliminates all the rest. `Elimination` does this for
+the density, and NumPy to draw z afterwards.
 """
 
 from collections.abc import Sequence
@@ -19,14 +19,15 @@ from scipy import linalg, sparse, stats
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.grouping import Grouping
+from exactbayes.models.gaussian_linear.sampled.elimination_op import Elimination
 from exactbayes.models.gaussian_linear.sampled.rotation import log_standard_normal
 
-MAX_DENSE = 300  # the cost grows as its cube, and at this size NUTS takes a quarter of an hour
-_ONE = -1  # the place of a one, which `_entries` puts after the scales
+MAX_DENSE = 300  # the cost of a gradient grows as its cube, and NUTS needs some 50,000
+_ONE, _OF_Y = -2, -1  # the last of the entries: 0, the scales, 1, and the factor on y
 _CHUNK = 2e6  # numbers in an array while drawing: 16 MB
 
 
-class _Statistics(NamedTuple):
+class Statistics(NamedTuple):
     """What the density reads, for a largest factor of k columns and a W of m.
 
     Attributes
@@ -61,8 +62,8 @@ class IntegratedEffects(NamedTuple):
     Where `sigma` is None it is integrated out as well, under p(σ²) = 1/σ².
     """
 
-    by_level: _Statistics
-    compressed: _Statistics
+    by_level: Statistics
+    compressed: Statistics
     shapes: tuple[tuple[int, int], ...]  # of each grouping's effects
     largest: int
     unit: float  # of y in the statistics
@@ -90,7 +91,7 @@ class IntegratedEffects(NamedTuple):
         _check_size(X.shape[1] + sum(np.prod(shapes[f]) for f in rest))
         n, n_flat = len(y), X.shape[1] - len(sd_places)
         blocks = [np.kron(np.eye(shapes[f][0], dtype=int), root_places[f]) for f in rest]
-        outer = linalg.block_diag(np.diag(np.r_[np.full(n_flat, _ONE), sd_places]), *blocks, _ONE)
+        outer = linalg.block_diag(np.diag(np.r_[np.full(n_flat, _ONE), sd_places]), *blocks, _OF_Y)
         inner = root_places[largest] if groupings else np.zeros((1, 1), int)
         sd = np.ones((n, 1)) if noise_sd is None else noise_sd[:, None]
         unit = float(np.sqrt(np.mean((y[:, None] / sd) ** 2))) or 1.0
@@ -102,19 +103,22 @@ class IntegratedEffects(NamedTuple):
         stacked = (_sparse_columns(first._replace(columns=Q)).T @ W).toarray()
         within, m = (W.T @ W).toarray() - stacked.T @ stacked, len(outer)
         projections, prior = stacked.reshape(len(R), -1, m), np.diag(1.0 * (np.arange(m) >= n_flat))
-        full = _Statistics(triangles, counts, projections, patterns, within, inner, outer, prior)
+        full = Statistics(triangles, counts, projections, patterns, within, inner, outer, prior)
         constant = (n_flat - n) / 2 * np.log(2 * np.pi * unit**2) - np.log(sd).sum()
         return cls(full, _compress(full), shapes, largest, unit, float(n - n_flat), constant)
 
     def log_likelihood(self, sigma: Any, scales: Any) -> Any:
         """Return it in PyTensor, adding its data to the open model."""
-        data = _Statistics(*map(pm.Data, _Statistics._fields, self.compressed))
-        log_det, squares, _ = _eliminate(pt, data, _entries(pt, scales))
-        rest, df = pm.Data("constant", self.constant) - log_det, pm.Data("df", self.df)
+        data = Statistics(*map(pm.Data, Statistics._fields, self.compressed))
+        constant, df = pm.Data("constant", self.constant), pm.Data("df", self.df)
         if sigma is None:
-            return rest + pt.gammaln(df / 2) - df / 2 * pt.log(squares / 2)
-        noise = sigma / pm.Data("unit", self.unit)
-        return rest - df * pt.log(noise) - squares / (2 * noise**2)
+            entries = pt.concatenate([[0.0], scales, [1.0, 1.0]])
+            return constant + pt.gammaln(df / 2) + Elimination()(entries, df, *data)[0]
+        of_y = pm.Data("unit", self.unit) / sigma
+        entries = pt.concatenate([[0.0], scales, [1.0], of_y[None]])
+        return (
+            constant + df * pt.log(of_y) + Elimination()(entries, pm.Data("no_df", 0.0), *data)[0]
+        )
 
     def draw(
         self, sigma: Array | None, scales: Array, rng: np.random.Generator
@@ -127,7 +131,10 @@ class IntegratedEffects(NamedTuple):
             (K,); the (K, p) z of X, then each grouping's (K, L, k); and the (K,) log density of
             those z, and of σ² if it was drawn.
         """
-        entries, data = _entries(np, scales), self.by_level
+        entries, data = (
+            np.c_[np.zeros(len(scales)), scales, np.ones((len(scales), 2))],
+            self.by_level,
+        )
         size = data.outer.size + self.compressed.projections.size
         step = 1 + int(_CHUNK / (size + data.patterns.size * data.inner.size))
         chunks = (slice(start, start + step) for start in range(0, len(entries), step))
@@ -141,8 +148,9 @@ class IntegratedEffects(NamedTuple):
 
     def _draw(self, sigma: Array | None, entries: Array, rng: np.random.Generator) -> tuple:
         data, log_noise = self.by_level, 0.0
-        _, squares, large = _eliminate(np, self.compressed, entries)
+        large = _large_factor(self.compressed, entries)
         if sigma is None:
+            squares = large[:, -1, -1] ** 2 - 1
             variance = stats.invgamma(self.df / 2, scale=squares * self.unit**2 / 2)
             sigma = np.sqrt(variance.rvs(len(squares), random_state=rng))
             log_noise = variance.logpdf(sigma**2)
@@ -165,22 +173,13 @@ def _check_size(size: int) -> None:
         )
 
 
-def _entries(xp: Any, scales: Any) -> Any:
-    one = xp.ones_like(scales[..., :1])
-    return xp.concatenate([0 * one, scales, one], axis=-1)
-
-
-def _eliminate(xp: Any, data: _Statistics, entries: Any) -> tuple[Any, Any, Any]:
-    """Return half the log determinant, the penalised sum of squares and the large factor."""
-    gain = data.triangles @ entries[..., None, data.inner]
-    small = xp.linalg.cholesky(xp.eye(data.inner.shape[0]) + gain @ gain.mT)
-    whitened = xp.linalg.inv(small)[..., data.patterns, :, :] @ data.projections
-    stacked = whitened.reshape((*whitened.shape[:-3], -1, data.within.shape[0]))
-    products, root = data.within + stacked.mT @ stacked, entries[..., data.outer]
-    large = xp.linalg.cholesky(root.mT @ products @ root + data.prior)
-    pivots, by_level = large.diagonal(0, -2, -1), xp.log(small.diagonal(0, -2, -1)).sum(-1)
-    log_det = xp.log(pivots[..., :-1]).sum(-1) + (by_level * data.counts).sum(-1)
-    return log_det, pivots[..., -1] ** 2 - 1, large
+def _large_factor(data: Statistics, entries: Array) -> Array:
+    """Return the (K, m, m) Cholesky factors of what is left once the largest factor is gone."""
+    gain, root = data.triangles @ entries[:, None, data.inner], entries[:, data.outer]
+    small = np.linalg.cholesky(np.eye(len(data.inner)) + gain @ gain.mT)
+    whitened = np.linalg.inv(small)[:, data.patterns] @ data.projections
+    stacked = whitened.reshape(len(entries), -1, len(data.within))
+    return np.linalg.cholesky(root.mT @ (data.within + stacked.mT @ stacked) @ root + data.prior)
 
 
 def _draw_normal(factor: Array, shift: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -209,7 +208,7 @@ def _qr_by_level(grouping: Grouping) -> tuple[Array, Array]:
     return Q, R
 
 
-def _compress(data: _Statistics) -> _Statistics:
+def _compress(data: Statistics) -> Statistics:
     """Replace the levels that share an R by at most k m others with the same cross-products."""
     (_, k, m), order = data.projections.shape, np.argsort(data.patterns)
     rows = np.split(data.projections[order].reshape(-1, k * m), data.counts.cumsum()[:-1])

@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.frequencies import observations
 from exactbayes.models.gaussian_linear.sampled import priors
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.mixed.specification import Specification
-
-MAX_REPEATED = 1e8  # numbers in the design once its rows are repeated: 800 MB
 
 
 class Observations(NamedTuple):
@@ -23,13 +22,7 @@ class Observations(NamedTuple):
     @classmethod
     def of(cls, stated: Specification) -> Self:
         """Repeat the rows, or leave them uncopied if there are no weights."""
-        design, weights, n = stated.design, stated.weights, len(stated.y)
-        if weights is not None and weights.sum() * len(design.columns) > MAX_REPEATED:
-            raise ValueError(
-                "the PyMC model repeats each row by its weight, "
-                f"and {weights.sum():.0f} rows are too many"
-            )
-        rows = slice(None) if weights is None else np.arange(n).repeat(weights.astype(int))
+        design, rows = stated.design, observations(stated.weights)
         y = stated.y if design.offset is None else stated.y - design.offset
         statistics = SufficientStatistics(design.matrix[rows], y[rows], design.intercept)
         return cls(rows, statistics, None if stated.noise_sd is None else stated.noise_sd[rows])
