@@ -28,6 +28,22 @@ def of_formula(family, formula):
 
 FAMILIES = {
     "linear": Case(of_formula(m.LinearRegression, "y ~ a * b"), "y a b", "y", offers=REGRESSION),
+    "mixed": Case(
+        lambda d, **options: m.LinearRegression.from_formula(
+            "y ~ a + (1 | g)", {"y": d["y"], "a": d["a"], "g": d["b"] % 3}, **options
+        ),
+        "y a b",
+        "y",
+        movable="y a",
+        offers="missing mle term_log_bf10 map log_density",
+    ),
+    "anova": Case(
+        of_formula(m.Anova, "y ~ C(hit) + a"),
+        "y hit a",
+        "y",
+        movable="y a",
+        offers="missing term_log_bf10 bf10",
+    ),
     "selection": Case(
         of_formula(m.SpikeSlabRegression, "y ~ a + b"),
         "y a b",

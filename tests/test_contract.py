@@ -28,10 +28,12 @@ def assert_same_answer(first, second, jacobian=0.0):
 def test_the_samplers_agree_and_the_result_serves_arviz_and_saves(case, tmp_path):
     result = validate(case.build(table()), seed=1)
     assert result.verdict == "agrees", result
-    assert ("log evidence", "SMC") in result.table.index
+    is_proper = result.exact.arbitrary_constant is None  # or else only a ratio has a meaning
+    assert ("log evidence" if is_proper else "log BF10", "SMC") in result.table.index
     assert set(result.exact.marginals) <= set(az.summary(result.idata).index)
     assert np.isfinite(result.idata.log_likelihood.to_dataset().to_dataarray()).all()
-    assert validate(case.build(table()), idata=result.evidence.idata, seed=1).verdict == "agrees"
+    others = result.evidence.idata if is_proper else result.exact.draw(seed=2)
+    assert validate(case.build(table()), idata=others, seed=1).verdict == "agrees"
     assert validate(case.build(table(1)[:9]), idata=result.idata, seed=1).verdict == "disagrees"
     assert str(pickle.loads(pickle.dumps(result))) == str(result)
     save(result, tmp_path / "result.nc")

@@ -20,6 +20,18 @@ SAME_AS = {
             "dist ~ speed", CARS, models.NormalPrior(0, [50, 5], models.HalfNormal(20))
         )
     ),
+    "linear schools.csv 'effect ~ (1 | school)' --noise-sd se --bayes-factors --mle --reml "
+    "--effects --loo-by school --group-sd '{\"school\": HalfCauchy(5)}'": lambda: (
+        models.LinearRegression.from_formula(
+            "effect ~ (1 | school)",
+            example("schools"),
+            noise_sd="se",
+            group_sd=models.HalfCauchy(5),
+        )
+    ),
+    "linear mtcars.csv 'mpg ~ wt' --weights carb": lambda: models.LinearRegression.from_formula(
+        "mpg ~ wt", MTCARS.loc[MTCARS.index.repeat(MTCARS.carb)]
+    ),
     "select mtcars.csv 'mpg ~ wt + hp + am' --prior g --force am --prior-inclusion 1/5": lambda: (
         models.SpikeSlabRegression.from_formula(
             "mpg ~ wt + hp + am", MTCARS, models.GPrior(), 0.2, forced="am"
@@ -74,6 +86,16 @@ def test_predictions_from_options_and_from_a_file(run, tmp_path):
     for option in f"--predict {tmp_path / 'new.csv'}", "--at wt=2.5,cyl=6 --at cyl=8,wt=4":
         rows = run(f"linear mtcars.csv '{formula}' --prob 0.5 {option}")[1]["exact"]["predictions"]
         assert [row["observed_upper"] for row in rows] == pytest.approx(expected.observed_upper)
+
+
+def test_groups_are_labels_in_the_data_and_in_new_rows(run, tmp_path):
+    labels = ["01", "1.1", "1.10"]
+    rows = [f"{10 * g + i % 3},{label}" for g, label in enumerate(labels) for i in range(6)]
+    (path := tmp_path / "groups.csv").write_text("\n".join(["y,g", *rows]))
+    new = " ".join(f"--at g={label}" for label in [*labels, "other"])
+    _, result = run(f"linear {path} 'y ~ (1 | g)' {new}")
+    means = [row["mean"] for row in result["exact"]["predictions"]]
+    assert means == pytest.approx([1, 11, 21, 11], abs=0.1)
 
 
 def test_pairs_are_matched_by_label_and_a_lone_row_is_not_dropped_silently(run, tmp_path):

@@ -8,7 +8,9 @@ from scipy import stats
 
 from exactbayes import models as m
 from exactbayes.inference.checks.same_density import log_joint
+from exactbayes.models.gaussian_linear.grouping import Grouping
 from exactbayes.models.gaussian_linear.sampled import integrated_effects
+from exactbayes.models.gaussian_linear.sampled.elimination_op import Elimination
 from tests.densities import assert_form_has_the_textbook_density
 
 
@@ -73,6 +75,25 @@ def test_the_textbook_density_is_the_one_written_by_hand():
     assert_allclose(
         log_joint(model.to_pymc(), {k: np.array([x]) for k, x in point.items()}), expected
     )
+
+
+@pytest.mark.parametrize("df", [0.0, 58.0], ids=["given the noise", "without it"])
+def test_the_gradient_of_the_elimination_is_its_slope(df):
+    data, rng = table(), np.random.default_rng(2)
+    X, places = np.c_[np.ones(60), data.x], np.array([[1, 0], [2, 3]])
+    groupings = [Grouping(data.g.to_numpy(), X, 8), Grouping(data.h.to_numpy(), X, 4)]
+    reduced = integrated_effects.IntegratedEffects.of(
+        X, data.y.to_numpy(), groupings, np.array([7]), [places, 3 * (places > 0) + places]
+    )
+
+    def evaluate(entries):
+        outputs = [[None], [None]]
+        Elimination().perform(None, [entries, df, *reduced.compressed], outputs)
+        return outputs[0][0], outputs[1][0]
+
+    point = np.r_[0, rng.uniform(0.5, 2, 7), 1, 30]
+    slopes = [evaluate(point + step)[0] - evaluate(point - step)[0] for step in 1e-4 * np.eye(10)]
+    assert_allclose(evaluate(point)[1], np.array(slopes) / 2e-4, rtol=1e-5, atol=1e-4)
 
 
 def test_too_many_crossed_effects_are_refused_by_the_form_alone(monkeypatch):

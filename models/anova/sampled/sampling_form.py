@@ -40,7 +40,9 @@ def _form(layout: Layout, null: bool, prior: float) -> SamplingForm:
     data = IntegratedEffects.of(X, layout.y - layout.y.mean(), groupings, sds, roots)
     with pm.Model() as model:
         g = pm.InverseGamma("g", 0.5, pm.Data("scale", np.array([t.scale**2 / 2 for t in terms])))
-        pm.Potential("likelihood", data.log_likelihood(None, pt.sqrt(g)))
+        # A likelihood that reads g and never changes would look to `evidence` like a penalty.
+        scales = pt.ones(len(terms)) if null and not layout.random else pt.sqrt(g)
+        pm.Potential("likelihood", data.log_likelihood(None, scales))
     names = "mu", "sigma", "sigma2", "theta", "effect", *map(effects_name, layout.random)
     return SamplingForm(model, partial(_complete, layout, data, null, prior), by_algebra=names)
 

@@ -24,7 +24,7 @@ _compiled = njit(cache=True, nogil=True, error_model="numpy")
 class Elimination(Op):
     """The log likelihood up to a constant, and its gradient by the first input.
 
-    The inputs are the entries of the roots, `df`, and the fields of `integrated_effects.Statistics`.
+    The inputs are the roots' entries, `df`, and the fields of `integrated_effects.Statistics`.
     With S the penalised sum of squares, the value is -(log det + S) / 2. Where `df` is positive,
     df log(S / 2) stands for S, as the noise is integrated out too.
     """
@@ -93,12 +93,7 @@ def _evaluate(
         factor[-1, c] *= scale
     mapped, gradient = root @ _transposed(factor), np.zeros(len(entries))
     _subtract_at(gradient, outer, products @ mapped @ factor, 1.0)
-    spread = stacked @ mapped
-    for j in range(size):
-        for a in range(k):
-            for b in range(k):
-                for c in range(m):
-                    by_b[patterns[j], a, b] -= spread[j * k + a, c] * spread[j * k + b, c] / 2
+    _subtract_half_squares(by_b, patterns, (stacked @ mapped).reshape(size, k, m))
     for p in range(len(triangles)):
         by_root = _transposed(triangles[p]) @ by_b[p] @ triangles[p] @ small_root
         _subtract_at(gradient, inner, by_root, 2.0)
@@ -147,3 +142,13 @@ def _subtract_at(total: Array, places: NDArray, values: Array, times: float) -> 
     for i in range(len(places)):
         for j in range(len(places)):
             total[places[i, j]] -= times * values[i, j]
+
+
+@_compiled
+def _subtract_half_squares(total: Array, patterns: NDArray, blocks: Array) -> None:
+    size, k, m = blocks.shape
+    for j in range(size):
+        for a in range(k):
+            for b in range(k):
+                for c in range(m):
+                    total[patterns[j], a, b] -= blocks[j, a, c] * blocks[j, b, c] / 2
