@@ -10,6 +10,8 @@ from threadpoolctl import threadpool_limits
 from exactbayes.inference.built_model import AnyModel, as_built
 from exactbayes.inference.marginal_likelihood import approximations, bridge_sampling, record
 from exactbayes.inference.marginal_likelihood.effort import Effort
+from exactbayes.inference.marginal_likelihood.latent.sampling import integrate_effects
+from exactbayes.inference.marginal_likelihood.latent.structure import find_effects
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
 from exactbayes.inference.marginal_likelihood.prior_mass import path_and_prior_mass
 from exactbayes.inference.marginal_likelihood.record import Check, Estimate, Evidence
@@ -24,6 +26,7 @@ from exactbayes.models.core.checks import as_count, as_generator, as_positive, c
 from exactbayes.models.core.types import Array, Draws, Seed
 
 MAX_DIM = 500  # a proposal's fit costs the cube of this, and needs particles in proportion
+_WITHIN_REACH = 120  # parameters, up to which SMC may succeed where integrating effects did not
 _CHAINS = 4  # that the draws are laid out in, so that ArviZ can compare them
 
 
@@ -102,7 +105,7 @@ def evidence(
 def _estimate_and_draw(
     terms: Terms, method: str, effort: Effort, rng: np.random.Generator
 ) -> tuple[Estimate, Draws]:
-    """Integrate out what is normal; sample it with the rest where that fails."""
+    """Integrate out what is normal, or else latent effects; sample all where that fails."""
 
     def attempt(target: Target) -> tuple[Estimate, Draws]:
         estimate, points = _estimate(target, method, None, effort, rng)
@@ -111,14 +114,22 @@ def _estimate_and_draw(
     if method == "smc" and (normal := terms.conditionally_normal()):
         with suppress(NotIntegrable):
             return attempt(Target(terms, normal))
+    if method == "smc" and (effects := find_effects(terms)):
+        found = integrate_effects(terms, effects, effort, rng)
+        if found and (not found[0].fault or terms.batched.dim > _WITHIN_REACH):
+            return found[0]._replace(checks=(*found[0].checks, _check_roles(terms))), found[1]
     return attempt(Target(terms))
+
+
+def _check_roles(terms: Terms) -> Check:
+    return Check.that(record.POTENTIALS, not terms.caveat, terms.caveat or "")
 
 
 def _estimate(
     target: Target, method: str, idata: xr.DataTree | None, effort: Effort, rng: np.random.Generator
 ) -> tuple[Estimate, Array]:
     """Return the log evidence with all its checks, and posterior points."""
-    roles = Check.that(record.POTENTIALS, not target.terms.caveat, target.terms.caveat or "")
+    roles = _check_roles(target.terms)
     if not target.dim:  # every discrete state is visited, so nothing can be missed
         points: Array = np.empty((record.N_DRAWS, 0))
         log_value = (target.log_joint(points[:1]) - target.densities(points[:1])[0]).item()

@@ -27,9 +27,10 @@ def path_and_prior_mass(
 ) -> tuple[TemperingPath, Estimate]:
     """Return a path that starts at or near the prior, and the log of the prior's mass."""
     periodic = find_angles(target), find_oscillating(target)
+    known = sum(target.terms.log_masses.values(), 0.0)
     if target.sampler and target.draws_follow_prior and _has_unit_mass(target, rng):
         path = TemperingPath(target.layout, target.densities, target.sampler, *periodic)
-        return path, Estimate(0.0, 0.0, (Check(PRIOR_MASS, "passed"),))
+        return path, Estimate(known, 0.0, (Check(PRIOR_MASS, "passed"),))
     drawn = _forward_draws(target, 50 * target.dim + 1000, rng)
     to_prior = TemperingPath(target.layout, target.prior_alone(), _around(drawn, target, rng))
     mass, points, proposal = integrate(to_prior, effort, rng)
@@ -39,7 +40,9 @@ def path_and_prior_mass(
         cause = "some of its own draws lie outside the part that was integrated"
     fault = f"the prior's total mass could not be measured: {cause}"
     path = TemperingPath(target.layout, target.densities, proposal, *periodic)
-    return path, mass._replace(checks=(Check.that(PRIOR_MASS, not cause, fault),))
+    return path, Estimate(
+        known + mass.log_value, mass.error, (Check.that(PRIOR_MASS, not cause, fault),)
+    )
 
 
 def _has_unit_mass(target: Target, rng: np.random.Generator) -> bool:

@@ -99,7 +99,8 @@ class Target:
         # as it does a normal sd_dist. Those that overflow or underflow are no sign of that.
         strays = (np.isnan(trials).any(axis=1) & ~np.isinf(trials).any(axis=1)).any()
         model = self.batched.model
-        cut = any(priors.lacks_constant(rv, model) for rv in model.free_RVs)
+        cut = any(map(terms.lacks_constant, model.free_RVs))
+        cut |= any(rv in terms.log_masses for rv in self.kept)  # PyMC draws a CAR too slowly
         custom = any(priors.is_hand_written(rv, model) for rv in model.free_RVs)
         self.draws_follow_prior = terms.trusted or not (strays or cut or terms.prior_potentials)
         self.may_lack_constant = custom and not terms.trusted

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
@@ -25,6 +26,9 @@ class Terms:
         The term of each free variable, and of each Potential that shapes the prior.
     likelihood
         The other terms.
+    log_masses
+        The known log integrals of priors that PyMC leaves unnormalised. Each is moved from `prior`
+        to `likelihood`, so that the total is PyMC's, and the evidence must be divided by it.
     trusted
         Whether the prior is one of this library's, and so known to match its draws.
     caveat
@@ -45,6 +49,10 @@ class Terms:
         for rv, stand_in in self._stand_ins.items():
             self.prior[rv] = pm.logp(stand_in, self.batched.values[rv])
             self.likelihood.append(-self.prior[rv])
+        self.log_masses = priors.car_log_masses(self.batched)
+        for rv, log_mass in self.log_masses.items():
+            self.prior[rv] -= log_mass
+            self.likelihood.append(pt.constant(log_mass, dtype="float64"))
 
     def prior_draws(self, free: Sequence[Variable]) -> list[Variable]:
         """Return the graph of a draw of each unconstrained value, from the terms in `prior`.
@@ -73,19 +81,24 @@ class Terms:
             return []
         terms, normal = [*self.prior.values(), *self.likelihood], list[Variable]()
         for rv in sorted(free, key=lambda rv: -batched.size([rv])):
-            if self._has_unit_mass(rv) and is_quadratic(terms, batched.values_of([*normal, rv])):
+            if self.has_unit_mass(rv) and is_quadratic(terms, batched.values_of([*normal, rv])):
                 normal.append(rv)
-        while parents := self._parents_of_the_rest(normal):
+        while parents := self.parents_of_the_rest(normal):
             normal = [rv for rv in normal if rv not in parents]
         n_normal = batched.size(normal)
         n_rest = self.batched.dim - n_normal
         worthwhile = n_rest and max(_FEWEST_NORMAL, n_rest / 2) <= n_normal <= _MOST_NORMAL
         return normal if worthwhile else []
 
-    def _has_unit_mass(self, rv: Variable) -> bool:
-        model = self.batched.model
-        return not (priors.lacks_constant(rv, model) or priors.is_hand_written(rv, model))
+    def has_unit_mass(self, rv: Variable) -> bool:
+        """Say whether a variable's term in `prior` is known to integrate to one."""
+        return not (self.lacks_constant(rv) or priors.is_hand_written(rv, self.batched.model))
 
-    def _parents_of_the_rest(self, normal: list[Variable]) -> list[Variable]:
+    def lacks_constant(self, rv: Variable) -> bool:
+        """Say whether a variable's term in `prior` is known to be unnormalised."""
+        return rv not in self.log_masses and priors.lacks_constant(rv, self.batched.model)
+
+    def parents_of_the_rest(self, normal: list[Variable]) -> list[Variable]:
+        """Return those of `normal` on which the prior of some other variable depends."""
         used = set(ancestors([term for each, term in self.prior.items() if each not in normal]))
         return [rv for rv in normal if self.batched.values[rv] in used]

@@ -1,0 +1,196 @@
+"""Find a model's latent effects: long arrays whose entries each meet only a few of the others."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph import Variable
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Sum
+
+from exactbayes.inference.graph.function import BatchedFunction, without_named_dims
+from exactbayes.inference.graph.model import BatchedModel, gradients, join, split, total
+from exactbayes.inference.graph.search import dependents, operation
+from exactbayes.inference.marginal_likelihood.latent.banded import find_band
+from exactbayes.inference.marginal_likelihood.target.terms import Terms
+from exactbayes.models.core.types import Array
+
+_FEWEST = 10  # entries: a shorter array is as easily sampled
+_FEWEST_SINGLE = 50  # effects that meet no other, below which SMC standardises them as quickly
+_MOST = 10_000  # effects: their draws fill 320 MB, and several copies are held
+_MOST_OTHERS = 200  # coordinates beside the effects; their peak costs the square of this
+_MOST_COLOURS = 40  # each is a gradient in every Newton step
+_OFFSETS = 1, 1e-2, 1e-4, 1e-6, 1e-8  # of θ; the last suits a covariate in the millions
+_ROUNDING = 1e-10  # a relative change that is no sign of a link
+
+
+class Effects:
+    """The log density as a function of the `latent` variables, x, and the `kept` ones, θ.
+
+    Methods take `points` (m, n_kept) and `x` (m, dim), which is in the order of the `band`. That
+    is None if the effects are not sparse. `log_jacobian` is that of the map from x to the model's
+    values, and is not part of the log densities.
+    """
+
+    def __init__(self, terms: Terms, latent: Sequence[Variable]) -> None:
+        self.latent, self._batched = latent, (batched := terms.batched)
+        self.kept = [rv for rv in batched.continuous if rv not in latent]
+        self.dim, self._examples = batched.size(latent), [*map(batched.examples.get, self.kept)]
+        self._examples += map(batched.examples.get, latent)
+        self._shapes = batched.shapes_of(self.kept), batched.shapes_of(latent)
+        graphs, values = [*terms.prior.values(), *terms.likelihood], batched.values_of(latent)
+        varying = dependents(graphs, values)
+        prior = total(x for rv, x in terms.prior.items() if rv not in latent)
+        rest = total(x for x in terms.likelihood if x not in varying)
+        graphs = [prior, rest, *(_unsummed(x) for x in graphs if x in varying)]
+        inputs, graphs = without_named_dims(batched.values_of(self.kept) + values, graphs)
+        old = inputs[len(self.kept) :]
+        local = [_local_coordinates(*x, graphs, batched) for x in zip(latent, old, strict=True)]
+        new, self._values, log_jacobians = zip(*local, strict=True)
+        self._inputs, self.log_jacobian = [*inputs[: len(self.kept)], *new], sum(log_jacobians)
+        changes = {a: b for a, b in zip(old, self._values, strict=True) if a is not b}
+        graphs = graph_replace(graphs, changes) if changes else graphs
+        self._outside, self._own = graphs[:2], graphs[2:]
+        self._entries = self._function(self._own)
+        self._slopes = self._function(gradients(total(self._own), new))
+        self._near = self._ordinary_point()
+        self.band = find_band(partial(self._changes, self._slopes), self.dim)
+
+    @property
+    def start(self) -> Array:
+        """A value of x near PyMC's initial point."""
+        return self._near[-self.dim :][self.band.order]
+
+    @property
+    def cost(self) -> float:
+        """Rough work for the density at one value of x."""
+        return self._by_group.cost
+
+    def slopes(self, points: Array, x: Array) -> Array:
+        """Return the gradient for x, (m, dim)."""
+        return self._at(self._slopes, points, x)[:, self.band.order]
+
+    def log_densities(self, points: Array, x: Array) -> Array:
+        """Return (m, 2 + n_groups): the prior of θ, other terms free of x, and each group's."""
+        return self._at(self._by_group, points, x)
+
+    def completed(self, points: Array, x: Array) -> Array:
+        """Return points (m, batched.dim) that hold all the model's variables."""
+        values = split(points, self._shapes[0])
+        values += self._to_values(len(x), *values, *split(x[:, self._order], self._shapes[1]))
+        by_variable = dict(zip([*self.kept, *self.latent], values, strict=True))
+        return join(len(x), [by_variable[rv] for rv in self._batched.continuous])
+
+    def group_terms(self) -> None:
+        """Assign each entry of the density to its group; make all one group if any has two.
+
+        The groups whose number has a given bit are moved, and then the others.
+        """
+        entries, n_groups = self._entries, len(self.band.starts)
+        bits = 1 << np.arange((n_groups - 1).bit_length())
+        has_bit = (self.band.spread(np.arange(n_groups))[self._order] & bits[:, None]) > 0
+        changed = self._changes(entries, np.vstack([has_bit, ~has_bit]))
+        with_bit, without = np.split(changed, 2)
+        labels = bits @ with_bit
+        if (with_bit & without).any() or labels.max() >= n_groups:
+            self.band, labels = self.band._replace(starts=np.zeros(1, np.intp)), 0 * labels
+        sums = pt.zeros(len(self.band.starts))
+        for term, own in zip(self._own, split(labels[None], entries.shapes), strict=True):
+            sums = sums[own.ravel()].inc(term.ravel()) if own.any() else sums[0].inc(term.sum())
+        self._by_group = self._function([*self._outside, sums])
+
+    @cached_property
+    def _to_values(self) -> BatchedFunction:
+        return self._function(self._values)
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp]:
+        return np.argsort(self.band.order)
+
+    def _ordinary_point(self) -> Array:
+        """Step off the initial point, whose zeros hide links, but not so far as to overflow."""
+        centre = np.concatenate(self._examples, axis=None)
+        lengths = np.ones((len(_OFFSETS), len(centre)))
+        lengths[:, : -self.dim] = np.array(_OFFSETS)[:, None]
+        points = centre + lengths * np.random.default_rng(0).uniform(0.05, 0.3, len(centre))
+        sizes = np.abs(self._whole(self._entries, points)).sum(axis=1)
+        return points[np.argmax(sizes < 2 * sizes[-1])]
+
+    def _changes(self, function: BatchedFunction, moved: NDArray) -> NDArray:
+        """Say which outputs change as sets (k, dim) of effects move, in the model's order."""
+        steps = np.random.default_rng(1).uniform(0.1, 0.3, self.dim)
+        points = np.tile(self._near, (1 + len(moved), 1))
+        points[1:, -self.dim :] += moved * steps
+        here, there = np.split(self._whole(function, points), [1])
+        return ~(np.abs(there - here) <= _ROUNDING * (1 + np.abs(here)))
+
+    def _whole(self, function: BatchedFunction, points: Array) -> Array:
+        values = split(points, [*self._shapes[0], *self._shapes[1]])
+        return join(len(points), function(len(points), *values))
+
+    def _at(self, function: BatchedFunction, points: Array, x: Array) -> Array:
+        values = split(points, self._shapes[0]) + split(x[:, self._order], self._shapes[1])
+        return join(len(x), function(len(x), *values))
+
+    def _function(self, outputs: Sequence[Variable]) -> BatchedFunction:
+        return BatchedFunction(self._inputs, outputs, self._examples)
+
+
+def find_effects(terms: Terms) -> Effects | None:
+    """Take the arrays as effects, longest first, as long as they stay sparse together."""
+    batched, found = terms.batched, None
+    graphs = [*terms.prior.values(), *terms.likelihood]
+    if batched.discrete or any(isinstance(operation(x), Scan) for x in ancestors(graphs)):
+        return None  # the gradient of a scan would have to be compiled
+    for rv in sorted(batched.continuous, key=lambda rv: -batched.size([rv])):
+        latent, size = [*(found.latent if found else ()), rv], batched.size([rv])
+        if size < _FEWEST or len(latent) == len(batched.continuous):
+            break
+        too_many = batched.size(latent) > _MOST
+        if too_many or not terms.has_unit_mass(rv) or terms.parents_of_the_rest(latent):
+            continue
+        try:
+            trial = Effects(terms, latent)
+        except (NullTypeGradError, NotImplementedError):
+            continue
+        if trial.band and trial.band.n_colours <= min(_MOST_COLOURS, size / 2):
+            found = trial
+    if not found or batched.dim - found.dim > min(_MOST_OTHERS, found.dim / 2):
+        return None
+    if found.band.width == 1 and found.dim < _FEWEST_SINGLE:
+        return None
+    found.group_terms()
+    return found
+
+
+def _unsummed(term: Variable) -> Variable:
+    return _unsummed(term.owner.inputs[0]) if isinstance(operation(term), Sum) else term
+
+
+def _local_coordinates(
+    rv: Variable, value: Variable, graphs: Sequence[Variable], batched: BatchedModel
+) -> tuple[Variable, Variable, float]:
+    """Return new coordinates, the graph of `value` in them, and the log Jacobian.
+
+    The steps of a non-centred random walk all meet, as do effects that sum to zero. Their
+    cumulative sums meet only their neighbours.
+    """
+    transform, sums = batched.transforms[rv], value.type()
+    if value.ndim == 1 and getattr(transform, "name", None) == "zerosum":
+        entries = pt.diff(pt.concatenate([[0.0], sums, [0.0]]))
+        graph, size = transform.forward(entries), batched.size([rv])
+        return sums, pt.specify_shape(graph, size), np.log(size + 1) / 2
+    if value.ndim and not transform:
+        for x in dependents(graphs, [value]):
+            if isinstance(op := operation(x), CumOp) and x.ndim == value.ndim:
+                axis = op.axis or 0
+                first = sums[(slice(None),) * axis + (slice(1),)]
+                graph = pt.concatenate([first, pt.diff(sums, axis=axis)], axis=axis)
+                return sums, pt.specify_shape(graph, batched.examples[rv].shape), 0.0
+    return value, value, 0.0

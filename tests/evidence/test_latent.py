@@ -1,0 +1,134 @@
+"""Models with many latent effects, against quadrature and closed forms."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+from exactbayes.inference import evidence
+from exactbayes.inference.marginal_likelihood.latent.banded import find_band, solve
+from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional
+from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
+from exactbayes.inference.marginal_likelihood.latent.search import has_one_mode
+from exactbayes.inference.marginal_likelihood.latent.structure import find_effects
+from exactbayes.inference.marginal_likelihood.target.terms import Terms
+
+Z_MAX = stats.norm.isf(1e-5)  # about one false alarm in 5000 over this file's comparisons
+N = 60
+
+
+def integrator(model, point):
+    conditional = Conditional(find_effects(Terms(model, "likelihood")), np.array(point))
+    conditional.move_to(conditional.anchor)
+    return conditional
+
+
+def test_binary_groups_give_the_evidence_and_the_effects_of_quadrature():
+    rng = np.random.default_rng(0)
+    y = rng.binomial(2, special.expit(rng.normal(0, 2, 150)))
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 0, pm.HalfNormal("sd", 2), shape=len(y))
+        pm.Binomial("y", 2, logit_p=effects, observed=y)
+    sd, z = np.linspace(0.005, 8, 800)[:, None], np.linspace(-8, 8, 401)
+    table = stats.binom.pmf(np.arange(3)[:, None, None], 2, special.expit(sd * z))
+    table *= stats.norm.pdf(z) * (z[1] - z[0])
+    log_joint = np.bincount(y) @ np.log(table.sum(axis=2)) + stats.halfnorm.logpdf(sd[:, 0], 0, 2)
+    truth = special.logsumexp(log_joint) + np.log(sd[1, 0] - sd[0, 0])
+    means = (table * sd * z).sum(axis=2) / table.sum(axis=2) @ special.softmax(log_joint)
+
+    result = evidence(model, seed=1)
+    assert result.reliable
+    assert "integrals of the effects" in result.checks
+    assert abs(result.log_evidence - truth) < Z_MAX * result.standard_error < 0.05
+    drawn = result.idata.posterior["effects"].values[..., y == 2].mean(axis=-1)
+    # At least a quarter of the draws count. The modes, which Laplace would give, are 0.3 lower.
+    assert abs(drawn.mean() - means[2]) < Z_MAX * drawn.std() / np.sqrt(drawn.size / 4) < 0.06
+
+
+def ring():
+    return np.roll(np.eye(N), 1, 0) + np.roll(np.eye(N), -1, 0)
+
+
+STEPS = np.minimum.outer(np.arange(N), np.arange(N)) + 1.0
+PARENT = np.arange(N) // 4
+FIELDS = {
+    "walk": (
+        lambda s: pm.GaussianRandomWalk("x", 0, s, init_dist=pm.Normal.dist(0, s), shape=N),
+        STEPS,
+    ),
+    "non-centred walk": (lambda s: s * pm.Normal("x", shape=N).cumsum(), STEPS),
+    "zero sum": (lambda s: pm.ZeroSumNormal("x", s, shape=N), np.eye(N) - 1 / N),
+    "CAR": (
+        lambda s: pm.CAR("x", np.zeros(N), ring(), 0.8, s**-2),
+        np.linalg.inv(2 * np.eye(N) - 0.8 * ring()),
+    ),
+    "nested": (
+        lambda s: s * pm.Normal("x", shape=N // 4)[PARENT] + pm.Normal("within", 0, s, shape=N),
+        np.eye(N) + np.equal.outer(PARENT, PARENT),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_normal_fields_are_sparse_and_give_the_closed_form(name):
+    field, covariance = FIELDS[name]
+    y = np.random.default_rng(0).normal(size=N)
+    with pm.Model() as model:
+        pm.Normal("y", field(pm.LogNormal("scale")), 0.7, observed=y)
+    conditional, point = integrator(model, [-0.4]), np.array([[-0.4]])
+    truth = stats.multivariate_normal(cov=np.exp(-0.8) * covariance + 0.49 * np.eye(N)).logpdf(y)
+    truth += stats.norm.logpdf(-0.4) + sum(Terms(model, None).log_masses.values())
+    assert conditional.band.n_colours <= 5
+    assert_allclose(np.add(*conditional(point)), truth, atol=1e-6)
+    estimate = conditional.integrate(point, Rule(3), np.random.default_rng(0)).log_joint
+    assert_allclose(estimate, truth, atol=1e-6)
+
+
+@pytest.mark.parametrize("rule", [Rule(3, 1.15), Rule(5, 1.0, logistic=True)])
+def test_a_lattice_rule_is_unbiased(rule):
+    z, log_density = rule.draw(20_000, np.arange(2), np.random.default_rng(0))
+    estimates = np.exp((stats.skewnorm.logpdf(z, 1) - log_density).sum(axis=2)).mean(axis=0)
+    assert abs(estimates.mean() - 1) < Z_MAX * stats.sem(estimates) < 0.03
+
+
+def test_a_scrambled_band_is_found_and_a_bad_matrix_spoils_no_other():
+    rng = np.random.default_rng(0)
+    order = rng.permutation(N)
+    matrix = (3 * np.eye(N) - ring())[order][:, order]
+    band = find_band(lambda moved: moved @ np.abs(matrix) > 0, N)
+    matrix = matrix[band.order][:, band.order]
+    probes = band.colours == np.arange(band.n_colours)[:, None]
+    products = np.array([probes @ (matrix - 2.9 * np.eye(N)), probes @ matrix])
+    factor, vectors = band.factorise(products, np.ones(N)), rng.normal(size=(2, N))
+    solved = solve(factor, solve(factor, vectors), transposed=True)
+    assert band.width == 3
+    assert np.isfinite(solved).all()
+    assert_allclose(matrix @ solved[1], vectors[1])
+
+
+def test_a_covariate_in_large_units_hides_no_groups():
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        rate = pm.Normal("slope") * rng.uniform(1e4, 1e5, N) + pm.Normal("x", shape=N)
+        pm.Poisson("y", pm.math.exp(rate), observed=rng.poisson(2, N))
+    assert len(find_effects(Terms(model, None)).band.starts) == N
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_effects_with_two_modes_are_noticed(power):
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, pm.LogNormal("scale"), shape=N)
+        pm.Normal("y", x**power, 0.2, observed=np.linspace(1, 3, N))
+    found = has_one_mode(integrator(model, [0.0]), np.zeros((1, 1)), np.random.default_rng(0))
+    assert found == (power == 1)
+
+
+def test_a_loading_of_unknown_sign_is_not_reliable():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.exp(1 + rng.normal(size=130)))
+    with pm.Model() as model:
+        rate = pm.math.exp(1 + pm.Normal("loading") * pm.Normal("x", shape=len(y)))
+        pm.Poisson("y", rate, observed=y)
+    result = evidence(model, seed=1, max_evaluations=1000)
+    assert "several modes" in result.reason
