@@ -19,7 +19,6 @@ from exactbayes.inference.marginal_likelihood.latent.conditional import Conditio
 from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
 from exactbayes.inference.marginal_likelihood.latent.structure import Effects
 from exactbayes.inference.marginal_likelihood.modes import mode_search
-from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak
 from exactbayes.inference.marginal_likelihood.prior_mass import path_and_prior_mass
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
 from exactbayes.inference.marginal_likelihood.record import MODES, N_DRAWS, Check, Estimate
@@ -144,16 +143,14 @@ def integrate_effects(
     return estimate._replace(checks=checks), batched.variables(whole)
 
 
-def _sample(target: Target, peak: LaplacePeak, effort: Effort, rng: np.random.Generator) -> _Sample:
+def _sample(target: Target, peak: search.Peak, effort: Effort, rng: np.random.Generator) -> _Sample:
     """Improve the proposal while that pays, then draw afresh until the error is small enough."""
     conditional, spent = target.densities, 0
     budget = effort.max_evaluations or int(
         _BUDGET * max(1, _FALLBACK / (effort.precision or 1)) ** 2
     )
-    pilot, proposal = (
-        400 + 20 * target.dim,
-        FlowMixture([mode_search.flow_at(peak, rng)], np.ones(1)),
-    )
+    pilot, near = 400 + 20 * target.dim, peak.draw(2000 + 150 * target.dim, rng)
+    proposal = fit_proposal(near, np.ones(len(near)), target.layout, search=False)
     conditional.fit_shift(rng)
     rule, noise = _choose_rule(conditional, peak, rng)
     patience = _PATIENCE / (conditional.cost / 2 + rule.size * conditional.effects.cost)
@@ -205,7 +202,7 @@ def _refit(target: Target, sample: _Sample) -> FlowMixture:
 
 
 def _choose_rule(
-    conditional: Conditional, peak: LaplacePeak, rng: np.random.Generator
+    conditional: Conditional, peak: search.Peak, rng: np.random.Generator
 ) -> tuple[Rule, float]:
     """Return the rule that needs the least work in all, and the variance of its log estimate."""
     points = peak.draw(4, rng).repeat(_REPEATS // 4, axis=0)

@@ -1,10 +1,14 @@
 """Climb Laplace's approximation to the posterior of θ, and look for rival modes of θ and of x."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
 from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional
-from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints, LaplacePeak, climb
+from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak, climb
+from exactbayes.inference.marginal_likelihood.proposal.hierarchy import PartialPooling
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.models.core.types import Array
 
@@ -16,9 +20,46 @@ _NEGLIGIBLE = np.log(0.003)  # share of the evidence: less than the standard err
 _APART = 4.0  # standard deviations, beyond which a rule's nodes would miss a second mode of x
 
 
-def find_peak(
-    target: Target, conditional: Conditional, drawn: Array
-) -> tuple[LaplacePeak | None, bool]:
+class _Chart(NamedTuple):
+    """Coordinates for θ in which any group effects among it are standardised, and rough sds.
+
+    The peak of a hierarchy lies far from its mass, but not in these coordinates.
+    """
+
+    target: Target
+    pooling: PartialPooling | None
+    units: Array
+
+    def forward(self, points: Array) -> Array:
+        return self.pooling.standardise(points)[0] if self.pooling else points
+
+    def back(self, standard: Array) -> Array:
+        return self.pooling.invert(standard) if self.pooling else standard
+
+    def log_density(self, standard: Array) -> Array:
+        points = self.back(standard)
+        log_jacobian = self.pooling.standardise(points)[1] if self.pooling else 0
+        return np.fmax(self.target.log_joint(points) - log_jacobian, -np.inf)  # NaN too
+
+
+class Peak(NamedTuple):
+    """A peak of θ, with a normal approximation in the coordinates of its chart."""
+
+    chart: _Chart
+    normal: LaplacePeak
+
+    @property
+    def centre(self) -> Array:
+        return self.chart.back(self.normal.centre[None])[0]
+
+    def squared_distance(self, point: Array) -> float:
+        return self.normal.squared_distances(self.chart.forward(point[None]))[0]
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        return self.chart.back(self.normal.draw(size, rng))
+
+
+def find_peak(target: Target, conditional: Conditional, drawn: Array) -> tuple[Peak | None, bool]:
     """Return the heaviest peak, and whether it stands alone; `drawn` are points from the prior.
 
     It does if no other holds a share of the evidence, and if most climbs end there. Otherwise
@@ -26,25 +67,28 @@ def find_peak(
     """
     low, middle, high = np.quantile(drawn, [0.25, 0.5, 0.75], axis=0)
     found: dict[int, Array] = {}  # the mode of x at each peak
-    peaks: list[LaplacePeak] = []
+    peaks: list[Peak] = []
 
     def climb_from(start: Array) -> int:
         conditional.mode = conditional.effects.start
-        place = _climb(conditional, target.log_joint, start, np.minimum(high - low, 1e6), peaks)
+        place = _climb(target, start, np.minimum(high - low, 1e6), peaks)
         found.setdefault(place, conditional.mode)
         return place
 
     ends = [climb_from(_tamed(conditional, target.centre, point)) for point in drawn[:_N_STARTS]]
     if not peaks:
         return None, False
-    best = max(peaks, key=lambda peak: peak.log_mass)
+    best = max(peaks, key=lambda peak: peak.normal.log_mass)
     images = _mirror_images(target, best.centre, middle)
     conditional.mode = conditional.effects.start
-    for image in images[target.log_joint(images) > best.log_height - 10 - target.dim]:
+    heights = target.log_joint(np.vstack([best.centre, images]))
+    for image in images[heights[1:] > heights[0] - 10 - target.dim]:
         climb_from(image)
-    masses = np.array([peak.log_mass for peak in peaks])
+    masses = np.array([peak.normal.log_mass for peak in peaks])
     best, conditional.mode = peaks[top := int(masses.argmax())], found[top]
-    conditional.move_to(best.centre, best.axes)
+    conditional.move_to(
+        best.centre, best.chart.back(best.normal.centre + best.normal.axes) - best.centre
+    )
     is_usual = 2 * ends.count(top) >= len(ends)
     return best, is_usual and np.sum(masses > masses.max() + _NEGLIGIBLE) == 1
 
@@ -83,48 +127,67 @@ def _mirror_images(target: Target, centre: Array, middle: Array) -> Array:
     return np.array([*flipped, relabelled])
 
 
-def _climb(
-    conditional: Conditional,
-    log_density: AtPoints,
-    point: Array,
-    spread: Array,
-    peaks: list[LaplacePeak],
-) -> int:
+def _climb(target: Target, point: Array, spread: Array, peaks: list[Peak]) -> int:
     """Climb by BFGS; return the peak's place in `peaks`, which gains it if it is new, or -1."""
-    dim, scale = len(point), spread
-    around = np.vstack([np.zeros(dim), np.eye(dim), -np.eye(dim)])
 
     def place_of(point: Array) -> int:
-        near = (peak.squared_distances(point[None])[0] < _SAME_PEAK * dim for peak in peaks)
+        near = (peak.squared_distance(point) < _SAME_PEAK * target.dim for peak in peaks)
         return next((k for k, is_near in enumerate(near) if is_near), -1)
+
+    scale = spread
+    for n_steps in _STEPS:
+        if (place := place_of(point)) >= 0:
+            return place
+        chart, scale = _chart_at(target, point, scale, spread, is_near=n_steps != _STEPS[0])
+        point = _ascend(chart, point, n_steps, lambda point: place_of(point) >= 0)
+    if place_of(point) < 0:
+        chart, _ = _chart_at(target, point, scale, spread, is_near=True)
+        for normal in climb(chart.log_density, None, chart.forward(point[None]), 10 * chart.units):
+            if place_of(point := Peak(chart, normal).centre) < 0:
+                peaks.append(Peak(chart, normal))
+    return place_of(point)
+
+
+def _chart_at(
+    target: Target, point: Array, scale: Array, spread: Array, is_near: bool
+) -> tuple[_Chart, Array]:
+    """Return coordinates that suit the curvature at a point, and its conditional sds."""
+    target.densities.move_to(point)
+    steps = np.diag(step := 0.03 * scale)
+    heights = target.log_joint(point + np.vstack([0 * step, steps, -steps]))
+    here, ahead, behind = np.split(heights, [1, 1 + target.dim])
+    curvature = np.fmin(np.abs(2 * here - ahead - behind), 1e5).clip(1e-7) / step**2
+    units = (scale := np.minimum(curvature**-0.5, spread)).copy()
+    if not (hierarchy := target.layout.hierarchy):
+        return _Chart(target, None, units), scale
+    columns, (factor, location, precision) = hierarchy.columns, hierarchy.prior(point[None])
+    effects, slope = factor * point[columns], ((ahead - behind) / (2 * step))[columns] / factor
+    of_data = np.fmax(curvature[columns] / factor**2 - precision, 0)
+    pull = np.nan_to_num(slope + precision * (effects - location)) * is_near
+    units[columns] = 1
+    return _Chart(target, PartialPooling(hierarchy, effects[0], of_data[0], pull[0]), units), scale
+
+
+def _ascend(chart: _Chart, point: Array, n_steps: int, is_known: Callable[[Array], bool]) -> Array:
+    conditional, start = chart.target.densities, chart.forward(point[None])
+    steps = _DIFFERENCE * np.eye(1 + len(point), len(point), -1)
+
+    def at(u: Array) -> Array:
+        return chart.back(start + chart.units * u)[0]
 
     def descent(u: Array) -> tuple[float, Array]:
         before = conditional.mode
-        conditional.move_to(here := point + scale * u)
-        heights = log_density(here + _DIFFERENCE * scale * around[: 1 + dim])
+        conditional.move_to(at(u))
+        heights = chart.log_density(start + chart.units * (u + steps))
         if not np.isfinite(heights).all():
             conditional.mode = before
             return 1e100, 0 * u
         return -heights[0], (heights[0] - heights[1:]) / _DIFFERENCE
 
-    def stop_if_known(intermediate_result: OptimizeResult) -> None:
-        if place_of(point + scale * intermediate_result.x) >= 0:
+    def stop(intermediate_result: OptimizeResult) -> None:
+        if is_known(at(intermediate_result.x)):
             raise StopIteration
 
-    for n_steps in _STEPS:
-        if (place := place_of(point)) >= 0:
-            return place
-        conditional.move_to(point)
-        here, ahead, behind = np.split(log_density(point + 0.03 * scale * around), [1, 1 + dim])
-        curvature = np.fmin(np.abs(2 * here - ahead - behind) / 0.03**2, 1e8)
-        scale = np.minimum(scale / np.sqrt(np.maximum(curvature, 1e-4)), spread)
-        options = {"maxiter": n_steps, "gtol": 0.05, "maxcor": 50, "ftol": 1e-12}
-        result = minimize(
-            descent, 0 * point, jac=True, method="L-BFGS-B", callback=stop_if_known, options=options
-        )
-        point = point + scale * result.x
-    if place_of(point) < 0:
-        conditional.move_to(point)
-        for peak in climb(log_density, None, point[None], 10 * scale):  # for its curvature
-            peaks += [peak] if place_of(point := peak.centre) < 0 else []
-    return place_of(point)
+    options = {"maxiter": n_steps, "gtol": 0.05, "maxcor": 50, "ftol": 1e-12}
+    found = minimize(descent, 0 * point, (), "L-BFGS-B", jac=True, callback=stop, options=options)
+    return at(found.x)
