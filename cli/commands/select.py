@@ -54,7 +54,7 @@ def analyse(args: Namespace) -> Analysis:
     )
     exact = model.exact()
     errors = {"inclusion_error": exact.inclusion_error} if model.is_discrete else {}
-    table.notes += [exact.caveat] if model.family == "poisson" else []
+    table.notes += exact.caveat.splitlines() if model.family == "poisson" else []
     results = {
         "inclusion": exact.inclusion.rename("probability"),
         **errors,

@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 
 MAX_COLUMNS = 500  # each batch of subsets holds p × p triangles, forced columns included
 _UNNAMED = (
-    "The response has two values, so it is fitted as logistic; "
-    "family 'normal' or 'poisson' would fit it otherwise"
+    "A response of two values, or of labels, is fitted as logistic "
+    "unless family 'normal' or 'poisson' is named"
 )
 
 
@@ -162,7 +162,7 @@ class SpikeSlabRegression(Regression):
             n = None if self.weights is None else int(self.weights.sum())
             slab = describe_prior(self._slab, design, n)
             lines += [f"frequency weights: the rows stand for {n} observations"] * bool(n)
-        lines += [f"{law}, X holding the included terms; other coefficients are 0"]
+        lines += [law, "X holds the included terms; other coefficients are 0"]
         return "\n".join([*lines, str(self.subsets), *slab])
 
     @with_recipe

@@ -189,3 +189,11 @@ def test_the_subset_with_no_column_gives_every_row_even_odds():
     alone = m.LogisticRegression.from_formula("hit ~ 0 + a", table()).exact().log_evidence
     expected = np.logaddexp(alone, 30 * np.log(0.5)) - np.log(2)
     assert exact.log_evidence == pytest.approx(expected, abs=SIGMAS * exact.error)
+
+
+def test_overdispersed_counts_are_pointed_out():
+    for scale, is_flagged in (1, False), (9, True):
+        model = m.SpikeSlabRegression.from_formula(
+            f"I({scale} * k) ~ a + offset(log(t))", table(), family="poisson"
+        )
+        assert ("overdispersed" in repr(model.exact())) == is_flagged

@@ -36,7 +36,7 @@ class Normals(NamedTuple):
 
 
 class Axes:
-    """Orthonormal `columns` (n, r) that span every subset, so that a batch is one matrix product."""
+    """Orthonormal `columns` (n, r) that span every subset, so a batch is one matrix product."""
 
     def __init__(self, columns: Array) -> None:
         self.columns, (n, r) = columns, columns.shape
