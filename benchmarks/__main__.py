@@ -12,6 +12,7 @@ from benchmarks.harness import Cost, Row, markdown, publish, rows_of
 MODULES = [
     "evidence",
     "linear",
+    "mixed",
     "point_null",
     "selection",
     "logistic",

@@ -27,6 +27,8 @@ from .linear.model import LinearRegression as LinearRegression
 from .logistic.classical import LogisticMLE as LogisticMLE
 from .logistic.exact import LogisticExact as LogisticExact
 from .logistic.model import LogisticRegression as LogisticRegression
+from .mixed.classical import MixedFit as MixedFit
+from .mixed.exact.result import MixedExact as MixedExact
 from .multivariate.classical.distributions import JointMixture as JointMixture
 from .multivariate.classical.distributions import JointNormal as JointNormal
 from .multivariate.classical.distributions import JointT as JointT
