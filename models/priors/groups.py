@@ -76,12 +76,13 @@ class GroupPrior:
 
     def describe(self) -> list[str]:
         """State the prior, one statement a line."""
-        names = list(self.term.columns)
-        if not np.allclose(self.basis.diagonal(), 1) or np.tril(self.basis, -1).any():
-            names = [f"standardised effect {j + 1}" for j in range(len(names))]
-        elif self.basis[0, 1:].any():
+        names, by_level = list(self.term.columns), np.tril(self.basis, -1).round(9).any()
+        if self.basis[0, 1:].any() and not by_level:
             names[0] += " at the average row"
         lines = [f"{self.term.label}: normal effects of {len(self.term.levels)} groups"]
+        lines += ["  (each level's own effect stands in for the factor's contrasts)"] * int(
+            by_level
+        )
         lines += [f"  sd of {name} ~ {sd}" for name, sd in zip(names, self.sd, strict=True)]
         return lines + ([f"  their correlation ~ LKJ({self.eta:g})"] if self.pairs else [])
 
@@ -168,6 +169,6 @@ def _standard_basis(term: GroupTerm, weights: Array | None) -> Array:
             basis[np.ix_(below, places[name])] = -slopes / lengths[:, None]
     for block in (ones + each for each in places.values() if len(each) > 1):
         if len(cells := np.unique(matrix[:, block], axis=0)) == len(block):
-            basis[np.ix_(block, block)] = np.linalg.pinv(cells)
+            basis[np.ix_(block, block)] = np.linalg.pinv(cells[np.lexsort(cells.T)])
             break
     return basis
