@@ -35,6 +35,11 @@ def test_counts_beyond_32_bits_reach_pymc_whole(test):
     assert_bayes_rule_holds(test, allowed=1e-3)  # PyMC's log factorials round at 3e-5
 
 
+def test_the_samplers_refuse_a_table_whose_density_pymc_would_round():
+    with pytest.raises(ValueError, match="the samplers take a table of at most"):
+        TwoProportionTest(1, 10**11, 2, 10**11).sampling_form()
+
+
 def test_each_hypothesis_is_the_model_given_its_indicator():
     test, rng = TESTS["both"], np.random.default_rng(0)
     draws = test.exact().joint_draws(4, rng)

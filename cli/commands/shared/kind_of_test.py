@@ -89,9 +89,8 @@ def _fit(columns: Columns) -> tuple[str, str]:
 
 def _fit_groups(response: pd.Series, group: pd.Series) -> tuple[str, str]:
     y, x, n_groups = response.name, group.name, group.nunique()
-    are_groups = (
-        n_groups <= 2 or _is_labels(group) or (_is_whole(group) and n_groups <= _MOST_CODES)
-    )
+    are_codes = n_groups <= _MOST_CODES and (group.dtype.kind != "f" or _is_whole(group))
+    are_groups = n_groups <= 2 or are_codes or _is_labels(group)
     if _is_binary(response) and n_groups == 2:
         return "proportions", f"{y} and {x} have two values each"
     if _is_binary(response) or _is_labels(response):

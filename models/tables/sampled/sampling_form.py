@@ -21,6 +21,7 @@ from exactbayes.models.tables.sampled import pymc_model
 from exactbayes.models.tables.settings import Table
 
 _START_DF = 4.0  # SMC starts from a Student t, whose tails cover those of an empty cell
+_LARGEST_TOTAL = 1e10  # beyond it log n! rounds by more than `validate` allows between densities
 _NUMPY = SimpleNamespace(softplus=special.softplus, exp=np.exp)
 
 
@@ -52,6 +53,8 @@ class Sticks(NamedTuple):
 
 def sampling_form(table: Table, is_null: bool | None = None) -> SamplingForm:
     """Return the form of both hypotheses, or of one."""
+    if table.counts.sum() > _LARGEST_TOTAL:
+        raise ValueError(f"the samplers take a table of at most {_LARGEST_TOTAL:g} observations")
     priors = {True: table.prior_null, False: 1 - table.prior_null}
     priors = priors if is_null is None else {is_null: 1.0}
     cases = {null: _sticks(table, null, prior) for null, prior in priors.items()}
