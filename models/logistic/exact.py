@@ -21,9 +21,13 @@ def _normal_density(eta: Array) -> Array:
     return np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
 
 
-def _inverse_mills_ratio(eta: Array) -> Array:
-    """Return the derivative of log Phi(eta), without underflow in either tail."""
-    return np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
+def _inverse_mills_ratios(distance: Array) -> tuple[Array, Array]:
+    """Return the derivative of log Phi at -distance and at +distance, without underflow."""
+    rarer, density = (
+        np.sqrt(2 / np.pi) / special.erfcx(distance / np.sqrt(2)),
+        _normal_density(distance),
+    )
+    return rarer, density / (1 - density / rarer)
 
 
 class Binomial(Likelihood):
@@ -70,12 +74,14 @@ class Probit(Binomial):
         return count * rarer + (trials - count) * np.log1p(-np.exp(rarer))
 
     def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
-        up, down = _inverse_mills_ratio(eta), _inverse_mills_ratio(-eta)
-        curvature = y * up * (up + eta) + (trials - y) * down * (down - eta)
-        return y * up - (trials - y) * down, np.maximum(curvature, 0)
+        distance, count = np.abs(eta), np.where(np.signbit(eta), y, trials - y)
+        rarer, commoner = _inverse_mills_ratios(distance)
+        inward, outward = count * rarer, (trials - count) * commoner
+        curvature = inward * np.maximum(rarer - distance, 0) + outward * (commoner + distance)
+        return np.copysign(1, eta) * (outward - inward), curvature
 
     def expected_information(self, eta: Array, trials: Array) -> Array:
-        return trials * _inverse_mills_ratio(eta) * _inverse_mills_ratio(-eta)
+        return trials * np.multiply(*_inverse_mills_ratios(np.abs(eta)))
 
 
 LINKS = {"logit": Logit(), "probit": Probit()}

@@ -17,7 +17,6 @@ from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.newton import Ascent, first_guess, maximise
 from exactbayes.models.glm.exact.span import span
 from exactbayes.models.glm.rows import Rows
-from exactbayes.models.numerics.qr import triangular_factor
 
 _USUAL_STEPS = 15  # more than these suggest separation
 _MAX_STEPS = 200  # enough for the slightest overlap that the test for separation can see
@@ -160,7 +159,10 @@ class GLMMaximumLikelihood(ABC):
         rows = self._rows
         if (each := self._likelihood.expected_information(top.eta, rows.trials)) is None:
             return top
-        factor = triangular_factor(rows.matrix @ top.root, row_scales=np.sqrt(each * rows.weights))
+        # The observed information has whitened the columns, so squaring them loses no digits.
+        whitened = top.root.T @ rows.matrix.T
+        whitened *= np.sqrt(each * rows.weights)
+        factor = np.linalg.cholesky(whitened @ whitened.T, upper=True)
         return top._replace(root=top.root @ np.linalg.inv(factor))
 
     def _deviance(self, eta: Array) -> float:
