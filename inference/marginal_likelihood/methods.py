@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import xarray as xr
@@ -27,6 +28,7 @@ from exactbayes.models.core.types import Array, Draws, Seed
 
 MAX_DIM = 500  # a proposal's fit costs the cube of this, and needs particles in proportion
 _WITHIN_REACH = 120  # parameters, up to which SMC may succeed where integrating effects did not
+_LONG_FIELD = 100  # linked effects, from which a band beats the dense normal integral
 _CHAINS = 4  # that the draws are laid out in, so that ArviZ can compare them
 
 
@@ -111,25 +113,30 @@ def _estimate_and_draw(
         estimate, points = _estimate(target, method, None, effort, rng)
         return estimate, target.variables(points, rng)
 
-    if method == "smc" and (normal := terms.conditionally_normal()):
+    @cache
+    def over_effects() -> tuple[Estimate, Draws] | None:
+        return integrate_effects(terms, effects, effort, rng) if effects else None
+
+    if method != "smc":
+        return attempt(Target(terms))
+    normal = terms.conditionally_normal()
+    effects = None if 0 < terms.batched.size(normal) < _LONG_FIELD else find_effects(terms)
+    is_long = effects and effects.band.sizes.max() >= _LONG_FIELD
+    if is_long and (found := over_effects()) and not found[0].fault:
+        return found
+    if normal:
         with suppress(NotIntegrable):
             return attempt(Target(terms, normal))
-    if method == "smc" and (effects := find_effects(terms)):
-        found = integrate_effects(terms, effects, effort, rng)
-        if found and (not found[0].fault or terms.batched.dim > _WITHIN_REACH):
-            return found[0]._replace(checks=(*found[0].checks, _check_roles(terms))), found[1]
+    if (found := over_effects()) and (not found[0].fault or terms.batched.dim > _WITHIN_REACH):
+        return found
     return attempt(Target(terms))
-
-
-def _check_roles(terms: Terms) -> Check:
-    return Check.that(record.POTENTIALS, not terms.caveat, terms.caveat or "")
 
 
 def _estimate(
     target: Target, method: str, idata: xr.DataTree | None, effort: Effort, rng: np.random.Generator
 ) -> tuple[Estimate, Array]:
     """Return the log evidence with all its checks, and posterior points."""
-    roles = _check_roles(target.terms)
+    roles = Check.that(record.POTENTIALS, not target.terms.caveat, target.terms.caveat or "")
     if not target.dim:  # every discrete state is visited, so nothing can be missed
         points: Array = np.empty((record.N_DRAWS, 0))
         log_value = (target.log_joint(points[:1]) - target.densities(points[:1])[0]).item()

@@ -21,7 +21,13 @@ from exactbayes.inference.marginal_likelihood.latent.structure import Effects
 from exactbayes.inference.marginal_likelihood.modes import mode_search
 from exactbayes.inference.marginal_likelihood.prior_mass import path_and_prior_mass
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
-from exactbayes.inference.marginal_likelihood.record import MODES, N_DRAWS, Check, Estimate
+from exactbayes.inference.marginal_likelihood.record import (
+    MODES,
+    N_DRAWS,
+    POTENTIALS,
+    Check,
+    Estimate,
+)
 from exactbayes.inference.marginal_likelihood.reliability import edges, penalties, singularities
 from exactbayes.inference.marginal_likelihood.smc.diagnostics import LARGEST_ERROR
 from exactbayes.inference.marginal_likelihood.smc.importance import HEAVY_TAIL
@@ -139,7 +145,8 @@ def integrate_effects(
     )
     estimate = Estimate(log_joint - mass.log_value, error, checks)
     scales = singularities.check_scales(target, points, estimate)
-    checks = scales, penalties.check_penalties(target, points, rng), *checks
+    roles = Check.that(POTENTIALS, not terms.caveat, terms.caveat or "")
+    checks = scales, penalties.check_penalties(target, points, rng), *checks, roles
     return estimate._replace(checks=checks), batched.variables(whole)
 
 
@@ -211,6 +218,8 @@ def _choose_rule(
         by_group = conditional.integrate(points, rule, rng).by_group.reshape(4, _REPEATS // 4, -1)
         return float(np.fmin(by_group.var(axis=1, ddof=1).mean(axis=0).sum(), 100))
 
+    if (alone := noise(Rule(1))) < _NEGLIGIBLE:  # the effects are normal
+        return Rule(1), alone
     newton, best, least = 4 * (1 + conditional.band.n_colours), (Rule(1), 100.0), np.inf
     shapes = _SHAPES
     for size in _SIZES:
