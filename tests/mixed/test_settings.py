@@ -101,6 +101,21 @@ def test_a_response_that_is_constant_within_groups_is_refused(method):
         getattr(model, method)()
 
 
+def test_estimates_that_agree_exactly_favour_no_heterogeneity():
+    model = fit("y ~ 1 + (1 | g)", {"y": [1.0, 1, 1], "g": [1, 2, 3]}, noise_sd=[1, 2, 3])
+    assert model.term_log_bf10("g") < 0
+    assert model.exact().mean.item() == pytest.approx(1)
+    assert model.mle().log_likelihood == pytest.approx(-np.log(6) - 1.5 * np.log(2 * np.pi))
+
+
+def test_a_prior_with_a_spike_at_zero_is_integrated_or_refused():
+    data = grouped().assign(y=lambda d: d.t)
+    exact = fit("y ~ 1 + (1 | g)", data, group_sd=m.Gamma(0.1, 1)).exact()
+    assert exact.marginals["sd_g[Intercept]"].ppf(0.5) < m.Gamma(0.1, 1).ppf(0.6)
+    with pytest.raises(ValueError, match="too small for floats"):
+        fit("y ~ 1 + (1 | g)", data, group_sd=m.Gamma(0.001, 0.001)).exact()
+
+
 def test_new_rows_take_their_own_known_noise():
     exact = fit("y ~ 1 + (1 | row)", table(), noise_sd="se").exact()
     found = exact.predict(pd.DataFrame({"se": [0.0, 3.0]}), noise_sd="se")

@@ -54,6 +54,8 @@ class VarianceComponents:
     mean
         (p - n_flat,) prior means, if not zero; `sd` must then be positive. Taking a rough fit off
         `y`, and giving its negative here, keeps a mean far from zero out of the cross-products.
+    floor
+        Is added to the sum of squares and taken off again, so that an exact fit can be factorised.
     """
 
     def __init__(
@@ -65,8 +67,9 @@ class VarianceComponents:
         n_flat: int = 0,
         weights: Array | None = None,
         mean: Array | None = None,
+        floor: float = 0.0,
     ) -> None:
-        (n, p), self.n_flat, self._mean = X.shape, n_flat, mean
+        (n, p), self.n_flat, self._mean, self._floor = X.shape, n_flat, mean, floor
         scale = np.ones((n, 1)) if weights is None else np.sqrt(weights)[:, None]
         weighted = [each._replace(columns=scale * each.columns) for each in groupings]
         self.shapes = [(each.n_levels, each.columns.shape[1]) for each in groupings]
@@ -105,7 +108,7 @@ class VarianceComponents:
             log_det += logs[:, : self._normal.start].sum(axis=1) - self._log_det_weights
             whole = log_det + logs[:, self._normal.start : -1].sum(axis=1) + self._log_det_basis
             loss = np.maximum(loss, (np.vecdot(lower, lower) / pivots).max(axis=1))
-            parts.append([whole, log_det, pivots[:, -1], np.finfo(float).eps * loss])
+            parts.append([whole, log_det, pivots[:, -1] - self._floor, np.finfo(float).eps * loss])
         return Integrated(*np.hstack(parts))
 
     def posterior(self, sd: Array, roots: Sequence[Array] = ()) -> "ConditionalPosterior":
@@ -124,6 +127,7 @@ class VarianceComponents:
             cross = self._times_root(self._times_root(cross, sd, roots).mT, sd, roots)
         penalised = np.arange(self._normal.stop)
         cross[:, penalised, penalised] += 1
+        cross[:, -1, -1] += self._floor
         if self._mean is not None:  # the factorisation reads only the lower triangle
             cross[:, -1, self._normal] += (distance := self._mean / sd)
             cross[:, -1, -1] += np.vecdot(distance, distance)

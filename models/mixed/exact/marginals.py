@@ -9,7 +9,7 @@ import numpy as np
 from exactbayes.models.core.result import Marginal, labels
 from exactbayes.models.core.types import Array
 from exactbayes.models.mixed.exact.covariance import sds_and_correlations
-from exactbayes.models.mixed.exact.posterior import MixedPosterior
+from exactbayes.models.mixed.exact.posterior import LEAST_SD, MixedPosterior
 from exactbayes.models.numerics.fisher_scale import TANH
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.lazy import Lazy, LazyMarginals
@@ -123,7 +123,7 @@ class Marginals:
         return Lazy(partial(found.mapped, EXP), (found.mean() if slopes > 1 else np.inf, np.inf))
 
     def _sd(self, term: int, j: int) -> Marginal:
-        return self._integral.marginal(np.log(self._covariances[term][0][:, j]), EXP)
+        return self._integral.marginal(np.log(self._covariances[term][0][:, j].clip(LEAST_SD)), EXP)
 
     def _correlation(self, term: int, j: int) -> Marginal:
         return self._integral.marginal(self._covariances[term][1][:, j], TANH)

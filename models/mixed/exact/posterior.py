@@ -36,6 +36,7 @@ _TOLERANCES = 1e-6, 1e-4, 1e-3, 1e-3, 2e-3, 3e-3, 8e-3  # by dimension; some fou
 _COSTLY = 1e-4  # seconds for one likelihood, above which a surrogate is tried first
 _SECONDS = 60.0  # of likelihoods, after which an integral stops at the error that it has
 _LEAST_POINTS = 4000  # fewer may give the evidence, but not smooth marginals
+LEAST_SD = 1e-150  # its square is still a float
 _DRAW_IN = 2.0  # in trials, 1 to 3 cut the error of seven scales up to tenfold
 _NODES = 170  # of a mixture: enough for moments of degree five in four dimensions
 _BLOCK = 2**21  # numbers in one working array
@@ -188,7 +189,12 @@ class MixedPosterior:
             rest = partial(self._with_log_g, self.log_likelihood, 1)
             cheap = partial(run, budget=budget)
             found = integrate_by_surrogate(rest, known, self._features, peak, cheap)
-        budget = int(np.clip(_SECONDS / self.cost, 8000, budget))
+        budget = int(np.clip(_SECONDS / self.cost, 2 * _LEAST_POINTS, budget))
+        if not found and budget * self.cost > 10 * _SECONDS:
+            raise ValueError(
+                "cannot vouch for this model: the posterior of its scales is too irregular for so "
+                "many crossed effects. Simplify the group terms, or use mle() or sample()"
+            )
         integral, draws = found or (run(self.log_density, budget=budget), np.inf)
         error = float(np.hypot(integral.error, self._rounding(peak)))
         return Solution(integral.log_integral, error, integral, draws)
@@ -240,8 +246,13 @@ class MixedPosterior:
         with np.errstate(all="ignore"):
             known = scales.noise if isinstance(scales.noise, float) else None
             sizes, sigma = replace(rows, y=centred).rough_sizes(known)
-        sigma = max(sigma, rows.resolution) or 1.0
+        sigma = np.fmax(sigma, rows.resolution)
         for group, (_, columns, count), size in zip(self.groups, rows.terms, sizes, strict=True):
+            if min(sd.ppf(1e-6) for sd in group.sd) < LEAST_SD:
+                raise ValueError(
+                    f"group_sd of {group.term.label} has mass at sds too small for floats: "
+                    "give a prior with less of a spike at zero"
+                )
             errors = sigma / np.sqrt(rows.precision @ (columns @ group.basis) ** 2 / count)
             shelf = np.minimum(errors / count**0.25, [sd.ppf(0.25) for sd in group.sd])
             found.append((np.log(max(size, 1.0) * errors), np.log(shelf)))

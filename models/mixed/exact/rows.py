@@ -27,7 +27,8 @@ class Rows:
     """n rows, of which row i stands for ``counts[i]`` with the noise sd ``sigma * noise[i]``.
 
     `terms` has one grouping for each group term, and `factors` the places of each factor's terms.
-    A sigma below `resolution` is the rounding of the responses as they were given.
+    A sigma below `resolution` is the rounding of the responses as they were given. It is zero
+    where the noise is known, since an exact fit then does no harm.
     """
 
     X: Array
@@ -45,7 +46,7 @@ class Rows:
         names = [term.factor for term in design.groups]
         factors = dict.fromkeys(tuple(j for j, x in enumerate(names) if x == own) for own in names)
         counts, noise = (np.ones(len(y)) if each is None else each for each in (weights, noise_sd))
-        resolution = 0.0 if noise_sd is not None else _RESOLUTION * np.abs(y[counts > 0]).max()
+        resolution = _RESOLUTION * (noise_sd is None) * (np.abs(y[counts > 0]).max() or 1.0)
         y = y if design.offset is None else y - design.offset
         return cls(design.matrix, y, terms, tuple(factors), counts, noise, resolution)
 
@@ -103,9 +104,9 @@ class Rows:
 
     def engine(self, n_flat: int, mean: Array | None = None) -> VarianceComponents:
         """Reduce the rows that count. The last `n_flat` columns have a flat prior."""
-        rows = self.take(self.counts > 0)
+        rows, floor = self.take(self.counts > 0), float(self.resolution == 0)
         options: dict[str, Any] = {"n_flat": n_flat, "weights": rows.precision, "mean": mean}
-        return VarianceComponents(rows.X, rows.y, rows.groupings, **options)
+        return VarianceComponents(rows.X, rows.y, rows.groupings, floor=floor, **options)
 
     def unit_root(self, term: int, correlated: bool) -> Array:
         """Return the (k, k) Λ of effects as large as their errors in an average group."""
@@ -123,7 +124,8 @@ class Rows:
             roots = _LADDER[:, None, None] * self.unit_root(place, correlated=False)
             fit = alone.engine(0).integrate(np.zeros((len(roots), 0)), [roots])
             variance = fit.squares / self.n if known_sigma is None else known_sigma**2 + 0 * _LADDER
-            best = np.nanargmin(fit.log_det + self.n * np.log(variance) + fit.squares / variance)
+            deviance = fit.log_det + self.n * np.log(variance) + fit.squares / variance
+            best = np.nan_to_num(deviance, nan=np.inf).argmin()
             sizes, variances = [*sizes, _LADDER[best]], [*variances, variance[best]]
         total = self.precision @ self.y**2 / self.n
         return np.array(sizes), known_sigma or float(np.sqrt(min(variances, default=total)))
