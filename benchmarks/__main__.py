@@ -15,6 +15,7 @@ MODULES = [
     "mixed",
     "point_null",
     "selection",
+    "anova",
     "logistic",
     "counts",
     "multivariate",

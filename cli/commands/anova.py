@@ -84,7 +84,7 @@ def _fit(args: Namespace) -> tuple[models.Anova, Table]:
     labels = [*args.random, *filter(None, [args.subject])]
     named = [quoted or bare for quoted, bare in _NAME.findall(formula)]
     table = Table.open(args, {*named, *labels, *cells})
-    table.declared |= set(labels)
+    table.declare_groups(labels)
     if "." in _NAME.sub("", formula):  # which stands for every other column
         named = table.columns
     data = table.read([*(name for name in named if name in table.columns), *labels, *cells])

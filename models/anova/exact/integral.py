@@ -1,19 +1,14 @@
-"""One model's integral over its g's, for any design, by randomised quasi-Monte Carlo.
-
-Given the g's the model is normal. Over log g the posterior is a cliff on one side and a long slope
-on the other, which no normal or t fits in many dimensions. So the proposal is the product of the
-posterior's own profiles along the axes that its curvature at the mode makes uncorrelated, as in
-Geweke's (1989) split densities.
-"""
+"""One model's integral over its g's, for any design, by randomised quasi-Monte Carlo."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from exactbayes.models.anova.exact.balanced import log_prior
+from exactbayes.models.anova.exact.proposal import Proposal
 from exactbayes.models.anova.layout import Layout, Term
 from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.exact.scales import Scales
@@ -22,11 +17,8 @@ from exactbayes.models.gaussian_linear.grouping import Grouping
 from exactbayes.models.numerics.peaks import find_peaks
 
 _REPLICATES = 16  # independent shifts of the points, whose spread is the standard error
-_FIRST, _LAST = 64, 2**15  # points in each replicate
+_FIRST, _LAST = 64, 2**16  # points in each replicate
 _FINE, _CHEAP = 1e-4, 2**17  # go on towards this error while points times matrix entries are few
-_KNOTS = np.sinh(np.linspace(-4, 4, 25))  # in sds: close at the mode, and far into a long slope
-_EDGES = np.sinh(np.linspace(-4, 4, 801))
-_DEFENSIVE = 0.05  # of the proposal lies in heavy tails, which bound the weights
 _MAX_LOG_G = 60.0  # the prior has 1e-13 above this
 _MAX_LOSS = 1e-3  # nats that rounding may cost the likelihood at its mode
 
@@ -68,32 +60,27 @@ class ModelIntegral:
         """Return the log evidence and its standard error, with points enough for `tolerance`."""
         if not self._prior_scales.size:
             return float(self._log_density(np.empty((1, 0)))[0]), 0.0
-        sums, start, stop = np.full(_REPLICATES, -np.inf), 0, _FIRST
         entries = self._engine.levels.within.size + self._engine.levels.factors.size
+        sums, heaviest, count = np.full(_REPLICATES, -np.inf), -np.inf, 0
+        start, stop = 0, _FIRST
         while True:
-            for replicate in range(_REPLICATES):
-                new = self.sample(stop, start, replicate).log_weights
-                sums[replicate] = np.logaddexp(sums[replicate], np.logaddexp.reduce(new))
-            mean = special.logsumexp(sums) - np.log(_REPLICATES)
-            error = np.exp(sums - mean).std(ddof=1) / np.sqrt(_REPLICATES)
+            new = np.array([self.sample(stop, start, k).log_weights for k in range(_REPLICATES)])
+            sums = np.logaddexp(sums, special.logsumexp(new, axis=1))
+            total, count = special.logsumexp(sums), count + new.size
+            heaviest = max(heaviest, new.max())
+            # Skewed weights make the spread too small by about the heaviest that are not yet seen.
+            spread = np.exp(sums - total).std(ddof=1) * np.sqrt(_REPLICATES)
+            error = np.hypot(spread, np.exp(heaviest - total))
             if error <= (_FINE if stop * entries < _CHEAP else tolerance) or stop >= _LAST:
-                return float(mean - np.log(stop)), float(error)
+                return float(total - np.log(count)), float(error)
             start, stop = stop, 2 * stop
 
     def sample(self, stop: int, start: int = 0, replicate: int = 0) -> Sample:
         """Return a stretch of one replicate's points. They are the same on every run."""
-        if not (size := self._prior_scales.size):
+        if not self._prior_scales.size:
             return Sample(np.empty((1, 0)), np.zeros(1))
-        mode, root, masses = self._proposal
-        uniforms = sobol_points(size, stop, replicate, start).T
-        cells = np.array(
-            [np.searchsorted(*pair) - 1 for pair in zip(masses, uniforms, strict=True)]
-        )
-        below, above = (np.take_along_axis(masses, cells + k, axis=1) for k in (0, 1))
-        stretch = np.diff(_EDGES)[cells] / (above - below)
-        points = mode + (root @ (_EDGES[cells] + stretch * (uniforms - below))).T
-        log_volume = np.log(stretch).sum(axis=0) + np.log(np.diag(root)).sum()
-        return Sample(points, self._log_density(points) + log_volume)
+        points, log_proposal = self._proposal.sample(start, stop, replicate)
+        return Sample(points, self._log_density(points) - log_proposal)
 
     def conditional(self, points: Array) -> tuple[Array, Array, Array]:
         """Return the means (K, p + 1) of theta and, last, mu; covariances over σ²; and squares."""
@@ -130,37 +117,12 @@ class ModelIntegral:
         return np.where(usable & np.isfinite(values), values, -np.inf)
 
     @cached_property
-    def _proposal(self) -> tuple[Array, Array, Array]:
-        """The mode (d,), the axes as columns (d, d), and the masses below `_EDGES` along each."""
+    def _proposal(self) -> Proposal:
         peaks = find_peaks(self._log_density, np.zeros(self._prior_scales.size))
         at_mode = [self._engine.integrate(*self._settings(p.location[None])) for p in peaks]
         if not peaks or at_mode[0].rounding[0] * self.scales.n > _MAX_LOSS:
             raise ValueError("the noise is too small beside the effects to integrate accurately")
-        mode, root = peaks[0].location, np.linalg.cholesky(peaks[0].root @ peaks[0].root.T)
-        along = mode + _KNOTS[:, None] * root.T[:, None]
-        heights = self._log_density(along.reshape(-1, len(mode))).reshape(len(mode), -1)
-        # The signed root of the fall is straight for a normal, and so interpolates well.
-        falls = np.minimum(heights.max(axis=1, keepdims=True) - heights, 200)
-        signs = np.sign(_KNOTS - _KNOTS[heights.argmax(axis=1), None])
-        middles = (_EDGES[1:] + _EDGES[:-1]) / 2
-        scores = np.array([np.interp(middles, _KNOTS, each) for each in signs * np.sqrt(falls)])
-        profiles, tails = np.exp(-(scores**2)) * np.diff(_EDGES), np.diff(np.arctan(_EDGES / 3))
-        profiles /= profiles.sum(axis=1, keepdims=True)
-        masses = np.cumsum(profiles + _DEFENSIVE / len(mode) * tails / tails.sum(), axis=1)
-        return mode, root, np.c_[np.zeros(len(mode)), masses / masses[:, -1:]]
-
-
-def sobol_points(size: int, stop: int, replicate: int = 0, start: int = 0) -> Array:
-    """Return points `start` to `stop` of a Sobol' sequence in the open unit cube of `size` axes."""
-    shift = np.random.default_rng(replicate).integers(2**30, size=size)
-    return ((_sobol_digits(size, (stop - 1).bit_length())[start:stop] ^ shift) + 0.5) / 2**30
-
-
-@lru_cache(maxsize=32)
-def _sobol_digits(size: int, power: int) -> Array:
-    from scipy.stats import qmc  # slow to import, and a balanced design's table does without
-
-    return (qmc.Sobol(size, rng=0).random_base2(power) * 2**30).astype(np.int32)
+        return Proposal.around(peaks[0], self._log_density)
 
 
 def _rank(term: Term, layout: Layout, y: Array) -> tuple:

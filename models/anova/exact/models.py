@@ -47,15 +47,19 @@ class Models:
 
     def posterior(self, models: Sequence[Sequence[int]], probabilities: Array) -> Posterior:
         """Average these models, whose `probabilities` sum to one."""
-        budget = min(_NODES, _MAX_NUMBERS / len(self.owners) ** 2)
         matters = np.flatnonzero(probabilities > _NEGLIGIBLE)
         members = []
         for k in matters:
-            size = 2 ** int(np.ceil(np.log2(max(budget * probabilities[k], _FEWEST_NODES))))
+            size = 2 ** int(np.ceil(np.log2(max(self.n_nodes * probabilities[k], _FEWEST_NODES))))
             kept = np.isin(self.owners, [*models[k], -1])
             integral = self._integral(models[k])
             members.append(Posterior.of(integral, size, kept, self._origin, self._unit))
         return Posterior.average(members, probabilities[matters])
+
+    @property
+    def n_nodes(self) -> float:
+        """About how many values of the g's a posterior has."""
+        return max(min(_NODES, _MAX_NUMBERS / len(self.owners) ** 2), 8 * _FEWEST_NODES)
 
     @cached_property
     def owners(self) -> Array:

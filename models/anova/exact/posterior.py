@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from exactbayes.models.anova.exact.integral import ModelIntegral, sobol_points
+from exactbayes.models.anova.exact.integral import ModelIntegral
+from exactbayes.models.anova.exact.proposal import sobol_points
 from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.distributions import InverseChi
 from exactbayes.models.numerics.mixture import Mixture
@@ -80,8 +81,10 @@ class Posterior:
         picks = rng.choice(len(self.weights), size, p=self.weights / self.weights.sum())
         sigma = self.spreads[picks] / np.sqrt(rng.chisquare(self.df, size))
         noise = rng.standard_normal((size, self.means.shape[1]))
-        for pick in np.unique(picks):
-            noise[picks == pick] @= np.linalg.cholesky(self.covariances[pick]).T
+        roots = np.linalg.cholesky(self.covariances)
+        for start in range(0, size, len(roots)):  # so as never to hold more roots than these
+            rows = slice(start, start + len(roots))
+            noise[rows] = np.matvec(roots[picks[rows]], noise[rows])
         return self.means[picks] + sigma[:, None] * noise, sigma
 
     def log_chance_positive(self, combinations: Array) -> tuple[float, float]:

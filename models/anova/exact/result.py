@@ -24,7 +24,7 @@ from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.priors.coefficients import ZELLNER_CONSTANT
 from exactbayes.models.selection.exact.subsets import subset_table
 
-_EFFECTIVE_DRAWS = 50_000  # each value of the g's gives a whole t, and they are spread evenly
+_DRAWS_PER_NODE = 3  # at the least: each value of the g's gives a whole t, not a point
 _MAX_PAIRS = 500  # each is an integral; 32 levels make 496
 
 
@@ -84,7 +84,7 @@ class AnovaExact(Exact):
             log_evidence=evidences[-1],
             method="quadrature" if models.strata else "importance sampling",
             error=float(errors[-1]),
-            effective_draws=_EFFECTIVE_DRAWS,
+            effective_draws=_DRAWS_PER_NODE * models.n_nodes,
             arbitrary_constant=ZELLNER_CONSTANT,
             dims={"effect": ["effect_name"]},
             coords={"effect_name": layout.effect_names},
