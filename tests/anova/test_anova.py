@@ -94,6 +94,15 @@ def test_two_groups_give_the_classic_t_test_everywhere():
     assert exact.order("group", [1, 2])["log_bf10"] == pytest.approx(greater.log_bf10, abs=2e-3)
 
 
+def test_an_order_that_the_data_contradict_is_as_accurate():
+    low, high = np.random.default_rng(0).normal([[0], [3]], size=(2, 60))
+    exact = Anova.from_formula("y ~ a", {"y": np.r_[low, high], "a": np.repeat([1, 2], 60)}).exact()
+    expected = TTest(low, high, equal_variance=True, alternative="greater").exact().log_bf10
+    found = exact.order("a", [2, 1])
+    assert found["probability"] < 1e-25
+    assert found["log_bf10"] == pytest.approx(expected, abs=0.01)
+
+
 def test_a_pair_is_tested_against_the_model_in_which_it_is_equal():
     data = repeated(5, a="pqr").drop([1, 8])
     exact, y = Anova.from_formula("y ~ a", data).exact(), data["y"].to_numpy()
@@ -108,7 +117,8 @@ def test_orders_have_the_probabilities_of_the_joint_draws():
     for order in [2, 1, 0], [1, 0, 2], [1, 2, 0]:
         share = (np.diff(effects[:, order]) > 0).all(axis=1).mean()
         found = exact.order("a", ["pqr"[j] for j in order])
-        assert found["probability"] == pytest.approx(share, abs=4.5 * (share / 200_000) ** 0.5)
+        error = np.hypot(found["error"], (200_000 * share) ** -0.5)
+        assert abs(np.log(found["probability"] / share)) < 4.5 * error < 0.3
         assert found["log_bf_unconstrained"] == pytest.approx(np.log(6 * found["probability"]))
 
 

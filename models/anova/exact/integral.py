@@ -18,7 +18,7 @@ from exactbayes.models.numerics.peaks import find_peaks
 
 _REPLICATES = 16  # independent shifts of the points, whose spread is the standard error
 _FIRST, _LAST = 64, 2**16  # points in each replicate
-_FINE, _CHEAP = 1e-4, 2**17  # go on towards this error while points times matrix entries are few
+_FINE = 1e-4  # the error to go on towards while that is cheap
 _MAX_LOG_G = 60.0  # the prior has 1e-13 above this
 _MAX_LOSS = 1e-3  # nats that rounding may cost the likelihood at its mode
 
@@ -32,6 +32,9 @@ class Sample(NamedTuple):
 
 class ModelIntegral:
     """The model with these `fixed` terms and the layout's random ones, for the standardised `y`."""
+
+    _cheap = 2**17  # points in a replicate times matrix entries: about a tenth of a second
+    _failure = "the noise is too small beside the effects to integrate accurately"
 
     def __init__(self, layout: Layout, y: Array, fixed: Sequence[Term]) -> None:
         self.scales = Scales(len(y), None, on_variance=True, conjugate=True, n_flat=1)
@@ -71,7 +74,7 @@ class ModelIntegral:
             # Skewed weights make the spread too small by about the heaviest that are not yet seen.
             spread = np.exp(sums - total).std(ddof=1) * np.sqrt(_REPLICATES)
             error = np.hypot(spread, np.exp(heaviest - total))
-            if error <= (_FINE if stop * entries < _CHEAP else tolerance) or stop >= _LAST:
+            if error <= (_FINE if stop * entries < self._cheap else tolerance) or stop >= _LAST:
                 return float(total - np.log(count)), float(error)
             start, stop = stop, 2 * stop
 
@@ -121,7 +124,7 @@ class ModelIntegral:
         peaks = find_peaks(self._log_density, np.zeros(self._prior_scales.size))
         at_mode = [self._engine.integrate(*self._settings(p.location[None])) for p in peaks]
         if not peaks or at_mode[0].rounding[0] * self.scales.n > _MAX_LOSS:
-            raise ValueError("the noise is too small beside the effects to integrate accurately")
+            raise ValueError(self._failure)
         return Proposal.around(peaks[0], self._log_density)
 
 

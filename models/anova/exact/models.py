@@ -7,6 +7,7 @@ import numpy as np
 
 from exactbayes.models.anova.exact import balanced
 from exactbayes.models.anova.exact.integral import ModelIntegral
+from exactbayes.models.anova.exact.order import OrderedIntegral
 from exactbayes.models.anova.exact.posterior import Posterior
 from exactbayes.models.anova.layout import Layout, Term, cell_codes
 from exactbayes.models.core.types import Array
@@ -43,6 +44,15 @@ class Models:
     ) -> tuple[float, float]:
         """Return the same for any fixed terms, such as ones that lack a contrast."""
         value, error = ModelIntegral(self.layout, self._y, fixed).log_evidence(tolerance)
+        return value - self._log_jacobian, error
+
+    def log_evidence_in_order(
+        self, model: Sequence[int], steps: Array, tolerance: float
+    ) -> tuple[float, float]:
+        """Return the part of a model's evidence in which all (m, p + 1) `steps` are positive."""
+        fixed, kept = [self.layout.fixed[j] for j in model], np.isin(self.owners, [*model, -1])
+        integral = OrderedIntegral(self.layout, self._y, fixed, steps[:, kept])
+        value, error = integral.log_evidence(tolerance)
         return value - self._log_jacobian, error
 
     def posterior(self, models: Sequence[Sequence[int]], probabilities: Array) -> Posterior:

@@ -7,14 +7,12 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.anova.exact.integral import ModelIntegral
-from exactbayes.models.anova.exact.proposal import sobol_points
 from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.distributions import InverseChi
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.thinning import thin_mixture
 
 _KEPT = 256  # components that keep a marginal's distribution function to about 1e-5
-_ORDER_POINTS, _ORDER_REPLICATES = 4096, 8  # for an error near 0.002 where the order is plausible
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,26 +84,3 @@ class Posterior:
             rows = slice(start, start + len(roots))
             noise[rows] = np.matvec(roots[picks[rows]], noise[rows])
         return self.means[picks] + sigma[:, None] * noise, sigma
-
-    def log_chance_positive(self, combinations: Array) -> tuple[float, float]:
-        """Return log P(all m combinations > 0) and its standard error, by Genz's (1992) method.
-
-        Each is drawn in turn given that it is positive, so a tiny probability is no harder to find.
-        """
-        means = self.means @ combinations.T
-        roots = np.linalg.cholesky(combinations @ self.covariances @ combinations.T)
-        ladder, estimates = np.cumsum(self.weights)[:-1] / self.weights.sum(), []
-        for replicate in range(_ORDER_REPLICATES):
-            pick, chi, *rest = sobol_points(len(combinations) + 2, _ORDER_POINTS, replicate).T
-            picks = np.searchsorted(ladder, pick)
-            sigma = self.spreads[picks] / np.sqrt(special.chdtri(self.df, chi))
-            centres, log_chances = means[picks] / sigma[:, None], np.zeros(len(picks))
-            for j, uniform in enumerate(rest):
-                log_chance = special.log_ndtr(centres[:, j] / roots[picks, j, j])
-                centres -= (
-                    roots[picks, :, j] * special.ndtri_exp(log_chance + np.log(uniform))[:, None]
-                )
-                log_chances += log_chance
-            estimates.append(special.logsumexp(log_chances) - np.log(_ORDER_POINTS))
-        mean = special.logsumexp(estimates) - np.log(_ORDER_REPLICATES)
-        return float(mean), float(np.exp(estimates - mean).std(ddof=1) / _ORDER_REPLICATES**0.5)

@@ -24,7 +24,7 @@ _BITS = 30  # in SciPy's Sobol' points
 
 
 class Proposal(NamedTuple):
-    """The mode (d,), the axes as the columns of `root` (d, d), and each step's mass (d, n_steps)."""
+    """The mode (d,), the axes as columns of `root` (d, d), and each step's mass (d, n_steps)."""
 
     mode: Array
     root: Array

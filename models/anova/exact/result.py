@@ -25,6 +25,7 @@ from exactbayes.models.priors.coefficients import ZELLNER_CONSTANT
 from exactbayes.models.selection.exact.subsets import subset_table
 
 _DRAWS_PER_NODE = 3  # at the least: each value of the g's gives a whole t, not a point
+_ORDER_ERROR = 3e-3  # the standard error aimed at, so that an order's log is within 0.01
 _MAX_PAIRS = 500  # each is an integral; 32 levels make 496
 
 
@@ -194,7 +195,7 @@ class AnovaExact(Exact):
             raise ValueError("an order is a list of two or more different levels, the lowest first")
         has = self._included[:, self._names.index(factor)]
         steps = np.diff([self._cell([factor], [level]) for level in levels], axis=0)
-        log_chance, error = self._posterior(has).log_chance_positive(steps)
+        log_chance, error = self._log_chance(steps, has)
         # The levels are exchangeable, so all orders are equally probable beforehand.
         log_bf = log_chance + special.gammaln(len(levels) + 1)
         found = {"probability": np.exp(log_chance), "log_bf_unconstrained": log_bf}
@@ -236,13 +237,28 @@ class AnovaExact(Exact):
         )
         return float(above - below)
 
-    def _posterior(self, among: NDArray[np.bool_]) -> Posterior:
-        subsets = [np.flatnonzero(row).tolist() for row in self._included[among]]
-        return self._models.posterior(subsets, special.softmax(self._log_bf10[among]))
+    def _log_chance(self, steps: Array, among: NDArray[np.bool_]) -> tuple[float, float]:
+        """Return log P(all `steps` > 0), averaged over these models, and its standard error."""
+        evidences = self._log_bf10[among] - self.log_bf10 + self.log_evidence
+        total, parts = -np.inf, []
+        with progress("order") as advance:
+            for k in np.argsort(-evidences):
+                # A model adds at most its whole evidence, so the later ones need less care.
+                share = special.expit(evidences[k] - total)
+                if share < _ORDER_ERROR / len(evidences):
+                    break
+                model = np.flatnonzero(self._included[among][k]).tolist()
+                parts.append(self._models.log_evidence_in_order(model, steps, _ORDER_ERROR / share))
+                total = np.logaddexp(total, parts[-1][0])
+                advance(len(parts) / len(evidences))
+        errors = [np.exp(value - total) * error for value, error in parts]
+        errors.append(special.softmax(evidences) @ self._errors[among])
+        return min(total - special.logsumexp(evidences), 0.0), float(np.linalg.norm(errors))
 
     @cached_property
     def _average(self) -> Posterior:
-        return self._posterior(np.ones(len(self._included), bool))
+        subsets = [np.flatnonzero(row).tolist() for row in self._included]
+        return self._models.posterior(subsets, special.softmax(self._log_bf10))
 
     def _cell(self, factors: Sequence[str], levels: Sequence[str]) -> Array:
         """Return the (p + 1,) combination that is the mean at these levels of these factors."""
