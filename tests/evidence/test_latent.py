@@ -107,6 +107,18 @@ def test_a_scrambled_band_is_found_and_a_bad_matrix_spoils_no_other():
     assert_allclose(matrix @ solved[1], vectors[1])
 
 
+def test_effects_narrower_than_rounding_get_no_weight():
+    with pm.Model() as model:
+        odds = pm.Normal("x", 1, pm.LogNormal("scale"), shape=N)
+        pm.Bernoulli("y", logit_p=odds, observed=np.ones(N))
+    points, rng = np.array([[-20.0], [-40.0]]), np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        found = integrator(model, [0.0]).integrate(points, Rule(3), rng)
+    narrow = N * special.log_expit(1) + stats.norm.logpdf(-20)
+    assert_allclose(found.log_joint, [narrow, -np.inf], atol=1e-3)
+    assert found.sound.tolist() == [True, False]
+
+
 def test_a_covariate_in_large_units_hides_no_groups():
     rng = np.random.default_rng(0)
     with pm.Model() as model:

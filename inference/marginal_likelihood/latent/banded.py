@@ -21,6 +21,10 @@ _MOST_CANDIDATES = 2e7  # pairs of coordinates that may be linked: more is no sp
 _RANDOM_SPLITS = 3  # each removes all but a few in a hundred of the false links
 
 
+class TooDense(ArithmeticError):
+    """Too many coordinates are linked for a band matrix to pay."""
+
+
 class Band(NamedTuple):
     """A pattern of zeros, with the coordinates in an `order` that keeps it near the diagonal.
 
@@ -89,8 +93,8 @@ def solve(factor: Array, vectors: Array, transposed: bool = False) -> Array:
     return solved.T.reshape(vectors.shape)
 
 
-def find_band(responds: Callable[[NDArray], NDArray], dim: int) -> Band | None:
-    """Learn a pattern from about 5 √dim steps; None if it is too dense.
+def find_band(responds: Callable[[NDArray], NDArray], dim: int) -> Band:
+    """Learn a pattern from about 5 √dim steps, or raise `TooDense`.
 
     `responds` maps sets of coordinates that move, (k, dim), to the entries of the gradient that
     change. The coordinates are split into √dim sets in several ways, and a coordinate is linked to
@@ -100,7 +104,7 @@ def find_band(responds: Callable[[NDArray], NDArray], dim: int) -> Band | None:
     splits = [*np.divmod(np.arange(dim), side), *rng.integers(side, size=(_RANDOM_SPLITS, dim))]
     seen = [responds(split == np.arange(side)[:, None]).T for split in splits]
     if seen[0].sum(axis=1) @ seen[1].sum(axis=1) > _MOST_CANDIDATES:
-        return None
+        raise TooDense
     rows, high = np.nonzero(seen[0])
     pair, low = np.nonzero(seen[1][rows])
     rows, columns = rows[pair], np.minimum(high[pair] * side + low, dim - 1)

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from exactbayes.inference.marginal_likelihood.latent.banded import solve
 from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
 from exactbayes.inference.marginal_likelihood.latent.structure import Effects
+from exactbayes.inference.marginal_likelihood.target.target import Target
+from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.inference.marginal_likelihood.weights import choose, log_sum
 from exactbayes.models.core.types import Array
 
@@ -23,6 +25,7 @@ _DIFFERENCE = 1e-4  # standard deviations: small for the curvature, and large fo
 _SMOOTH = 1e-10  # the squared length of a last step that leaves the result fit for differences
 _ROUGH = 0.05  # and of one that is near enough for an importance density
 _TRUSTED = 0.3  # and of one that needs no line search
+_FINEST = 1e12  # standard deviations from zero, at which rounding moves a node by 1e-4 of one
 _BATCH = 2**18  # numbers held at once, which stay in cache
 
 
@@ -141,7 +144,10 @@ class Conditional:
         at_x = outside + np.take_along_axis(own, chosen, 0)[0].sum(axis=1)
         # PyMC answers one invalid parameter with -inf for all entries, and so for all groups.
         is_spoilt = np.isinf(own).all(axis=2).any(axis=0) & (own.shape[2] > 1)
-        sound = (converged & ~is_spoilt) | np.isinf(outside)
+        # Nodes that round to the mode would all get its density, and far too much weight.
+        is_lost = (np.abs(mean) * factor[..., 0] > _FINEST).any(axis=1)
+        by_group[is_lost] = -np.inf
+        sound = (converged & ~is_spoilt & ~is_lost) | np.isinf(outside)
         x = np.take_along_axis(x, band.spread(chosen), 0)[0]
         log_joint = outside + by_group.sum(axis=1) + self.effects.log_jacobian
         return Integrals(log_joint, by_group, x, at_x, sound)
@@ -168,3 +174,19 @@ class Conditional:
             if not (rows := rows[worse.any(axis=1)]).size:
                 break
         return step
+
+
+class Marginal(Target):
+    """The parameters beside the effects, with Laplace's approximation as their likelihood."""
+
+    densities: Conditional  # type: ignore[assignment]
+
+    def __init__(self, terms: Terms, effects: Effects) -> None:
+        self._effects = effects
+        super().__init__(terms, effects.latent)
+
+    def _model_densities(self) -> Conditional:  # type: ignore[override]
+        return Conditional(self._effects, self.centre)
+
+    def confirm(self, points: Array) -> bool:
+        return True  # the draws are held against PyTensor instead

@@ -15,7 +15,7 @@ from exactbayes.inference.graph.model import split
 from exactbayes.inference.marginal_likelihood import weights
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.latent import search
-from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional
+from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional, Marginal
 from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
 from exactbayes.inference.marginal_likelihood.latent.structure import Effects
 from exactbayes.inference.marginal_likelihood.modes import mode_search
@@ -31,7 +31,6 @@ from exactbayes.inference.marginal_likelihood.record import (
 from exactbayes.inference.marginal_likelihood.reliability import edges, penalties, singularities
 from exactbayes.inference.marginal_likelihood.smc.diagnostics import LARGEST_ERROR
 from exactbayes.inference.marginal_likelihood.smc.importance import HEAVY_TAIL
-from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models.core.progress import progress
 from exactbayes.models.core.types import Array, Draws
@@ -43,26 +42,13 @@ _REPEATS = 32  # estimates whose spread measures the noise of a rule
 _AIM, _FALLBACK = 0.004, 0.015  # standard errors, where the caller names none
 _PATIENCE = 1.5e8  # the work worth doing for more precision than a decision needs
 _BUDGET = 60_000  # draws by default: enough where one in twenty counts
-_MAX_FITS = 6  # of the proposal, each to the draws from the one before
+_MAX_FITS = 5  # of the proposal, each to the draws from the one before
 _GOOD_FIT, _FAIR_FIT = 0.6, 3.0  # variances of the weights: not worth a refit, or a second try
+_LIGHT_TAIL = 0.45  # a Pareto shape in a pilot that more draws seldom show to be heavy
 _MAX_ROUNDS = 3  # of the final draws, while their weights have a heavy tail
 _UNSOUND = 0.01  # the share of the draws whose integrals may have failed
 _NEGLIGIBLE = 1e-5  # nats: far below any stated error
 _CHUNK = 250  # draws in one thread's turn
-
-
-class _Marginal(Target):
-    """The parameters beside the effects, with Laplace's approximation as their likelihood."""
-
-    def __init__(self, terms: Terms, effects: Effects) -> None:
-        self._effects = effects
-        super().__init__(terms, effects.latent)
-
-    def _model_densities(self) -> Conditional:
-        return Conditional(self._effects, self.centre)
-
-    def confirm(self, points: Array) -> bool:
-        return True  # the draws are held against PyTensor instead
 
 
 class _Sample:
@@ -116,11 +102,11 @@ def integrate_effects(
 
     None if there is no peak, or if the density that was integrated proves not to be the model's.
     """
-    target = _Marginal(terms, effects)
+    target = Marginal(terms, effects)
     path, mass = path_and_prior_mass(target, effort.for_half(), rng)
     conditional, batched = target.densities, target.batched
     drawn = path.draw_start(200, rng)  # for starting points, and their quartiles
-    peak, is_alone = search.find_peak(target, conditional, drawn[np.isfinite(drawn).all(axis=1)])
+    peak, is_alone = search.find_peak(target, drawn[np.isfinite(drawn).all(axis=1)])
     if peak is None:
         return None
     effort = effort.for_half() if mass.error else effort
@@ -150,7 +136,9 @@ def integrate_effects(
     return estimate._replace(checks=checks), batched.variables(whole)
 
 
-def _sample(target: Target, peak: search.Peak, effort: Effort, rng: np.random.Generator) -> _Sample:
+def _sample(
+    target: Marginal, peak: search.Peak, effort: Effort, rng: np.random.Generator
+) -> _Sample:
     """Improve the proposal while that pays, then draw afresh until the error is small enough."""
     conditional, spent = target.densities, 0
     budget = effort.max_evaluations or int(
@@ -167,7 +155,8 @@ def _sample(target: Target, peak: search.Peak, effort: Effort, rng: np.random.Ge
         spent += len(sample.points)
         best = min(best, sample, key=lambda each: each.variance)
         is_enough = _GOOD_FIT * (1 + n_fits) + 2 * noise if best is sample else _FAIR_FIT
-        if best.variance < is_enough or spent + 3 * pilot > budget:
+        is_light = weights.tail_index(best.log_weights) < _LIGHT_TAIL
+        if (best.variance < is_enough and is_light) or spent + 3 * pilot > budget:
             break
         sample, pilot = _Sample(conditional, rule, _refit(target, sample)), min(2 * pilot, N_DRAWS)
     proposal = best.proposal
@@ -199,7 +188,7 @@ def _fill(
             advance(min(1, len(sample.points) / size))
 
 
-def _refit(target: Target, sample: _Sample) -> FlowMixture:
+def _refit(target: Marginal, sample: _Sample) -> FlowMixture:
     """Fit to the weighted draws, with the weights flattened until enough of them count."""
     for power in 0.8 ** np.arange(30):
         shares = softmax(power * sample.log_weights)

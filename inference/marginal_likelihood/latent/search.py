@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
-from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional
+from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional, Marginal
 from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak, climb
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import PartialPooling
-from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.models.core.types import Array
 
 _N_STARTS = 6  # from the prior, beside the mirror images of the first peak
@@ -26,7 +25,7 @@ class _Chart(NamedTuple):
     The peak of a hierarchy lies far from its mass, but not in these coordinates.
     """
 
-    target: Target
+    target: Marginal
     pooling: PartialPooling | None
     units: Array
 
@@ -59,12 +58,13 @@ class Peak(NamedTuple):
         return self.chart.back(self.normal.draw(size, rng))
 
 
-def find_peak(target: Target, conditional: Conditional, drawn: Array) -> tuple[Peak | None, bool]:
+def find_peak(target: Marginal, drawn: Array) -> tuple[Peak | None, bool]:
     """Return the heaviest peak, and whether it stands alone; `drawn` are points from the prior.
 
     It does if no other holds a share of the evidence, and if most climbs end there. Otherwise
     there may be more that no climb reached.
     """
+    conditional = target.densities
     low, middle, high = np.quantile(drawn, [0.25, 0.5, 0.75], axis=0)
     found: dict[int, Array] = {}  # the mode of x at each peak
     peaks: list[Peak] = []
@@ -90,7 +90,7 @@ def find_peak(target: Target, conditional: Conditional, drawn: Array) -> tuple[P
         best.centre, best.chart.back(best.normal.centre + best.normal.axes) - best.centre
     )
     is_usual = 2 * ends.count(top) >= len(ends)
-    return best, is_usual and np.sum(masses > masses.max() + _NEGLIGIBLE) == 1
+    return best, is_usual and np.count_nonzero(masses > masses.max() + _NEGLIGIBLE) == 1
 
 
 def has_one_mode(conditional: Conditional, points: Array, rng: np.random.Generator) -> bool:
@@ -116,7 +116,7 @@ def _tamed(conditional: Conditional, centre: Array, point: Array) -> Array:
     return tried[np.argmax(heights > heights[-1] - 3 * abs(heights[-1]))]
 
 
-def _mirror_images(target: Target, centre: Array, middle: Array) -> Array:
+def _mirror_images(target: Marginal, centre: Array, middle: Array) -> Array:
     """Return where a change of sign, or of the labels of components, would put another peak."""
     owners = target.by_coordinate(target.kept.index)
     masks = [*(owners == np.unique(owners)[:, None]), owners >= 0]
@@ -127,7 +127,7 @@ def _mirror_images(target: Target, centre: Array, middle: Array) -> Array:
     return np.array([*flipped, relabelled])
 
 
-def _climb(target: Target, point: Array, spread: Array, peaks: list[Peak]) -> int:
+def _climb(target: Marginal, point: Array, spread: Array, peaks: list[Peak]) -> int:
     """Climb by BFGS; return the peak's place in `peaks`, which gains it if it is new, or -1."""
 
     def place_of(point: Array) -> int:
@@ -149,7 +149,7 @@ def _climb(target: Target, point: Array, spread: Array, peaks: list[Peak]) -> in
 
 
 def _chart_at(
-    target: Target, point: Array, scale: Array, spread: Array, is_near: bool
+    target: Marginal, point: Array, scale: Array, spread: Array, is_near: bool
 ) -> tuple[_Chart, Array]:
     """Return coordinates that suit the curvature at a point, and its conditional sds."""
     target.densities.move_to(point)

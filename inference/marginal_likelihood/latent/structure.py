@@ -17,7 +17,7 @@ from pytensor.tensor.math import Sum
 from exactbayes.inference.graph.function import BatchedFunction, without_named_dims
 from exactbayes.inference.graph.model import BatchedModel, gradients, join, split, total
 from exactbayes.inference.graph.search import dependents, operation
-from exactbayes.inference.marginal_likelihood.latent.banded import find_band
+from exactbayes.inference.marginal_likelihood.latent.banded import TooDense, find_band
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models.core.types import Array
 
@@ -33,16 +33,16 @@ _ROUNDING = 1e-10  # a relative change that is no sign of a link
 class Effects:
     """The log density as a function of the `latent` variables, x, and the `kept` ones, θ.
 
-    Methods take `points` (m, n_kept) and `x` (m, dim), which is in the order of the `band`. That
-    is None if the effects are not sparse. `log_jacobian` is that of the map from x to the model's
-    values, and is not part of the log densities.
+    Methods take `points` (m, n_kept) and `x` (m, dim), which is in the order of the `band`.
+    `log_jacobian` is that of the map from x to the model's values, and is not part of the
+    log densities.
     """
 
     def __init__(self, terms: Terms, latent: Sequence[Variable]) -> None:
         self.latent, self._batched = latent, (batched := terms.batched)
         self.kept = [rv for rv in batched.continuous if rv not in latent]
-        self.dim, self._examples = batched.size(latent), [*map(batched.examples.get, self.kept)]
-        self._examples += map(batched.examples.get, latent)
+        self.dim = batched.size(latent)
+        self._examples = [batched.examples[rv] for rv in [*self.kept, *latent]]
         self._shapes = batched.shapes_of(self.kept), batched.shapes_of(latent)
         graphs, values = [*terms.prior.values(), *terms.likelihood], batched.values_of(latent)
         varying = dependents(graphs, values)
@@ -144,7 +144,8 @@ class Effects:
 
 def find_effects(terms: Terms) -> Effects | None:
     """Take the arrays as effects, longest first, as long as they stay sparse together."""
-    batched, found = terms.batched, None
+    batched = terms.batched
+    found: Effects | None = None
     graphs = [*terms.prior.values(), *terms.likelihood]
     if batched.discrete or any(isinstance(operation(x), Scan) for x in ancestors(graphs)):
         return None  # the gradient of a scan would have to be compiled
@@ -157,9 +158,9 @@ def find_effects(terms: Terms) -> Effects | None:
             continue
         try:
             trial = Effects(terms, latent)
-        except (NullTypeGradError, NotImplementedError):
+        except (NullTypeGradError, NotImplementedError, TooDense):
             continue
-        if trial.band and trial.band.n_colours <= min(_MOST_COLOURS, size / 2):
+        if trial.band.n_colours <= min(_MOST_COLOURS, size / 2):
             found = trial
     if not found or batched.dim - found.dim > min(_MOST_OTHERS, found.dim / 2):
         return None
@@ -181,6 +182,8 @@ def _local_coordinates(
     The steps of a non-centred random walk all meet, as do effects that sum to zero. Their
     cumulative sums meet only their neighbours.
     """
+    if not isinstance(value.type, pt.TensorType):  # it has named dimensions
+        return value, value, 0.0
     transform, sums = batched.transforms[rv], value.type()
     if value.ndim == 1 and getattr(transform, "name", None) == "zerosum":
         entries = pt.diff(pt.concatenate([[0.0], sums, [0.0]]))
