@@ -18,6 +18,7 @@ MODULES = [
     "anova",
     "logistic",
     "counts",
+    "grouped_glm",
     "multivariate",
     "gp",
     "whole_validation",

@@ -17,7 +17,6 @@ from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis
 
 _FAMILIES = {"poisson": "PoissonRegression", "negative-binomial": "NegativeBinomialRegression"}
-_MEASURES = "shape shape_se dispersion deviance null_deviance df_resid log_likelihood aic bic"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     regression.add_weights(parser)
     regression.add_group_priors(parser)
     regression.add_term_tests(parser)
+    add("--effects", action="store_true", help="give each group's effects")
     add("--mle", action="store_true", help="give the maximum-likelihood fit too")
 
 
@@ -78,11 +78,7 @@ def analyse(args: Namespace) -> Analysis:
     results["rate_ratios"] = exact.rate_ratios(args.prob)
     results |= regression.term_tests(model if args.family else weighed, args)
     results |= regression.predictions(exact if args.family else weighed, new, args.prob)
-    if args.mle:
-        fit = model.mle()
-        measures = [name for name in _MEASURES.split() if hasattr(fit, name)]
-        results["maximum_likelihood"] = fit.summary(args.prob)
-        results["maximum_likelihood_fit"] = {name: getattr(fit, name) for name in measures}
+    results |= regression.group_effects(exact, args) | regression.maximum_likelihood(model, args)
     return Analysis(model, exact, table, results, lambda plots: {})
 
 

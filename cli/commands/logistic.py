@@ -4,6 +4,7 @@ examples:
   exactbayes logistic mtcars.csv "am ~ wt + hp" --term wt --at wt=3,hp=120
   exactbayes logistic trial.csv "outcome ~ dose" --success cured
   exactbayes logistic counts.csv "cbind(dead, alive) ~ log(dose)" --prior "Normal(0, 5)"
+  exactbayes logistic trial.csv "outcome ~ dose + (1 | site)" --bayes-factors --effects
 """
 
 from argparse import ArgumentParser, Namespace
@@ -28,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     regression.add_weights(parser)
     regression.add_group_priors(parser)
     regression.add_term_tests(parser)
+    add("--effects", action="store_true", help="give each group's effects")
     add("--mle", action="store_true", help="give the maximum-likelihood fit too")
 
 
@@ -48,9 +50,5 @@ def analyse(args: Namespace) -> Analysis:
         **regression.term_tests(model, args),
         **regression.predictions(exact, new, args.prob),
     }
-    if args.mle:
-        fit = model.mle()
-        measures = "deviance", "null_deviance", "df_resid", "log_likelihood", "aic", "bic"
-        results["maximum_likelihood"] = fit.summary(args.prob)
-        results["maximum_likelihood_fit"] = {name: getattr(fit, name) for name in measures}
+    results |= regression.group_effects(exact, args) | regression.maximum_likelihood(model, args)
     return Analysis(model, exact, table, results, lambda plots: {})

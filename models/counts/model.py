@@ -12,6 +12,7 @@ from exactbayes.models.core.recipe import with_recipe
 from exactbayes.models.counts.classical import NegativeBinomialMLE, PoissonMLE
 from exactbayes.models.counts.exact.likelihoods import NegativeBinomial, Poisson
 from exactbayes.models.counts.exact.result import (
+    GroupedNegativeBinomialExact,
     GroupedPoissonExact,
     NegativeBinomialExact,
     PoissonExact,
@@ -156,7 +157,7 @@ class NegativeBinomialRegression(CountRegression):
     def exact(self) -> NegativeBinomialExact | GroupedExact:
         """Return the posterior and the evidence, with ``rate_cv`` integrated over too."""
         if self.group_priors:
-            return self._grouped_exact()
+            return self._grouped_exact(GroupedNegativeBinomialExact)
         self._check_size()
         return NegativeBinomialExact.solve(self._posterior(), self._rows, self.design)
 

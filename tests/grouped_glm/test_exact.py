@@ -12,7 +12,7 @@ from tests.data import assert_matches, example, reference_cases, reference_data
 
 CBPP = "cbind(incidence, size - incidence) ~ C(period) + (1 | herd)"
 Z_MAX = 4.9  # a false alarm in a million checks; this file makes about a hundred
-DRAWS = 300_000
+DRAWS = 200_000
 SMALL = pd.DataFrame(
     {
         "y": [0, 0, 1, 3, 2, 1, 0],

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from exactbayes.models.data.formula.syntax import ParsedFormula
 
 LINEAR_PRIORS = "NormalPrior", "NormalInverseGamma", "GPrior", "JZSPrior", "UnitInformationPrior"
+_MEASURES = "shape shape_se dispersion deviance null_deviance df_resid log_likelihood aic bic"
 _BY_ROW = "weights", "noise_sd"  # the options that name a column
 _NAME = re.compile(r"`([^`]*)`|([^\W\d][\w.]*+)(?!\s*\()")
 
@@ -152,6 +153,24 @@ def term_tests(model: Any, args: Namespace) -> dict[str, pd.DataFrame]:
     if args.marginality and any(left_out):
         table["left_out_of_both_models"] = left_out
     return {"bayes_factors": table[~table.index.duplicated()]}
+
+
+def group_effects(exact: Any, args: Namespace) -> dict[str, pd.DataFrame]:
+    """Return each group's effects if they were asked for, under their key in the results."""
+    if args.effects and not exact.design.groups:
+        raise ValueError("--effects needs a group term, such as (1 | g)")
+    return {"group_effects": exact.effects(args.prob)} if args.effects else {}
+
+
+def maximum_likelihood(model: Any, args: Namespace) -> dict[str, Any]:
+    """Return a generalised linear model's classical fit if it was asked for, under its keys."""
+    if not args.mle:
+        return {}
+    fit = model.mle()
+    scales = {**fit.group_sd, **fit.group_corr} if model.design.groups else {}
+    measures = {name: getattr(fit, name, None) for name in _MEASURES.split()}
+    stated = scales | {name: value for name, value in measures.items() if value is not None}
+    return {"maximum_likelihood": fit.summary(args.prob), "maximum_likelihood_fit": stated}
 
 
 def fit_figure(plots: Any, exact: Any, inputs: pd.DataFrame, y: Any, prob: float) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The posterior of a regression for counts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,6 +10,7 @@ from scipy import special
 
 from exactbayes.models.core.checks import as_probability
 from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.result import Marginal
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.counts.exact.likelihoods import pearson_dispersion
 from exactbayes.models.counts.exact.outcome import new_count
@@ -60,17 +61,21 @@ class PoissonExact(CountExact):
         return pearson_dispersion(rows, rows.offset, rank)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class NegativeBinomialExact(CountExact):
-    """The posterior of the coefficients ``beta`` and of ``rate_cv``, which is shape ** -0.5."""
-
-    _posterior: ShapePosterior
+class _HasShape:
+    marginals: Mapping[str, Marginal]
 
     def shape(self, prob: float = 0.95) -> pd.Series:
         """Return the median and the interval of the shape, R's theta, whose mean may not exist."""
         tail = (1 - as_probability("prob", prob)) / 2
         quantiles = self.marginals["rate_cv"].ppf(np.array([0.5, 1 - tail, tail])) ** -2
         return pd.Series(quantiles, ["median", "lower", "upper"], name="shape")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class NegativeBinomialExact(CountExact, _HasShape):
+    """The posterior of the coefficients ``beta`` and of ``rate_cv``, which is shape ** -0.5."""
+
+    _posterior: ShapePosterior
 
     def log_density(self, draws: Draws) -> Array:
         """Return the (m,) log posterior density at ``beta``, (m, p), and ``rate_cv``, (m,)."""
@@ -136,6 +141,11 @@ class GroupedPoissonExact(GroupedExact):
     @cached_property
     def _pearson(self) -> tuple[float, float]:
         return pearson_dispersion(*self._given.central_fit())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class GroupedNegativeBinomialExact(GroupedExact, _HasShape):
+    """The posterior of a negative binomial regression with group terms."""
 
 
 def describe_dispersion(dispersion: float, p_value: float) -> str:
