@@ -23,7 +23,7 @@ from exactbayes.models.numerics.proposal import Proposal
 
 _TOLERANCE, _ACCEPTABLE = 5e-3, 0.02  # 99% bounds on the log evidence: the aim, and the worst
 _WORK = 5e9  # evaluations of a row, about a minute, after which the aim is given up
-_MIN_BUDGET = 20_000  # points, however many rows there are
+_MIN_BUDGET, _MAX_BUDGET = 20_000, 300_000  # points, however many or few rows there are
 _PILOT_POINTS, _CHECKED_POINTS = 24, 192  # at which finer rules are tried, before and after
 _SPREAD = 8e-3  # of the cheap likelihood's error: it moves no mean by more sds than this
 _CONVERGED = 5e-4  # a change in the log likelihood from one rule to the next that ends the search
@@ -32,6 +32,8 @@ _MAX_DEGREE, _MAX_TERMS = 6, 800  # a larger polynomial costs as much as it save
 _POINTS_PER_TERM = 3  # so that the residuals show how well it fits
 _WIDENING = 1.3  # of the points to which it is fitted, so that they cover the tails
 _LOMAX_SHAPE, _MODAL_SCORE = 20.0, 0.5  # near an exponential, but it can follow a heavy tail
+_ARM_SCORE, _ARM_WIDTH = -1.0, 0.6  # cover scales below a third of the mode
+_ARM_FALL, _ARM_SHARE = 12.0, 0.1  # in nats, past which an arm has no mass; and its first share
 _DEGREES = 10.0  # of the first proposal, a Student t
 
 
@@ -91,8 +93,27 @@ class _NormalScores:
             return np.fmax(density(points) + log_jacobian, -np.inf)
 
         with np.errstate(all="ignore"):
-            integral = importance_sample(moved, self._proposal, _TOLERANCE, budget, min_points)
-        return replace(integral, points=self._to_points(integral.points)[0])
+            start, budget = self._with_arms(moved), min(budget, _MAX_BUDGET)
+            integral = importance_sample(moved, start, _TOLERANCE, budget, min_points)
+        part = integral.part * (len(self._proposal.peaks) > 1)  # an arm is no mode of its own
+        return replace(integral, points=self._to_points(integral.points)[0], part=part)
+
+    def _with_arms(self, density: LogDensity) -> Proposal:
+        """Add a component where each scale is near zero, if the density reaches there.
+
+        The likelihood is flat in a small scale, so an arm can stretch far beyond the peak's width.
+        """
+        peaks, shares, _ = self._proposal
+        centre, root, _ = peaks[0]
+        for j in self._scales:
+            along = root @ root[j] / (root[j] @ root[j])
+            location = centre + along * (_ARM_SCORE - centre[j])
+            fall = -np.diff(density(np.array([centre, location])))[0]
+            if fall < _ARM_FALL and np.linalg.norm(root[j]) < _ARM_WIDTH:
+                wide = root.copy()
+                wide[j] *= _ARM_WIDTH / np.linalg.norm(root[j])
+                peaks, shares = [*peaks, Peak(location, wide)], np.r_[shares, _ARM_SHARE]
+        return Proposal(peaks, shares / shares.sum(), np.full(len(peaks), _DEGREES))
 
     def _to_points(self, scores: Array) -> tuple[Array, Array]:
         points, (logs, log_slopes) = scores.copy(), _log_lomax(scores[:, self._scales])
