@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 from exactbayes import models as m
+from exactbayes.models.glm.exact import group_integral
 from tests.data import assert_matches, example, reference_cases, reference_data
 
 CBPP = "cbind(incidence, size - incidence) ~ C(period) + (1 | herd)"
@@ -144,6 +145,27 @@ def test_the_error_includes_the_inner_rule_where_groups_have_one_outcome_only():
     mass = special.softmax(-(z**2) / 2)
     truth = np.log(mass @ np.exp(np.tensordot(counts, np.log(each), 1)) @ mass)
     assert abs(exact.log_evidence - truth) < Z_MAX * exact.error < 0.01
+
+
+def test_the_polynomial_for_many_groups_gives_the_answer_of_the_rule_itself(monkeypatch):
+    rng, g = np.random.default_rng(0), np.arange(400) // 4
+    x = rng.standard_normal(400)
+    data = pd.DataFrame(
+        {"y": rng.poisson(np.exp(x / 2 + rng.normal(1, 0.6, 100)[g])), "x": x, "g": g}
+    )
+    model, fits = m.PoissonRegression.from_formula("y ~ x + (1 | g)", data), []
+    polynomial = group_integral._polynomial
+    monkeypatch.setattr(group_integral, "_polynomial", lambda *a: fits.append(polynomial(*a)))
+    direct = model.exact()
+    assert fits[0] is not None
+    monkeypatch.undo()
+    fitted = model.exact()
+    assert abs(fitted.log_evidence - direct.log_evidence) < Z_MAX * np.hypot(
+        fitted.error, direct.error
+    )
+    ours, theirs = fitted.summary(), direct.summary()
+    allowed = Z_MAX * theirs["sd"] / np.sqrt(direct.effective_draws)
+    assert (abs(ours["mean"] - theirs["mean"]) < allowed).all()
 
 
 def test_bayes_factors_are_ratios_of_the_evidences_of_the_smaller_formulas():

@@ -12,13 +12,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
 from exactbayes.models.numerics.importance import importance_sample
 from exactbayes.models.numerics.integral import Integral
-from exactbayes.models.numerics.peaks import LogDensity, Peak
+from exactbayes.models.numerics.peaks import LogDensity, Peak, differences
 from exactbayes.models.numerics.proposal import Proposal
 
 _TOLERANCE, _ACCEPTABLE = 5e-3, 0.02  # 99% bounds on the log evidence: the aim, and the worst
@@ -34,12 +34,14 @@ _WIDENING = 1.3  # of the points to which it is fitted, so that they cover the t
 _LOMAX_SHAPE, _MODAL_SCORE = 20.0, 0.5  # near an exponential, but it can follow a heavy tail
 _ARM_SCORE, _ARM_WIDTH = -1.0, 0.6  # cover scales below a third of the mode
 _ARM_FALL, _ARM_SHARE = 12.0, 0.1  # in nats, past which an arm has no mass; and its first share
+_ARM_EXCESS = 2.5  # nats: importance weights up to this need no component of their own
+_FUNNEL_REACH = 3.0  # scores from the mode, past which the coefficients' spread levels off
 _DEGREES = 10.0  # of the first proposal, a Student t
 
 
 def integrate_groups(posterior: GroupedPosterior, min_points: int = 0) -> Integral:
     """Return the integral over the posterior's points; raise ValueError if it is not sure."""
-    scores = _NormalScores(posterior.peaks(), posterior.scales)
+    scores = _NormalScores(posterior.log_joint, posterior.peaks(), posterior.scales)
     for likelihood, order, budget in _cheap_likelihoods(posterior, scores):
         density = partial(posterior.log_joint, log_likelihood=likelihood)
         integral = scores.integrate(density, budget, min_points)
@@ -66,9 +68,11 @@ class _NormalScores:
 
     A scale that may well be zero has a log with a long left tail, which takes several times the
     points. It is replaced by its normal score under a Lomax distribution about the one mode.
+    The coefficients' spread grows with a scale, and that growth is divided out.
     """
 
-    def __init__(self, peaks: list[Peak], scales: np.ndarray) -> None:
+    def __init__(self, density: LogDensity, peaks: list[Peak], scales: np.ndarray) -> None:
+        size = scales[0]  # the coefficients come first
         self._scales = scales = scales if len(peaks) == 1 else scales[:0]
         centre, root = peaks[0].location.copy(), peaks[0].root.copy()
         at_mode, log_slope = _log_lomax(np.array(_MODAL_SCORE))
@@ -77,6 +81,8 @@ class _NormalScores:
         shares = special.softmax([peak.height + peak.log_volume() for peak in peaks])
         degrees = np.full(len(peaks), _DEGREES)
         self._proposal = Proposal([Peak(centre, root), *peaks[1:]], shares, degrees)
+        self._funnels: list[tuple[int, Array, Array]] = []
+        self._funnels = [each for j in scales for each in self._funnel(density, j, size)]
 
     def scatter(self, count: int, width: float) -> tuple[Array, Array]:
         """Return normal points about the highest peak, and their log density up to a constant."""
@@ -108,8 +114,11 @@ class _NormalScores:
         for j in self._scales:
             along = root @ root[j] / (root[j] @ root[j])
             location = centre + along * (_ARM_SCORE - centre[j])
-            fall = -np.diff(density(np.array([centre, location])))[0]
-            if fall < _ARM_FALL and np.linalg.norm(root[j]) < _ARM_WIDTH:
+            ends = np.array([location, centre])
+            fall, foreseen = (np.diff(f(ends))[0] for f in (density, self._proposal.log_density))
+            # Two scales can stand in for each other, and the arm then bends away from this point.
+            missed = len(self._scales) > 1 or foreseen - fall > _ARM_EXCESS
+            if missed and fall < _ARM_FALL and np.linalg.norm(root[j]) < _ARM_WIDTH:
                 wide = root.copy()
                 wide[j] *= _ARM_WIDTH / np.linalg.norm(root[j])
                 peaks, shares = [*peaks, Peak(location, wide)], np.r_[shares, _ARM_SHARE]
@@ -117,8 +126,32 @@ class _NormalScores:
 
     def _to_points(self, scores: Array) -> tuple[Array, Array]:
         points, (logs, log_slopes) = scores.copy(), _log_lomax(scores[:, self._scales])
-        points[:, self._scales] = self._shift + logs
-        return points, log_slopes.sum(axis=1)
+        points[:, self._scales], log_jacobian = self._shift + logs, log_slopes.sum(axis=1)
+        for j, axes, rates in self._funnels:
+            centre, u = self._proposal.peaks[0].location[: len(rates)], points[:, : len(rates)]
+            growth = np.outer(
+                _FUNNEL_REACH * np.tanh((scores[:, j] - _MODAL_SCORE) / _FUNNEL_REACH), rates
+            )
+            u[:] = centre + ((u - centre) @ np.linalg.inv(axes).T * np.exp(growth)) @ axes.T
+            log_jacobian += growth.sum(axis=1)
+        return points, log_jacobian
+
+    def _funnel(self, density: LogDensity, j: int, size: int) -> list[tuple[int, Array, Array]]:
+        """Find the axes along which the coefficients' log sds grow with score j, and the rates."""
+        centre, root, _ = self._proposal.peaks[0]
+        step = root @ root[j] / np.linalg.norm(root[j])
+        curvatures = []
+        for point in self._to_points(centre + np.array([step, -step]))[0]:
+
+            def given(u: Array, rest: Array = point[size:]) -> Array:
+                return density(np.column_stack([u, np.tile(rest, (len(u), 1))]))
+
+            height = density(point[None])[0]
+            curvatures.append(differences(given, point[:size], height, root[:size, :size])[1])
+        if not (np.isfinite(curvatures).all() and np.linalg.eigvalsh(curvatures).min() > 0):
+            return []
+        ratios, axes = linalg.eigh(*curvatures)
+        return [(j, root[:size, :size] @ axes, -np.log(ratios) / (4 * step[j]))]
 
 
 def _cheap_likelihoods(
