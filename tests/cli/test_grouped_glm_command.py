@@ -14,5 +14,5 @@ def test_group_terms_reach_every_part_of_the_output(run):
         for part in "effect_herd[15, Intercept]", "HalfNormal(sd=1)", "new level of herd":
             assert part in str(document)
     # As glmer gives it with nAGQ=25.
-    fit = document["maximum_likelihood_fit"]
+    fit = document["exact"]["maximum_likelihood_fit"]
     assert fit["sd_herd[Intercept]"] == pytest.approx(0.6682392, abs=1e-4)
