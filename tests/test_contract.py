@@ -108,10 +108,12 @@ def test_row_order_units_and_origin_change_only_the_jacobian(case, seed, powers)
     data = table(seed)
     moved, jacobian = data.sample(frac=1, random_state=seed), 0.0
     movable = case.reads if case.movable is None else case.movable
+    exact = case.build(data).exact()
+    rows = N if exact.arbitrary_constant is None else N - 1  # a flat mean has the units of y too
     for column, power in zip(movable.split(), powers, strict=False):
         moved[column] = (moved[column] + 1000) * 10.0**power
-        jacobian += N * power * np.log(10) * (column in case.observed.split())
-    assert_same_answer(case.build(data).exact(), case.build(moved).exact(), jacobian)
+        jacobian += rows * power * np.log(10) * (column in case.observed.split())
+    assert_same_answer(exact, case.build(moved).exact(), jacobian)
 
 
 def test_exact_answers_need_neither_pymc_nor_arviz():
