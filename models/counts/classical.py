@@ -95,7 +95,7 @@ class NegativeBinomialMLE(CountMLE):
     def _alternate(self, top: Ascent) -> Ascent | None:
         """Maximise over the shape and the coefficients in turn; None if the shape is infinite."""
         rows, log_shape, step = self._rows, 0.0, 1.0
-        size = 1 + np.average(rows.y, weights=rows.weights * rows.y)
+        size = 1 + float(np.average(rows.y, weights=rows.weights * rows.y))
         for _ in range(_MAX_ROUNDS):
             best = _best_log_shape(rows, np.exp(top.eta), log_shape, step, _MAX_SHAPE * size)
             if best is None:

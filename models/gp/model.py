@@ -140,7 +140,8 @@ class GaussianProcess(ProcessSpecification):
         best: dict[str, Any] = dict(
             self._maximise(moving, checks.as_count("restarts", restarts, 0), seed).coef
         )
-        settings = [float(value) for value in (dict(self.hyperparameters) | best).values()]
+        values: dict[str, Any] = {**self.hyperparameters, **best}
+        settings = [float(value) for value in values.values()]
         return self._with_settings(settings)._with(noise_floor=0)
 
     def mle(self) -> GaussianProcessMLE:

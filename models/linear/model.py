@@ -99,7 +99,8 @@ class LinearRegression(Regression):
         group_sd: GroupSD = None,
         group_eta: float = 2.0,
     ) -> None:
-        by_row = {k: v for k, v in (("weights", weights), ("noise_sd", noise_sd)) if np.ndim(v)}
+        given: dict[str, Any] = {"weights": weights, "noise_sd": noise_sd}
+        by_row = {name: value for name, value in given.items() if np.ndim(value)}
         design = self._read_design(X, features, y=y, **by_row)
         vars(self).update(
             design=design,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from exactbayes.models.core.checks import as_probability
@@ -100,7 +100,7 @@ class MixedFit:
     @property
     def group_corr(self) -> pd.Series:
         """The correlations of the effects, labelled as ``corr_g[Intercept, x]``."""
-        found = {}
+        found: dict[str, float] = {}
         for group, root in zip(self._groups, self._roots(self._optimum[None]), strict=True):
             values = np.tanh(sds_and_correlations(root)[1][0])
             found.update(zip(labels(f"corr_{group.name}", group.pairs), values, strict=False))
@@ -109,7 +109,7 @@ class MixedFit:
     @property
     def effects(self) -> pd.Series:
         """Each group's predicted effects (lme4's ``ranef``), labelled as ``effect_g[level, x]``."""
-        found = {}
+        found: dict[str, float] = {}
         for term, group in enumerate(self._groups):
             factor, place = self._rows.locate(term)
             names = labels(f"effect_{group.name}", group.term.levels, group.term.columns)
@@ -160,7 +160,7 @@ class MixedFit:
         return [self._rows.unit_root(j, bool(g.pairs)) for j, g in enumerate(self._groups)]
 
     @cached_property
-    def _free(self) -> list[Array]:
+    def _free(self) -> list[NDArray[np.bool_]]:
         """Each term's (k, k) mask of the entries of its Cholesky factor that are fitted."""
         return [(np.tri if g.pairs else np.eye)(len(g.sd), dtype=bool) for g in self._groups]
 
@@ -201,7 +201,7 @@ class MixedFit:
         parts = np.hsplit(
             np.sinh(points), np.cumsum([free.sum() for free in self._free], dtype=int)
         )
-        factors = [np.zeros((len(points), *free.shape)) for free in self._free]
+        factors: list[Array] = [np.zeros((len(points), *free.shape)) for free in self._free]
         for factor, free, part in zip(factors, self._free, parts, strict=False):
             factor[:, free] = part
         return factors

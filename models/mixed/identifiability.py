@@ -76,7 +76,7 @@ def _check_independent(owners: Sequence[str], images: Array) -> None:
     _, values, relations = np.linalg.svd(np.linalg.qr(images.T, mode="r"))
     if values[-1] > _DEPENDENT:
         return
-    involved = [owners[j] for j in np.flatnonzero(np.abs(relations[-1]) > _DEPENDENT**0.5)]
+    involved = [owners[int(j)] for j in np.flatnonzero(np.abs(relations[-1]) > _DEPENDENT**0.5)]
     *others, last = dict.fromkeys(involved)
     if _NOISE in others:
         cause = "its groups have too few distinct rows to tell their effects from the noise. "

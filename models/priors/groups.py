@@ -103,7 +103,8 @@ def resolve_groups(
     for term, stated in zip(terms, _by_term(terms, group_sd), strict=True):
         seen[term.factor] += 1
         number = f"_{seen[term.factor]}" if seen[term.factor] > 1 else ""
-        correlated, basis = term.correlated and len(term.columns) > 1, np.eye(len(term.columns))
+        correlated = term.correlated and len(term.columns) > 1
+        basis: Array = np.eye(len(term.columns))
         if stated is None:
             basis = _standard_basis(term, weights) if correlated else basis
             sizes = np.sqrt(np.average((term.matrix @ basis) ** 2, axis=0, weights=weights))

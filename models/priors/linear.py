@@ -63,7 +63,7 @@ def resolve_prior(
         case NormalPrior() | NormalInverseGamma():
             return prior.for_columns(design.columns)
         case GPrior(g=None):
-            return GPrior(len(y) if weights is None else weights.sum())
+            return GPrior(len(y) if weights is None else float(weights.sum()))
         case GPrior() | JZSPrior() | UnitInformationPrior():
             return prior
     raise ValueError(

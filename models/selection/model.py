@@ -99,9 +99,8 @@ class SpikeSlabRegression(Regression):
         success: Any = None,
         features: Callable[[Any], Any] | None = None,
     ) -> None:
-        design = self._read_design(
-            X, features, y=y, **{"weights": weights} if np.ndim(weights) else {}
-        )
+        by_row = {"weights": weights} if weights is not None and np.ndim(weights) else {}
+        design = self._read_design(X, features, y=y, **by_row)
         chosen, counts = choose_family(family, y, success), read_weights(weights, design.index)
         stated = isinstance(prior, StatedPrior)
         if not stated:

@@ -66,7 +66,8 @@ def _fit(columns: Columns) -> tuple[str, str]:
     """Return the kind that suits the columns, and why."""
     table, names, group = copy.copy(columns.table), columns.names, columns.group
     table.notes, table.declared = [], {group} if group else set()  # the real reading comes later
-    values = [column.dropna() for _, column in table.read(names + [group] * bool(group)).items()]
+    read = table.read([*names, group] if group else names)
+    values = [column.dropna() for _, column in read.items()]
     if len(names) > 2:
         return "correlation", "there are more than two columns"
     if group and len(values) == 2:

@@ -222,7 +222,8 @@ class ConditionalPosterior:
         self, X: Array, groupings: Sequence[Grouping], rows: NDArray[np.intp] | slice
     ) -> tuple[Array, list[Array]]:
         """Return the shared loadings (K, n, m), and (K, n, k) on each factor's own normals."""
-        loadings, own = X[rows] @ self._beta, []
+        loadings = X[rows] @ self._beta
+        own: list[Array] = []
         for factor, grouping in enumerate(groupings):
             levels, columns = grouping.levels[rows], grouping.columns[rows]
             known = columns * (levels >= 0)[:, None]

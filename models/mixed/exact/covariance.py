@@ -52,7 +52,7 @@ def sds_and_correlations(root: Array) -> tuple[Array, Array]:
 
 def log_prior_of_factors(prior: GroupPrior, sd: Array, chol_corr: Array) -> Array:
     """Return the prior log density of the sds, and of the entries below the factors' diagonal."""
-    total = sum(each.logpdf(s) for each, s in zip(prior.sd, sd.T, strict=True))
+    total = np.sum([each.logpdf(s) for each, s in zip(prior.sd, sd.T, strict=True)], axis=0)
     if prior.eta is None:
         return total
     powers = 2 * (prior.eta - 1) + np.arange(len(prior.sd))[::-1]

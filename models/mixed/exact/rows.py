@@ -126,6 +126,7 @@ class Rows:
             variance = fit.squares / self.n if known_sigma is None else known_sigma**2 + 0 * _LADDER
             deviance = fit.log_det + self.n * np.log(variance) + fit.squares / variance
             best = np.nan_to_num(deviance, nan=np.inf).argmin()
-            sizes, variances = [*sizes, _LADDER[best]], [*variances, variance[best]]
+            sizes.append(_LADDER[best])
+            variances.append(variance[best])
         total = self.precision @ self.y**2 / self.n
         return np.array(sizes), known_sigma or float(np.sqrt(min(variances, default=total)))

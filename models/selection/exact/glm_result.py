@@ -68,7 +68,9 @@ class GLMSelectionExact(Exact):
         has_constant = recoding[:, ~prior.members.any(axis=0)].any(axis=1)
         for j, label in enumerate(labels("beta", design.columns)):
             chance = 1.0 if has_constant[j] else total.inclusion[prior.members[:, j]].prod()
-            marginals[label] = Lazy(partial(_coefficient, total.points, weights, basis[j], chance))
+            marginals[label] = Lazy(
+                partial(_coefficient, total.points, weights, basis[j], float(chance))
+            )
         return cls(
             marginals=marginals,
             log_evidence=total.log_evidence,

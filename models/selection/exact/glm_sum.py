@@ -95,7 +95,7 @@ class Subsets(NamedTuple):
         most = max(_MOST_WORK / cost, 16 * _FEWEST_POINTS)
         while True:
             found = self._estimate(int(points / REPLICATES / _PACKET), rng)
-            worst = found.inclusion_error.max()
+            worst = float(found.inclusion_error.max())
             excess = max(worst / _INCLUSION_ERROR, found.error / _EVIDENCE_ERROR)
             if excess <= 1 or points >= most:
                 break
@@ -184,7 +184,7 @@ class Subsets(NamedTuple):
                 values = fits.mean[own, None] + z @ fits.root[own]
                 np.put_along_axis(points, fits.columns[own, None], values, axis=2)
                 with np.errstate(over="ignore"):
-                    kernel = log_kernel(fitter.likelihood, fitter.rows, np.vstack(points))
+                    kernel = log_kernel(fitter.likelihood, fitter.rows, np.concatenate(points))
                 yield where, np.fmax(log_weights + kernel.reshape(-1, _PACKET), -1e300), points
 
 

@@ -44,7 +44,8 @@ def form_over_subsets(
     all_flips, rate = _flips(X, subsets), None if subsets.needs.any() else subsets.rate
 
     def complete(draws: Draws, rng: np.random.Generator) -> Completion:
-        found, log_ratio = _read_indicators(subsets, all_flips, draws, rng)
+        indicators, log_ratio = _read_indicators(subsets, all_flips, draws, rng)
+        found = dict(indicators)
         distinct, which = np.unique(found["included"], axis=0, return_inverse=True)
         for index, included in enumerate(distinct):
             rows = which == index

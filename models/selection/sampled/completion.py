@@ -1,6 +1,7 @@
 """Draw what the sampling form integrated out, given its draws of the subset and of one scale."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.models.core.protocol import Completion
@@ -16,7 +17,7 @@ def draw_given_subset(
     data: SufficientStatistics,
     slab: Slab,
     scales: ScalePriors,
-    mask: Array,
+    mask: NDArray[np.bool_],
     sigma: Array,
     g: Array,
     rng: np.random.Generator,

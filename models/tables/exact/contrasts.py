@@ -72,7 +72,7 @@ def draw_first_logit(shapes: Array, contrast: Array, rng: np.random.Generator) -
     top = _log_joint(shapes, contrast, mode)
     reach = np.full(contrast.size, np.sum(shapes.prod(axis=1) / sizes) ** -0.5)
     while (
-        short := (_log_joint(shapes, contrast, mode + [[-1], [1]] * reach) > top - 1).any(0)
+        short := (_log_joint(shapes, contrast, mode + np.outer([-1, 1], reach)) > top - 1).any(0)
     ).any():
         reach[short] *= 1.5
     draws, left = np.empty(contrast.size), np.arange(contrast.size)

@@ -25,13 +25,14 @@ def conjugates(table: Table) -> tuple[Conjugates, Conjugates]:
     A variable is a Dirichlet along its last axis, or a gamma if it is a scalar.
     """
     y, a, (n_rows, n_columns) = table.counts, table.concentration, table.counts.shape
-    null = {"column_p_h0": (np.full(n_columns, n_rows * (a - 1) + 1), y.sum(axis=0))}
-    alternative = {"p_h1": (np.full(table.observed.shape, a), table.observed)}
+    null: Conjugates = {"column_p_h0": (np.full(n_columns, n_rows * (a - 1) + 1), y.sum(axis=0))}
+    alternative: Conjugates = {"p_h1": (np.full(table.observed.shape, a), table.observed)}
     if table.fixed != "rows":
         null["row_p_h0"] = np.full(n_rows, n_columns * (a - 1) + 1), y.sum(axis=1)
     if table.fixed == "none":
-        null["total_h0"] = np.array(y.size * a - (n_rows - 1) * (n_columns - 1)), y.sum()
-        alternative["total_h1"] = np.array(y.size * a), y.sum()
+        total = np.array(y.sum())
+        null["total_h0"] = np.array(y.size * a - (n_rows - 1) * (n_columns - 1)), total
+        alternative["total_h1"] = np.array(y.size * a), total
     return null, alternative
 
 
@@ -47,7 +48,7 @@ def log_evidences(table: Table) -> tuple[float, float, float]:
     error += 1e-14 * y.size * (1 + min(np.max(a), y.sum())) * np.log(y.sum() + np.max(a))
     if table.fixed == "both":
         total, summing = _log_total_weight(y, a)
-        return given_margins, _log_multiset(y, a).sum() - total, error + summing
+        return given_margins, float(_log_multiset(y, a).sum() - total), error + summing
     null, alternative = (
         sum(_log_marginal(*each, gamma_rate(table)) for each in variables.values())
         for variables in conjugates(table)
@@ -60,7 +61,7 @@ def _log_marginal(shapes: Array, y: Array, rate: float) -> float:
     log_ways = _log_multiset(y, shapes).sum()
     if not shapes.ndim:
         return log_ways - shapes * np.log1p(1 / rate) - y * np.log1p(rate)
-    return log_ways - _log_multiset(y.sum(axis=-1), shapes.sum(axis=-1)).sum()
+    return float(log_ways - _log_multiset(y.sum(axis=-1), shapes.sum(axis=-1)).sum())
 
 
 def _log_multiset(y: Array, a: Array | float) -> Array:
@@ -101,7 +102,7 @@ def _log_total_weight(y: Array, a: float) -> tuple[float, float]:
         return _log_multiset(first + k[:, None] * step, a).sum(axis=1)
 
     if size <= _MOST_SUMMED:
-        return special.logsumexp(log_weight(np.arange(size))), 0.0
+        return special.logsumexp(log_weight(np.arange(size, dtype=float))), 0.0
     ends = log_weight(np.r_[:_END_TERMS, size - _END_TERMS : size])
     middle = integrate_line(
         log_weight, size / 2, size / 8, _END_TERMS - 0.5, size - _END_TERMS - 0.5

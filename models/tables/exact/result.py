@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special, stats
 
 from exactbayes.models.core.result import labels
@@ -137,7 +138,7 @@ class ContingencyExact(HypothesisTestExact):
         weights = hypothesis_probabilities(self.log_bf10, self.prior_null)
         return Mixture.average([Mixture(0.0, 0.0), getattr(self, contrast)], weights)
 
-    def _draw_one_sided(self, p: Array, used: Array, rng: np.random.Generator) -> Array:
+    def _draw_one_sided(self, p: Array, used: NDArray[np.bool_], rng: np.random.Generator) -> Array:
         """Draw the (size, 2, 2) rows in H1's order, and put them where `used` in `p` in either."""
         contrast = self.slab.ppf(rng.random(used.sum()))
         first = contrasts.draw_first_logit(self._shapes, contrast, rng)

@@ -90,7 +90,8 @@ def _sticks(table: Table, is_null: bool, probability: float) -> Sticks:
         log_constant += special.gammaln(shapes[name].sum(-1)).sum()
         log_constant -= special.gammaln(shapes[name]).sum()
     taken, left = np.concatenate(parts, axis=1)
-    centre, width, gap, shift = np.log(taken / left), np.sqrt(1 / taken + 1 / left), np.zeros(2), 0
+    centre, width, shift = np.log(taken / left), np.sqrt(1 / taken + 1 / left), 0.0
+    gap: Array = np.zeros(2)
     log_jacobian, total = np.log(width).sum(), np.zeros(4)
     if table.side and not is_null:
         centre, width, gap, shift = _one_sided_map(taken, left, table.side)
