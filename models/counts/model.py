@@ -105,7 +105,8 @@ class PoissonRegression(CountRegression):
 
     def mle(self, n_agq: int | None = None) -> PoissonMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
-        return self._with_groups(PoissonMLE(self._likelihood, self._rows, self.design), n_agq)
+        fit = PoissonMLE(self._likelihood, self._rows, self.design)
+        return self._grouped_mle(fit, n_agq) if self.group_priors else fit
 
     def describe(self) -> str:
         """State the model and the prior."""
@@ -164,7 +165,7 @@ class NegativeBinomialRegression(CountRegression):
     def mle(self, n_agq: int | None = None) -> NegativeBinomialMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise ValueError where there is none."""
         if self.group_priors:
-            return self._with_groups(PoissonMLE(Poisson(), self._rows, self.design), n_agq)  # type: ignore[return-value]
+            return self._grouped_mle(PoissonMLE(Poisson(), self._rows, self.design), n_agq)
         return NegativeBinomialMLE(self._rows, self.design)
 
     def describe(self) -> str:

@@ -225,10 +225,8 @@ class GeneralisedLinearModel(Regression, ABC):
         posterior = self._grouped_posterior(self.prior, self._rows, self.design)
         return result.solve(posterior, self.design, self._scale)
 
-    def _with_groups[F: GLMMaximumLikelihood](self, fit: F, n_agq: int | None) -> F | GroupedMLE:
-        """Go on from a fit that ignores any group terms, and so has ruled out separation."""
-        if not self.group_priors:
-            return fit
+    def _grouped_mle(self, fit: GLMMaximumLikelihood, n_agq: int | None) -> GroupedMLE:
+        """Go on from a fit that ignores the group terms, and so has ruled out separation."""
         check_structure(self.group_priors, len(self.design.columns), "mle()")
         parts = self._likelihood, self._rows, self.design, self.group_priors, fit.coef.to_numpy()
         return GroupedMLE(*parts, self._scale, has_shape=hasattr(self, "rate_cv"), n_agq=n_agq)

@@ -121,7 +121,7 @@ class LogisticRegression(GeneralisedLinearModel):
     def mle(self, n_agq: int | None = None) -> LogisticMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
         fit = LogisticMLE(self.link, self._rows, self.design, self.success)
-        return self._with_groups(fit, n_agq)
+        return self._grouped_mle(fit, n_agq) if self.group_priors else fit
 
     def describe(self) -> str:
         """State the model, the label that is a success, and the prior."""

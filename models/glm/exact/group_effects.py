@@ -62,7 +62,7 @@ class GroupedPoints:
             latent = Mixture.average([_stack(table, back)], [1.0])
             rate_cv = np.sqrt(self.weights[own] @ at.rate_cv[own] ** 2 / share).sum()
             parts.append(Predictive(latent, likelihood.with_rate_cv(rate_cv).outcome(latent)))
-        return Predictive.average(parts, shares) if len(parts) > 1 else parts[0]
+        return Predictive.average(parts, shares.tolist()) if len(parts) > 1 else parts[0]
 
     def central_fit(self) -> tuple[Rows, Array, float]:
         """Return the rows, eta at the posterior's centre, and the fit's degrees of freedom."""

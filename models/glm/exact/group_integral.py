@@ -206,7 +206,7 @@ def _polynomial(
 
 def _monomials(x: Array, degree: int) -> Array:
     """Return (m, terms) products of the columns of `x`, up to a total degree."""
-    products = {(): np.ones(len(x))}
+    products: dict[tuple[int, ...], Array] = {(): np.ones(len(x))}
     for power in range(1, degree + 1):
         for factors in itertools.combinations_with_replacement(range(x.shape[1]), power):
             products[factors] = products[factors[:-1]] * x[:, factors[-1]]
@@ -224,11 +224,11 @@ def _refine(
     change, groups = np.inf, posterior.groups
     for order in groups.orders(min(least, groups.orders()[-2])):
         found = np.where(weights > 1e-12, posterior.log_likelihood(points, order), 0.0)
-        change = weights @ np.abs(found - values[max(values)]) if values else np.inf
+        change = float(weights @ np.abs(found - values[max(values)])) if values else np.inf
         values[order] = found
         if change < _CONVERGED:
             break
-    return values, float(change)
+    return values, change
 
 
 def _log_lomax(scores: Array) -> tuple[Array, Array]:

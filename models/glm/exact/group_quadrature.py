@@ -86,7 +86,8 @@ class GroupBlock:
         fixed = self.rows.offset[:, None] + self.rows.matrix @ at.beta.T
         mode, spread = self._modes(at, fixed, settled)
         effects = np.einsum("mab,bgm->agm", at.roots, mode)
-        return effects[..., 0], self._eta(fixed, effects)[:, 0], mode.size - (spread**2).sum()
+        used = float(mode.size - (spread**2).sum())
+        return effects[..., 0], self._eta(fixed, effects)[:, 0], used
 
     def _eta(self, fixed: Array, effects: Array) -> Array:
         for column, each in zip(self.columns.T, effects, strict=True):
@@ -107,7 +108,9 @@ class GroupBlock:
         slope, curvature = (each.T for each in likelihood.derivatives(own[None], y, trials))
         roots = np.ascontiguousarray(np.moveaxis(at.roots, 0, -1))
         z, spread, _ = self._newton(slope + curvature * (own[:, None] - fixed), curvature, roots, 0)
-        active, reach, last = np.arange(len(at.beta)), _FIRST_REACH, np.zeros(z.shape)
+        active: np.ndarray = np.arange(len(at.beta))
+        reach: Array = np.full(z.shape[1:], _FIRST_REACH)
+        last: Array = np.zeros(z.shape)
         for _ in range(_MAX_STEPS):
             here = z.take(active, axis=-1)
             eta = self._eta(fixed, np.einsum("abm,bgm->agm", roots, here))

@@ -159,7 +159,7 @@ def _pilot(
 
 def _principal_axes(matrix: Array, weights: Array, terms: list[_Term]) -> tuple[Array, Array]:
     """Return the axes and sds of the coefficients, once the effects have taken up what they can."""
-    root = np.eye(matrix.shape[1])
+    root: Array = np.eye(matrix.shape[1])
     for term in terms:
         for load in (term.columns * term.scales.pilots).T:
             weighted = term.indicators(weights * load).T
