@@ -51,7 +51,7 @@ class Band(NamedTuple):
     def sizes(self) -> NDArray[np.intp]:
         return np.diff(self.starts, append=len(self.order))
 
-    def sums(self, values: Array) -> Array:
+    def sums(self, values: NDArray) -> Array:
         """Add up (..., dim) by group."""
         return np.add.reduceat(values, self.starts, axis=-1)
 

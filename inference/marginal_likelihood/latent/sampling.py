@@ -210,7 +210,7 @@ def _choose_rule(
     if (alone := noise(Rule(1))) < _NEGLIGIBLE:  # the effects are normal
         return Rule(1), alone
     newton, best, least = 4 * (1 + conditional.band.n_colours), (Rule(1), 100.0), np.inf
-    shapes = _SHAPES
+    shapes = list(_SHAPES)
     for size in _SIZES:
         if newton + size > least:
             break

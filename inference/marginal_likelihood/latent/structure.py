@@ -44,12 +44,12 @@ class Effects:
         self.dim = batched.size(latent)
         self._examples = [batched.examples[rv] for rv in [*self.kept, *latent]]
         self._shapes = batched.shapes_of(self.kept), batched.shapes_of(latent)
-        graphs, values = [*terms.prior.values(), *terms.likelihood], batched.values_of(latent)
-        varying = dependents(graphs, values)
+        every, values = [*terms.prior.values(), *terms.likelihood], batched.values_of(latent)
+        varying = dependents(every, values)
         prior = total(x for rv, x in terms.prior.items() if rv not in latent)
         rest = total(x for x in terms.likelihood if x not in varying)
-        graphs = [prior, rest, *(_unsummed(x) for x in graphs if x in varying)]
-        inputs, graphs = without_named_dims(batched.values_of(self.kept) + values, graphs)
+        parts = [prior, rest, *(_unsummed(x) for x in every if x in varying)]
+        inputs, graphs = without_named_dims(batched.values_of(self.kept) + values, parts)
         old = inputs[len(self.kept) :]
         local = [_local_coordinates(*x, graphs, batched) for x in zip(latent, old, strict=True)]
         new, self._values, log_jacobians = zip(*local, strict=True)
