@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
     from exactbayes.inference.marginal_likelihood import Evidence
 
+# Those of `evidence` that can hold for several models at once.
+_OPTIONS = "method", "potentials", "precision", "max_evaluations", "max_seconds", "runs", "executor"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
@@ -85,27 +88,33 @@ class _Entry(NamedTuple):
 
 
 def compare_models(
-    models: Mapping[Any, Model | pm.Model] | Sequence[Model | pm.Model],
+    models: Mapping[Any, Model | pm.Model | Evidence] | Sequence[Model | pm.Model | Evidence],
     *,
     prior: Mapping[Any, float] | Sequence[float] | None = None,
     seed: Seed = None,
+    **options: Any,
 ) -> Comparison:
     """Rank the library's models (by exact evidence), plain PyMC models (by SMC), or a mix.
 
     Parameters
     ----------
     models
-        By name, or a list. All must describe the same observations.
+        By name, or a list. All must describe the same observations. A finished `Evidence` may
+        stand for its model.
     prior
         Prior weights of the models, equal by default. A dict or a Series is matched by name.
+    **options
+        Passed to `evidence` for each PyMC model, such as ``precision`` or ``potentials``.
     """
+    for option in options:
+        check_known("option", option, _OPTIONS)
     named = dict(models) if isinstance(models, Mapping | pd.Series) else dict(enumerate(models))
     if len(named) < 2:
         raise ValueError("models must hold at least two models")
     log_prior = _log_prior(prior, list(named))
     check_comparable(named)
     rng = as_generator(seed)
-    entries = {name: _evaluate(name, model, rng) for name, model in named.items()}
+    entries = {name: _evaluate(name, model, rng, options) for name, model in named.items()}
     if len({entry.constant for entry in entries.values()}) > 1:
         priors = "; ".join(f"{n}: {e.constant or 'proper priors'}" for n, e in entries.items())
         raise ValueError(f"the arbitrary constants of improper priors do not cancel ({priors})")
@@ -130,15 +139,18 @@ def _log_prior(prior: Mapping[Any, float] | Sequence[float] | None, names: list)
     return np.log([as_positive(f"the prior of {name}", weight) for name, weight in pairs])
 
 
-def _evaluate(name: Any, model: Model | pm.Model, rng: np.random.Generator) -> _Entry:
+def _evaluate(name: Any, model: Any, rng: np.random.Generator, options: dict[str, Any]) -> _Entry:
     if isinstance(model, Model):
         exact = model.exact()
         if exact.log_evidence is None:
             raise ValueError(f"model {name} states no log evidence")
         return _Entry(exact, exact.log_evidence, exact.error, exact.arbitrary_constant)
-    from exactbayes.inference.marginal_likelihood import evidence
+    from exactbayes.inference.marginal_likelihood import Evidence, evidence
 
-    found = evidence(model, seed=rng)
+    if isinstance(roles := options.get("potentials"), Mapping):  # some are other models' names
+        own = getattr(model, "named_vars", ())
+        options = options | {"potentials": {k: v for k, v in roles.items() if k in own} or None}
+    found = model if isinstance(model, Evidence) else evidence(model, seed=rng, **options)
     doubt = None if found.reliable else found.reason
     return _Entry(found, found.log_evidence, found.standard_error, doubt=doubt)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.inference.graph import internals
@@ -42,6 +43,10 @@ class Observations(NamedTuple):
         values, is_mass, trials = map(np.ravel, np.broadcast_arrays(values, is_mass, trials))
         return cls(values.astype(float), is_mass, trials.astype(float))
 
+    def packed(self) -> tuple:
+        """Put the arrays in one table of floats, which a saved result holds compactly."""
+        return pd.DataFrame(np.column_stack(self[:3])), *self[3:]
+
     def in_order(self) -> Observations:
         """Sort the observations by value."""
         order = np.lexsort((self.trials, self.is_mass, self.values))
@@ -63,8 +68,13 @@ class Observations(NamedTuple):
 
 
 def check_comparable(models: Mapping[Any, Any]) -> None:
-    """Refuse models whose evidences cannot be divided by one another."""
-    found = {name: observations(name, model) for name, model in models.items()}
+    """Refuse models whose evidences cannot be divided by one another, where their data show."""
+    found = {name: seen for name, model in models.items() if (seen := observations(model))}
+    for name in models.keys() - found.keys():
+        if not (_is_estimate(models[name]) or getattr(models[name], "potentials", None)):
+            raise ValueError(f"model {name} has no observed variable, so its data cannot be told")
+    if not found:
+        return
     # Those that know most come first, since a model that states no sizes would match any.
     first, *others = sorted(
         found, key=lambda name: (not found[name].sample_space, np.isnan(found[name].trials).sum())
@@ -97,15 +107,27 @@ def _difference(a: Observations, b: Observations) -> str | None:
     return None
 
 
-def observations(name: Any, model: Any) -> Observations:
+def _is_estimate(model: Any) -> bool:
+    """Tell an `Evidence`, without importing PyMC."""
+    return hasattr(model, "reliable")
+
+
+def observations(model: Any) -> Observations | None:
     """Describe a model's observations. A family states its own, which spares importing PyMC."""
     if isinstance(model, Family):
         is_mass, trials = getattr(model, "is_discrete", False), getattr(model, "trials", np.nan)
         parts = [Observations.of(values, is_mass, trials) for values in model.observed.values()]
+    elif _is_estimate(model):
+        if model.observations:
+            table, *rest = model.observations
+            values, is_mass, trials = table.to_numpy().T
+            return Observations(values, is_mass > 0, trials, *rest)
+        data = model.idata["observed_data"] if "observed_data" in (model.idata or ()) else {}
+        parts = [Observations.of(y.values, y.dtype.kind != "f") for y in data.values()]
     else:
         parts = _read_pymc(model)
     if not parts:
-        raise ValueError(f"model {name} has no observed variable, so its data cannot be told")
+        return None
     values, is_mass, trials = (np.concatenate(x) for x in zip(*(p[:3] for p in parts), strict=True))
     return Observations(values, is_mass, trials, len(parts), getattr(model, "sample_space", None))
 

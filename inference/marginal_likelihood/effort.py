@@ -1,7 +1,7 @@
 """How much work a model gets.
 
 Work is counted in elementwise operations, some 1e9 a second, and never by the clock, so that a
-seed fixes the result on any machine.
+seed fixes the result on any machine. Only a limit that the caller sets is in seconds.
 """
 
 from concurrent.futures import Executor
@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exactbayes.inference.marginal_likelihood.clock import Clock
 from exactbayes.inference.marginal_likelihood.modes.mode_search import evaluations_per_climb
+from exactbayes.inference.marginal_likelihood.record import Estimate
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 
 _BUDGET = 3e10  # the default: about as long as a user waits before interrupting
@@ -33,6 +35,7 @@ class Effort(NamedTuple):
     max_evaluations: int | None
     runs: int
     executor: Executor | None
+    clock: Clock
 
     def for_half(self) -> "Effort":
         """Return the effort for each of two integrals whose errors and evaluations add up."""
@@ -40,7 +43,13 @@ class Effort(NamedTuple):
         return self._replace(
             precision=precision and precision / np.sqrt(2),
             max_evaluations=budget and -(-budget // 2),
+            clock=self.clock.share(2),
         )
+
+    def given(self, mass: Estimate) -> "Effort":
+        """Return the effort for prior times likelihood, once the prior's log mass is known."""
+        share = self.for_half() if mass.error else self
+        return share._replace(clock=self.clock._replace(log_mass=mass.log_value))
 
     def particles(self, path: TemperingPath) -> int:
         """Enough for a run to fit a covariance matrix, and more where they come cheap."""

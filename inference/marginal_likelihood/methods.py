@@ -1,7 +1,9 @@
 """The front door: choose a method, and turn its result into an `Evidence`."""
 
+import time
 from concurrent.futures import Executor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,10 +11,16 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.built_model import AnyModel, as_built
+from exactbayes.inference.comparison.observations import observations
 from exactbayes.inference.marginal_likelihood import approximations, bridge_sampling, record
+from exactbayes.inference.marginal_likelihood.clock import Clock, SoFar
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.latent.sampling import integrate_effects
 from exactbayes.inference.marginal_likelihood.latent.structure import find_effects
+from exactbayes.inference.marginal_likelihood.marginalise.missing import (
+    with_missing,
+    without_missing,
+)
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
 from exactbayes.inference.marginal_likelihood.prior_mass import path_and_prior_mass
 from exactbayes.inference.marginal_likelihood.record import Check, Estimate, Evidence
@@ -41,6 +49,7 @@ def evidence(
     potentials: priors.Potentials = None,
     precision: float | None = None,
     max_evaluations: int | None = None,
+    max_seconds: float | None = None,
     runs: int = 2,
     executor: Executor | None = None,
 ) -> Evidence:
@@ -67,6 +76,8 @@ def evidence(
     max_evaluations
         The budget of likelihood evaluations, passed by at most a few sweeps of the particles.
         The default is scaled to the model's cost.
+    max_seconds
+        For ``"smc"``: stop near this time, and return the estimate so far, with its checks.
     runs
         The number of independent runs, which check each other.
     executor
@@ -80,13 +91,39 @@ def evidence(
     check_known("method", method, ("smc", "bridge", "laplace", "pymc-smc"))
     if (idata is None) == (method == "bridge"):
         raise ValueError("idata, the draws from pm.sample, goes with method='bridge' and no other")
+    if max_seconds is not None and method != "smc":
+        raise ValueError("max_seconds goes with method='smc' and no other")
+    seconds = np.inf if max_seconds is None else as_positive("max_seconds", max_seconds)
     effort = Effort(
         None if precision is None else as_positive("precision", precision),
         None if max_evaluations is None else as_count("max_evaluations", max_evaluations),
         as_count("runs", runs, minimum=2),
         executor,
+        Clock(so_far := SoFar(), time.time() + seconds),
     )
-    rng, built = as_generator(seed), as_built(model)
+    try:
+        found = _evidence(model, method, idata, potentials, effort, as_generator(seed))
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(so_far.estimate) from None
+    late = so_far.out_of_time or bool(executor and effort.clock.is_up())
+    if late and found.reason:
+        reason = f"time ran out, so raise max_seconds first. At that point {found.reason}"
+        found = replace(found, reason=reason)
+    with suppress(ValueError, TypeError):  # data that cannot be read do not spoil the estimate
+        if seen := observations(model):
+            found = replace(found, observations=seen.packed())
+    return replace(found, out_of_time=late)
+
+
+def _evidence(
+    model: AnyModel,
+    method: str,
+    idata: xr.DataTree | None,
+    potentials: priors.Potentials,
+    effort: Effort,
+    rng: np.random.Generator,
+) -> Evidence:
+    built = as_built(model)
     priors.check_proper(built.pymc)  # as stated: a form may have integrated a flat prior out
     priors.check_no_point_mass(built.pymc)
     if method == "pymc-smc" and built.pymc.free_RVs:
@@ -96,11 +133,13 @@ def evidence(
     # BLAS threads would only contend with the runs' own, and would change the rounding.
     with threadpool_limits(1), np.errstate(all="ignore"):
         roles = "likelihood" if built.is_family else potentials
-        terms = Terms(form.model if form else built.pymc, roles, trusted=bool(form))
+        view = without_missing(built.pymc)
+        terms = Terms(form.model if form else view, roles, trusted=bool(form))
         if idata is not None:
             return _record(_estimate(Target(terms), method, idata, effort, rng)[0], method, idata)
         estimate, draws = _estimate_and_draw(terms, method, effort, rng)
     draws = form.conditional_draws(draws, rng).draws if form else draws
+    draws = with_missing(built.pymc, view, draws, rng)
     return _record(estimate, method, posterior_tree(built, in_chains(draws, _CHAINS)))
 
 
@@ -148,7 +187,7 @@ def _estimate(
             f"most {MAX_DIM}: integrate some out, or use method='bridge'"
         )
     path, mass = path_and_prior_mass(target, effort.for_half(), rng)
-    share = effort.for_half() if mass.error else effort
+    share = effort.given(mass)
     if idata is not None:
         joint, points = bridge_sampling.bridge_sample(target, path, idata, share, rng)
     elif method == "laplace":

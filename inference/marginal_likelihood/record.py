@@ -67,6 +67,10 @@ class Evidence:
         Posterior draws of the free variables and the deterministics, as a DataTree.
     checks
         ``"passed"``, ``"failed"`` or ``"not run"`` for each check, by name.
+    out_of_time
+        True if `max_seconds` ran out, so that this is the estimate so far.
+    observations
+        What the evidence is the probability of, for `compare_models`; None if that is unknown.
     """
 
     log_evidence: float
@@ -76,6 +80,8 @@ class Evidence:
     method: str
     idata: xr.DataTree
     checks: Mapping[str, str] = field(default_factory=dict)
+    out_of_time: bool = False
+    observations: tuple | None = None
 
     @property
     def not_checked(self) -> list[str]:
@@ -86,4 +92,5 @@ class Evidence:
         error = f" ± {self.standard_error:.2g}" if self.standard_error >= 0 else ""
         verdict = "reliable" if self.reliable else f"NOT reliable: {self.reason}"
         skipped = f"\nnot checked: {', '.join(self.not_checked)}" if self.not_checked else ""
-        return f"log evidence {self.log_evidence:.4f}{error} ({self.method}), {verdict}{skipped}"
+        label = "log evidence so far" if self.out_of_time else "log evidence"
+        return f"{label} {self.log_evidence:.4f}{error} ({self.method}), {verdict}{skipped}"

@@ -82,7 +82,9 @@ def _fill(
             return False
         if drawn.size > 8 * size and tail > _WILD_TAIL:
             return False
-        drawn.grow(min(max(missing, drawn.size // 8), 2 * drawn.size))
+        # Under a time limit the steps are short, so that the last one does not pass it by much.
+        longest = 2 * drawn.size if mover.clock.deadline == np.inf else drawn.size // 8 + 1
+        drawn.grow(min(max(missing, drawn.size // 8), longest))
     return True
 
 

@@ -11,6 +11,7 @@ from concurrent.futures import CancelledError
 import numpy as np
 from numpy.typing import NDArray
 
+from exactbayes.inference.marginal_likelihood.clock import Clock, SoFar
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.target.path import Particles, TemperingPath
 from exactbayes.inference.marginal_likelihood.weights import log_sum
@@ -33,15 +34,18 @@ class ParticleMover:
         budget: int,
         rng: np.random.Generator,
         stop: threading.Event | None,
+        clock: Clock | None = None,
     ) -> None:
         self.path, self.budget, self.rng, self._stop = path, budget, rng, stop
-        self.spent = 0
+        self.spent, self.clock = 0, clock or Clock(SoFar())
         self.acceptance = 0.0  # of the latest independent proposals
         self._step_size = 0.5
 
     def evaluate(self, points: Array) -> Particles:
         if self._stop is not None and self._stop.is_set():
             raise CancelledError
+        if self.clock.is_up():
+            self.budget = 0
         self.spent += len(points)
         return self.path.evaluate(points)
 

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from exactbayes.inference.marginal_likelihood import record
+from exactbayes.inference.marginal_likelihood.clock import Clock
 from exactbayes.inference.marginal_likelihood.effort import Effort, work_per_point
 from exactbayes.inference.marginal_likelihood.modes import mode_search
 from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak
@@ -58,7 +59,7 @@ def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> 
     while True:
         budget -= int(for_search)
         job = partial(_run, path, size, peaks, at_peak, budget // effort.runs, goal)
-        runs = _execute(job, rng.spawn(effort.runs), effort.executor, size * work_per_point(path))
+        runs = _execute(job, rng.spawn(effort.runs), effort, size * work_per_point(path))
         checks = diagnostics.check_runs(runs, earlier)
         modes = Check(MODES, "not run")
         if not record.first_fault(checks):
@@ -71,7 +72,7 @@ def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> 
         budget -= sum(run.n_evaluations for run in runs)
         growth, hopeless = (1, None) if at_peak else (4, diagnostics.check_tails(runs).fault)
         needed = growth * (for_search + 1.5 * sum(run.n_tempering for run in runs))
-        if hopeless or len(rounds) == _MAX_ROUNDS or budget < needed:
+        if hopeless or len(rounds) == _MAX_ROUNDS or budget < needed or effort.clock.is_up():
             return min(rounds, key=lambda each: np.nan_to_num(each.estimate.error, nan=np.inf))
         earlier, at_peak = earlier + runs, None
         size, for_search = growth * size, growth * for_search
@@ -120,41 +121,44 @@ def _run(
     budget: int,
     goal: StoppingRule,
     rng: np.random.Generator,
+    clock: Clock,
     stop: threading.Event | None = None,
     report: Advance = lambda fraction: None,
 ) -> Run:
     with np.errstate(all="ignore"):
-        mover = ParticleMover(path, budget, rng, stop)
+        mover = ParticleMover(path, budget, rng, stop, clock)
         tempered = tempering.reach_posterior(mover, size, at_peak, report)
         n_tempering = mover.spent
         weighted = importance_sample(mover, tempered, peaks, goal)
     return Run(tempered, weighted, n_tempering, mover.spent)
 
 
-def _run_pickled(job: bytes, rng: np.random.Generator) -> Run:
-    return cloudpickle.loads(job)(rng)
+def _run_pickled(job: bytes, clock: Clock, rng: np.random.Generator) -> Run:
+    return cloudpickle.loads(job)(rng, clock)
 
 
 def _execute(
-    job: Callable[..., Run], rngs: list[np.random.Generator], executor: Executor | None, work: float
+    job: Callable[..., Run], rngs: list[np.random.Generator], effort: Effort, work: float
 ) -> list[Run]:
     """Do one run for each generator; an interruption or an error cancels the others."""
     with progress("SMC") as advance:
-        if executor is not None:
+        if effort.executor is not None:
             pickled = cloudpickle.dumps(job)  # plain pickle cannot carry the batched functions
-            return list(executor.map(partial(_run_pickled, pickled), rngs))
+            return list(effort.executor.map(partial(_run_pickled, pickled, effort.clock), rngs))
         done, stop = np.zeros(len(rngs)), threading.Event()
+        n_threads = 1 if work < _THREADS_PAY else min(len(rngs), os.cpu_count() or 1)
 
         def one(k: int) -> Run:
             def report(fraction: float) -> None:
                 done[k] = 0.8 * fraction
                 advance(done.mean())
 
-            return job(rngs[k], stop, report)
+            turns_left = -(-(len(rngs) - k) // n_threads)
+            return job(rngs[k], effort.clock.share(turns_left), stop, report)
 
-        if work < _THREADS_PAY:
+        if n_threads == 1:
             return [one(k) for k in range(len(rngs))]
-        with ThreadPoolExecutor(min(len(rngs), os.cpu_count() or 1)) as threads:
+        with ThreadPoolExecutor(n_threads) as threads:
             try:
                 return list(threads.map(one, range(len(rngs))))
             finally:

@@ -55,6 +55,7 @@ class WeightedDraws:
         n_batches = -(-size * self.proposal.dim // _LARGEST_BATCH)
         added = [self._add(-(-size // n_batches)) for _ in range(n_batches)]
         self.log_weights = np.concatenate([self.log_weights, *added])
+        self._walker.clock.note(self.log_weights)
 
     def resample(self, size: int) -> Particles:
         """Return equally weighted draws from the posterior."""
