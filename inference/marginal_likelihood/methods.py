@@ -156,17 +156,20 @@ def _estimate_and_draw(
     def over_effects() -> tuple[Estimate, Draws] | None:
         return integrate_effects(terms, effects, effort, rng) if effects else None
 
+    def is_final(estimate: Estimate) -> bool:
+        return not estimate.fault or effort.clock.is_up()
+
     if method != "smc":
         return attempt(Target(terms))
     normal = terms.conditionally_normal()
     effects = None if 0 < terms.batched.size(normal) < _LONG_FIELD else find_effects(terms)
     is_long = effects and effects.band.sizes.max() >= _LONG_FIELD
-    if is_long and (found := over_effects()) and not found[0].fault:
+    if is_long and (found := over_effects()) and is_final(found[0]):
         return found
     if normal:
         with suppress(NotIntegrable):
             return attempt(Target(terms, normal))
-    if (found := over_effects()) and (not found[0].fault or terms.batched.dim > _WITHIN_REACH):
+    if (found := over_effects()) and (is_final(found[0]) or terms.batched.dim > _WITHIN_REACH):
         return found
     return attempt(Target(terms))
 
