@@ -35,6 +35,7 @@ CASES = {
         "y ~ 1 + (1 | h/g)",
         {"noise_sd": "se", "group_sd": {"h": m.HalfCauchy(2)}},
     ),
+    "a distant origin": ("I(y + 1e6) ~ x + (1 | g)", {"prior": m.NormalPrior(0, 1e7)}),
     "no groups, all else": ("y ~ x + offset(t)", {"weights": "count", "noise_sd": "se"}),
     "no groups, weights": ("y ~ x", {"weights": "count", "prior": m.JZSPrior()}),
 }

@@ -79,11 +79,13 @@ class IntegratedEffects(NamedTuple):
         sd_places: NDArray[np.intp],
         root_places: Sequence[NDArray[np.intp]],
         noise_sd: Array | None = None,
+        mean: Array | None = None,
     ) -> Self:
         """Reduce the rows, whose noise has the (n,) sds `noise_sd`, or ones.
 
         Where `sd_places` is shorter than a row of `X`, the first columns have flat coefficients,
-        ``sigma * z``. Each grouping has (k, k) `root_places`.
+        ``sigma * z``. Each grouping has (k, k) `root_places`. `mean` is the (p,) prior mean of the
+        z of `X`, if it is not zero; sigma must then be given.
         """
         shapes = tuple((each.n_levels, each.columns.shape[1]) for each in groupings)
         largest = max(range(len(shapes)), key=lambda f: np.prod(shapes[f]), default=0)
@@ -103,6 +105,9 @@ class IntegratedEffects(NamedTuple):
         stacked = (_sparse_columns(first._replace(columns=Q)).T @ W).toarray()
         within, m = (W.T @ W).toarray() - stacked.T @ stacked, len(outer)
         projections, prior = stacked.reshape(len(R), -1, m), np.diag(1.0 * (np.arange(m) >= n_flat))
+        if mean is not None:
+            prior[-1, : len(mean)] = prior[: len(mean), -1] = mean
+            prior[-1, -1] += mean @ mean
         full = Statistics(triangles, counts, projections, patterns, within, inner, outer, prior)
         constant = (n_flat - n) / 2 * np.log(2 * np.pi * unit**2) - np.log(sd).sum()
         return cls(full, _compress(full), shapes, largest, unit, float(n - n_flat), constant)
@@ -148,13 +153,15 @@ class IntegratedEffects(NamedTuple):
 
     def _draw(self, sigma: Array | None, entries: Array, rng: np.random.Generator) -> tuple:
         data, log_noise = self.by_level, 0.0
+        if sigma is not None:
+            entries[:, _OF_Y] = self.unit / sigma
         large = _large_factor(self.compressed, entries)
         if sigma is None:
             squares = large[:, -1, -1] ** 2 - 1
             variance = stats.invgamma(self.df / 2, scale=squares * self.unit**2 / 2)
             sigma = np.sqrt(variance.rvs(len(squares), random_state=rng))
             log_noise = variance.logpdf(sigma**2)
-        of_y = (self.unit / sigma)[:, None]
+        of_y = (self.unit / sigma / entries[:, _OF_Y])[:, None]
         outer, log_outer = _draw_normal(large[:, :-1, :-1], large[:, -1, :-1] * of_y, rng)
         combination = np.matvec(entries[:, data.outer], np.c_[-outer, of_y])
         residuals = np.tensordot(combination, data.projections, (1, 2))

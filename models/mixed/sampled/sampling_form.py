@@ -38,7 +38,6 @@ class _Form:
         for place, group in enumerate(self.groups):
             self.factors.setdefault(group.term.factor, []).append(place)
         self.n_flat = int(self.prior.flat is not None)
-        self.origin = data.statistics.y.mean() * self.n_flat
         columns = [group.term.matrix[data.rows] @ group.basis for group in self.groups]
         self.data = self._reduce(data, columns)
 
@@ -67,7 +66,14 @@ class _Form:
         X, (mean, root, _) = data.statistics.X, self.prior
         whitened, y = X * root if root.ndim == 1 else X @ root, data.statistics.y - X @ mean
         sds = np.ones(len(mean) - self.n_flat, int)
-        return IntegratedEffects.of(whitened, y - self.origin, groupings, sds, roots, data.noise_sd)
+        # Taking a rough fit out of y keeps a distant origin from costing the squares their digits.
+        if self.scales.conjugate:
+            self.origin = y.mean() * self.n_flat * np.eye(1, len(mean))[0]
+        else:
+            ridge = np.vstack([whitened / (y.std() or 1.0), np.eye(len(mean))])
+            self.origin = np.linalg.lstsq(ridge, np.r_[y / (y.std() or 1.0), 0 * mean])[0]
+        y, shift = y - whitened @ self.origin, None if self.scales.conjugate else -self.origin
+        return IntegratedEffects.of(whitened, y, groupings, sds, roots, data.noise_sd, shift)
 
     def model(self) -> pm.Model:
         with pm.Model() as model:
@@ -94,7 +100,7 @@ class _Form:
         scales = np.column_stack([scale, *(root.reshape(len(root), -1) for root in roots)])
         _, (z, *by_factor), log_density = self.data.draw(sigma, scales / sigma[:, None], rng)
         units = np.where(np.arange(z.shape[1]) < self.n_flat, sigma[:, None], scale[:, None])
-        coordinates = units * z + self.origin * np.eye(1, z.shape[1])
+        coordinates = units * z + self.origin
         named = self.prior.named(coordinates) | self.scales.named(sigma, g)
         for terms, effects in zip(self.factors.values(), by_factor, strict=True):
             ends = np.cumsum([len(self.groups[j].sd) for j in terms])
