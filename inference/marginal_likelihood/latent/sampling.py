@@ -109,7 +109,7 @@ def integrate_effects(
     peak, is_alone = search.find_peak(target, drawn[np.isfinite(drawn).all(axis=1)])
     if peak is None:
         return None
-    effort = effort.for_half() if mass.error else effort
+    effort = effort.given(mass)
     sample = _sample(target, peak, effort, rng)
     at_x, points, x = sample.resample(rng)
     whole, few = effects.completed(points, x), slice(None, None, N_DRAWS // 8)
@@ -156,14 +156,19 @@ def _sample(
         best = min(best, sample, key=lambda each: each.variance)
         is_enough = _GOOD_FIT * (1 + n_fits) + 2 * noise if best is sample else _FAIR_FIT
         is_light = weights.tail_index(best.log_weights) < _LIGHT_TAIL
-        if (best.variance < is_enough and is_light) or spent + 3 * pilot > budget:
+        if (
+            (best.variance < is_enough and is_light)
+            or spent + 3 * pilot > budget
+            or effort.clock.is_up()
+        ):
             break
         sample, pilot = _Sample(conditional, rule, _refit(target, sample)), min(2 * pilot, N_DRAWS)
     proposal = best.proposal
     for _ in range(_MAX_ROUNDS):  # fresh draws, since the pilot was chosen for its even weights
         _fill(sample := _Sample(conditional, rule, proposal), effort, patience, budget - spent, rng)
         spent += len(sample.points)
-        if weights.tail_index(sample.log_weights) <= HEAVY_TAIL or spent + N_DRAWS > budget:
+        is_light = weights.tail_index(sample.log_weights) <= HEAVY_TAIL
+        if is_light or spent + N_DRAWS > budget or effort.clock.is_up():
             break
         proposal = _refit(target, sample)
     return sample
@@ -172,12 +177,13 @@ def _sample(
 def _fill(
     sample: _Sample, effort: Effort, patience: float, budget: int, rng: np.random.Generator
 ) -> None:
-    """Draw until the error is small enough, the budget is spent, or the tail proves heavy."""
+    """Draw until the error is small enough, budget or time is spent, or the tail proves heavy."""
     size = max(1, min(N_DRAWS, budget))
     with progress("Importance sampling") as advance:
         while (missing := size - len(sample.points)) > 0:
             sample.grow(min(missing, N_DRAWS // 2), rng)
-            if (
+            effort.clock.note(sample.log_weights)
+            if effort.clock.is_up() or (
                 len(sample.points) >= N_DRAWS
                 and weights.tail_index(sample.log_weights) > HEAVY_TAIL
             ):
