@@ -191,7 +191,9 @@ def documented_commands():
 
 def test_documented_commands_run_without_the_samplers_libraries():
     lines = [[*shlex.split(line), "--exact-only"] for line in documented_commands()]
-    assert len({line[0] for line in lines}) == 6
+    assert {line[0] for line in lines} == {
+        each.stem for each in (ROOT / "cli/commands").glob("[a-z]*.py")
+    }
     code = f"""
 import sys
 from exactbayes.cli.main import build_parser, main
