@@ -14,6 +14,7 @@ from scipy import special, stats
 from benchmarks.evidence_suite import SUITE
 from benchmarks.evidence_suite.truth import log_axis, normal_given_scales, observed_with_noise
 from exactbayes.inference import evidence, validate
+from exactbayes.inference.marginal_likelihood.clock import Clock, SoFar
 from exactbayes.inference.marginal_likelihood.proposal.layout import plan_layout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
 from exactbayes.inference.marginal_likelihood.smc import diagnostics
@@ -153,7 +154,8 @@ def run_on(mean, stop=None):
     target = Target(Terms(model, None))
     path = TemperingPath(target.layout, target.densities, target.sampler)
     goal = StoppingRule(0.01, 0.01, 0, 1000)
-    return smc._run(path, 300, [], None, 10**5, goal, np.random.default_rng(int(abs(mean))), stop)
+    rng = np.random.default_rng(int(abs(mean)))
+    return smc._run(path, 300, [], None, 10**5, goal, rng, Clock(SoFar()), stop)
 
 
 def fault_of(runs):
