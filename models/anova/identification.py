@@ -111,9 +111,9 @@ def check_cells(factors: Mapping[str, Factor]) -> None:
 def check_factor(upper: Array, owners: Sequence[str]) -> None:
     """Refuse the first column that repeats earlier ones, from the R of their QR decomposition."""
     pivots = np.pad(np.abs(np.diag(upper)), (0, upper.shape[1] - len(upper)))
-    for j in np.flatnonzero(pivots <= _COLLINEAR * np.linalg.norm(upper, axis=0)):
+    for j in np.flatnonzero(pivots <= _COLLINEAR * np.linalg.norm(upper, axis=0)).tolist():
         shares = np.abs(np.linalg.solve(upper[:j, :j], upper[:j, j]))
-        others = dict.fromkeys(owners[i] for i in np.flatnonzero(shares > _COLLINEAR))
+        others = dict.fromkeys(owners[int(i)] for i in np.flatnonzero(shares > _COLLINEAR))
         others.pop(owners[j], None)
         cause = f"it is confounded with {', '.join(others)}" if others else "too few values differ"
         raise ValueError(f"the design cannot identify {owners[j]}: {cause}")
@@ -142,7 +142,7 @@ def _why_unidentified(term: Term, layout: Layout) -> str | None:
     between = {name for name, f in layout.factors.items() if not varies_within(f, group).any()}
 
     def count_cells(names: Sequence[str], *more: Factor) -> int:
-        return cell_codes([*more, *(layout.factors[name] for name in names)], n).max() + 1
+        return int(cell_codes([*more, *(layout.factors[name] for name in names)], n).max()) + 1
 
     if len(group.levels) < 2:
         return f"{term.group} has a single level"

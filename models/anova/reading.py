@@ -67,7 +67,7 @@ def read_layout(
     nuisance = [term for term in terms if term not in fixed]
     factors = {name: each for name, each in variables.items() if isinstance(each, Factor)}
     if subject is not None:
-        bare = {name: x for name, x in variables.items() if name in data and name not in factors}
+        bare = {k: x for k, x in variables.items() if k in data and not isinstance(x, Factor)}
         identification.check_covariates(bare, groups[subject])
         added = _subject_terms(subject, groups[subject], factors)
         nuisance += [term for term in added if set(term) not in map(set, nuisance)]
@@ -168,7 +168,8 @@ def _fixed_term(term: tuple[str, ...], variables: Variables, scales: PriorScales
         else:
             parts.append((each - each.mean())[:, None])
             labels.append([name])
-    columns, effects = _product(parts), reduce(np.kron, maps, np.ones((1, 1)))
+    effects: Array = np.ones((1, 1))
+    columns, effects = _product(parts), reduce(np.kron, maps, effects)
     if has_covariate := len(maps) < len(term):
         upper = np.linalg.qr(columns / np.sqrt(len(columns)), mode="r")
         identification.check_factor(upper, [":".join(term)] * columns.shape[1])
@@ -186,7 +187,7 @@ def _random_term(
     by = {name: group for name, group in groups.items() if name in term}
     slopes = tuple(name for name in term if name not in by)
     n = len(next(iter(by.values())).codes)
-    parts = [np.ones((n, 1))]
+    parts: list[Array] = [np.ones((n, 1))]
     for name in slopes:
         if not isinstance(factor := variables[name], Factor):
             raise ValueError(

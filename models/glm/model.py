@@ -62,6 +62,10 @@ class GeneralisedLinearModel(Regression, ABC):
     def _pymc_likelihood(self) -> PyMCLikelihood: ...
 
     @abstractmethod
+    def describe(self) -> str:
+        """State the model and its priors in words, one statement a line."""
+
+    @abstractmethod
     def exact(self) -> Any:
         """Return the posterior and the evidence."""
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exactbayes.models.anova.layout import Layout, Term, cell_codes, varies_within
 from exactbayes.models.core.types import Array
@@ -68,7 +69,7 @@ class Strata:
             used = sum(each.df for each, home in zip(terms, homes, strict=True) if home == place)
             errors.append(space._replace(df=space.df - used - (not term.variables)))
         left = len(y) - 1 - sum(each.df for each in terms + errors)
-        return cls([*errors, _Space(left, y @ y)], terms, homes)
+        return cls([*errors, _Space(left, float(y @ y))], terms, homes)
 
     def log_evidence(self, model: Sequence[int]) -> float:
         """Return the log evidence of the model that has these fixed terms."""
@@ -77,7 +78,9 @@ class Strata:
         least = self.errors[-1].squares / df  # σ² is hardly ever smaller
         strata = [self._stratum(place, model, total / least) for place in range(len(self.errors))]
         lower, upper = np.log(least) - 4, np.log(total / df) + 3 + 3 * _DEPTH / df
-        integral = _integrate(lambda s: sum(each(np.exp(s)) for each in strata), lower, upper)
+        integral = _integrate(
+            lambda s: np.sum([each(np.exp(s)) for each in strata], axis=0), lower, upper
+        )
         return float(integral) - (df * np.log(2 * np.pi) + np.log(df + 1)) / 2
 
     def _stratum(self, place: int, model: Sequence[int], spread: float) -> Callable[[Array], Array]:
@@ -123,10 +126,10 @@ def _within_if_balanced(layout: Layout) -> set[str] | None:
     return within
 
 
-def _project(y: Array, term: Term, codes: Array) -> tuple[Array, _Space]:
+def _project(y: Array, term: Term, codes: NDArray[np.intp]) -> tuple[Array, _Space]:
     """Take the fit of a term, with effects for each level of `codes`, off the response."""
     sums = np.column_stack([np.bincount(codes, y * column) for column in term.columns.T])
-    information = (term.columns**2).sum() / sums.size
+    information = float((term.columns**2).sum()) / sums.size
     fit = np.vecdot(term.columns, sums[codes]) / information
     return y - fit, _Space(sums.size, fit @ fit, information, term.scale)
 

@@ -70,7 +70,7 @@ class ModelIntegral:
             new = np.array([self.sample(stop, start, k).log_weights for k in range(_REPLICATES)])
             sums = np.logaddexp(sums, special.logsumexp(new, axis=1))
             total, count = special.logsumexp(sums), count + new.size
-            heaviest = max(heaviest, new.max())
+            heaviest = max(heaviest, float(new.max()))
             # Skewed weights make the spread too small by about the heaviest that are not yet seen.
             spread = np.exp(sums - total).std(ddof=1) * np.sqrt(_REPLICATES)
             error = np.hypot(spread, np.exp(heaviest - total))
@@ -106,7 +106,7 @@ class ModelIntegral:
 
     def _settings(self, points: Array) -> tuple[Array, list[Array]]:
         sd = np.exp(points / 2)
-        roots = [sd[:, axes, None] * np.eye(len(axes)) for axes in self._random_axes]
+        roots: list[Array] = [sd[:, axes, None] * np.eye(len(axes)) for axes in self._random_axes]
         return sd[:, self._fixed_axes], roots
 
     def _log_density(self, points: Array) -> Array:

@@ -59,11 +59,11 @@ class Models:
         """Average these models, whose `probabilities` sum to one."""
         matters = np.flatnonzero(probabilities > _NEGLIGIBLE)
         members = []
-        for k in matters:
+        for k in matters.tolist():
             size = 2 ** int(np.ceil(np.log2(max(self.n_nodes * probabilities[k], _FEWEST_NODES))))
             kept = np.isin(self.owners, [*models[k], -1])
             integral = self._integral(models[k])
-            members.append(Posterior.of(integral, size, kept, self._origin, self._unit))
+            members.append(Posterior.of(integral, size, kept, float(self._origin), self._unit))
         return Posterior.average(members, probabilities[matters])
 
     @property

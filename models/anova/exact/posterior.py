@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.models.anova.exact.integral import ModelIntegral
@@ -35,7 +36,7 @@ class Posterior:
 
     @classmethod
     def of(
-        cls, integral: ModelIntegral, size: int, kept: Array, origin: float, unit: float
+        cls, integral: ModelIntegral, size: int, kept: NDArray[np.bool_], origin: float, unit: float
     ) -> Self:
         """Take `size` values of the g's of one model, whose columns the (p + 1,) `kept` marks."""
         points, log_weights = integral.sample(size)

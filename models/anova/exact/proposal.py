@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.models.core.types import Array
@@ -75,7 +76,7 @@ def sobol_points(size: int, stop: int, replicate: int = 0, start: int = 0) -> Ar
 
 
 @lru_cache(maxsize=32)
-def _sobol_digits(size: int, power: int) -> Array:
+def _sobol_digits(size: int, power: int) -> NDArray[np.int64]:
     from scipy.stats import qmc  # slow to import, and a balanced design's table does without
 
     return (qmc.Sobol(size, bits=_BITS, rng=0).random_base2(power) * 2**_BITS).astype(np.int32)

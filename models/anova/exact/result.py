@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -239,7 +239,7 @@ class AnovaExact(Exact):
 
     def _log_chance(self, steps: Array, among: NDArray[np.bool_]) -> tuple[float, float]:
         """Return log P(all `steps` > 0), averaged over these models, and its standard error."""
-        evidences = self._log_bf10[among] - self.log_bf10 + self.log_evidence
+        evidences = self._log_bf10[among] - self.log_bf10 + cast(float, self.log_evidence)
         total, parts = -np.inf, []
         with progress("order") as advance:
             for k in np.argsort(-evidences):

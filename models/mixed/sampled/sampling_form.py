@@ -1,5 +1,8 @@
 """The mixed model as a density of its scales and correlations; the rest is drawn afterwards."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -55,7 +58,7 @@ class _Form:
             self.sds.append(RelativeScales.near(f"sd_{j}", group.sd, guesses))
             self.correlations.append(PartialCorrelations(f"partial_{j}", len(group.sd), group.eta))
 
-    def _reduce(self, data: Observations, columns: list[Array]) -> IntegratedEffects:
+    def _reduce(self, data: Observations, columns: Sequence[Array]) -> IntegratedEffects:
         sizes, groupings, roots = [len(group.sd) for group in self.groups], [], []
         starts = 2 + np.cumsum([0, *np.square(sizes)])
         places = [starts[j] + np.arange(k * k).reshape(k, k) for j, k in enumerate(sizes)]
@@ -84,7 +87,7 @@ class _Form:
                 sigma = own["noise"] ** (1 / self.scales.power)
             else:
                 sigma = pm.Data("noise_sd", self.scales.noise)
-            g = own["g"] if "g" in own else pm.Data("g", np.float64(self.scales.g))
+            g = own["g"] if "g" in own else pm.Data("g", np.array(self.scales.g, float))
             scale = sigma * pt.sqrt(g) if self.scales.conjugate else 1.0
             pairs = zip(self.sds, self.correlations, strict=True)
             roots = [(sd.add_to_model()[:, None] * x.add_to_model()).ravel() for sd, x in pairs]
@@ -111,7 +114,7 @@ class _Form:
 
     def _sigma_and_g(self, draws: Draws) -> tuple[Array, Array, Array]:
         """Return the (m,) values, and the log Jacobian of their variables in ``to_pymc()``."""
-        values = {"noise": self.scales.noise, "g": self.scales.g}
+        values: dict[str, Any] = {"noise": self.scales.noise, "g": self.scales.g}
         log_jacobian = np.zeros(len(draws["sd_0"]))
         for name, each in self.own.items():
             found, log_volume = each.at(draws)
