@@ -16,7 +16,7 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.counts.exact.likelihoods import NegativeBinomial
 from exactbayes.models.counts.exact.scan import SmoothQuantiles, scan_shapes, vertex
 from exactbayes.models.glm.exact import evidence
-from exactbayes.models.glm.exact.laplace import Gaussian, Posterior, _merge_repeats
+from exactbayes.models.glm.exact.laplace import Gaussian, Posterior, merge_repeats
 from exactbayes.models.glm.exact.series import cheapest_series, nanoseconds_per_row
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.integral import Integral
@@ -39,7 +39,7 @@ class ShapePosterior(Posterior):
     def __init__(self, rows: Rows, prior: Gaussian, cv_prior: ScalePrior) -> None:
         from scipy.interpolate import PchipInterpolator
 
-        self.cv_prior, rows = cv_prior, _merge_repeats(rows)
+        self.cv_prior, rows = cv_prior, merge_repeats(rows)
         nodes, heights, fits = scan_shapes(rows, prior, cv_prior)
         super().__init__(NegativeBinomial(np.exp(-2 * vertex(nodes, heights))), rows, prior)
         to_u = np.linalg.inv(self.scores.root)

@@ -52,7 +52,7 @@ class Posterior:
 
     def __init__(self, likelihood: Likelihood, rows: Rows, prior: Gaussian) -> None:
         self.likelihood, self.prior = likelihood, prior
-        rows = _merge_repeats(rows)
+        rows = merge_repeats(rows)
         offset = rows.offset + rows.matrix @ prior.mean
         rows = rows._replace(matrix=rows.matrix @ prior.root, offset=offset)
         top = maximise(likelihood, rows, first_guess(likelihood, rows, 1.0), 1.0, _MAX_STEPS)
@@ -93,7 +93,7 @@ class Posterior:
         return Laplace(pd.Series(mean, names, name="map"), cov, self.laplace_log_evidence())
 
 
-def _merge_repeats(rows: Rows) -> Rows:
+def merge_repeats(rows: Rows) -> Rows:
     """Pool equal rows, of which a design of factors has only a few, if that halves their number."""
     table = pd.DataFrame(np.column_stack([rows.matrix, rows.y, rows.trials, rows.offset]))
     groups, distinct = pd.factorize(pd.util.hash_pandas_object(table, index=False))

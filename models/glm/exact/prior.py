@@ -13,8 +13,8 @@ from exactbayes.models.glm.rows import Rows
 from exactbayes.models.priors.coefficients import NormalPrior
 
 # Nats by which a wider scale must win to be taken in part, and in full. Ordinary data give less.
-_SOME_CONFLICT, _FULL_CONFLICT = 0.5, 1.5
-_MAX_WIDENING = 1e4  # telling so steep an effect from a step takes about a million rows
+SOME_CONFLICT, FULL_CONFLICT = 0.5, 1.5
+MAX_WIDENING = 1e4  # telling so steep an effect from a step takes about a million rows
 
 
 def as_gaussian(prior: Prior, rows: Rows, design: Design) -> Gaussian:
@@ -54,8 +54,8 @@ def default_prior(likelihood: Likelihood, rows: Rows, design: Design) -> DesignS
         return usual
     from scipy.optimize import minimize_scalar
 
-    best = minimize_scalar(loss, bounds=(0, np.log(_MAX_WIDENING)), options={"xatol": 1e-3})
+    best = minimize_scalar(loss, bounds=(0, np.log(MAX_WIDENING)), options={"xatol": 1e-3})
     gain = -best.fun - fit.laplace_log_evidence()
-    share = np.interp(gain, [_SOME_CONFLICT, _FULL_CONFLICT], [0, 1])
+    share = np.interp(gain, [SOME_CONFLICT, FULL_CONFLICT], [0, 1])
     # Rounded, so that the scale that is printed states the very same model.
     return replace(usual, scale=float(f"{usual.scale * np.exp(share * best.x):.3g}"))

@@ -6,7 +6,7 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.qr import triangular_factor
 
-_ROUNDING = 1e-13  # a direction this small beside its columns' own size is rounding error
+ROUNDING = 1e-13  # a direction this small beside its columns' own size is rounding error
 
 
 def span(rows: Rows, intercept: int | None) -> tuple[Array, int]:
@@ -25,8 +25,8 @@ def span(rows: Rows, intercept: int | None) -> tuple[Array, int]:
     spreads = np.hypot.reduce(factor, axis=0)
     sizes = np.hypot(spreads, centres)
     sizes[sizes == 0] = 1.0
-    rank = np.linalg.matrix_rank(factor / sizes, tol=_ROUNDING)
-    scales = np.where(spreads > _ROUNDING * sizes, spreads, sizes)
+    rank = np.linalg.matrix_rank(factor / sizes, tol=ROUNDING)
+    scales = np.where(spreads > ROUNDING * sizes, spreads, sizes)
     _, lengths, axes = np.linalg.svd(factor / scales)
     lengths[rank:] = 1.0
     return uncentre @ (axes.T / scales[:, None] / lengths), int(rank)

@@ -21,7 +21,7 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
     """Return the form whose free variable ``u`` is the whitened coefficients."""
     mean, cholesky = mean_and_cholesky(prior, rows, design)
     scored = rows._replace(matrix=rows.matrix @ cholesky, offset=rows.offset + rows.matrix @ mean)
-    centre = _pilot(likelihood, scored)
+    centre = pilot_mode(likelihood, scored)
     offset = scored.offset + scored.matrix @ centre
     likelihood = likelihood.refined(offset, rows)
     axes, widths = _principal_axes(scored, likelihood.pilot(offset, rows)[2])
@@ -43,7 +43,7 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
     return SamplingForm(model, to_coefficients)
 
 
-def _pilot(likelihood: PyMCLikelihood, rows: Rows) -> Array:
+def pilot_mode(likelihood: PyMCLikelihood, rows: Rows) -> Array:
     """Return the posterior mode (p,) of coefficients whose prior is standard normal."""
     eta = likelihood.pilot_start(rows)
     information = likelihood.pilot(eta, rows)[2]

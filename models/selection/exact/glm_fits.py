@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.glm.exact.laplace import _merge_repeats
+from exactbayes.models.glm.exact.laplace import merge_repeats
 from exactbayes.models.glm.exact.likelihood import Likelihood
-from exactbayes.models.glm.exact.prior import _FULL_CONFLICT, _MAX_WIDENING, _SOME_CONFLICT
-from exactbayes.models.glm.exact.span import _ROUNDING
+from exactbayes.models.glm.exact.prior import FULL_CONFLICT, MAX_WIDENING, SOME_CONFLICT
+from exactbayes.models.glm.exact.span import ROUNDING
 from exactbayes.models.glm.priors import DesignScaledPrior, Prior
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.qr import triangular_factor
@@ -62,7 +62,7 @@ class SubsetFitter:
         widens: Self | bool,
     ) -> None:
         self.likelihood, self.prior, self._widens = likelihood, prior, widens
-        rows, size = _merge_repeats(rows), rows.matrix.shape[1]
+        rows, size = merge_repeats(rows), rows.matrix.shape[1]
         matrix, self.basis = np.pad(rows.matrix, [(0, 0), (0, 1)]), np.eye(size, size + 1)
         shares, centres = rows.trials * rows.weights / (rows.trials @ rows.weights), 0 * matrix[0]
         if intercept is not None and not isinstance(prior, NormalPrior):
@@ -71,13 +71,13 @@ class SubsetFitter:
         factor = triangular_factor(matrix, shift=centres, row_scales=np.sqrt(shares))
         spreads = np.hypot.reduce(factor, axis=0)
         sizes = np.where(np.hypot(spreads, centres) > 0, np.hypot(spreads, centres), 1.0)
-        units = np.where(spreads > _ROUNDING * sizes, spreads, sizes)
+        units = np.where(spreads > ROUNDING * sizes, spreads, sizes)
         if isinstance(prior, NormalPrior):
             units, mean = 1 / np.r_[prior.sd, 1.0], np.r_[prior.mean, 0.0]
         else:
             mean = (prior.centre or 0.0) * (np.arange(size + 1) == intercept)
         self._mean, self.basis = mean * units, self.basis / units
-        self._factor, self._rounding = (factor / units).T, _ROUNDING * sizes / units
+        self._factor, self._rounding = (factor / units).T, ROUNDING * sizes / units
         self.rows = rows._replace(matrix=np.asfortranarray((matrix - centres) / units))
         axes, triangle = np.linalg.qr(self.rows.matrix)
         self._axes, self._on_axes = Axes(axes), triangle.T
@@ -163,7 +163,7 @@ def _ladder(fits: Fits) -> tuple[NDArray[np.intp], Normals]:
             last.centre, last.log_sd + _RUNG, _RUNG_TOLERANCE
         )
         gains = (rung.log_evidence - _RUNG > last.log_evidence) & (
-            rung.log_sd < np.log(_MAX_WIDENING)
+            rung.log_sd < np.log(MAX_WIDENING)
         )
         rising = rising[gains]
         best.put(rising, rung.pick(gains))
@@ -172,7 +172,7 @@ def _ladder(fits: Fits) -> tuple[NDArray[np.intp], Normals]:
 
 def _share(usual: Array, wider: Normals) -> Array:
     return np.interp(
-        wider.log_evidence - wider.log_sd - usual, [_SOME_CONFLICT, _FULL_CONFLICT], [0, 1]
+        wider.log_evidence - wider.log_sd - usual, [SOME_CONFLICT, FULL_CONFLICT], [0, 1]
     )
 
 
@@ -189,7 +189,7 @@ def _widen(fits: Fits) -> Fits:
         )
         bend = np.maximum(2 * best.log_evidence - low - high, 1e-12) / width**2
         move = np.clip(((high - low) / (2 * width) - 1) / bend, -_RUNG / 2, _RUNG / 2)
-        at = np.clip(at + move, 0, np.log(_MAX_WIDENING))
+        at = np.clip(at + move, 0, np.log(MAX_WIDENING))
     usual = DesignScaledPrior().scale
     scales = usual * np.exp(_share(fits.normals.log_evidence[wider], best) * at)
     return _refit(fits, wider, np.log([float(f"{scale:.3g}") / usual for scale in scales]))

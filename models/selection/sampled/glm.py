@@ -21,7 +21,7 @@ from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.sampled.prior import gram_root
 from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
-from exactbayes.models.glm.sampled.sampling_form import _pilot
+from exactbayes.models.glm.sampled.sampling_form import pilot_mode
 from exactbayes.models.priors.coefficients import NormalPrior
 from exactbayes.models.selection.candidates import Candidates
 from exactbayes.models.selection.sampled.bits import form_over_subsets
@@ -110,7 +110,7 @@ class GLMStatement(NamedTuple):
         """Return the log likelihood's slope at zero and information, as the full fit has them."""
         mean, root, _ = self._given(np, slab, np.ones(len(self.subsets.terms)))
         scored = rows._replace(matrix=rows.matrix @ root, offset=rows.offset + rows.matrix @ mean)
-        fit = rows.matrix @ (mean + root @ _pilot(self.likelihood, scored))
+        fit = rows.matrix @ (mean + root @ pilot_mode(self.likelihood, scored))
         _, slope, information = rows.weights * np.array(
             self.likelihood.pilot(rows.offset + fit, rows)
         )
