@@ -76,7 +76,7 @@ def sobol_points(size: int, stop: int, replicate: int = 0, start: int = 0) -> Ar
 
 
 @lru_cache(maxsize=32)
-def _sobol_digits(size: int, power: int) -> NDArray[np.int64]:
+def _sobol_digits(size: int, power: int) -> NDArray[np.int32]:
     from scipy.stats import qmc  # slow to import, and a balanced design's table does without
 
     return (qmc.Sobol(size, bits=_BITS, rng=0).random_base2(power) * 2**_BITS).astype(np.int32)
