@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOK_OUTPUT ?= --inplace
 
-.PHONY: demo test lint notebooks bench
+.PHONY: demo test test-slow lint notebooks bench
 
 demo: .venv/.installed
 	$(BIN)/exactbayes linear notebooks/data/cars.csv "dist ~ speed" --seed 1
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not slow"
+
+test-slow: .venv/.installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 # mypy and import-linter cannot follow the editable install's import hook, so they get the installed layout as links.
 lint: .venv/.installed-dev

@@ -25,6 +25,7 @@ def assert_same_answer(first, second, jacobian=0.0):
 
 
 @every_family
+@pytest.mark.slow
 def test_the_samplers_agree_and_the_result_serves_arviz_and_saves(case, tmp_path):
     result = validate(case.build(table()), seed=1)
     assert result.verdict == "agrees", result

@@ -149,7 +149,7 @@ class Tabulated:
         """Return `x` before the transform, its normal score, and the score's derivative there."""
         ends = self.transform.forward(np.array([-np.inf, np.inf]))
         u = self.transform.inverse(np.clip(x, *ends))
-        left, low, slope = self._segment((self.quantiles < u[..., None]).sum(axis=-1))
+        left, low, slope = self._segment((self.quantiles <= u[..., None]).sum(axis=-1))
         return u, left + (u - low) / slope, 1 / slope
 
     def _segment(self, above: ArrayLike) -> tuple[Array, Array, Array]:

@@ -68,6 +68,7 @@ def test_bridge_reads_the_axes_of_draws_by_name():
     assert abs(result.log_evidence) < Z_MAX * result.standard_error < 0.05
 
 
+@pytest.mark.slow
 def test_a_bambi_model_gives_one_evidence_by_smc_and_by_bridge_from_its_own_fit():
     bambi, rng = pytest.importorskip("bambi"), np.random.default_rng(1)
     year, group = rng.normal(2000, 8, 300), rng.integers(15, size=300)

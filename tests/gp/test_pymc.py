@@ -94,6 +94,7 @@ def test_the_default_model_has_one_density_on_both_sides_noise_floor_included():
     assert_bayes_rule_holds(GaussianProcess(*wiggly(20)))
 
 
+@pytest.mark.slow
 def test_plain_pymc_sampling_matches_the_exact_posterior_at_default_priors():
     data = example("mcycle")[::4]
     model = GaussianProcess(data.times, data.accel)

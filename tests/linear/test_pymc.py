@@ -188,6 +188,7 @@ def test_the_samplers_agree(model):
     assert result.verdict == "agrees", result
 
 
+@pytest.mark.slow
 def test_plain_pm_sample_recovers_the_posterior():
     model = LinearRegression.from_formula("mpg ~ wt + hp + qsec", example("mtcars"))
     idata = pm.sample(

@@ -55,6 +55,7 @@ def test_the_wishart_posterior_density_is_scipys(name):
     assert np.ptp(exact.log_density(draws) - natural - jacobian) < 1e-9
 
 
+@pytest.mark.slow
 def test_plain_pymc_sampling_matches_the_exact_answer():
     model = MultivariateNormal(table(30)[["a", "b"]])
     idata = pm.sample(
@@ -117,6 +118,7 @@ def test_each_conjugate_prior_validates(name):
     assert validate(MultivariateNormal(table(), prior=PRIORS[name]), seed=1).verdict == "agrees"
 
 
+@pytest.mark.slow
 def test_smc_confirms_the_lkj_evidence_of_ten_nearly_collinear_columns():
     model = MultivariateNormal(equicorrelated(100, 10, 0.99))
     exact, smc = model.exact(), evidence(model, seed=1)
@@ -127,6 +129,7 @@ def test_smc_confirms_the_lkj_evidence_of_ten_nearly_collinear_columns():
     )
 
 
+@pytest.mark.slow
 def test_more_columns_than_rows_in_wild_units_validate():
     data = equicorrelated(6, 10, 0.5) * np.logspace(-4, 4, 10)
     assert validate(MultivariateNormal(data), seed=1).verdict == "agrees"

@@ -137,6 +137,7 @@ def test_the_evidence_of_r_is_a_density():
 
 
 @pytest.mark.parametrize(("indicator", "target"), [(False, 0.8), (True, 0.95)])
+@pytest.mark.slow
 def test_pymc_samples_two_groups_cleanly(indicator, target):
     cars = pd.read_csv(Path(__file__).parents[2] / "notebooks/data/mtcars.csv")
     samples = cars.mpg[cars.am == 1], cars.mpg[cars.am == 0]
@@ -211,6 +212,7 @@ def test_the_model_draws_the_statistics_of_normal_samples():
     assert stats.ks_2samp(t, stats.ttest_ind(y, 3 * other).statistic).pvalue < 1e-4
 
 
+@pytest.mark.slow
 def test_the_samplers_agree_when_a_large_effect_is_tied_to_the_ratio():
     result = validate(TTest.from_summary(12, 2, 6, 0, 1, 40), seed=1)
     assert result.verdict == "agrees", result

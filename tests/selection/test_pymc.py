@@ -167,6 +167,7 @@ def test_the_prior_predictive_is_a_spike_and_a_slab():
         assert stats.kstest(column[is_in[:, j]], slab.cdf).pvalue > 1e-3 / 6
 
 
+@pytest.mark.slow
 def test_validate_agrees_on_correlated_predictors_and_catches_another_prior():
     X = MTCARS.drop(columns=["mpg", "model"]).assign(Intercept=1)
     result = validate(SpikeSlabRegression(X, MTCARS["mpg"], GPrior(), BetaBinomial()), seed=1)
@@ -175,6 +176,7 @@ def test_validate_agrees_on_correlated_predictors_and_catches_another_prior():
     assert validate(other, idata=result.idata, seed=1).verdict == "disagrees"
 
 
+@pytest.mark.slow
 def test_plain_pm_sample_recovers_the_posterior():
     model = SpikeSlabRegression.from_formula("mpg ~ wt + disp + cyl + hp", MTCARS)
     # The slowest indicator gains about one effective draw in twenty, and the verdict needs 400.
