@@ -42,7 +42,7 @@ def bambi(formula: str, data: pd.DataFrame, family: str, sd: float, **options: i
     priors = {"Intercept": normal, "common": normal, "group_specific": effects}
     start = time.perf_counter()
     model = bmb.Model(formula, data, family=family, priors=priors, center_predictors=False)
-    posterior = model.fit(random_seed=1, progressbar=False, **options).posterior
+    posterior = model.fit(random_seed=1, progressbar=False, cores=2, **options).posterior
     seconds = time.perf_counter() - start
     name = next(name for name in posterior.data_vars if name.endswith("_sigma"))
     return Cost(seconds, abs(float(posterior[name].mean()) - sd))

@@ -26,7 +26,7 @@ def sleepstudy_rows() -> Iterator[Row]:
         import bambi as bmb
 
         model = bmb.Model(SLOPES, data.astype({"Subject": str}))
-        return Cost(timed(lambda: model.fit(random_seed=1, progressbar=False), 1)[0])
+        return Cost(timed(lambda: model.fit(random_seed=1, progressbar=False, cores=2), 1)[0])
 
     job = "sleepstudy, correlated slopes: posterior and evidence"
     yield Row(job, "Bambi (no evidence)", Cost(*timed(ours)), if_installed(bambi), 10)
