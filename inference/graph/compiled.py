@@ -17,7 +17,8 @@ from pytensor.graph.replace import clone_replace
 from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.rewrites import widened
 
-_LOCK = threading.RLock()  # neither compiling nor a compiled function's storage is thread-safe
+# Neither compiling nor a compiled function's storage is thread-safe.
+COMPILED_LOCK = threading.RLock()
 
 
 class Compiled:
@@ -33,12 +34,12 @@ class Compiled:
         self._rngs = internals.find_rng_nodes(outputs)
         self._dtypes = [variable.type.dtype for variable in inputs]
         self._last: list[NDArray] = []
-        with _LOCK, warnings.catch_warnings():
+        with COMPILED_LOCK, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Numba will use object mode")
             self._function = pm.compile(roots, outputs, on_unused_input="ignore", trust_input=True)
 
     def __call__(self, rng: np.random.Generator | int | None, *values: Any) -> list[NDArray]:
-        with _LOCK:
+        with COMPILED_LOCK:
             if self._rngs and rng is not None:
                 internals.reseed_rngs(self._rngs, int(np.random.default_rng(rng).integers(2**63)))
             try:

@@ -5,7 +5,7 @@ That is slow, a few milliseconds a point for a small model, but a check needs on
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,14 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
+
+from exactbayes.inference.graph.compiled import COMPILED_LOCK
 
 type Evaluate = Callable[..., list[Any]]
 
@@ -176,7 +179,14 @@ def performer(node: Apply) -> Evaluate:
         node.op.perform(node, list(values), storage)
         return [np.asarray(x) if np.isscalar(x) else x for (x,) in storage]
 
-    return perform
+    # An operation with a graph inside keeps one compiled function, which parallel runs would share.
+    is_compiled = isinstance(getattr(node.op, "core_op", node.op), HasInnerGraph)
+    return partial(_one_at_a_time, perform) if is_compiled else perform
+
+
+def _one_at_a_time(perform: Evaluate, *values: Any) -> list[Any]:
+    with COMPILED_LOCK:
+        return perform(*values)
 
 
 def blockwise_loop(node: Apply, evaluator: Callable[[Apply], Evaluate]) -> Evaluate:
