@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.inference.comparison.observations import check_comparable
+from exactbayes.inference.observations import check_comparable
 from exactbayes.models.core.checks import as_generator, as_positive, check_known
 from exactbayes.models.core.predictive import Predictive
 from exactbayes.models.core.protocol import Model

@@ -11,25 +11,25 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.built_model import AnyModel, as_built
-from exactbayes.inference.comparison.observations import observations
 from exactbayes.inference.marginal_likelihood import approximations, bridge_sampling, record
 from exactbayes.inference.marginal_likelihood.clock import Clock, SoFar
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.latent.sampling import integrate_effects
 from exactbayes.inference.marginal_likelihood.latent.structure import find_effects
-from exactbayes.inference.marginal_likelihood.marginalise.missing import (
-    with_missing,
-    without_missing,
-)
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
 from exactbayes.inference.marginal_likelihood.prior_mass import path_and_prior_mass
 from exactbayes.inference.marginal_likelihood.record import Check, Estimate, Evidence
 from exactbayes.inference.marginal_likelihood.reliability import edges, penalties, singularities
 from exactbayes.inference.marginal_likelihood.smc.runs import integrate
 from exactbayes.inference.marginal_likelihood.target import priors
+from exactbayes.inference.marginal_likelihood.target.missing import (
+    with_missing,
+    without_missing,
+)
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
+from exactbayes.inference.observations import observations
 from exactbayes.inference.trace import in_chains, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, as_positive, check_known
 from exactbayes.models.core.types import Array, Draws, Seed

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 from exactbayes.inference import compare_models, evidence, load, save
-from exactbayes.inference.marginal_likelihood.marginalise.missing import without_missing
 from exactbayes.inference.marginal_likelihood.smc import diagnostics
+from exactbayes.inference.marginal_likelihood.target.missing import without_missing
 
 Y = np.array([3, 1, 4, 2])
 Z_MAX = stats.norm.isf(1e-4 / 2)  # one false alarm in 10,000 for each test

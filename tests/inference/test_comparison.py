@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from exactbayes.inference import Evidence, compare_models, marginal_likelihood
-from exactbayes.inference.comparison.observations import check_comparable
+from exactbayes.inference.observations import check_comparable
 from exactbayes.models import (
     CorrelationTest,
     GPrior,
