@@ -38,19 +38,27 @@ class CountExact(GLMExact):
         return self._ratios(prob)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class PoissonExact(CountExact):
-    """The posterior of a Poisson regression, with a measure of how well that law fits."""
+class HasDispersion:
+    """A Poisson result that says how well that law fits."""
+
+    @cached_property
+    def _pearson(self) -> tuple[float, float]:
+        raise NotImplementedError
 
     @property
     def dispersion(self) -> float:
-        """Pearson's statistic per residual degree of freedom at the mode; about 1 if it fits."""
+        """Pearson's statistic per degree of freedom that the fit leaves; about 1 if it fits."""
         return self._pearson[0]
 
     @property
     def warning(self) -> str | None:
         """What follows from a `dispersion` that is clearly above 1; else None."""
         return _warning(*self._pearson)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PoissonExact(CountExact, HasDispersion):
+    """The posterior of a Poisson regression, with a measure of how well that law fits."""
 
     def __repr__(self) -> str:
         return f"log rate\n{super().__repr__()}\n{describe_dispersion(*self._pearson)}"
@@ -122,18 +130,8 @@ class NegativeBinomialExact(CountExact, _HasShape):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GroupedPoissonExact(GroupedExact):
+class GroupedPoissonExact(GroupedExact, HasDispersion):
     """The posterior of a Poisson regression with group terms, and how well that law fits."""
-
-    @property
-    def dispersion(self) -> float:
-        """Pearson's statistic per degree of freedom that the coefficients and effects leave."""
-        return self._pearson[0]
-
-    @property
-    def warning(self) -> str | None:
-        """What follows from a `dispersion` that is clearly above 1; else None."""
-        return _warning(*self._pearson)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\n{describe_dispersion(*self._pearson)}"
