@@ -59,7 +59,8 @@ class SavedExact(Exact):
         # A stream that no whole-number seed gives, so that no draws under test can repeat these.
         joint = joint_sample(exact, max_numbers, np.random.default_rng(0).spawn(1)[0])
         table = pd.DataFrame(joint, dtype=float) if joint else None
-        recipe = flatten(getattr(exact, "_recipe", None))
+        model: Any = vars(exact).get("_model")
+        recipe = flatten(model._recipe()) if hasattr(model, "_recipe") else None
         return cls(**shared, figures=figures, idata=idata, joint=table, recipe=recipe)
 
     def predict(self, new: Any, *args: Any, **options: Any) -> pd.DataFrame:
@@ -69,6 +70,10 @@ class SavedExact(Exact):
     def predictive(self, new: Any, *args: Any, **options: Any) -> Any:
         """Return the predictive distribution at new rows, as before saving."""
         return self._rebuilt.predictive(new, *args, **options)
+
+    def fitted_model(self) -> Any:
+        """Return the model, built again from the stored data and settings."""
+        return self._rebuilt.fitted_model()
 
     @cached_property
     def _rebuilt(self) -> Any:

@@ -14,6 +14,7 @@ from exactbayes.models.anova.layout import Layout, varies_within
 from exactbayes.models.anova.reading import PriorScales, read_layout
 from exactbayes.models.anova.wide import Cells, to_long
 from exactbayes.models.core.checks import as_positive, as_vector, check_known, check_same_rows
+from exactbayes.models.core.result import with_model
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -91,6 +92,7 @@ class Anova:
         long, subject = to_long(data, response, _as_names(within), columns, subject)
         return cls.from_formula(formula, long, subject=subject, **options)
 
+    @with_model
     def exact(self) -> AnovaExact:
         """Integrate every model that respects marginality."""
         return AnovaExact.of(self.layout)

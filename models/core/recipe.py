@@ -1,7 +1,6 @@
 """The call that builds a model again, which is saved with a result so that it can predict."""
 
-from collections.abc import Callable, Mapping
-from functools import wraps
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
@@ -13,15 +12,3 @@ class Recipe(NamedTuple):
 
     family: str
     arguments: Mapping[str, Any]
-
-
-def with_recipe[F: Callable[..., Any]](exact: F) -> F:
-    """Make a model's ``exact`` method leave the model's ``_recipe()`` on its result."""
-
-    @wraps(exact)
-    def method(model: Any) -> Any:
-        result = exact(model)
-        vars(result)["_recipe"] = model._recipe()
-        return result
-
-    return method  # type: ignore[return-value]

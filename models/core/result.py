@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -94,6 +95,12 @@ class Exact:
             return {}
         return {name: marginal.ppf(rng.random(size)) for name, marginal in self.marginals.items()}
 
+    def fitted_model(self) -> Any:
+        """Return the model, with its data and its prior, whose ``exact()`` gave this result."""
+        if "_model" not in vars(self):
+            raise ValueError("this result does not come from a model's exact(), so it has no data")
+        return vars(self)["_model"]
+
     def describe_evidence(self) -> str:
         """State the log evidence with its method, its error and any arbitrary constant."""
         if self.log_evidence is None:
@@ -106,6 +113,18 @@ class Exact:
     def __repr__(self) -> str:
         table = f"{self.summary().to_string()}\n" if self.marginals else ""
         return table + self.describe_evidence()
+
+
+def with_model[F: Callable[..., Any]](exact: F) -> F:
+    """Make a model's ``exact`` method leave the model on its result, for `Exact.fitted_model`."""
+
+    @wraps(exact)
+    def method(model: Any) -> Any:
+        result = exact(model)
+        vars(result)["_model"] = model
+        return result
+
+    return method  # type: ignore[return-value]
 
 
 def check_marginals(marginals: Any) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import NDArray
 
-from exactbayes.models.core.recipe import with_recipe
+from exactbayes.models.core.result import with_model
 from exactbayes.models.counts.classical import NegativeBinomialMLE, PoissonMLE
 from exactbayes.models.counts.exact.likelihoods import NegativeBinomial, Poisson
 from exactbayes.models.counts.exact.result import (
@@ -95,7 +95,7 @@ class PoissonRegression(CountRegression):
         vars(self)["_likelihood"] = Poisson()
         self._read_groups(group_sd, group_eta)
 
-    @with_recipe
+    @with_model
     def exact(self) -> PoissonExact | GroupedExact:
         """Return the posterior, the evidence and the dispersion."""
         if self.group_priors:
@@ -154,7 +154,7 @@ class NegativeBinomialRegression(CountRegression):
         vars(self).update(rate_cv=rate_cv or Exponential(1), _likelihood=NegativeBinomial(1.0))
         self._read_groups(group_sd, group_eta)
 
-    @with_recipe
+    @with_model
     def exact(self) -> NegativeBinomialExact | GroupedExact:
         """Return the posterior and the evidence, with ``rate_cv`` integrated over too."""
         if self.group_priors:

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core import checks
 from exactbayes.models.core.protocol import SamplingForm
-from exactbayes.models.core.recipe import Recipe, with_recipe
+from exactbayes.models.core.recipe import Recipe
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array, Seed
 from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.gp import default_priors
@@ -111,7 +112,7 @@ class GaussianProcess(ProcessSpecification):
         checks.check_same_rows(x=self.index.to_series(), y=observed["y"])
         return self._with(y=checks.as_vector("y", observed["y"]))
 
-    @with_recipe
+    @with_model
     def exact(self) -> GaussianProcessExact:
         """Return the evidence and the posterior, with the free hyperparameters integrated out."""
         if not self.free:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.protocol import SamplingForm
-from exactbayes.models.core.recipe import with_recipe
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.frequencies import observations, read_weights, repeated
 from exactbayes.models.data.term_test import term_test
@@ -180,7 +180,7 @@ class LinearRegression(Regression):
         rows = Rows.of(self.design, self.y, self.weights, self.noise_sd)
         return MixedFit(self.design, bool(reml), rows, self.group_priors, self.noise_sd)
 
-    @with_recipe
+    @with_model
     def exact(self) -> LinearExact | MixedExact:
         """Return the posterior and the evidence: in closed form given a few integrated scales."""
         if self._is_mixed:

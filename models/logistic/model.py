@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import check_known
-from exactbayes.models.core.recipe import with_recipe
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.classical.group_mle import GroupedMLE
 from exactbayes.models.glm.exact.group_result import GroupedExact
@@ -108,7 +108,7 @@ class LogisticRegression(GeneralisedLinearModel):
         )
         return other._replace(response=response, y=response.successes)
 
-    @with_recipe
+    @with_model
     def exact(self) -> LogisticExact | GroupedExact:
         """Return the posterior and the evidence, by quadrature or importance sampling."""
         if self.group_priors:

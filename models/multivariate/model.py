@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_table, check_known, index_of
 from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data import labelled
 from exactbayes.models.data.frames import as_frame, as_plain, has_names, is_absent
@@ -89,6 +90,7 @@ class MultivariateNormal:
             prior=resolve(prior, array, columns),
         )
 
+    @with_model
     def exact(self) -> MultivariateExact:
         """Return the posterior and the evidence, without sampling and without PyMC."""
         data = pd.DataFrame(self.data, self.index, self.columns, copy=False)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.result import with_model
 from exactbayes.models.point_null.exact.integrals import Integrals
 from exactbayes.models.point_null.exact.result import PointNullExact
 from exactbayes.models.point_null.hypothesis_test import HypothesisTest
@@ -61,6 +62,7 @@ class PointNullTest(HypothesisTest):
         """The one or two intervals of the parameter's values under H1."""
         return alternative_regions(self.null_region, self.alternative, self.support)
 
+    @with_model
     def exact(self) -> PointNullExact:
         """Return the Bayes factor and the posterior, without sampling."""
         return PointNullExact.of(self._priors[0], [self._integrals()])

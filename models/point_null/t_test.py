@@ -17,6 +17,7 @@ from exactbayes.models.core.checks import (
     as_vector,
     check_same_rows,
 )
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.jzs import sample_sizes
 from exactbayes.models.point_null.exact.result import PointNullExact
@@ -142,6 +143,7 @@ class TTest(PointNullTest):
         )
         return cls(statistic, **options)
 
+    @with_model
     def exact(self) -> PointNullExact:
         """Return the Bayes factor and the posterior, without sampling."""
         if self._log_sd_ratio is None:

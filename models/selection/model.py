@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.protocol import SamplingForm
-from exactbayes.models.core.recipe import with_recipe
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frequencies import observations, read_weights, repeated
@@ -164,7 +164,7 @@ class SpikeSlabRegression(Regression):
         lines += [law, "X holds the included terms; other coefficients are 0"]
         return "\n".join([*lines, str(self.subsets), *slab])
 
-    @with_recipe
+    @with_model
     def exact(self) -> SelectionExact | GLMSelectionExact:
         """Return the posterior and the evidence, summed over every subset.
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import as_number, check_known, check_same_rows, snap_to_whole
 from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.hypothesis_test import HypothesisTest
 from exactbayes.models.tables.counts import as_counts, as_table_of_counts, check_margins, factorize
@@ -176,6 +177,7 @@ class ContingencyTest(TableTest):
         test._set(_cells=cells if counts is None else None)
         return test
 
+    @with_model
     def exact(self) -> ContingencyExact:
         """Return the Bayes factor and the posterior, without sampling."""
         return ContingencyExact.of(self._table)

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_count
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.labelled import by_name
 from exactbayes.models.point_null.proportion import ProportionTest
@@ -56,6 +57,7 @@ class TwoProportionTest(TableTest):
         test._set(_cells=np.r_[first, 2 + second][np.argsort(progress, kind="stable")])
         return test
 
+    @with_model
     def exact(self) -> TwoProportionExact:
         """Return the Bayes factor and the posterior, without sampling."""
         return TwoProportionExact.of(self._table)

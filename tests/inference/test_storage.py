@@ -237,3 +237,12 @@ def test_a_file_of_format_1_still_opens(path):
     assert loaded.idata.posterior["mu"].shape == (4, 20)
     assert loaded.table.loc[("log evidence", "SMC"), "exact"] == loaded.exact.log_evidence
     assert loaded.evidence.method == "smc"
+
+
+def test_a_file_of_format_2_still_opens_and_predicts(path):
+    # Written once, by the code that introduced the format. It must never be regenerated.
+    loaded = load(shutil.copy(Path(__file__).with_name("format_2.nc"), path))
+    assert loaded.coords["month"][2] == pd.Period("2020-03", "M")
+    assert loaded.log_evidence == pytest.approx(-214.12254049)
+    assert loaded.predict({"speed": 21})["mean"].item() == pytest.approx(64.833638)
+    assert loaded.fitted_model().y.shape == (50,)
