@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import as_frame, pick
+from exactbayes.models.data.missing import Missing, complete_rows
 
 _BY_ROW = {"weights", "noise_sd"}  # the options that may have a value for each row of the data
 _COLUMNS_SHOWN = 12  # about one line of text
@@ -54,7 +55,7 @@ class Regression:
         formula: str,
         data: Any,
         *settings: Any,
-        missing: Literal["raise", "drop"] = "raise",
+        missing: Missing = "raise",
         **options: Any,
     ) -> Self:
         """Build the model of a formula such as ``"mpg ~ wt * C(cyl) + poly(hp, 2)"``.
@@ -105,9 +106,21 @@ class Regression:
             del arguments["y"]
         return Recipe(type(self).__name__, arguments) if source else None
 
+    def _drop(self, missing: Missing, **by_row: Any) -> list[Any]:
+        """Return `X` and the other inputs without the rows that `missing` leaves out."""
+        if missing == "drop" and isinstance(by_row["X"], Design):
+            raise ValueError("a finished Design cannot drop rows: give missing= to from_formula")
+        complete, kept = complete_rows(missing, **by_row)
+        if kept is not None:
+            vars(self)["_kept"] = kept
+            vars(self)["_arguments"] |= dict(zip(by_row, complete, strict=True))
+        return complete
+
     def _read_design(self, X: Any, features: Callable[[Any], Any] | None, **by_row: Any) -> Design:
         """Return the design of `X`, whose rows must be those of the other inputs, `by_row`."""
         design = Design.from_array(X, features).labelled(shared_index(X=X, **by_row))
+        if "_kept" in vars(self):
+            design = replace(design, kept=vars(self)["_kept"])
         if len(design.columns) > self._max_columns:
             raise ValueError(
                 f"X has {len(design.columns)} columns; the limit is {self._max_columns}"

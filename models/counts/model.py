@@ -19,6 +19,7 @@ from exactbayes.models.counts.exact.result import (
 )
 from exactbayes.models.counts.exact.shape import ShapePosterior
 from exactbayes.models.data.design import Design
+from exactbayes.models.data.missing import Missing
 from exactbayes.models.glm.classical.group_mle import GroupedMLE
 from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.exact.prior import as_gaussian, default_prior
@@ -78,6 +79,8 @@ class PoissonRegression(CountRegression):
         shape of their correlations.
     features
         A feature map, applied to `X` and to new rows.
+    missing
+        Rows with missing or infinite values are an error unless this is ``"drop"``.
     """
 
     def __init__(
@@ -90,7 +93,9 @@ class PoissonRegression(CountRegression):
         group_sd: GroupSD = None,
         group_eta: float = 2.0,
         features: Callable[[Any], Any] | None = None,
+        missing: Missing = "raise",
     ) -> None:
+        X, y, weights = self._drop(missing, X=X, y=y, weights=weights)
         self._read_counts(X, y, prior, weights, features)
         vars(self)["_likelihood"] = Poisson()
         self._read_groups(group_sd, group_eta)
@@ -146,7 +151,9 @@ class NegativeBinomialRegression(CountRegression):
         group_sd: GroupSD = None,
         group_eta: float = 2.0,
         features: Callable[[Any], Any] | None = None,
+        missing: Missing = "raise",
     ) -> None:
+        X, y, weights = self._drop(missing, X=X, y=y, weights=weights)
         if not isinstance(rate_cv, ScalePrior | None):
             raise ValueError(f"rate_cv must be a prior such as Exponential(1), not {rate_cv!r}")
         self._read_counts(X, y, prior, weights, features)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.data.constant import constant_weights
 from exactbayes.models.data.features import FeatureEncoder, fit_features
 from exactbayes.models.data.marginality import lower_terms
+from exactbayes.models.data.missing import Missing
 from exactbayes.models.data.monomials import read_terms
 from exactbayes.models.data.products import lost_to_rounding
 from exactbayes.models.data.row_wise import is_row_wise, refusal
@@ -45,7 +46,7 @@ class Design:
     index
         The data's own labels of the n rows, for every result that has one entry a row.
     kept
-        Which of a formula's data rows are the n.
+        Which of the data's rows are the n; None where all are.
     offset, groups
         A formula's (n,) known part of the linear predictor, or None; and its group terms.
     source
@@ -100,7 +101,7 @@ class Design:
         cls,
         formula: str,
         data: Any,
-        missing: Literal["raise", "drop"] = "raise",
+        missing: Missing = "raise",
         by_row: Iterable[pd.Series] = (),
     ) -> tuple[Design, pd.Series | pd.DataFrame]:
         """Return the design of a formula's right side, and its left side.

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.checks import as_array, check_known, index_of, shared_index
+from exactbayes.models.core.checks import as_array, check_known, index_of
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.column_kind import ColumnKind
-from exactbayes.models.data.frames import as_frame, has_names, is_absent, pick, unpack_row
+from exactbayes.models.data.frames import as_frame, has_names, pick, unpack_row
 from exactbayes.models.data.labelled import numbered
 
 DAY = pd.Timedelta(days=1)  # the unit of all times
@@ -101,16 +101,6 @@ def _as_columns(name: str, values: Any) -> pd.DataFrame:
         raise ValueError(f"{name} is empty")
     table = pd.DataFrame(array, index_of(values), copy=False)
     return table.set_axis([str(label)] if label else numbered(table.shape[1]), axis=1)
-
-
-def complete_rows(**rows: Any) -> dict[str, pd.DataFrame]:
-    """Return tables or columns without the rows in which any has a missing or infinite value."""
-    index = shared_index(**rows)
-    tables = {name: _as_columns(name, values).set_axis(index) for name, values in rows.items()}
-    columns = [_kind(each).read(name, each) for name in rows for _, each in tables[name].items()]
-    if not (complete := ~np.any(list(map(is_absent, columns)), axis=0)).any():
-        raise ValueError("no row is left once missing or infinite values are dropped")
-    return {name: table[complete] for name, table in tables.items()}
 
 
 def _kind(column: pd.Series) -> ColumnKind:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,13 @@ from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array, Seed
 from exactbayes.models.data.frames import as_frame, pick
+from exactbayes.models.data.missing import Missing, complete_rows
 from exactbayes.models.gp import default_priors
 from exactbayes.models.gp.classical import GaussianProcessMLE
 from exactbayes.models.gp.exact import routes
 from exactbayes.models.gp.exact.fixed import GaussianProcessExact, closed_form
 from exactbayes.models.gp.exact.search import LikelihoodSurface
-from exactbayes.models.gp.inputs import Inputs, complete_rows
+from exactbayes.models.gp.inputs import Inputs
 from exactbayes.models.gp.kernels import Kernel, Matern
 from exactbayes.models.gp.layout import ROLES, KernelLayout, Setting
 from exactbayes.models.gp.specification import Mean, ProcessSpecification
@@ -63,11 +64,10 @@ class GaussianProcess(ProcessSpecification):
         kernel: Kernel | None = None,
         noise_sd: Any = None,
         mean: Mean | None = None,
-        missing: Literal["raise", "drop"] = "raise",
+        missing: Missing = "raise",
     ) -> None:
-        checks.check_known("value of missing", missing, ("raise", "drop"))
         rows = {"x": x, "y": y} | ({"noise_sd": noise_sd} if np.ndim(noise_sd) else {})
-        kept = complete_rows(**rows) if missing == "drop" else rows
+        kept = dict(zip(rows, complete_rows(missing, **rows)[0], strict=True))
         (inputs, numbers), y = Inputs.of(kept["x"]), checks.as_vector("y", kept["y"])
         index, noise_sd = (
             checks.shared_index(**kept),

@@ -16,6 +16,7 @@ from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.frequencies import observations, read_weights, repeated
+from exactbayes.models.data.missing import Missing
 from exactbayes.models.data.term_test import term_test
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction, reduce_rows
@@ -67,6 +68,8 @@ class LinearRegression(Regression):
         `UnitInformationPrior` scaled to `y`.
     features
         A map from rows of `X` to the columns to regress on. New rows go through it too.
+    missing
+        Rows with missing or infinite values are an error unless this is ``"drop"``.
     weights
         (n,) whole numbers: each row stands for that many equal rows.
     noise_sd
@@ -98,7 +101,9 @@ class LinearRegression(Regression):
         noise_sd: ArrayLike | None = None,
         group_sd: GroupSD = None,
         group_eta: float = 2.0,
+        missing: Missing = "raise",
     ) -> None:
+        X, y, weights, noise_sd = self._drop(missing, X=X, y=y, weights=weights, noise_sd=noise_sd)
         given: dict[str, Any] = {"weights": weights, "noise_sd": noise_sd}
         by_row = {name: value for name, value in given.items() if np.ndim(value)}
         design = self._read_design(X, features, y=y, **by_row)

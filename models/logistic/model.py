@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from exactbayes.models.core.checks import check_known
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.missing import Missing
 from exactbayes.models.glm.classical.group_mle import GroupedMLE
 from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.model import GeneralisedLinearModel
@@ -56,6 +57,8 @@ class LogisticRegression(GeneralisedLinearModel):
         shape of their correlations.
     features
         A feature map, applied to `X` and to new rows.
+    missing
+        Rows with missing or infinite values are an error unless this is ``"drop"``.
     """
 
     response: Response
@@ -74,7 +77,9 @@ class LogisticRegression(GeneralisedLinearModel):
         group_sd: GroupSD = None,
         group_eta: float = 2.0,
         features: Callable[[Any], Any] | None = None,
+        missing: Missing = "raise",
     ) -> None:
+        X, y, trials, weights = self._drop(missing, X=X, y=y, trials=trials, weights=weights)
         check_known("link", link, LINKS)
         response = read_response(y, trials, success)
         by_row = {"trials": trials} if np.ndim(trials) else {}

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models.core.checks import as_table, check_known, index_of
+from exactbayes.models.core.checks import as_table, index_of, shared_index
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data import labelled
-from exactbayes.models.data.frames import as_frame, as_plain, has_names, is_absent
+from exactbayes.models.data.frames import as_frame, has_names
+from exactbayes.models.data.missing import Missing, complete_rows
 from exactbayes.models.multivariate.classical.mle import NormalFit
 from exactbayes.models.multivariate.classical.moments import SampleMoments
 from exactbayes.models.multivariate.default_priors import resolve
@@ -67,11 +68,10 @@ class MultivariateNormal:
         data: Any,
         prior: MultivariatePrior | None = None,
         *,
-        missing: Literal["raise", "drop"] = "raise",
+        missing: Missing = "raise",
     ) -> None:
-        check_known("missing", missing, ("raise", "drop"))
         given = as_frame("data", data) if has_names(data) else data
-        table = _complete_rows(given) if missing == "drop" else given
+        (table,), kept = complete_rows(missing, data=given)
         array, columns = as_table("data", table)
         if not 2 <= len(columns) <= MAX_COLUMNS:
             raise ValueError(f"data must have 2 to {MAX_COLUMNS} columns, not {len(columns)}")
@@ -84,7 +84,7 @@ class MultivariateNormal:
         vars(self).update(
             data=array,
             columns=columns,
-            index=index_of(table),
+            index=index_of(given) if kept is None else shared_index(data=given)[kept],
             n_dropped=len(given) - len(array),
             moments=moments,
             prior=resolve(prior, array, columns),
@@ -156,14 +156,3 @@ class MultivariateNormal:
     def __repr__(self) -> str:
         n, k = self.data.shape
         return f"MultivariateNormal({n} rows, {k} columns, prior={type(self.prior).__name__})"
-
-
-def _complete_rows(data: Any) -> pd.DataFrame:
-    """Keep the rows without a missing or an infinite value, and their labels."""
-    frame = pd.DataFrame(data)
-    if not has_names(data):
-        frame.columns = list(labelled.numbered(frame.shape[1]))
-    absent = np.any([is_absent(as_plain(column)) for _, column in frame.items()], axis=0)
-    if absent.all():
-        raise ValueError("every row of data has a missing value")
-    return frame[~absent]

@@ -15,6 +15,7 @@ from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frequencies import observations, read_weights, repeated
+from exactbayes.models.data.missing import Missing
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalPrior
 from exactbayes.models.priors.linear import (
@@ -73,6 +74,8 @@ class SpikeSlabRegression(Regression):
         The label whose probability is modelled, as for `LogisticRegression`.
     features
         A map from rows of `X` to the columns to select from. New rows go through it too.
+    missing
+        Rows with missing or infinite values are an error unless this is ``"drop"``.
     """
 
     family: str
@@ -98,7 +101,9 @@ class SpikeSlabRegression(Regression):
         weights: ArrayLike | None = None,
         success: Any = None,
         features: Callable[[Any], Any] | None = None,
+        missing: Missing = "raise",
     ) -> None:
+        X, y, weights = self._drop(missing, X=X, y=y, weights=weights)
         by_row = {"weights": weights} if weights is not None and np.ndim(weights) else {}
         design = self._read_design(X, features, y=y, **by_row)
         chosen, counts = choose_family(family, y, success), read_weights(weights, design.index)

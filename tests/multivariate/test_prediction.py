@@ -90,5 +90,5 @@ def test_rows_with_missing_values_are_dropped_on_request():
         assert "6 rows (1 dropped)" in model.describe()
         assert list(model.exact().loo().mean.index) == [0, 1, 3, 4, 5, 6]
         assert model.exact().log_evidence == exact_of(data.dropna(), "wishart").log_evidence
-    with pytest.raises(ValueError, match="every row"):
+    with pytest.raises(ValueError, match="no row is left"):
         MultivariateNormal(data.assign(a=np.nan), missing="drop")
