@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOK_OUTPUT ?= --inplace
 
-.PHONY: demo test test-slow lint notebooks bench
+.PHONY: demo test test-slow lint docs notebooks bench
 
 demo: .venv/.installed
 	$(BIN)/exactbayes linear notebooks/data/cars.csv "dist ~ speed" --seed 1
@@ -13,14 +13,14 @@ test: .venv/.installed-dev
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
-# mypy and import-linter cannot follow the editable install's import hook, so they get the installed layout as links.
-lint: .venv/.installed-dev
+lint: .venv/.installed-dev .venv/typed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p .venv/typed/exactbayes
-	ln -sf $(addprefix ../../../,models inference cli) .venv/typed/exactbayes/
 	PYTHONPATH=.venv/typed $(BIN)/lint-imports --no-cache
 	MYPYPATH=.venv/typed $(BIN)/mypy -p exactbayes
+
+docs: .venv/.installed-dev .venv/typed
+	$(BIN)/mkdocs build --strict
 
 notebooks: .venv/.installed-dev
 	$(BIN)/jupyter nbconvert --to notebook --execute $(NOTEBOOK_OUTPUT) \
@@ -32,6 +32,11 @@ bench: .venv/.installed-peers
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "exactbayes needs Python 3.12 or newer: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+
+# mypy, import-linter and MkDocs cannot follow the editable install's import hook, so they get the installed layout as links.
+.venv/typed: | $(BIN)/python
+	mkdir -p $@/exactbayes
+	ln -sf $(addprefix ../../../,models inference cli) $@/exactbayes/
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
