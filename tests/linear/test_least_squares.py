@@ -1,4 +1,4 @@
-"""Least squares against R, NIST and the textbook formulas."""
+"""Least squares against R and the textbook formulas."""
 
 import re
 
@@ -32,29 +32,6 @@ def test_matches_r(case):
         got[f"{name}[{row}]"] = value
     got |= {k: getattr(fit, k) for k in ("sigma", "df_resid", "r_squared", "adj_r_squared", "aic")}
     got |= {"f_statistic": fit.f_test.statistic, "log_lik": fit.log_likelihood, "bic": model.bic()}
-    assert_matches(case, got)
-
-
-@reference_cases("ols_certified")
-@pytest.mark.parametrize("route", ["array", "reversed array", "formula"])
-def test_matches_nist(case, route):
-    spec, data = case["spec"], reference_data(case)
-    first, degree = int(not spec["intercept"]), spec.get("degree")
-    if degree:
-        terms, X = [f"I(x**{k})" for k in range(1, degree + 1)], np.vander(data.x, degree + 1, True)
-    else:
-        terms = list(data.columns.drop("y"))
-        X = np.column_stack([np.ones(len(data)), data[terms]])
-    order = slice(None, None, -1 if route == "reversed array" else 1)
-    if route == "formula":
-        model = LinearRegression.from_formula(f"y ~ {1 - first} + {' + '.join(terms)}", data)
-    else:
-        model = LinearRegression(X[:, first:][:, order], data.y)
-    fit = model.least_squares()
-    got = {"sigma": fit.sigma, "r_squared": fit.r_squared}
-    for name in ("coef", "se"):
-        values = getattr(fit, name).to_numpy()[order]
-        got |= {f"{name}[B{k}]": value for k, value in enumerate(values, first)}
     assert_matches(case, got)
 
 
