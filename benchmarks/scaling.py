@@ -1,7 +1,5 @@
 """Time and peak memory of every kind of public call, on a small, a usual and a tenfold input."""
 
-import subprocess
-import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -10,9 +8,9 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 from benchmarks.harness import markdown, publish, timed
+from benchmarks.interfaces import table
 from exactbayes import inference, models
 from exactbayes.inference import plots
 
@@ -24,21 +22,6 @@ FORMULA = " + ".join(PREDICTORS)
 type Jobs = Iterator[tuple[str, Callable[[], object]]]
 
 
-def table(n: int) -> pd.DataFrame:
-    rng = np.random.default_rng(n)
-    data = pd.DataFrame(rng.normal(size=(n, 5)) + rng.normal(size=(n, 1)), columns=PREDICTORS)
-    return data.assign(
-        y=data.a - 0.3 * data.b + rng.normal(size=n),
-        hit=(data.a + 2 * rng.logistic(size=n) > 0).astype(int),
-        wave=np.sin(2 * data.a) + 0.3 * rng.normal(size=n),
-    )
-
-
-def command(*arguments: object) -> Callable[[], object]:
-    line = [sys.executable, "-m", "exactbayes.cli", *map(str, arguments), "--exact-only"]
-    return partial(subprocess.run, line, check=True, capture_output=True)
-
-
 def common(name: str, build: Callable[[], models.Family], new: object = None) -> Jobs:
     exact = build().exact()
     yield f"{name}: `exact().summary()`", lambda: build().exact().summary()
@@ -48,8 +31,7 @@ def common(name: str, build: Callable[[], models.Family], new: object = None) ->
 
 
 def jobs(n: int, folder: Path) -> Jobs:
-    data, new, file = table(n), table(1000), folder / "data.csv"
-    data.to_csv(file, index=False)
+    data, new = table(n), table(1000)
     regressions = {
         "linear": (models.LinearRegression, "y"),
         "select": (models.SpikeSlabRegression, "y"),
@@ -59,14 +41,12 @@ def jobs(n: int, folder: Path) -> Jobs:
     for name, (family, response) in regressions.items():
         builders[name] = partial(family.from_formula, f"{response} ~ {FORMULA}", data)
         yield from common(name, builders[name], new)
-        yield f"{name}: command", command(name, file, f"{response} ~ {FORMULA}")
     builders["t-test"] = partial(models.TTest, data.a, data.b)
     builders["mvn"] = partial(models.MultivariateNormal, data[PREDICTORS])
     yield from common("t-test", builders["t-test"])
     yield "t-test: `bayes_factor_by_scale`", builders["t-test"]().bayes_factor_by_scale
     yield "t-test: `bayes_factor_by_n`", builders["t-test"]().bayes_factor_by_n
     yield from common("mvn", builders["mvn"])
-    yield "mvn: command", command("mvn", file, *PREDICTORS)
     for name, build in builders.items():
         yield f"{name}: `validate`", lambda build=build: inference.validate(build(), seed=1)
     line, X = builders["linear"](), data[PREDICTORS].to_numpy()
@@ -105,8 +85,7 @@ def measure(job: Callable[[], object]) -> str:
     tracemalloc.stop()
     seconds = timed(job, repeats=1, warm_up=False)[0]
     plt.close("all")
-    is_elsewhere = getattr(job, "func", None) is subprocess.run
-    return f"{seconds:.2g} s" + ("" if is_elsewhere else f", {peak / 1e6:.0f} MB")
+    return f"{seconds:.2g} s, {peak / 1e6:.0f} MB"
 
 
 def million_rows() -> str:
