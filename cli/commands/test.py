@@ -29,6 +29,14 @@ if TYPE_CHECKING:
     from exactbayes.cli.commands.shared.samples import Columns
 
 _STATISTICS = "t", "r", "successes", "successes_other", "counts", "means", "sds", "n", "n_other"
+_CLASSES = {
+    "t": "TTest",
+    "mean": "NormalMeanTest",
+    "proportion": "ProportionTest",
+    "correlation": "CorrelationTest",
+    "proportions": "TwoProportionTest",
+    "contingency": "ContingencyTest",
+}
 _EQUAL_VARIANCE = {"both": None, "equal": True, "unequal": False}
 
 
@@ -130,14 +138,16 @@ def _build(kind: str, args: Namespace, columns: Columns | None) -> tuple[Any, di
     options = {name: getattr(args, name) for name in names}
     if args.variances:
         options["equal_variance"] = _EQUAL_VARIANCE[args.variances]
-    if kind == "correlation" and columns:
-        return _of_pairs(columns, args, options)
-    test = _of_file(kind, columns, args, options) if columns else _of_statistic(kind, args, options)
+    more: dict[str, Any] = {}
+    if columns:
+        test, more = _of_file(kind, columns, args, options)
+    else:
+        test = _of_statistic(kind, args, options)
     if args.variances and test.statistic.n_other is None:
         raise ValueError("--variances is for two independent samples")
-    return test, {
-        "counts": test.counts.astype(int).rename(str).rename(columns=str)
-    } if kind == "contingency" else {}
+    if kind == "contingency":
+        more["counts"] = test.descriptives().rename(str).rename(columns=str)
+    return test, more
 
 
 def _of_statistic(kind: str, args: Namespace, options: dict[str, Any]) -> Any:
@@ -181,38 +191,20 @@ def _of_summaries(args: Namespace, options: dict[str, Any]) -> Any:
     return models.TTest.from_summary(*first, *second, **options)
 
 
-def _of_file(kind: str, columns: Columns, args: Namespace, options: dict[str, Any]) -> Any:
-    from exactbayes.cli.commands.shared import samples
-
-    if kind == "proportion":
-        return models.ProportionTest.from_outcomes(samples.outcomes(columns, args), **options)
-    if kind == "proportions":
-        return models.TwoProportionTest.from_outcomes(
-            *samples.two_outcomes(columns, args), **options
-        )
-    if kind == "contingency":
-        return models.ContingencyTest.from_columns(*samples.categories(columns, args), **options)
-    groups = samples.one_or_two(columns, args)
-    if kind == "t":
-        return models.TTest(*groups, paired=bool(args.paired or args.pair_by), **options)
-    if len(groups) > 1:
-        raise ValueError("a test of a mean with known noise takes one column")
-    return models.NormalMeanTest(groups[0], **options)
-
-
-def _of_pairs(
-    columns: Columns, args: Namespace, options: dict[str, Any]
+def _of_file(
+    kind: str, columns: Columns, args: Namespace, options: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
-    """Return the test of the first two columns and, if there are more, the matrices of all."""
-    from exactbayes.cli.commands.shared import samples
-
-    frame = samples.to_correlate(columns, args.given or [])
-    (x, y, *others), covariates = columns.named, list(frame.columns[len(columns.named) :])
-    rows = frame[[x, y, *covariates]].dropna()
-    test = models.CorrelationTest(
-        rows[x], rows[y], given=rows[covariates] if covariates else None, **options
-    )
-    if not others:
-        return test, {}
-    matrix = models.correlation_matrix(frame, covariates, **options)
-    return test, {f"{name}_by_pair": matrix[name] for name in ("log_bf10", "bf10", "r", "n")}
+    """Return the test and, of more than two columns to correlate, the matrices of all pairs."""
+    (roles, reading), table, more = columns.read(kind, args), columns.table, {}
+    reading |= {name: getattr(args, name) for name in given(args, ("paired", "success"))}
+    if is_matrix := kind == "correlation" and len(roles.terms) > 2:
+        covariates = reading.get("given", {})
+        frame = {column.name: column for column in roles.terms} | dict(covariates)
+        matrix = models.correlation_matrix(frame, list(covariates), **options)
+        more = {f"{name}_by_pair": matrix[name] for name in ("log_bf10", "bf10", "r", "n")}
+        roles, reading["missing"] = roles._replace(terms=roles.terms[:2]), "drop"
+        table.notes.append("each pair uses the rows in which it is complete")
+    test = getattr(models, _CLASSES[kind]).from_roles(roles, **reading, **options)
+    table.n_used, table.n_dropped = (len(roles.terms[0]), 0) if is_matrix else test.source[2:]
+    table.notes.append(f"the test is of {test.effect}")
+    return test, more

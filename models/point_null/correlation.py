@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import linalg
 
-from exactbayes.models.core.checks import as_count, as_number, as_table, as_vector, check_same_rows
+from exactbayes.models.core.checks import as_count, as_number, as_table, as_vector
 from exactbayes.models.core.types import Array
-from exactbayes.models.data.frames import as_frame, has_names
+from exactbayes.models.data.frames import as_frame, as_plain, check_not_numbers, has_names
 from exactbayes.models.point_null.exact.correlation import CorrelationIntegrals, LKJLine
-from exactbayes.models.point_null.hypothesis_test import NoVariationError
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import BetaSlab, Region, as_slab_shape
+from exactbayes.models.point_null.source import (
+    NoVariationError,
+    Roles,
+    Source,
+    complete_rows,
+    describe_samples,
+)
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood
@@ -39,7 +46,8 @@ class CorrelationTest(PointNullTest):
 
     The evidence is that of Pearson's r: it is proper, and has the Bayes factor of the raw data
     under flat priors on the means and 1/σ on each sd. See `PointNullTest` for the options that all
-    tests share.
+    tests share. `from_formula` takes ``"~ x + y"`` or ``"x ~ y"``, and in ``"x ~ y + z + C(g)"``
+    the later terms are `given`, which may also list names of columns.
 
     Attributes
     ----------
@@ -66,13 +74,35 @@ class CorrelationTest(PointNullTest):
         if isinstance(self.x, FisherZ) and self.given is not None:
             raise ValueError("given needs the data: for a reported partial r, take n less k as n")
         self._set(statistic=self.x if isinstance(self.x, FisherZ) else self._check_pairs())
+        self._came_from(Source(("x", "y")))
         super().__post_init__()
+
+    @classmethod
+    def from_roles(cls, roles: Roles, given: Any = None, **options: Any) -> Self:
+        """Test two columns, or the response and the first term given the other terms."""
+        if roles.response is not None and roles.terms[1:]:
+            given = pd.concat([*roles.terms[1:], given], axis=1)
+            roles = Roles(roles.response, roles.terms[:1])
+        x, y = roles.columns(2, '"~ x + y", or "x ~ y + z" for a partial correlation')
+        return cls(x, y, given=given, **options)
 
     @classmethod
     def from_statistic(cls, r: float, n: int, **options: Any) -> Self:
         """Test a reported Pearson correlation of `n` pairs, with the options of the class."""
         statistic = FisherZ(np.arctanh(_as_correlation("r", r)), as_count("n", n, minimum=3))
         return cls(statistic, None, **options)
+
+    @property
+    def effect(self) -> str:
+        """What is tested, in words."""
+        given = f", given {', '.join(self.covariates)}" if self.covariates else ""
+        return f"the correlation of {' and '.join(self.source.names)}{given}"
+
+    def descriptives(self) -> pd.DataFrame:
+        """Tabulate the number of pairs, and each variable's mean and sd."""
+        if isinstance(self.x, FisherZ):
+            return pd.DataFrame({"n": self.n}, list(self.source.names))
+        return describe_samples(self.source.names, [self.x, np.asarray(self.y)])
 
     @property
     def r(self) -> float:
@@ -113,9 +143,12 @@ class CorrelationTest(PointNullTest):
         return None if isinstance(self.x, FisherZ) else self.x.size
 
     def _check_pairs(self) -> FisherZ:
-        check_same_rows(x=self.x, y=self.y, **({} if self.given is None else {"given": self.given}))
-        x, y = as_vector("x", self.x), as_vector("y", cast(Array, self.y))
-        self._set(x=x, y=y)
+        columns = {"x": self.x, "y": self.y}
+        covariates = {} if self.given is None else {"given": self.given}
+        (x, y, *given), n_dropped = complete_rows(self.missing, **columns, **covariates)
+        x, y = as_vector("x", x), as_vector("y", y)
+        self._set(x=x, y=y, given=given[0] if given else None)
+        self._came_from(Source.of(columns, x.size, n_dropped))
         if x.size < 3:
             raise NoVariationError(f"x and y need at least 3 pairs, not {x.size}")
         first, second = _direction("x", x), _direction("y", y)
@@ -129,8 +162,7 @@ class CorrelationTest(PointNullTest):
 
     def _residuals(self, first: Array, second: Array) -> tuple[Array, Array, int]:
         """Return the unit residuals of both directions, and the rank of the covariates."""
-        given = as_frame("given", self.given) if has_names(self.given) else self.given
-        given, names = as_table("given", given)
+        given, names = as_table("given", _with_dummies(self.given))
         self._set(given=given, covariates=names)
         columns = [
             _direction(f"covariate {name!r}", z) for name, z in zip(names, given.T, strict=True)
@@ -178,6 +210,18 @@ def _as_correlation(name: str, value: Any) -> float:
     if not -1 < as_number(name, value) < 1:
         raise ValueError(f"{name} must lie strictly between -1 and 1, not {value}")
     return as_number(name, value)
+
+
+def _with_dummies(given: Any) -> Any:
+    """Turn each named column of labels into an indicator for every label but the first."""
+    given = given.to_frame(given.name or "x0") if isinstance(given, pd.Series) else given
+    if not has_names(given):
+        return given
+    columns = [as_plain(column) for _, column in as_frame("given", given).items()]
+    for column in columns:
+        check_not_numbers(column.name, column)
+    used = [c.cat.remove_unused_categories() if c.dtype == "category" else c for c in columns]
+    return pd.get_dummies(pd.concat(used, axis=1), prefix_sep=" ", drop_first=True, dtype=float)
 
 
 def _direction(name: str, values: Array) -> Array:

@@ -10,7 +10,7 @@ import pandas as pd
 from exactbayes.models.core.checks import as_table
 from exactbayes.models.data.frames import as_frame, as_plain, has_names, pick
 from exactbayes.models.point_null.correlation import CorrelationTest
-from exactbayes.models.point_null.hypothesis_test import NoVariationError
+from exactbayes.models.point_null.source import NoVariationError
 
 _STATISTICS = ["n", "r", "log_bf10", "bf10", "prob_null"]
 

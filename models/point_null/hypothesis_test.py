@@ -4,7 +4,7 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,15 +14,13 @@ from numpy.typing import ArrayLike, NDArray
 from exactbayes.models.core.checks import as_count, as_probability, as_vector, check_known
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.point_null.exact.result import HypothesisTestExact
 from exactbayes.models.point_null.printing import tabulate
+from exactbayes.models.point_null.source import NoVariationError, Roles, Source
 
 _SCALE_FACTORS = 10 ** (np.arange(-20, 31) / 10)  # wide enough to show Lindley's paradox
 _MOST_SIZES = 500  # as many points as a plot can show
-
-
-class NoVariationError(ValueError):
-    """The data are too few or too regular for the statistic to exist."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,16 +33,41 @@ class HypothesisTest(ABC):
         P(H0) before the data.
     alternative
         ``"two-sided"``, or ``"greater"`` or ``"less"`` to cut the slab to one side of the null.
+    missing
+        ``"raise"``, or ``"drop"`` to leave out the rows that have a missing or infinite value.
+    source
+        The names of the groups or variables, and the numbers of rows used and dropped.
     """
 
     is_discrete: ClassVar[bool] = False  # whether the evidence is a probability, not a density
 
     prior_null: float = 0.5
     alternative: str = "two-sided"
+    missing: str = "raise"
+    source: Source = field(default_factory=Source)
 
     def __post_init__(self) -> None:
         check_known("alternative", self.alternative, ["two-sided", "greater", "less"])
+        check_known("value of missing", self.missing, ["raise", "drop"])
         self._set(prior_null=as_probability("prior_null", self.prior_null))
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
+        """Build the test of some columns of a table, with the options of the class.
+
+        The class lists its formulas. Groups are in the order of their categories, or else sorted,
+        and `effect` says which is taken from which.
+        """
+        from exactbayes.models.point_null.formula import read_roles
+
+        data = as_frame("data", data)
+        for option in "subject", "given":  # which may name columns
+            names = options.get(option)
+            if isinstance(names, str):
+                options[option] = pick(data, [names])[names]
+            elif isinstance(names, list | tuple) and all(isinstance(n, str) for n in names):
+                options[option] = pick(data, names) if names else None
+        return cls.from_roles(read_roles(formula, data), **options)
 
     def bayes_factor_by_scale(self, scales: ArrayLike | None = None) -> pd.DataFrame:
         """Tabulate `log_bf10`, `bf10` and `prob_null` by slab scale, with all else unchanged.
@@ -94,14 +117,37 @@ class HypothesisTest(ABC):
             object.__setattr__(self, name, value)
 
     @property
+    def widest_scale(self) -> float:
+        """The largest slab scale that the test allows."""
+        return np.inf
+
+    @property
     def _default_scales(self) -> Array:
         return self.slab_scale * _SCALE_FACTORS
+
+    def _came_from(self, source: Source) -> None:
+        """Record the source of the data, unless the caller knew it better."""
+        self._set(source=self.source if self.source.names else source)
 
     def _state(self, null: str, alternative: str) -> list[str]:
         return [
             f"H0, with prior probability {self.prior_null:g}: {null}",
             f"H1, with prior probability {1 - self.prior_null:g}: {alternative}",
         ]
+
+    @classmethod
+    @abstractmethod
+    def from_roles(cls, roles: Roles, **options: Any) -> Self:
+        """Build the test of the columns that a formula, or a command, has named."""
+
+    @property
+    @abstractmethod
+    def effect(self) -> str:
+        """What is tested, in words: with the data's names, and the direction of a difference."""
+
+    @abstractmethod
+    def descriptives(self) -> pd.DataFrame:
+        """Summarise the data in a row for each group or variable."""
 
     @abstractmethod
     def exact(self) -> HypothesisTestExact:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_number, as_positive, as_vector
@@ -14,6 +15,7 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.conjugate import NormalIntegrals
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import StudentSlab, as_slab_scale
+from exactbayes.models.point_null.source import Roles, Source, complete_rows, describe_samples
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood
@@ -24,6 +26,7 @@ class NormalMeanTest(PointNullTest):
     """y[i] ~ N(mu, noise_sd²). H0: mu = null. H1: mu ~ N(slab_mean, slab_sd²).
 
     `slab_mean` defaults to `null`. See `PointNullTest` for the options that all tests share.
+    `from_formula` takes ``"y ~ 1"``.
     """
 
     parameter: ClassVar[str] = "mu"
@@ -36,15 +39,31 @@ class NormalMeanTest(PointNullTest):
     slab_mean: float | None = None
 
     def __post_init__(self) -> None:
+        (y,), n_dropped = complete_rows(self.missing, y=self.y)
         self._set(
-            y=as_vector("y", self.y),
+            y=as_vector("y", y),
             noise_sd=as_positive("noise_sd", self.noise_sd),
             slab_sd=as_slab_scale("slab_sd", self.slab_sd),
             null=as_number("null", self.null),
         )
         if self.slab_mean is not None:
             self._set(slab_mean=as_number("slab_mean", self.slab_mean))
+        self._came_from(Source.of({"y": y}, self.y.size, n_dropped))
         super().__post_init__()
+
+    @classmethod
+    def from_roles(cls, roles: Roles, **options: Any) -> Self:
+        """Test one column."""
+        return cls(*roles.columns(1, 'one column, as in "y ~ 1"'), **options)
+
+    @property
+    def effect(self) -> str:
+        """What is tested, in words."""
+        return f"the mean of {self.source.names[0]}"
+
+    def descriptives(self) -> pd.DataFrame:
+        """Tabulate the sample's size, mean and sd."""
+        return describe_samples(self.source.names, [self.y])
 
     @property
     def observed(self) -> Mapping[str, NDArray]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import (
@@ -19,9 +20,11 @@ from exactbayes.models.core.checks import (
 )
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.labelled import by_name
+from exactbayes.models.logistic.response import Response, read_response
 from exactbayes.models.point_null.exact.conjugate import BetaIntegrals
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import BetaSlab, as_slab_shape
+from exactbayes.models.point_null.source import Roles, Source, complete_rows, name_of
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood
@@ -34,7 +37,9 @@ _MOST_TRIALS = 10**15  # whole numbers are exact in floating point up to about h
 class ProportionTest(PointNullTest):
     """successes ~ Binomial(trials, p). H0: p = null. H1: p ~ Beta(*slab).
 
-    See `PointNullTest` for the options that all tests share.
+    See `PointNullTest` for the options that all tests share. `from_formula` takes ``"y ~ 1"`` for
+    a column of two labels, of which `success` is counted (by default yes, 1, or the second), or
+    ``"cbind(successes, failures) ~ 1"``.
 
     Attributes
     ----------
@@ -65,22 +70,47 @@ class ProportionTest(PointNullTest):
             raise ValueError(f"successes ({self.successes}) must not exceed trials ({self.trials})")
         if self.trials > _MOST_TRIALS:
             raise ValueError(f"trials must not exceed {_MOST_TRIALS:g}")
+        self._came_from(Source(("y",)))
         super().__post_init__()
+
+    @classmethod
+    def from_roles(cls, roles: Roles, success: Any = None, **options: Any) -> Self:
+        """Test one column of two labels, or the totals of successes and failures."""
+        (y,) = roles.columns(1, 'one column, as in "y ~ 1"')
+        (y,), n_dropped = complete_rows(options.get("missing", "raise"), y=y)
+        response, counted = read_successes(y, success)
+        source = Source((name_of(y, response.success),), counted, len(y), n_dropped)
+        test = cls(response.successes.sum(), response.trials.sum(), source=source, **options)
+        test._set(outcomes=None if response.counted else response.successes)
+        return test
 
     @classmethod
     def from_outcomes(cls, outcomes: ArrayLike, **options: Any) -> Self:
         """Test a sequence of zeros and ones, or of booleans, with the options of the class."""
+        (outcomes,), n_dropped = complete_rows(options.get("missing", "raise"), outcomes=outcomes)
+        source = Source.of({"y": outcomes}, np.size(outcomes), n_dropped)
         if _holds_text(outcomes):
             raise ValueError(
                 "outcomes must be zeros and ones, or booleans, not labels: compare them with the "
-                "label that counts as a success, as in outcomes == 'yes'"
+                "label that counts as a success, as in outcomes == 'yes', or use from_formula"
             )
         index, outcomes = index_of(outcomes), snap_to_whole(as_vector("outcomes", outcomes))
         if (stray := (outcomes != 0) & (outcomes != 1)).any():
             raise ValueError(f"outcomes must be 0 or 1, unlike {name_rows(stray, index)}")
-        test = cls(int(outcomes.sum()), outcomes.size, **options)
+        test = cls(int(outcomes.sum()), outcomes.size, source=source, **options)
         test._set(outcomes=outcomes)
         return test
+
+    @property
+    def effect(self) -> str:
+        """What is tested, in words."""
+        names, response, n_used, _ = self.source
+        where = f" in {names[0]}" if n_used else ""
+        return f"the proportion {response or f'of successes{where}'}"
+
+    def descriptives(self) -> pd.DataFrame:
+        """Tabulate the trials, the successes and their proportion."""
+        return describe_counts(self.source.names, [self.successes], [self.trials])
 
     @property
     def observed(self) -> Mapping[str, NDArray]:
@@ -129,6 +159,20 @@ class ProportionTest(PointNullTest):
         from exactbayes.models.point_null.sampled.conjugate import BinomialLikelihood
 
         return BinomialLikelihood(self.successes, self.trials)
+
+
+def read_successes(y: Any, success: Any) -> tuple[Response, str]:
+    """Read labels or counts, and say in words what the proportion is a proportion of."""
+    response = read_response(y, None, success)
+    if response.counted:
+        return response, f"of {response.success}"
+    return response, f"with {name_of(y, 'the value')} = {response.success}"
+
+
+def describe_counts(names: tuple[str, ...], successes: ArrayLike, n: ArrayLike) -> pd.DataFrame:
+    """Tabulate each sample's trials, successes and proportion."""
+    table = pd.DataFrame({"n": n, "successes": successes}, list(names), dtype=np.int64)
+    return table.assign(proportion=table.successes / table.n)
 
 
 def _holds_text(values: ArrayLike) -> bool:

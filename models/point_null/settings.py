@@ -15,6 +15,14 @@ IMPROPER = (
 )
 
 
+class Summary(NamedTuple):
+    """The means, sds (with divisor n - 1) and sizes of two samples, as a paper reports them."""
+
+    means: tuple[float, float]
+    sds: tuple[float, float]
+    sizes: tuple[int, int]
+
+
 class Region(NamedTuple):
     """An interval of the parameter, or the point null if its ends are equal."""
 

@@ -5,26 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models.core.checks import (
-    as_count,
-    as_number,
-    as_positive,
-    as_vector,
-    check_same_rows,
-)
+from exactbayes.models.core.checks import as_count, as_number, as_positive, as_vector
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.jzs import sample_sizes
 from exactbayes.models.point_null.exact.result import PointNullExact
+from exactbayes.models.point_null.exact.t_statistic import TStatistic
 from exactbayes.models.point_null.exact.t_test import StudentLine, TIntegrals
 from exactbayes.models.point_null.exact.two_samples import EqualIntegrals, TwoSampleExact
 from exactbayes.models.point_null.exact.unequal_variances import UnequalIntegrals
-from exactbayes.models.point_null.hypothesis_test import NoVariationError
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import (
     DEFAULT_SCALE,
@@ -32,9 +27,17 @@ from exactbayes.models.point_null.settings import (
     Region,
     SpikeAndSlab,
     StudentSlab,
+    Summary,
     as_slab_scale,
 )
-from exactbayes.models.point_null.t_statistic import TStatistic
+from exactbayes.models.point_null.source import (
+    NoVariationError,
+    Roles,
+    Source,
+    complete_rows,
+    describe_samples,
+    split_by_group,
+)
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood
@@ -55,10 +58,14 @@ class TTest(PointNullTest):
     is proper, and has the Bayes factor of the raw data under the prior 1/σ² on the variance.
     See `PointNullTest` for the options that all tests share; `null_interval` bounds delta.
 
+    `from_formula` takes ``"y ~ 1"``, ``"y ~ group"`` or, for a column each, ``"~ after + before"``.
+    Pairs are the rows of two columns if ``paired=True``, or of two groups that share a `subject`,
+    the name of a column.
+
     Attributes
     ----------
     y, other
-        The samples, (n,) and (n_other,). `from_statistic` puts a `TStatistic` in place of `y`.
+        The samples, (n,) and (n_other,). What was reported of them may take the place of `y`.
     equal_variance
         For two samples. None averages over equal and unequal variances, at even prior odds; True
         is the JZS test; False has unequal ones alone. The log of the ratio of unequal sds is
@@ -72,7 +79,7 @@ class TTest(PointNullTest):
 
     parameter: ClassVar[str] = "delta"
 
-    y: Array | TStatistic
+    y: Array | Summary | TStatistic
     other: Array | None = None
     _: KW_ONLY
     paired: bool = False
@@ -96,7 +103,7 @@ class TTest(PointNullTest):
             raise ValueError(f"slab_df must be at least 1, not {self.slab_df}")
         if self.equal_variance is not None:
             self._set(equal_variance=_as_flag("equal_variance", self.equal_variance))
-        statistic = self.y if isinstance(self.y, TStatistic) else self._check_samples()
+        statistic = self._read_data()
         if self.equal_variance is False and statistic.n_other and statistic.log_sd_ratio is None:
             raise ValueError("unequal variances need both samples' sds: use TTest.from_summary")
         if abs(statistic.log_sd_ratio or 0) > math.log(LARGEST):
@@ -106,6 +113,23 @@ class TTest(PointNullTest):
         sizes = tuple(map(float, sample_sizes(statistic.n, statistic.n_other)))
         self._set(statistic=statistic, slab_df=float(self.slab_df), _sizes=sizes)
         super().__post_init__()
+
+    @classmethod
+    def from_roles(cls, roles: Roles, subject: Any = None, **options: Any) -> Self:
+        """Test one column, two, or one in two groups, whose rows a `subject` may pair."""
+        if roles.response is None or not roles.terms:
+            if subject is not None:
+                raise ValueError('a subject pairs the rows of "y ~ group"; two columns take paired')
+            count = 2 if len(roles.terms) > 1 else 1
+            return cls(*roles.columns(count, "one column, or two"), **options)
+        if options.pop("paired", subject is not None) != (subject is not None):
+            raise ValueError(
+                'the rows of "y ~ group" are pairs if, and only if, a column says which belong '
+                "together: name it with subject=, or --pair-by"
+            )
+        y, group = roles.columns(2, '"y ~ group"')
+        samples, source = split_by_group(y, group, subject, options.get("missing", "raise"))
+        return cls(*samples, paired=subject is not None, source=source, **options)
 
     @classmethod
     def from_statistic(cls, t: float, n: int, n_other: int | None = None, **options: Any) -> Self:
@@ -135,13 +159,12 @@ class TTest(PointNullTest):
         """
         if options.get("paired"):
             raise ValueError("pairs need the sd of their differences: use TTest.from_statistic")
-        difference = as_number("mean", mean) - as_number("mean_other", mean_other)
-        statistic = TStatistic.of_summary(
-            difference - as_number("null", options.get("null", 0.0)),
+        summary = Summary(
+            (as_number("mean", mean), as_number("mean_other", mean_other)),
             (as_positive("sd", sd), as_positive("sd_other", sd_other)),
             (as_count("n", n, minimum=2), as_count("n_other", n_other, minimum=2)),
         )
-        return cls(statistic, **options)
+        return cls(summary, **options)
 
     @with_model
     def exact(self) -> PointNullExact:
@@ -153,6 +176,30 @@ class TTest(PointNullTest):
         equal = EqualIntegrals(self.t, *self._sizes, slab, unequal)
         models = [equal, unequal] if self.equal_variance is None else [unequal]
         return TwoSampleExact.of(self._priors[0], models)
+
+    @property
+    def effect(self) -> str:
+        """What is tested, in words, with the direction of a difference."""
+        names, response = self.source[:2]
+        if len(names) == 1:
+            return "the mean difference" if self.paired else f"the mean of {names[0]}"
+        what = f"difference in mean {response}" if response else "difference of means"
+        if self.paired:
+            what = f"mean difference in {response}" if response else "mean difference"
+        return f"the {what}, {names[0]} less {names[1]}"
+
+    def descriptives(self) -> pd.DataFrame:
+        """Tabulate each sample's size, mean and sd, then those of the differences of pairs."""
+        names, y = self.source.names, self.y
+        if isinstance(y, TStatistic):
+            return pd.DataFrame({"n": [y.n, y.n_other or y.n][: len(names)]}, list(names))
+        if isinstance(y, Summary):
+            return pd.DataFrame({"n": y.sizes, "mean": y.means, "sd": y.sds}, list(names))
+        if self.other is None:
+            return describe_samples(names, [y])
+        if self.paired:
+            return describe_samples((*names, "difference"), [y, self.other, y - self.other])
+        return describe_samples(names, [y, self.other])
 
     @property
     def t(self) -> float:
@@ -214,18 +261,33 @@ class TTest(PointNullTest):
 
     @property
     def _n_ordered(self) -> int | None:
-        if isinstance(self.y, TStatistic):
+        if isinstance(self.y, Summary | TStatistic):
             return None
         return self.statistic.n + (self.statistic.n_other or 0)
 
-    def _check_samples(self) -> TStatistic:
-        if _as_flag("paired", self.paired):
-            if self.other is None:
-                raise ValueError("paired=True needs the second sample, other")
-            check_same_rows(y=self.y, other=self.other)
-        y = as_vector("y", cast(Array, self.y))
-        other = None if self.other is None else as_vector("other", self.other)
+    def _read_data(self) -> TStatistic:
+        if not isinstance(y := self.y, Summary | TStatistic):
+            return self._read_samples()
+        statistic = TStatistic.of_summary(y, self.null) if isinstance(y, Summary) else y
+        self._came_from(Source(("y", "other") if statistic.n_other else ("y",)))
+        return statistic
+
+    def _read_samples(self) -> TStatistic:
+        columns = {"y": self.y} | ({} if self.other is None else {"other": self.other})
+        if _as_flag("paired", self.paired) and self.other is None:
+            raise ValueError("paired=True needs the second sample, other")
+        # A gap in one of two separate samples costs the other nothing.
+        parts = [columns] if self.paired else [{key: columns[key]} for key in columns]
+        samples: list[Array] = []
+        n_dropped = 0
+        for part in parts:
+            kept, count = complete_rows(self.missing, **part)
+            samples += map(as_vector, part, kept)
+            n_dropped += count
+        y, other = samples[0], None if self.other is None else samples[1]
         self._set(y=y, other=other)
+        n_used = y.size if self.paired else sum(map(len, samples))
+        self._came_from(Source.of(columns, n_used, n_dropped))
         statistic = TStatistic.of_samples(y, other, self.paired, self.null)
         if other is None or self.paired or self.equal_variance:
             return statistic

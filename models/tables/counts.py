@@ -2,16 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_array, index_of, name_rows, snap_to_whole
 from exactbayes.models.core.types import Array
-from exactbayes.models.point_null.hypothesis_test import NoVariationError
+from exactbayes.models.point_null.source import NoVariationError
 
 _LARGEST_TOTAL = 1e12  # beyond it, rounding is felt in the integrals for an odds ratio
-_MOST_LEVELS = 3000  # more come from a column of measurements or identifiers
 _TOTALS = {"all", "sum", "total", "totals"}  # as pandas, R and spreadsheets label a margin
 
 
@@ -48,20 +45,3 @@ def check_margins(table: pd.DataFrame) -> None:
         if (empty := totals == 0).any():
             where = name_rows(empty, totals.index.rename(None)).replace("row", axis, 1)
             raise NoVariationError(f"counts has an empty margin: there is nothing in {where}")
-
-
-def factorize(name: str, column: Any) -> tuple[NDArray[np.intp], pd.Index]:
-    """Return (n,) codes, and the labels that occur, sorted or in the order of the categories."""
-    if np.ndim(column) != 1:
-        raise ValueError(f"{name} must be one column of labels, not of shape {np.shape(column)}")
-    column = column.to_pandas() if hasattr(column, "to_pandas") else pd.Series(column)
-    codes, levels = pd.factorize(column, sort=True)
-    if (codes < 0).any():
-        raise ValueError(f"{name} has missing values in {name_rows(codes < 0, column)}")
-    if len(levels) < 2:
-        raise NoVariationError(f"{name} needs at least two different labels")
-    if len(levels) > _MOST_LEVELS:
-        raise ValueError(f"{name} has {len(levels)} different values, too many for labels")
-    if levels.dtype.kind == "f" and (levels % 1 == 0).all():
-        levels = levels.map(int)
-    return codes, pd.Index(list(levels), name=column.name)

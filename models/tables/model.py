@@ -12,12 +12,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.core.checks import as_number, check_known, check_same_rows, snap_to_whole
+from exactbayes.models.core.checks import as_number, check_known, snap_to_whole
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.hypothesis_test import HypothesisTest
-from exactbayes.models.tables.counts import as_counts, as_table_of_counts, check_margins, factorize
+from exactbayes.models.point_null.source import Roles, Source, complete_rows, factorize, name_of
+from exactbayes.models.tables.counts import as_counts, as_table_of_counts, check_margins
 from exactbayes.models.tables.exact.result import ContingencyExact
 from exactbayes.models.tables.settings import Table
 
@@ -93,8 +94,13 @@ class TableTest(HypothesisTest):
         return float(1 / np.mean(self._shapes))
 
     @property
+    def widest_scale(self) -> float:
+        """The slab scale at which the least shape is 1; beyond it H0's prior may be improper."""
+        return float(self.slab_scale * np.min(self._shapes))
+
+    @property
     def _default_scales(self) -> Array:
-        return self.slab_scale * np.geomspace(0.01, np.min(self._shapes), 31)
+        return np.geomspace(self.slab_scale / 100, self.widest_scale, 31)
 
     @property
     @abstractmethod
@@ -133,6 +139,9 @@ class TableTest(HypothesisTest):
 class ContingencyTest(TableTest):
     """H0: rows and columns are independent. H1: they are not (Gunel and Dickey 1974).
 
+    `from_formula` takes ``"~ rows + columns"``, or ``"n ~ rows + columns"`` if each line of the
+    data stands for n observations. ``"y ~ group"`` puts the groups in the rows.
+
     Attributes
     ----------
     counts
@@ -157,25 +166,41 @@ class ContingencyTest(TableTest):
             raise ValueError(f"fixed='both' is for a 2 × 2 table, not {self.counts.shape}")
         if self.alternative != "two-sided":
             raise ValueError("a test of independence is two-sided: see TwoProportionTest")
+        names = name_of(self.counts.index, "rows"), name_of(self.counts.columns, "columns")
+        self._came_from(Source(names))
         super().__post_init__()
+
+    @classmethod
+    def from_roles(cls, roles: Roles, **options: Any) -> Self:
+        """Cross two terms, with any response as their counts, or one term and the response."""
+        if len(roles.terms) == 2:
+            return cls.from_columns(roles.terms[0], roles.terms[1], roles.response, **options)
+        y, group = roles.columns(2, '"~ rows + columns" or "n ~ rows + columns"')
+        return cls.from_columns(group, y, **options)
 
     @classmethod
     def from_columns(
         cls, rows: ArrayLike, columns: ArrayLike, counts: ArrayLike | None = None, **options: Any
     ) -> Self:
         """Cross two (n,) columns of labels, in which each line occurs once or `counts` times."""
-        check_same_rows(
-            rows=rows, columns=columns, **({} if counts is None else {"counts": counts})
-        )
+        given = {"rows": rows, "columns": columns} | ({} if counts is None else {"counts": counts})
+        (rows, columns, *rest), n_dropped = complete_rows(options.get("missing", "raise"), **given)
         (i, index), (j, header) = factorize("rows", rows), factorize("columns", columns)
-        cells, weights = (
-            i * len(header) + j,
-            None if counts is None else as_counts("counts", counts),
-        )
+        cells, weights = i * len(header) + j, as_counts("counts", rest[0]) if rest else None
         table = np.bincount(cells, weights, len(index) * len(header)).reshape(len(index), -1)
         test = cls(pd.DataFrame(table, index, header), **options)
-        test._set(_cells=cells if counts is None else None)
+        source = test.source._replace(n_used=len(cells), n_dropped=n_dropped)
+        test._set(_cells=None if rest else cells, source=source)
         return test
+
+    @property
+    def effect(self) -> str:
+        """What is tested, in words."""
+        return f"the association of {' and '.join(self.source.names)}"
+
+    def descriptives(self) -> pd.DataFrame:
+        """Return the table of counts."""
+        return self.counts.astype(np.int64)
 
     @with_model
     def exact(self) -> ContingencyExact:

@@ -11,7 +11,8 @@ from exactbayes.models.core.checks import as_count
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.labelled import by_name
-from exactbayes.models.point_null.proportion import ProportionTest
+from exactbayes.models.point_null.proportion import ProportionTest, describe_counts, read_successes
+from exactbayes.models.point_null.source import Roles, Source, complete_rows, two_groups
 from exactbayes.models.tables.counts import as_table_of_counts
 from exactbayes.models.tables.exact.result import TwoProportionExact
 from exactbayes.models.tables.model import TableTest, as_shape
@@ -26,6 +27,9 @@ class TwoProportionTest(TableTest):
 
     It is the test of a 2 × 2 table with fixed rows. Every contrast is of B against A, so
     ``alternative="greater"`` says that B's rate is the higher.
+
+    `from_formula` takes ``"y ~ group"``, with `y` and `success` as for `ProportionTest`, and the
+    first group as A; or ``"~ a + b"``, for a column each.
     """
 
     successes_a: int
@@ -46,16 +50,52 @@ class TwoProportionTest(TableTest):
             rows.append([trials - successes, successes])
         counts = pd.DataFrame(rows, ["A", "B"], ["failure", "success"])
         self._set(counts=as_table_of_counts(counts), fixed="rows", slab=_as_slab(self.slab))
+        self._came_from(Source(("A", "B")))
         super().__post_init__()
+
+    @classmethod
+    def from_roles(cls, roles: Roles, success: Any = None, **options: Any) -> Self:
+        """Test a response in two groups, or two columns."""
+        y, group = roles.columns(2, '"outcome ~ group", or two columns')
+        if roles.response is None:  # stacked, so that one label is the success in both
+            names = pd.Categorical.from_codes(np.repeat([0, 1], len(y)), [y.name, group.name])
+            y = pd.concat([y, group])
+            group = pd.Series(names, y.index, name="column")
+        (y, group), n_dropped = complete_rows(options.get("missing", "raise"), y=y, group=group)
+        (codes, names), (response, counted) = two_groups(group), read_successes(y, success)
+        if response.counted:
+            k, n = np.bincount(codes, response.successes), np.bincount(codes, response.trials)
+            test = cls(k[0], n[0], k[1], n[1], **options)
+        else:
+            a, b = response.successes[codes == 0], response.successes[codes == 1]
+            test = cls.from_outcomes(a, b, **options)
+        return test._with(source=Source(names, counted, len(y), n_dropped))
 
     @classmethod
     def from_outcomes(cls, a: ArrayLike, b: ArrayLike, **options: Any) -> Self:
         """Test two sequences of zeros and ones. For the curve by n they grow side by side."""
-        first, second = (np.asarray(ProportionTest.from_outcomes(x).outcomes, int) for x in (a, b))
-        test = cls(first.sum(), first.size, second.sum(), second.size, **options)
+        missing = options.get("missing", "raise")
+        parts = [ProportionTest.from_outcomes(each, missing=missing) for each in (a, b)]
+        first, second = (np.asarray(part.outcomes, int) for part in parts)
+        rows = first.size + second.size, sum(part.source.n_dropped for part in parts)
+        source = Source.of({"A": a, "B": b}, *rows)
+        if source.response:
+            source = source._replace(response=f"of successes in {source.response}")
+        test = cls(first.sum(), first.size, second.sum(), second.size, source=source, **options)
         progress = np.concatenate([(np.arange(x.size) + 0.5) / x.size for x in (first, second)])
         test._set(_cells=np.r_[first, 2 + second][np.argsort(progress, kind="stable")])
         return test
+
+    @property
+    def effect(self) -> str:
+        """What is tested, in words, with the direction of the difference."""
+        (a, b), response = self.source[:2]
+        return f"the difference in the proportion {response or 'of successes'}, {b} less {a}"
+
+    def descriptives(self) -> pd.DataFrame:
+        """Tabulate the trials, the successes and their proportion in A, then in B."""
+        counts = self.counts.to_numpy()
+        return describe_counts(self.source.names, counts[:, 1], counts.sum(axis=1))
 
     @with_model
     def exact(self) -> TwoProportionExact:

@@ -6,7 +6,8 @@ import numpy as np
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.jzs import sample_sizes
-from exactbayes.models.point_null.hypothesis_test import NoVariationError
+from exactbayes.models.point_null.settings import Summary
+from exactbayes.models.point_null.source import NoVariationError
 
 
 class TStatistic(NamedTuple):
@@ -39,14 +40,14 @@ class TStatistic(NamedTuple):
         return cls(float(t), y.size, n_other)
 
     @classmethod
-    def of_summary(
-        cls, difference: float, sds: tuple[float, float], sizes: tuple[int, int]
-    ) -> Self:
-        """Return the pooled t and the sd ratio of two samples whose means differ by so much."""
+    def of_summary(cls, summary: Summary, null: float) -> Self:
+        """Return the pooled t and the sd ratio of two samples."""
+        means, sds, sizes = summary
         df, size = sample_sizes(*sizes)
         pooled = np.hypot(*(np.sqrt((np.array(sizes, float) - 1) / df) * sds))
         log_ratio = np.log(sds[0]) - np.log(sds[1])
-        return cls(float(difference / pooled * np.sqrt(size)), *sizes, float(log_ratio))
+        t = (means[0] - means[1] - null) / pooled * np.sqrt(size)
+        return cls(float(t), *sizes, float(log_ratio))
 
     def with_sd_ratio(self, y: Array, other: Array) -> Self:
         """Add the log ratio of the two samples' sds."""

@@ -1,0 +1,42 @@
+"""Evaluate the variables of a test's formula, which has single terms and may have no response."""
+
+from typing import Any
+
+import pandas as pd
+
+from exactbayes.models.data.formula.expression import Expression, caller_scope
+from exactbayes.models.data.formula.factor import learn_factor
+from exactbayes.models.data.formula.syntax import ParsedFormula, parse
+from exactbayes.models.data.frames import pick
+from exactbayes.models.point_null.source import Roles
+
+
+def read_roles(formula: str, data: pd.DataFrame) -> Roles:
+    """Return the columns that ``y ~ a + b``, ``y ~ 1`` or ``~ a + b`` stands for."""
+    is_one_sided = isinstance(formula, str) and formula.lstrip().startswith("~")
+    parsed = parse("1 " + formula if is_one_sided else formula, list(dict.fromkeys(data.columns)))
+    if parsed.offsets or parsed.groups or any(len(term) > 1 for term in parsed.terms):
+        raise ValueError(
+            f"the formula of a test adds single variables, unlike {formula!r}: it has no "
+            "interaction, offset or group term. For pairs, name a column with subject="
+        )
+    terms = [_evaluate(term[0], parsed, data) for term in parsed.terms if term]
+    if is_one_sided:
+        return Roles(None, terms)
+    parts = [_evaluate(part, parsed, data) for part in parsed.response]
+    return Roles(parts[0] if len(parts) == 1 else pd.concat(parts, axis=1), terms)
+
+
+def _evaluate(source: str, parsed: ParsedFormula, data: pd.DataFrame) -> Any:
+    used = pick(data, (aliases := parsed.aliases(source)).values())
+    if source in aliases:
+        return used[aliases[source]]
+    expression = Expression(source, parsed, caller_scope())
+    value = expression.learn(used, drop=True)
+    if isinstance(value, pd.DataFrame):
+        return value.add_prefix(f"{expression.label} ")
+    if not expression.declared:
+        return value.rename(expression.label)
+    levels = learn_factor(expression, value.dropna())[0].levels  # type: ignore[union-attr]
+    name = used.columns[0] if value.equals(used.iloc[:, 0]) else expression.label  # g, of C(g)
+    return value.astype(pd.CategoricalDtype(levels)).rename(name)
