@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
 from exactbayes.models.core.recipe import Recipe
@@ -18,6 +18,8 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.data.missing import Missing, complete_rows
+from exactbayes.models.priors.groups import is_group_term
+from exactbayes.models.questions.sensitivity import EvidenceByScale, against_null, by_scale
 
 _BY_ROW = {"weights", "noise_sd"}  # the options that may have a value for each row of the data
 _COLUMNS_SHOWN = 12  # about one line of text
@@ -85,6 +87,32 @@ class Regression:
         """Return the model of another response, with the same design and the very same prior."""
         check_same_rows(X=self.design, y=observed["y"])
         return self._replace(y=as_vector("y", observed["y"]))
+
+    def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
+        """Return the log Bayes factor for `term`, against the model with its coefficients zero.
+
+        `term` is a term of the formula, with all its columns, or the label of one column. The
+        terms that contain it, ``design.containing(term)``, are left out of both models, unless
+        `marginality` is false. Both keep every group term. `term` may also be a group term, such
+        as ``"(x | g)"``, or a grouping factor, for all its terms.
+        """
+        return against_null(self._term_evidence(term, marginality))(1.0)
+
+    def bayes_factor_by_scale(
+        self, term: str, scales: ArrayLike | None = None, *, marginality: bool = True
+    ) -> pd.DataFrame:
+        """Tabulate a term's `log_bf10`, `bf10` and `prob_null` as its prior is narrowed or widened.
+
+        `scales` are multiples of the model's own prior scale, by default from 1/16 to 8. Only the
+        prior of this term moves, so every row has the same null model. ``attrs["scaled"]`` says
+        what is multiplied, and `prob_null` starts from even odds.
+        """
+        what = "group sds" if is_group_term(self.design, term) else "coefficients"
+        log_bf10 = against_null(self._term_evidence(term, marginality))
+        return by_scale(log_bf10, scales, f"the prior scale of the {what} of {term}")
+
+    def _term_evidence(self, term: str, marginality: bool) -> EvidenceByScale:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.design!r})"

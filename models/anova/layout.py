@@ -7,8 +7,8 @@ with p(mu, σ²) = 1 / σ² (Rouder, Morey, Speckman and Province 2012).
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -75,6 +75,13 @@ class Layout:
     groups: Mapping[str, Factor]
     index: pd.Index
     n_dropped: int = 0
+
+    def scaled(self, factor: float, name: str | None = None) -> Self:
+        """Multiply the r of one fixed term, or by default of all."""
+        fixed = [
+            t._replace(scale=t.scale * factor) if name in (None, t.name) else t for t in self.fixed
+        ]
+        return replace(self, fixed=tuple(fixed))
 
     @property
     def effects(self) -> Array:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from numpy.typing import NDArray
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.anova.exact.models import Models
 from exactbayes.models.anova.exact.result import AnovaExact
@@ -15,6 +16,7 @@ from exactbayes.models.anova.reading import PriorScales, read_layout
 from exactbayes.models.anova.wide import Cells, to_long
 from exactbayes.models.core.checks import as_positive, as_vector, check_known, check_same_rows
 from exactbayes.models.core.result import with_model
+from exactbayes.models.questions.sensitivity import EvidenceByScale, against_null, by_scale
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -99,12 +101,34 @@ class Anova:
 
     def term_log_bf10(self, term: str) -> float:
         """Return the log Bayes factor for a term, given all the terms that do not contain it."""
+        return against_null(self._term_evidence(term))(1.0)
+
+    def bayes_factor_by_scale(
+        self, term: str | None = None, scales: ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """Tabulate a term's `log_bf10`, `bf10` and `prob_null` by multiples of its r, 1/16 to 8.
+
+        Without a term, every fixed term's r moves, and the full model is tested.
+        """
+        scaled = f"the prior scale r of {term or 'every fixed term'}"
+        return by_scale(against_null(self._term_evidence(term)), scales, scaled)
+
+    def with_scale(self, scale: float) -> Self:
+        """Return the model in which every fixed term's r is `scale` times as large."""
+        return replace(self, layout=self.layout.scaled(as_positive("scale", scale)))
+
+    def _term_evidence(self, term: str | None) -> EvidenceByScale:
         parts = {each.name: set(each.variables) for each in self.layout.fixed}
-        check_known("term", term, parts)
-        larger = [j for j, other in enumerate(parts.values()) if not other > parts[term]]
-        smaller = [j for j in larger if self.layout.fixed[j].name != term]
-        models = Models(self.layout)
-        return models.log_evidence(larger)[0] - models.log_evidence(smaller)[0]
+        if term is not None:
+            check_known("term", term, parts)
+        larger = [j for j, other in enumerate(parts.values()) if not (term and other > parts[term])]
+        smaller = [j for j in larger if term not in (None, self.layout.fixed[j].name)]
+
+        def log_evidence(scale: float) -> float:
+            models = Models(self.layout.scaled(scale or 1.0, term))
+            return models.log_evidence(larger if scale else smaller)[0]
+
+        return log_evidence
 
     def to_pymc(self) -> pm.Model:
         """Return the full model, with every term."""

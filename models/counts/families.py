@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from exactbayes.models.core.predictive import Predictive
 from exactbayes.models.counts.model import NegativeBinomialRegression, PoissonRegression
 from exactbayes.models.data.frames import indexed_like
+from exactbayes.models.questions.sensitivity import EvidenceByScale, against_null, by_scale
 
 
 class WeighedFamilies:
@@ -41,9 +42,18 @@ class WeighedFamilies:
         The best family alone would mislead: without a real effect, Poisson counts look
         overdispersed, and the negative binomial is then the stronger rival.
         """
-        pairs = [each._term_log_evidences(term, marginality) for each in self.models.values()]
-        larger, smaller = special.logsumexp(np.array(pairs), axis=0)
-        return float(larger - smaller)
+        return against_null(self._term_evidence(term, marginality))(1.0)
+
+    def bayes_factor_by_scale(
+        self, term: str, scales: ArrayLike | None = None, *, marginality: bool = True
+    ) -> pd.DataFrame:
+        """Tabulate that Bayes factor at multiples of the term's prior scale in both families."""
+        log_bf10 = against_null(self._term_evidence(term, marginality))
+        return by_scale(log_bf10, scales, f"the prior scale of {term}")
+
+    def _term_evidence(self, term: str, marginality: bool) -> EvidenceByScale:
+        each = [model._term_evidence(term, marginality) for model in self.models.values()]
+        return lambda scale: float(special.logsumexp([evidence(scale) for evidence in each]))
 
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate the predictions, averaged over the families."""

@@ -22,6 +22,7 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.data.missing import Missing
 from exactbayes.models.glm.classical.group_mle import GroupedMLE
 from exactbayes.models.glm.exact.group_result import GroupedExact
+from exactbayes.models.glm.exact.laplace import Gaussian
 from exactbayes.models.glm.exact.prior import as_gaussian, default_prior
 from exactbayes.models.glm.model import GeneralisedLinearModel
 from exactbayes.models.glm.priors import DesignScaledPrior, Prior
@@ -187,7 +188,7 @@ class NegativeBinomialRegression(CountRegression):
         # Whether the data reject the usual scale is judged at the shape that they favour.
         return default_prior(self._posterior_of(prior, rows, design).likelihood, rows, design)
 
-    def _posterior_of(self, prior: Prior, rows: Rows, design: Design) -> ShapePosterior:
+    def _posterior_of(self, prior: Prior | Gaussian, rows: Rows, design: Design) -> ShapePosterior:
         return ShapePosterior(rows, as_gaussian(prior, rows, design), self.rate_cv)
 
     def _pymc_likelihood(self) -> PyMCNegativeBinomial:

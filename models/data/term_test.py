@@ -18,6 +18,12 @@ class TermTest(NamedTuple):
     smaller: Indices
     add_ones: bool
 
+    @property
+    def tested(self) -> np.ndarray:
+        """The rows of the identity that pick the tested coefficients from the larger model's."""
+        places = np.flatnonzero(~np.isin(self.larger, self.smaller)) + self.add_ones
+        return 1.0 * (places[:, None] == np.arange(len(self.larger) + self.add_ones))
+
 
 def term_test(design: Design, name: str, *, marginality: bool, keep_constant: bool) -> TermTest:
     """Return the models with and without a term, or without one column of a term.

@@ -20,14 +20,22 @@ from exactbayes.models.glm.exact.evidence import MAX_COEFFICIENTS, integrate_pos
 from exactbayes.models.glm.exact.group_integral import integrate_groups
 from exactbayes.models.glm.exact.group_posterior import GroupedPosterior, check_structure
 from exactbayes.models.glm.exact.group_result import GroupedExact
-from exactbayes.models.glm.exact.laplace import Laplace, Posterior
+from exactbayes.models.glm.exact.laplace import Gaussian, Laplace, Posterior
 from exactbayes.models.glm.exact.prior import as_gaussian, centred, default_prior
 from exactbayes.models.glm.priors import DesignScaledPrior, Prior, check_prior
 from exactbayes.models.glm.rows import Rows, as_counts
 from exactbayes.models.glm.scale import CoefficientScale
 from exactbayes.models.mixed.identifiability import check_identified
+from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.priors.coefficients import NormalPrior
-from exactbayes.models.priors.groups import GroupPrior, GroupSD, find_terms, resolve_groups
+from exactbayes.models.priors.groups import (
+    GroupPrior,
+    GroupSD,
+    is_group_term,
+    resolve_groups,
+    scale_groups,
+)
+from exactbayes.models.questions.sensitivity import EvidenceByScale
 from exactbayes.models.regression import Regression
 
 if TYPE_CHECKING:
@@ -103,30 +111,24 @@ class GeneralisedLinearModel(Regression, ABC):
         """Return -2 max log L + p log n, where n counts trials."""
         return self.mle().bic
 
-    def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
-        """Return the log Bayes factor for a term, against the model with its coefficients zero.
-
-        The terms that contain it, ``design.containing(term)``, are left out of both models, unless
-        `marginality` is false. Both keep the group terms. One of those is named by its label, such
-        as ``"(1 | herd)"``, and all of a factor's by the factor.
-        """
-        larger, smaller = self._term_log_evidences(term, marginality)
-        return larger - smaller
-
-    def _term_log_evidences(self, term: str, marginality: bool) -> tuple[float, float]:
-        """Return the log evidences of the two models that a term's test compares."""
-        if term not in self.design.terms and (places := find_terms(self.design.groups, term)):
-            others = tuple(each for j, each in enumerate(self.group_priors) if j not in places)
-            without = self._replace(group_priors=others)
-            return self.exact().log_evidence, without.exact().log_evidence
+    def _term_evidence(self, term: str, marginality: bool) -> EvidenceByScale:
+        if is_group_term(self.design, term):
+            return lambda scale: (
+                self._replace(group_priors=scale_groups(self.group_priors, term, scale))
+                .exact()
+                .log_evidence
+            )
         self._check_size()
         is_intercept = self.design.locate(term)[1] == (self.design.intercept,)
         keep_constant = not is_intercept and not isinstance(self._stated_prior, NormalPrior)
         if keep_constant:
             self.design.check_powers()
         test = term_test(self.design, term, marginality=marginality, keep_constant=keep_constant)
-        larger, smaller = (self._log_evidence_of(kept, test.add_ones) for kept in test[:2])
-        return larger, smaller
+        return lambda scale: (
+            self._log_evidence_of(test.larger, test.add_ones, Stretch(test.tested, scale))
+            if scale
+            else self._log_evidence_of(test.smaller, test.add_ones)
+        )
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model, with the coefficients ``beta`` and the observed ``y``."""
@@ -217,10 +219,12 @@ class GeneralisedLinearModel(Regression, ABC):
     def _posterior(self) -> Posterior:
         return self._posterior_of(self.prior, self._rows, self.design)
 
-    def _posterior_of(self, prior: Prior, rows: Rows, design: Design) -> Posterior:
+    def _posterior_of(self, prior: Prior | Gaussian, rows: Rows, design: Design) -> Posterior:
         return Posterior(self._likelihood, rows, as_gaussian(prior, rows, design))
 
-    def _grouped_posterior(self, prior: Prior, rows: Rows, design: Design) -> GroupedPosterior:
+    def _grouped_posterior(
+        self, prior: Prior | Gaussian, rows: Rows, design: Design
+    ) -> GroupedPosterior:
         check_structure(self.group_priors, len(design.columns), "exact()")
         gaussian, rate_cv = as_gaussian(prior, rows, design), getattr(self, "rate_cv", None)
         return GroupedPosterior(self._likelihood, rows, gaussian, self.group_priors, rate_cv)
@@ -242,15 +246,23 @@ class GeneralisedLinearModel(Regression, ABC):
                 f"not {size}: use laplace() for an approximation, or sample the model"
             )
 
-    def _log_evidence_of(self, columns: NDArray[np.intp], add_ones: bool) -> float:
-        rows, prior = self._rows, self._stated_prior
-        matrix = np.hstack([np.ones((len(rows.y), int(add_ones))), rows.matrix[:, columns]])
-        if matrix.size == 0:  # a column of zeros is as good as none, and leaves any shape free
-            matrix, prior = np.zeros((len(rows.y), 1)), DesignScaledPrior()
-        if isinstance(prior, NormalPrior):
-            prior = replace(prior, mean=prior.mean[columns], sd=prior.sd[columns])
-        rows, design = rows._replace(matrix=matrix), Design.from_array(matrix)
-        prior = self._resolve(prior, rows, design)
+    def _log_evidence_of(
+        self,
+        columns: NDArray[np.intp] | None = None,
+        add_ones: bool = False,
+        stretch: Stretch | None = None,
+    ) -> float:
+        """Return the log evidence of all columns, or of some after one of ones if `add_ones`."""
+        rows, design, prior = self._rows, self.design, self._stated_prior
+        if columns is not None:
+            matrix = np.hstack([np.ones((len(rows.y), int(add_ones))), rows.matrix[:, columns]])
+            if matrix.size == 0:  # a column of zeros is as good as none, and leaves any shape free
+                matrix, prior = np.zeros((len(rows.y), 1)), DesignScaledPrior()
+            if isinstance(prior, NormalPrior):
+                prior = replace(prior, mean=prior.mean[columns], sd=prior.sd[columns])
+            rows, design = rows._replace(matrix=matrix), Design.from_array(matrix)
+        resolved = self.prior if columns is None else self._resolve(prior, rows, design)
+        gaussian = as_gaussian(resolved, rows, design, stretch)
         if self.group_priors:
-            return integrate_groups(self._grouped_posterior(prior, rows, design)).log_integral
-        return integrate_posterior(self._posterior_of(prior, rows, design)).log_integral
+            return integrate_groups(self._grouped_posterior(gaussian, rows, design)).log_integral
+        return integrate_posterior(self._posterior_of(gaussian, rows, design)).log_integral

@@ -16,6 +16,7 @@ from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.frequencies import observations, read_weights, repeated
+from exactbayes.models.data.marginality import Indices
 from exactbayes.models.data.missing import Missing
 from exactbayes.models.data.term_test import term_test
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
@@ -28,12 +29,18 @@ from exactbayes.models.mixed.classical import MixedFit
 from exactbayes.models.mixed.exact.posterior import MixedPosterior
 from exactbayes.models.mixed.exact.result import MixedExact
 from exactbayes.models.mixed.exact.rows import Rows
-from exactbayes.models.mixed.exact.terms import posterior_of, without_group_term
 from exactbayes.models.mixed.identifiability import check_identified
 from exactbayes.models.mixed.noise import read_noise_sd, without_noise
 from exactbayes.models.mixed.specification import Specification
+from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior
-from exactbayes.models.priors.groups import GroupPrior, GroupSD, find_terms, resolve_groups
+from exactbayes.models.priors.groups import (
+    GroupPrior,
+    GroupSD,
+    is_group_term,
+    resolve_groups,
+    scale_groups,
+)
 from exactbayes.models.priors.linear import (
     LinearPrior,
     StatedPrior,
@@ -42,6 +49,7 @@ from exactbayes.models.priors.linear import (
     resolve_prior,
 )
 from exactbayes.models.priors.scale import ScalePrior
+from exactbayes.models.questions.sensitivity import EvidenceByScale
 from exactbayes.models.regression import Regression
 
 if TYPE_CHECKING:
@@ -208,23 +216,6 @@ class LinearRegression(Regression):
         self._reduction.check_full_rank(self.design.columns, "BIC")
         return n * np.log(2 * np.pi * noise**2) + self._reduction.rss / noise**2 + p * np.log(n)
 
-    def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
-        """Return the log Bayes factor for `term`: a difference of two exact log evidences.
-
-        `term` is a term of the formula, with all its columns, or the label of one column. The
-        terms that contain it, ``design.containing(term)``, are left out of both models, unless
-        `marginality` is false. Both keep every group term. `term` may also be a group term, such
-        as ``"(x | g)"``, or a grouping factor, for all its terms.
-        """
-        if self._is_mixed:
-            return self._mixed_term_log_bf10(term, marginality)
-        stated = isinstance(self.prior, StatedPrior)
-        test = term_test(self.design, term, marginality=marginality, keep_constant=not stated)
-        larger = self._posterior.log_evidence  # with the checks that the whole model must pass
-        if marginality and self.design.containing(term):
-            larger = self._log_evidence_of(test.larger, test.add_ones)
-        return larger - self._log_evidence_of(test.smaller, test.add_ones)
-
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""
         from exactbayes.models.mixed.sampled.pymc_model import build_model
@@ -246,31 +237,55 @@ class LinearRegression(Regression):
         prior = type(self._given_prior).__name__ if self._given_prior else "default"
         return f"LinearRegression({self.design!r}, {prior} prior)"
 
-    def _log_evidence_of(self, columns: NDArray[np.intp], add_ones: bool) -> float:
-        reduction = self._reduction.of_columns(columns, self.design.constant if add_ones else None)
-        constant = np.eye(1, len(columns) + 1)[0] if add_ones else None
-        return RidgePosterior.of(
-            reduction, restrict_prior(self.prior, columns), constant
-        ).log_evidence
+    def _term_evidence(self, term: str, marginality: bool) -> EvidenceByScale:
+        design, model = self.design, self
+        whole = self._log_evidence  # with the checks that the whole model must pass
+        if is_group_term(design, term):
 
-    def _mixed_term_log_bf10(self, term: str, marginality: bool) -> float:
-        design, model = self.design, self._specification
-        whole = self._mixed_posterior.solution.log_evidence
-        if "|" in term or (term not in design.terms and find_terms(design.groups, term)):
-            return whole - posterior_of(without_group_term(model, term)).solution.log_evidence
+            def of_groups(scale: float) -> float:
+                groups = scale_groups(self.group_priors, term, scale)
+                posterior = MixedPosterior.of(replace(self._specification, groups=groups))
+                return whole if scale == 1 else posterior.solution.log_evidence
+
+            return of_groups
         keep_constant = not isinstance(self.prior, StatedPrior)
         tests_zero = self.noise_sd is not None and design.only_adds_constant(design.locate(term)[1])
         if tests_zero and keep_constant:  # a prior that is centred on the data could test nothing
-            model, keep_constant = replace(model, prior=self._default_prior(centred=False)), False
+            model, keep_constant = self._replace(prior=self._default_prior(centred=False)), False
         test = term_test(design, term, marginality=marginality, keep_constant=keep_constant)
-        if tests_zero or (marginality and design.containing(term)):
-            whole = posterior_of(model, test.larger, test.add_ones).solution.log_evidence
-        return whole - posterior_of(model, test.smaller, test.add_ones).solution.log_evidence
+        is_whole = not (tests_zero or (marginality and design.containing(term)))
+
+        def of_columns(scale: float) -> float:
+            if scale == 0:
+                return model._log_evidence_of(test.smaller, test.add_ones)
+            if scale == 1 and is_whole:
+                return whole
+            return model._log_evidence_of(test.larger, test.add_ones, Stretch(test.tested, scale))
+
+        return of_columns
+
+    @property
+    def _log_evidence(self) -> float:
+        return (self._mixed_posterior.solution if self._is_mixed else self._posterior).log_evidence
+
+    def _log_evidence_of(
+        self, columns: Indices | None = None, add_ones: bool = False, stretch: Stretch | None = None
+    ) -> float:
+        """Return the log evidence of all columns, or of some after one of ones if `add_ones`."""
+        if self._is_mixed:
+            posterior = MixedPosterior.of(self._specification, columns, add_ones, stretch)
+            return posterior.solution.log_evidence
+        reduction, prior, constant = self._reduction, self.prior, self.design.constant
+        if columns is not None:
+            reduction = reduction.of_columns(columns, constant if add_ones else None)
+            prior = restrict_prior(prior, columns)
+            constant = np.eye(1, len(columns) + 1)[0] if add_ones else None
+        return RidgePosterior.of(reduction, prior, constant, stretch).log_evidence
 
     @cached_property
     def _mixed_posterior(self) -> MixedPosterior:
         self._check_columns()
-        return posterior_of(self._specification)
+        return MixedPosterior.of(self._specification)
 
     def _default_prior(self, centred: bool) -> UnitInformationPrior:
         # Estimates that happen to agree must not make the prior narrower than one of them.

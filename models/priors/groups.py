@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from exactbayes.models.data.monomials import read_terms
 from exactbayes.models.priors.scale import HalfNormal, ScalePrior
 
 if TYPE_CHECKING:
+    from exactbayes.models.data.design import Design
     from exactbayes.models.data.formula.groups import GroupTerm
 
 # One prior for every sd; or priors by factor or term, each one prior or priors by column.
@@ -119,6 +120,24 @@ def find_terms(terms: Sequence[GroupTerm], name: str) -> list[int]:
     wanted = _spelling(name)
     labelled = [j for j, term in enumerate(terms) if _spelling(term.label) == wanted]
     return labelled or [j for j, term in enumerate(terms) if term.factor == name]
+
+
+def is_group_term(design: Design, name: str) -> bool:
+    """Tell whether `name` means a group term or a grouping factor, and not some coefficients."""
+    is_fixed = name in design.terms or name in design.columns
+    return not is_fixed and ("|" in name or bool(find_terms(design.groups, name)))
+
+
+def scale_groups(groups: Sequence[GroupPrior], name: str, factor: float) -> tuple[GroupPrior, ...]:
+    """Multiply the sds of the terms that `name` means; a factor of zero takes those terms out."""
+    if not (places := find_terms([each.term for each in groups], name)):
+        labels = [each.term.label for each in groups]
+        raise ValueError(f"unknown group term {name!r}: choose from {labels}")
+    return tuple(
+        replace(each, sd=tuple(sd.scaled(factor) for sd in each.sd)) if j in places else each
+        for j, each in enumerate(groups)
+        if factor or j not in places
+    )
 
 
 def _spelling(label: str) -> str:

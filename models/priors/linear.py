@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_number, as_positive
 from exactbayes.models.core.types import Array
@@ -14,7 +15,7 @@ from exactbayes.models.priors.scale import HalfNormal, InverseGamma
 
 @dataclass(frozen=True)
 class UnitInformationPrior:
-    """beta ~ N(m, n spread² (X'X)⁻¹) and, independently, sigma ~ HalfNormal(spread).
+    """beta ~ N(m, n (scale spread)² (X'X)⁻¹) and, independently, sigma ~ HalfNormal(spread).
 
     X m is `centre` in every row if the columns span a constant, and otherwise m is zero.
     The prior weighs as much as one row whose noise sd is `spread`, and depends on X only through
@@ -24,10 +25,12 @@ class UnitInformationPrior:
 
     centre: float
     spread: float
+    scale: float = 1.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "centre", as_number("centre", self.centre))
         object.__setattr__(self, "spread", as_positive("spread", self.spread))
+        object.__setattr__(self, "scale", as_positive("scale", self.scale))
 
     @classmethod
     def scaled_to(
@@ -71,6 +74,20 @@ def resolve_prior(
     )
 
 
+def scale_prior(prior: LinearPrior, factor: float, columns: NDArray[np.bool_]) -> LinearPrior:
+    """Multiply a resolved prior's sds: those of `columns`, or all where they share one scale."""
+    each = np.where(columns, factor, 1.0)
+    match prior:
+        case NormalPrior():
+            return replace(prior, sd=prior.sd * each)
+        case NormalInverseGamma():
+            variances = each**2 if prior.precision.ndim == 1 else np.outer(each, each)
+            return replace(prior, precision=prior.precision / variances)
+        case GPrior():
+            return GPrior(prior.g and prior.g * factor**2)
+    return replace(prior, scale=prior.scale * factor)
+
+
 def describe_prior(prior: LinearPrior, design: Design, n: int | None = None) -> list[str]:
     """State a resolved prior, one statement a line. `n` is the sum of any frequency weights."""
     match prior:
@@ -90,7 +107,7 @@ def _describe_noise(name: str, noise: object) -> str:
 
 
 def _describe_default(prior: UnitInformationPrior, design: Design) -> list[str]:
-    spread = f"{prior.spread:.4g}"
+    spread = f"{prior.scale * prior.spread:.4g}"
     covariance, noise = f"covariance {spread}² n", f"sigma ~ {HalfNormal(prior.spread)}"
     if not design.has_constant:
         return [f"beta ~ Normal(0, {covariance} (X'X)⁻¹)", noise]

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from exactbayes.models.core.checks import as_vector
+from exactbayes.models.core.checks import as_positive, as_vector
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frequencies import observations, read_weights, repeated
 from exactbayes.models.data.missing import Missing
-from exactbayes.models.glm.priors import Prior
+from exactbayes.models.glm.priors import DesignScaledPrior, Prior
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalPrior
 from exactbayes.models.priors.linear import (
     LinearPrior,
@@ -24,7 +25,9 @@ from exactbayes.models.priors.linear import (
     UnitInformationPrior,
     describe_prior,
     resolve_prior,
+    scale_prior,
 )
+from exactbayes.models.questions.sensitivity import by_scale
 from exactbayes.models.regression import Regression
 from exactbayes.models.selection.candidates import Candidates
 from exactbayes.models.selection.exact.enumeration import Enumeration
@@ -190,6 +193,31 @@ class SpikeSlabRegression(Regression):
         sides = (self.subsets.given(term, is_in, matched=marginality) for is_in in (True, False))
         inside, outside = map(self._log_evidence, sides)
         return inside - outside
+
+    def bayes_factor_by_scale(
+        self, term: str, scales: ArrayLike | None = None, *, marginality: bool = True
+    ) -> pd.DataFrame:
+        """Tabulate a term's Bayes factor in `with_scale` of each scale, by default 1/16 to 8."""
+        return by_scale(
+            lambda scale: self.with_scale(scale).term_log_bf10(term, marginality=marginality),
+            scales,
+            "the scale of the slab, for every term",
+        )
+
+    def with_scale(self, scale: float) -> Self:
+        """Return the model whose slab is `scale` times as wide; a stated one, for free terms."""
+        if (scale := as_positive("scale", scale)) == 1:
+            return self
+        free = self.subsets.members[self.subsets.free].any(axis=0)
+        if not self._glm:
+            return self._replace(prior=scale_prior(self._slab, scale, free))
+        full, prior = self._glm.full, self._glm.full.prior
+        if isinstance(prior, DesignScaledPrior):
+            prior = replace(prior, scale=prior.scale * scale)
+        else:
+            prior = replace(prior, sd=prior.sd * np.where(free, scale, 1.0))
+        full = full._replace(_stated_prior=prior, prior=prior)
+        return self._replace(prior=prior, _glm=GLMSelection.of(full, self.candidates, self.subsets))
 
     def to_pymc(self) -> pm.Model:
         """Return the PyMC model. ``pm.set_data({"X": design.transform(new)})`` predicts from it."""

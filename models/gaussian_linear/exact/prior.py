@@ -14,6 +14,7 @@ from scipy import linalg
 from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction
 from exactbayes.models.numerics.qr import RANK_TOLERANCE
+from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
 from exactbayes.models.priors.linear import LinearPrior, StatedPrior, UnitInformationPrior
 
@@ -36,8 +37,20 @@ class CoefficientPrior:
     n_flat: int = 0
 
     @classmethod
-    def of(cls, prior: LinearPrior, reduction: Reduction, constant: Array | None) -> Self:
+    def of(
+        cls,
+        prior: LinearPrior,
+        reduction: Reduction,
+        constant: Array | None,
+        stretch: Stretch | None = None,
+    ) -> Self:
         """Read a prior whose settings are resolved; `constant` is that of the `Design`."""
+        if stretch and stretch.factor != 1:
+            own = cls.of(prior, reduction, constant)
+            flat, root = np.hsplit(own.root_times(np.eye(len(own.mean))), [own.n_flat])
+            rank = None if isinstance(prior, StatedPrior) else reduction.rank - own.n_flat
+            mean, root = stretch.apply(own.mean, root, rank)
+            return cls(mean, np.hstack([flat, root]), own.n_flat)
         if isinstance(prior, StatedPrior):
             upper = precision_root(prior)
             if upper.ndim == 1:
@@ -72,7 +85,7 @@ def precision_root(prior: StatedPrior) -> Array:
 def gram_multiple(prior: UnitInformationPrior | GPrior | JZSPrior, n: int) -> float:
     """Return the multiple of (X'X)⁻¹ that is the covariance at a scale of one."""
     if isinstance(prior, UnitInformationPrior):
-        return n * prior.spread**2
+        return n * (prior.scale * prior.spread) ** 2
     return (prior.g or n) if isinstance(prior, GPrior) else 1.0
 
 

@@ -17,6 +17,7 @@ from exactbayes.models.gaussian_linear.exact.spectrum import Spectrum, decompose
 from exactbayes.models.numerics.line import LineDensity, integrate_log_scale
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.peaks import LOG_RANGE, scan_peaks
+from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.numerics.thinning import Rule, thinner_rules
 from exactbayes.models.priors.linear import LinearPrior
 
@@ -44,9 +45,15 @@ class RidgePosterior:
             )
 
     @classmethod
-    def of(cls, reduction: Reduction, prior: LinearPrior, constant: Array | None) -> Self:
+    def of(
+        cls,
+        reduction: Reduction,
+        prior: LinearPrior,
+        constant: Array | None,
+        stretch: Stretch | None = None,
+    ) -> Self:
         """Combine the rows with a resolved prior; `constant` is that of the `Design`."""
-        spectrum = decompose(reduction, CoefficientPrior.of(prior, reduction, constant))
+        spectrum = decompose(reduction, CoefficientPrior.of(prior, reduction, constant, stretch))
         return cls(spectrum, Scales.of(prior, reduction.n, constant is not None))
 
     @cached_property

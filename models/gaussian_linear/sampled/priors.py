@@ -144,7 +144,7 @@ def coefficient_prior(
                 columns = np.where(sizes > tolerance, sizes, 1.0)[:, None] * axes
             mean = np.zeros(p) if constant is None else prior.centre * constant
             return CoefficientPrior(
-                mean, np.sqrt(n) * prior.spread * basis @ np.linalg.inv(columns)
+                mean, np.sqrt(n) * prior.scale * prior.spread * basis @ np.linalg.inv(columns)
             )
     flat = None if constant is None else int(np.flatnonzero(constant)[0])
     basis = np.eye(p) if flat is None else np.c_[constant, np.delete(np.eye(p), flat, axis=1)]

@@ -10,6 +10,7 @@ from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.span import span
 from exactbayes.models.glm.priors import DesignScaledPrior, Prior
 from exactbayes.models.glm.rows import Rows
+from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.priors.coefficients import NormalPrior
 
 # Nats by which a wider scale must win to be taken in part, and in full. Ordinary data give less.
@@ -17,14 +18,19 @@ SOME_CONFLICT, FULL_CONFLICT = 0.5, 1.5
 MAX_WIDENING = 1e4  # telling so steep an effect from a step takes about a million rows
 
 
-def as_gaussian(prior: Prior, rows: Rows, design: Design) -> Gaussian:
+def as_gaussian(
+    prior: Prior | Gaussian, rows: Rows, design: Design, stretch: Stretch | None = None
+) -> Gaussian:
     """Return the mean and a root of the covariance that a prior's settings state."""
+    rank = None
     if isinstance(prior, NormalPrior):
-        return Gaussian(prior.mean, np.diag(prior.sd))
-    basis, rank = span(rows, design.intercept)
-    if rank < len(basis):
-        design.check_powers()
-    return Gaussian(prior.mean(design), prior.scale * basis)
+        prior = Gaussian(prior.mean, np.diag(prior.sd))
+    elif isinstance(prior, DesignScaledPrior):
+        basis, rank = span(rows, design.intercept)
+        if rank < len(basis):
+            design.check_powers()
+        prior = Gaussian(prior.mean(design), prior.scale * basis)
+    return Gaussian(*stretch.apply(*prior, rank)) if stretch else prior
 
 
 def centred[P: Prior](prior: P, likelihood: Likelihood, rows: Rows, design: Design) -> P:

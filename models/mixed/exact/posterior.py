@@ -14,7 +14,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.gaussian_linear.exact.prior import CoefficientPrior
+from exactbayes.models.data.marginality import Indices
+from exactbayes.models.gaussian_linear.exact.prior import CoefficientPrior, restrict_prior
 from exactbayes.models.gaussian_linear.exact.reduction import reduce_rows
 from exactbayes.models.gaussian_linear.exact.scales import Scales
 from exactbayes.models.gaussian_linear.exact.variance_components import (
@@ -24,12 +25,13 @@ from exactbayes.models.gaussian_linear.exact.variance_components import (
 from exactbayes.models.mixed.exact import covariance
 from exactbayes.models.mixed.exact.rows import EXACT_FIT, WORST_ROUNDING, Rows
 from exactbayes.models.mixed.exact.surrogate import integrate_by_surrogate
+from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.integrate import integrate
 from exactbayes.models.numerics.peaks import LogDensity, Peak, find_peaks
+from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.numerics.thinning import Rule, resample, thin
 from exactbayes.models.priors.groups import GroupPrior
-from exactbayes.models.priors.linear import LinearPrior
 from exactbayes.models.priors.scale import ScalePrior
 
 _TOLERANCES = 1e-6, 1e-4, 1e-3, 1e-3, 2e-3, 3e-3, 8e-3  # by dimension; some four standard errors
@@ -76,27 +78,40 @@ class MixedPosterior:
     @classmethod
     def of(
         cls,
-        rows: Rows,
-        prior: LinearPrior,
-        groups: tuple[GroupPrior, ...],
-        constant: Array | None,
-        known_noise: bool,
+        model: Specification,
+        columns: Indices | None = None,
+        add_ones: bool = False,
+        stretch: Stretch | None = None,
     ) -> Self:
-        """Choose z with orthogonal columns and an origin near the fit, so that nothing cancels."""
+        """Take all columns of X, or some, after one of ones if `add_ones`.
+
+        The z get orthogonal columns and an origin near the fit, so that nothing cancels.
+        """
+        design = replace(model.design, groups=tuple(each.term for each in model.groups))
+        rows = Rows.of(design, model.y, model.weights, model.noise_sd)
+        prior, constant, known_noise = (
+            model.prior,
+            model.design.constant,
+            model.noise_sd is not None,
+        )
+        if columns is not None:
+            X = np.hstack([np.ones((len(rows.y), int(add_ones))), rows.X[:, columns]])
+            rows, prior = replace(rows, X=X), restrict_prior(prior, columns)
+            constant = np.eye(1, X.shape[1])[0] if add_ones else None
         ones = np.flatnonzero((rows.X == 1).all(axis=0))
         reduction = reduce_rows(rows.X, rows.y, ones[0] if ones.size else None, rows.counts)
-        stated = CoefficientPrior.of(prior, reduction, constant)
+        stated = CoefficientPrior.of(prior, reduction, constant, stretch)
         scales = Scales(rows.n, 1.0) if known_noise else Scales.of(prior, rows.n, stated.n_flat > 0)
         flat, root = np.hsplit(stated.root_times(np.eye(len(stated.mean))), [stated.n_flat])
         root = root @ np.linalg.svd(reduction.factor @ root).Vh.T
-        columns, target = reduction.factor @ root, reduction.target - reduction.factor @ stated.mean
+        axes, target = reduction.factor @ root, reduction.target - reduction.factor @ stated.mean
         penalty = reduction.rss / rows.n
         if scales.conjugate:
             penalty = 1.0 if scales.mixing is None else 1 / scales.mixing.scale
-        fit = target @ columns / ((columns**2).sum(axis=0) + penalty).clip(np.finfo(float).tiny)
+        fit = target @ axes / ((axes**2).sum(axis=0) + penalty).clip(np.finfo(float).tiny)
         origin, root = stated.mean + root @ fit, np.hstack([root, flat])
         rotated = replace(rows, X=rows.X @ root, y=rows.y - rows.X @ origin)
-        return cls(rotated, origin, root, -fit, scales, groups)
+        return cls(rotated, origin, root, -fit, scales, model.groups)
 
     def with_rows(self, rows: Rows) -> Self:
         """Return the posterior given other rows in these coordinates, under the very same prior."""

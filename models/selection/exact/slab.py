@@ -138,17 +138,21 @@ class Slab:
             slowest = powers.min() if least is None else max(powers.min() - 1.5, 0.5)
             highest, step = np.log(beyond) + 2 + _DEPTH / slowest, _step(powers.max())
             return np.arange(lowest, highest, step)[:, None], step
-        unit = self.multiple / n  # the square of the default prior's spread
-        total = self.total / unit
-        lowest, highest = _log_variance_range(n, rank, residual / unit, total)
+        unit = self.scales.noise.sd**2  # type: ignore[union-attr]  # the default prior's spread
+        total, multiple = self.total / unit, self.multiple / unit
+        lowest, highest = _log_variance_range(n, rank, residual / unit, total, multiple)
         if least is not None:
-            lowest = np.minimum(lowest, _log_variance_range(n, rank, least / unit, total)[0])
+            lowest = np.minimum(
+                lowest, _log_variance_range(n, rank, least / unit, total, multiple)[0]
+            )
         count = int((highest - lowest).max() / _step(n / 2 + np.sqrt(total))) + 2
         nodes = (np.linspace(lowest, highest, count) + np.log(unit)) / 2
         return nodes, (highest - lowest) / (2 * count - 2)
 
 
-def _log_variance_range(n: int, rank: Array, residual: Array, total: float) -> tuple[Array, Array]:
+def _log_variance_range(
+    n: int, rank: Array, residual: Array, total: float, multiple: float
+) -> tuple[Array, Array]:
     """Bracket the posterior of log σ² under the default prior with a spread of one.
 
     The bracket is that of the integrand's concave part, allowing for all that the rest can add.
@@ -156,7 +160,7 @@ def _log_variance_range(n: int, rank: Array, residual: Array, total: float) -> t
     power = (n - rank - 1) / 2
     root = np.sqrt(power**2 + residual)
     mode = np.where(power > 0, residual / (root + np.abs(power)), root - power)
-    depth = _DEPTH + (rank * np.log1p(mode / n) + total / (mode + n)) / 2
+    depth = _DEPTH + (rank * np.log1p(mode / multiple) + total / (mode + multiple)) / 2
     ends = []
     for towards, away in ((residual / mode, mode), (mode, residual / mode)):
         # Newton's method on a convex fall, started beyond the root, stays beyond it.

@@ -69,6 +69,6 @@ def restate_slab(prior: LinearPrior, data: SufficientStatistics) -> Slab:
     # its steps to the usual width and diverge at the other, so every axis shares in each direction.
     axes = fft.dct(np.eye(p), norm="ortho", axis=0)
     if isinstance(prior, UnitInformationPrior):
-        shift, sd = prior.centre * intercept, np.sqrt(n) * prior.spread
+        shift, sd = prior.centre * intercept, np.sqrt(n) * prior.scale * prior.spread
         return Slab(columns, zeros, basis, axes, shift, zeros, sd, tolerance, tolerance > 0)
     return Slab(columns, zeros, basis, axes, zeros, intercept, tolerance=tolerance)
