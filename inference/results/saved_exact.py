@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from exactbayes.inference.checks.joint_sample import joint_sample
 from exactbayes.inference.results.recipes import flatten, rebuild
 from exactbayes.inference.tabulated_marginal import TabulatedMarginal
 from exactbayes.models.core.result import Exact, Marginal
+from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.point_null import printing
 
 _SAME_PROBABILITY = 0.02  # beyond the numerical error of any marginal
@@ -44,6 +45,11 @@ class SavedExact(Exact):
     idata: xr.DataTree | None = None
     joint: pd.DataFrame | None = None
     recipe: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        builders = {label: partial(self.marginals.get, label) for label in self.marginals}
+        object.__setattr__(self, "marginals", LazyMarginals(builders))  # finds corr[b, a] too
 
     @classmethod
     def of(cls, exact: Exact, max_numbers: int, idata: xr.DataTree | None = None) -> Self:
