@@ -50,22 +50,34 @@ class Lazy:
 
 
 class LazyMarginals(Mapping[str, Any]):
-    """Marginals by label, each built by its function of no arguments when first asked for."""
+    """Marginals by label, each built by its function of no arguments when first asked for.
+
+    A correlation is listed once, and is found with its pair in either order.
+    """
 
     def __init__(self, builders: Mapping[str, Callable[[], Any]]) -> None:
         self._builders = builders
         self._built: dict[str, Any] = {}
 
     def __getitem__(self, label: str) -> Any:
+        label = self._as_listed(label)
         if label not in self._built:
             self._built[label] = self._builders[label]()
         return self._built[label]
 
     def __contains__(self, label: object) -> bool:
-        return label in self._builders
+        return self._as_listed(label) in self._builders
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._builders)
 
     def __len__(self) -> int:
         return len(self._builders)
+
+    def _as_listed(self, label: Any) -> Any:
+        name, _, entry = str(label).partition("[")
+        if label in self._builders or not name.endswith("corr"):
+            return label
+        words = entry.removesuffix("]").split(", ")  # a column's own name may hold a comma
+        turned = (f"{name}[{', '.join(words[k:] + words[:k])}]" for k in range(1, len(words)))
+        return next((each for each in turned if each in self._builders), label)

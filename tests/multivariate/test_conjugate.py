@@ -2,10 +2,13 @@
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, stats
 
+from exactbayes.inference.results.saved_exact import SavedExact
 from exactbayes.models import MultivariateNormal, NormalInverseWishart
+from exactbayes.models.core.result import Exact
 from exactbayes.models.multivariate.exact.wishart import wishart_correlation
 from exactbayes.models.numerics.distributions import InverseChi
 from tests.multivariate.cases import (
@@ -129,3 +132,21 @@ def test_hundreds_of_columns_build_only_the_marginals_asked_for():
     assert exact.marginals["mu[x7]"].mean() == pytest.approx(data[:, 7].mean())
     with pytest.raises(ValueError, match="too many: the limit is 5000"):
         exact.draw(2000)
+
+
+@pytest.mark.parametrize("n", [2, 400])
+def test_the_summary_of_many_columns_is_that_of_each_marginal(n):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(n, 9)) + 3 * rng.normal(size=(n, 1))
+    exact = MultivariateNormal(data, NormalInverseWishart()).exact()
+    pd.testing.assert_frame_equal(exact.summary(0.9), Exact.summary(exact, 0.9), rtol=0, atol=1e-9)
+
+
+def test_a_correlation_is_found_in_either_order():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 3)), columns=["a", "b, cm", "c"])
+    exact = MultivariateNormal(data, NormalInverseWishart()).exact()
+    for marginals in exact.marginals, SavedExact.of(exact, 100).marginals:
+        assert marginals["corr[b, cm, a]"] is marginals["corr[a, b, cm]"]
+        assert marginals["partial_corr[c, a]"] is marginals["partial_corr[a, c]"]
+        assert "corr[a, a]" not in marginals
+        assert len(marginals) == 12

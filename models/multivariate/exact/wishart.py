@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial import chebyshev
 from scipy import linalg, special
 
-from exactbayes.models.core.result import Marginal
+from exactbayes.models.core.result import Exact, Marginal
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.multivariate.classical import roots
 from exactbayes.models.multivariate.classical.distributions import JointT
@@ -27,6 +28,7 @@ from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.numerics.mixture import Mixture
 
 _LEAST_REMAINDER = 1e-6  # of the scatter's determinant without a row; less would keep few digits
+_NODES = chebyshev.chebpts1(16)  # on a unit stretch of Fisher's scale they give twelve digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,15 @@ class WishartExact(MultivariateExact):
     def predictive(self) -> JointT:
         """Return the distribution of a new row."""
         return self._posterior.student(self.data.columns, 1)
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Tabulate each marginal's mean, sd, median and equal-tailed interval of mass `prob`."""
+        post, names = self._posterior, list(self.marginals)
+        vectors = {name: self.marginals[name] for name in names[: 2 * len(post.mean)]}
+        table = Exact(marginals=vectors).summary(prob)
+        corr = _summaries(_centres(roots.unit_rows(post.root)), post.column_df + 1, prob)
+        partial = _summaries(-_centres(roots.partial_root(post.root)), post.df, prob)
+        return pd.DataFrame(np.vstack([table, corr, partial]), names, table.columns)
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw the covariance by Bartlett's decomposition, then the mean."""
@@ -186,3 +197,25 @@ def wishart_correlation(centre: float, df: float) -> LineDensity:
         return log_cosh(z) / 2 - (df - 0.5) * log_cosh(z - centre) + np.log(series)
 
     return integrate_line(log_density, centre, 1 / np.sqrt(df)).mapped(TANH)
+
+
+def _centres(unit_root: Array) -> Array:
+    """Return artanh of each pair's correlation, in the order of the marginals."""
+    return np.hstack([roots.fisher_z(row, unit_root[i + 1 :]) for i, row in enumerate(unit_root)])
+
+
+def _summaries(centres: Array, df: float, prob: float) -> Array:
+    """Summarise `wishart_correlation` at (m,) centres, by interpolation where they are many."""
+
+    def direct(places: Array) -> Array:
+        marginals = {str(k): wishart_correlation(z, df) for k, z in enumerate(places)}
+        return Exact(marginals=marginals).summary(prob).to_numpy()
+
+    rows, stretches = np.empty((len(centres), 5)), np.round(centres)
+    for middle in np.unique(stretches):
+        if (own := stretches == middle).sum() <= len(_NODES):
+            rows[own] = direct(centres[own])
+        else:
+            series = chebyshev.chebfit(_NODES, direct(middle + _NODES / 2), len(_NODES) - 1)
+            rows[own] = chebyshev.chebval(2 * (centres[own] - middle), series).T.clip(-1, 1)
+    return rows
