@@ -39,6 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     noise.add_argument("--noise-sd", metavar="SD", help="a number, or a prior like HalfNormal(2)")
     noise.add_argument("--noise-column", metavar="COLUMN", help="holds each row's known noise sd")
     add("--mean", type=float, help="the prior mean (default: the average response)")
+    add("--trend", action="store_true", help="add a straight line, which forecasts then follow")
     add("--optimize", action="store_true", help="maximise over hyperparameters, not integrate")
     add("--loo", action="store_true", help="give the exact leave-one-out score")
     add_new_rows(parser)
@@ -66,6 +67,7 @@ def analyse(args: Namespace) -> Analysis:
         kernel=kernel,
         noise_sd=frame[args.noise_column] if args.noise_column else noise_sd,
         mean=args.mean,
+        trend=args.trend,
     )
     if args.optimize:
         model = model.optimize(seed=args.seed or 0)

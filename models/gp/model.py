@@ -23,7 +23,7 @@ from exactbayes.models.gp.exact import routes
 from exactbayes.models.gp.exact.fixed import GaussianProcessExact, closed_form
 from exactbayes.models.gp.exact.search import LikelihoodSurface
 from exactbayes.models.gp.inputs import Inputs
-from exactbayes.models.gp.kernels import Kernel, Matern
+from exactbayes.models.gp.kernels import Constant, Kernel, Linear, Matern
 from exactbayes.models.gp.layout import ROLES, KernelLayout, Setting
 from exactbayes.models.gp.specification import Mean, ProcessSpecification
 from exactbayes.models.priors.scale import ScalePrior
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 _RESTARTS = 4  # bands of the length scale, between the closest inputs and the farthest
+_TREND_SIZE = 2.5  # prior sds of y for each sd of an input; a least-squares slope is at most 1
 
 
 class GaussianProcess(ProcessSpecification):
@@ -52,6 +53,8 @@ class GaussianProcess(ProcessSpecification):
     mean
         A number, or a function from (m,) inputs, or (m, n_inputs) if there are several, to (m,)
         means. The default is the average of `y`.
+    trend
+        Whether to add a straight line of unknown level and slope, which forecasts then follow.
     missing
         Rows with missing or infinite values are an error unless this is ``"drop"``.
     """
@@ -64,6 +67,7 @@ class GaussianProcess(ProcessSpecification):
         kernel: Kernel | None = None,
         noise_sd: Any = None,
         mean: Mean | None = None,
+        trend: bool = False,
         missing: Missing = "raise",
     ) -> None:
         rows = {"x": x, "y": y} | ({"noise_sd": noise_sd} if np.ndim(noise_sd) else {})
@@ -84,6 +88,8 @@ class GaussianProcess(ProcessSpecification):
         self.mean_at(numbers)  # refuses a function of the wrong shape
         floor = default_priors.NOISE_FLOOR * default_priors.spread(self) if noise_sd is None else 0
         vars(self).update(noise_floor=floor)
+        if trend:
+            vars(self).update(layout=KernelLayout.of(self._with_trend(), inputs, numbers))
         if None in self.settings:
             vars(self).update(vars(self._with_settings(default_priors.with_default_priors(self))))
 
@@ -204,6 +210,16 @@ class GaussianProcess(ProcessSpecification):
         noise_sd = None if self.noise_floor else self.noise_sd  # only the default has a floor
         settings = {"kernel": self.kernel, "noise_sd": noise_sd, "mean": self.mean}
         return Recipe("GaussianProcess", {"x": x, "y": self.y, **settings})
+
+    def _with_trend(self) -> Kernel:
+        """Add a level, and a slope in each input that varies, with wide normal priors."""
+        if not (size := _TREND_SIZE * default_priors.spread(self)):
+            raise ValueError(
+                "no trend can be scaled to the data, as y does not vary about the mean"
+            )
+        named = zip(self.inputs.columns, self.x.T, strict=True)
+        slopes = (Linear(size / t.std(), t.mean(), columns=n) for n, t in named if np.ptp(t))
+        return sum(slopes, self.kernel) + Constant(size)
 
     def _maximise(self, moving: list[int], restarts: int, seed: Seed) -> GaussianProcessMLE:
         sizes = {leaf.amplitude for leaf in self.layout.leaves if not leaf.is_spare}

@@ -172,3 +172,26 @@ def test_the_filter_holds_in_any_units(unit):
     assert isinstance(scaled.solver, StateSpace)
     assert scaled.log_evidence + len(t) * np.log(unit) == pytest.approx(plain.log_evidence)
     np.testing.assert_allclose(scaled.predict([3.5]) / unit, plain.predict([3.5]))
+
+
+@pytest.mark.parametrize("route", [Dense, StateSpace])
+def test_each_component_matches_a_plain_inverse(route):
+    model = fixed_model("markov sum")
+    new, total = new_rows(model), model.kernel(model.x) + model.noise_sd**2 * np.eye(25)
+    tables = exact_on(route, model).components(new, 0.9)
+    assert list(tables) == ["1: Constant", "2: Linear", "3: WhiteNoise", "4: Matern"]
+    for table, part in zip(tables.values(), model.kernel.parts, strict=True):
+        gain = part(new, model.x) @ np.linalg.inv(total)
+        mean, sd = gain @ (model.y - model.mean), np.diag(part(new) - gain @ part(model.x, new))
+        expected = mean, np.sqrt(sd), *stats.norm(mean, np.sqrt(sd)).interval(0.9)
+        np.testing.assert_allclose(table.T, expected, atol=1e-8)
+
+
+def test_a_forecast_with_a_trend_follows_least_squares_and_widens_with_it():
+    days = np.arange(200.0)
+    y = 50 + 0.3 * days + np.random.default_rng(0).normal(size=200)
+    options = {"kernel": kernels.Matern(1e-6, 5), "noise_sd": 1}
+    forecast = GaussianProcess(1e9 + days, y, trend=True, **options).exact().predict([1e9 + 900])
+    coefficients, covariance = np.polyfit(days, y, 1, cov="unscaled")
+    assert forecast["mean"][0] == pytest.approx(np.polyval(coefficients, 900), rel=1e-4)
+    assert forecast.sd_latent[0] ** 2 == pytest.approx([900, 1] @ covariance @ [900, 1], rel=1e-4)

@@ -38,6 +38,9 @@ def test_quadrature_matches_a_grid_when_the_length_scale_has_two_modes():
     )
     edges = np.exp(logs[1] + np.diff(logs[1])[0] / 2)
     np.testing.assert_allclose(exact.marginals["length_scale"].cdf(edges), mass.cumsum(), atol=3e-3)
+    peaks = np.exp(logs[1][1:-1][tops])
+    np.testing.assert_allclose(np.sort(exact.modes().length_scale), peaks, rtol=0.25)
+    assert "has 2 modes, with length_scale near" in exact.describe_modes()
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +125,7 @@ def test_nearly_noise_free_data_take_no_more_work_than_others():
     x, noise = np.linspace(0, 10, 60), np.random.default_rng(0).normal(size=60)
     precise, ordinary = (GaussianProcess(x, 100 * x + sd * noise).exact() for sd in (1e-3, 30))
     assert precise.integral.evaluations < 2 * ordinary.integral.evaluations
+    assert ordinary.describe_modes() == ""
 
 
 def test_two_terms_that_can_swap_roles_have_both_modes_counted():

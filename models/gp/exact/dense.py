@@ -7,6 +7,7 @@ from scipy.linalg import blas, lapack
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact.covariance import (
+    Terms,
     blocks,
     covariance,
     covariance_gradient,
@@ -56,29 +57,29 @@ class Dense(Solver):
         root = lapack.dtrtri(upper)[0]
         return blas.dtrsv(upper, whitened), np.einsum("ij,ij->i", root, root)
 
-    def moments(self, values: Array, new: Array) -> tuple[Array, Array]:
-        mean, variance = np.empty(len(new)), variances(self.terms, values, new)
+    def moments(self, values: Array, new: Array, terms: Terms) -> tuple[Array, Array]:
+        mean, variance = np.empty(len(new)), variances(terms, values, new)
         for start in range(0, len(new), step := _CROSS_ENTRIES // len(self.x)):
             rows = slice(start, start + step)
-            mean[rows], cross = self._project(values, new[rows])
+            mean[rows], cross = self._project(values, new[rows], terms)
             variance[rows] -= np.einsum("ij,ij->j", cross, cross)
         return mean, variance
 
     def covariance(self, values: Array, new: Array) -> Array:
-        joint, cross = covariance_matrix(self.terms, values, new), self._project(values, new)[1]
+        joint = covariance_matrix(self.terms, values, new)
+        cross = self._project(values, new, self.terms)[1]
         joint -= cross.T @ cross
         return joint
 
     def paths(self, values: Array, new: Array, count: int, rng: np.random.Generator) -> Array:
         joint, prior = self.covariance(values, new), variances(self.terms, values, new)
-        return np.add(
-            self.moments(values, new)[0], normal_draws(joint, float(prior.max()), count, rng)
-        )
+        mean = self.moments(values, new, self.terms)[0]
+        return mean + normal_draws(joint, float(prior.max()), count, rng)
 
-    def _project(self, values: Array, new: Array) -> tuple[Array, Array]:
+    def _project(self, values: Array, new: Array, terms: Terms) -> tuple[Array, Array]:
         """Return the posterior mean, (m,), and the whitened covariances with the data, (n, m)."""
         *_, upper, whitened = self._kept_factor(values)
-        cross = covariance_matrix(self.terms, values, new, self.x).T
+        cross = covariance_matrix(terms, values, new, self.x).T
         cross = blas.dtrsm(1.0, upper, cross, trans_a=True, overwrite_b=True)
         return whitened @ cross, cross
 

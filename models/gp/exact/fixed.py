@@ -16,6 +16,7 @@ from exactbayes.models.core.result import Exact
 from exactbayes.models.core.types import Array, Draws, Seed
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.gp.exact import routes
+from exactbayes.models.gp.exact.covariance import Terms
 from exactbayes.models.gp.exact.dense import Dense
 from exactbayes.models.gp.exact.solver import SINGULAR, Solver, tolerable_rounding
 from exactbayes.models.gp.specification import ProcessSpecification
@@ -42,9 +43,8 @@ class GaussianProcessExact(Exact):
         model's, or the root mean square of the model's where each row has its own.
         """
         x, (nodes, weights) = self.model.new_inputs(new), self._nodes
-        means, variances = np.stack([self.solver.moments(values, x) for values in nodes], axis=-1)
+        means, variances = self._moments(x, self.solver.terms)
         means += self.model.mean_at(x)[:, None]
-        variances = variances.clip(min=0)
         noise = nodes[:, -1] if noise_sd is None else _new_noise(noise_sd, new, len(x))
         return Predictive(
             Mixture(means, np.sqrt(variances), weights=weights),
@@ -57,6 +57,41 @@ class GaussianProcessExact(Exact):
         """Tabulate `predictive`: ``mean``, ``sd_latent``, ``sd_observed`` and both intervals."""
         return indexed_like(new, self.predictive(new, noise_sd=noise_sd).table(prob))
 
+    def components(self, new: Any, prob: float = 0.95) -> dict[str, pd.DataFrame]:
+        """Tabulate the posterior of each summand of the kernel, under a name like ``"1: Matern"``.
+
+        The columns are ``mean``, ``sd``, ``lower`` and ``upper``. The means add up to that of
+        `predict`, less the prior mean.
+        """
+        x, tail = self.model.new_inputs(new), (1 - checks.as_probability("prob", prob)) / 2
+        tables = {}
+        for number, term in enumerate(self.solver.terms, start=1):
+            means, variances = self._moments(x, [term])
+            part = Mixture(means, np.sqrt(variances), weights=self._nodes[1])
+            lower, upper = part.ppf(np.array([[tail], [1 - tail]]))
+            table = {"mean": part.mean(), "sd": part.std(), "lower": lower, "upper": upper}
+            name = " * ".join(leaf.kind for leaf in term.factors) or "Constant"
+            tables[f"{number}: {name}"] = indexed_like(new, pd.DataFrame(table))
+        return tables
+
+    def modes(self) -> pd.DataFrame:
+        """List the separate modes that hold 1% or more of the posterior, the heaviest first.
+
+        The columns are ``probability``, and each free hyperparameter's median within the mode.
+        """
+        return pd.DataFrame({"probability": [1.0]})
+
+    def describe_modes(self) -> str:
+        """Say that the posterior has several modes and where they differ most, or else nothing."""
+        if len(modes := self.modes()) == 1:
+            return ""
+        name = list(self.model.free)[np.log(modes.to_numpy()[:, 1:]).std(axis=0).argmax()]
+        places = map("{:.3g} ({:.0%})".format, modes[name], modes["probability"])
+        return (
+            f"The posterior has {len(modes)} modes, with {name} near {', '.join(places)}. "
+            "Summaries and predictions average over them."
+        )
+
     def covariance(self, new: Any) -> Array:
         """Return the posterior covariance of the process between the rows, (m, m)."""
         x, (nodes, weights) = self.model.new_inputs(new), self._nodes
@@ -64,7 +99,7 @@ class GaussianProcessExact(Exact):
         # The filter makes a pass for every new row.
         is_short = len(self.model.y) < routes.FILTER_REPAYS_FROM["optimize"]
         solver = Dense.of(self.model) if is_short else self.solver
-        means = np.array([self.solver.moments(values, x)[0] for values in nodes])
+        means = self._moments(x, self.solver.terms)[0].T
         means -= weights @ means
         total = means.T * weights @ means
         for values, weight in zip(nodes, weights, strict=True):
@@ -101,6 +136,12 @@ class GaussianProcessExact(Exact):
     def log_density(self, draws: Draws) -> Array:
         """Return the joint log posterior, (m,), at values of the free hyperparameters by name."""
         return np.zeros(1)  # the posterior of no variables is certain
+
+    def _moments(self, x: Array, terms: Terms) -> tuple[Array, Array]:
+        """Return the posterior means and variances of a sum of terms, each (m, n_nodes)."""
+        each = [self.solver.moments(values, x, terms) for values in self._nodes[0]]
+        means, variances = np.stack(each, axis=-1)
+        return means, variances.clip(min=0)
 
     def _left_out(self) -> tuple[Array, ...]:
         return self.solver.leave_one_out(np.array(self.model.settings))

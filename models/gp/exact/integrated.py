@@ -21,6 +21,8 @@ from exactbayes.models.numerics.thinning import thin
 _THREADS_PAY = 500  # rows; on smaller matrices threads only wait for each other
 _LOO_SECONDS = 0.5  # of likelihoods; the diagonal of the inverse costs a few times that
 _MAX_SPREAD = 10.0  # reweighting that leaves a tenth of the effective nodes is not trusted
+_SLIGHT_MODE = 0.01  # of the posterior: too little to show in a 95% interval
+_VALLEY = 0.5  # nats; two peaks with a shallower dip between them are one ridge
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -66,6 +68,25 @@ class IntegratedExact(GaussianProcessExact):
         modes = [*density.climb(start), *density.modes(6, np.random.default_rng(0))]
         best = max(modes, key=lambda mode: mode.height)
         return pd.Series(np.exp(best.location), index=list(self.model.free))
+
+    def modes(self) -> pd.DataFrame:
+        points, weights, part = self.integral.points, self.integral.weights, self.integral.part
+
+        def median(parts: list[int]) -> Array:
+            own = np.isin(part, parts)
+            return np.quantile(points[own], 0.5, 0, weights=weights[own], method="inverted_cdf")
+
+        def are_joined(one: int, other: int) -> bool:
+            heights = self.posterior.heights(np.linspace(median([one]), median([other]), 20))
+            return heights.min() > heights[[0, -1]].min() - _VALLEY
+
+        masses = np.bincount(part, weights)
+        groups: dict[int, list[int]] = {}  # the integral's peaks, by the heaviest that they join
+        for k in np.argsort(-masses)[: (masses > _SLIGHT_MODE / 10).sum()].tolist():
+            groups.setdefault(next((j for j in groups if are_joined(j, k)), k), []).append(k)
+        rows = [[masses[parts].sum(), *np.exp(median(parts))] for parts in groups.values()]
+        table = pd.DataFrame(sorted(rows, reverse=True), columns=["probability", *self.model.free])
+        return table[table["probability"] >= _SLIGHT_MODE]
 
     def _left_out(self) -> tuple[Array, ...]:
         """Average over the hyperparameters given the other rows.

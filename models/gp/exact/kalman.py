@@ -21,8 +21,9 @@ from exactbayes.models.core.types import Array
 
 # LINK_1 and LINK_2 are 1 if the next state, and the one after it, are in the same block.
 # With s = t - ORIGIN, g is G + G_SLOPE · s and h is H + H_SLOPE · s.
-RATE, LINK_1, LINK_2, ORIGIN, G, G_SLOPE, H, H_SLOPE = range(8)
-N_COLUMNS = 8
+# HIDDEN is 1 for a state that the predictions at rows without an observation leave out.
+RATE, LINK_1, LINK_2, ORIGIN, G, G_SLOPE, H, H_SLOPE, HIDDEN = range(9)
+N_COLUMNS = 9
 # The columns of what the smoother returns for each row.
 MEAN, VARIANCE, SOLVED, INVERSE_DIAGONAL = range(4)
 
@@ -104,14 +105,17 @@ def _retreat_both(states: States, bands: Array, vector: Array, matrix: Array) ->
 
 
 @_inlined
-def _loadings(
-    states: States, system: Array, time: float, explained: Array, g: Array, h: Array, cross: Array
-) -> None:
-    """Fill g and h, and the covariance of the state with the process given the earlier rows."""
+def _loadings(states: States, system: Array, time: float, is_new: bool, g: Array, h: Array) -> None:
+    """Fill g and h."""
     for i in range(len(states)):
-        since = time - system[i, ORIGIN]
-        g[i] = system[i, G] + system[i, G_SLOPE] * since
-        h[i] = system[i, H] + system[i, H_SLOPE] * since
+        since, shown = time - system[i, ORIGIN], 1 - system[i, HIDDEN] if is_new else 1.0
+        g[i] = shown * (system[i, G] + system[i, G_SLOPE] * since)
+        h[i] = shown * (system[i, H] + system[i, H_SLOPE] * since)
+
+
+@_inlined
+def _cross(states: States, explained: Array, g: Array, h: Array, cross: Array) -> None:
+    """Fill the covariance of the state with the process, given the earlier rows."""
     for i in range(len(states)):
         cross[i] = g[i] - _dot(states, explained[i], h)
 
@@ -152,7 +156,8 @@ def run_filter(
         row_noise = noise[min(row, len(noise) - 1)]
         if row_noise == np.inf:
             continue
-        _loadings(states, system, t[row], explained, g, h, cross)
+        _loadings(states, system, t[row], False, g, h)
+        _cross(states, explained, g, h, cross)
         variance = _dot(states, h, cross) + row_noise
         if not variance > 0:
             return np.nan, np.inf
@@ -199,12 +204,13 @@ def run_smoother(
     spread = carray(_stack_memory(states), (size,))
     rows, gradient = np.empty((len(t), 4)), np.zeros((2, size))
     for row in range(len(t) - 1, -1, -1):
-        explained, mean = record[row], record[row, size]
-        _loadings(states, system, t[row], explained, g, h, cross)
+        explained, mean, row_noise = record[row], record[row, size], noise[min(row, len(noise) - 1)]
+        _loadings(states, system, t[row], row_noise == np.inf, g, h)
+        _cross(states, explained, g, h, cross)
         for i in range(size):
             spread[i] = _dot(states, information[i], cross)
         forecast, latent = _dot(states, h, mean), _dot(states, h, cross)
-        precision = 1 / (latent + noise[min(row, len(noise) - 1)])
+        precision = 1 / (latent + row_noise)
         later_mean, later_variance = _dot(states, cross, pull), _dot(states, cross, spread)
         solved = (y[row] - forecast - later_mean) * precision
         inverse = (1 + later_variance * precision) * precision

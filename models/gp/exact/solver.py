@@ -54,8 +54,8 @@ class Solver(ABC):
         """Return K⁻¹y and the diagonal of K⁻¹, each (n,)."""
 
     @abstractmethod
-    def moments(self, values: Array, new: Array) -> tuple[Array, Array]:
-        """Return the posterior mean and variance of the process, each (m,)."""
+    def moments(self, values: Array, new: Array, terms: Terms) -> tuple[Array, Array]:
+        """Return the posterior mean and variance of the sum of some of its terms, each (m,)."""
 
     @abstractmethod
     def covariance(self, values: Array, new: Array) -> Array:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact import kalman
-from exactbayes.models.gp.exact.covariance import Term, covariance_matrix
+from exactbayes.models.gp.exact.covariance import Term, Terms, covariance_matrix
 from exactbayes.models.gp.exact.markov_paths import markov_paths
 from exactbayes.models.gp.exact.solver import Solver
 
@@ -39,7 +39,8 @@ class StateSpace(Solver):
 
     def log_likelihoods(self, values: Array) -> tuple[Array, Array]:
         _, t, y, noise_shape = self._series
-        parts = zip(self._systems(values), values[:, -1] ** 2, self._white(values), strict=True)
+        whites = _white(self.terms, values)
+        parts = zip(self._systems(values), values[:, -1] ** 2, whites, strict=True)
         results = [
             kalman.run_filter(self._states, system, t, y, noise * noise_shape + white, _NO_RECORD)
             for system, noise, white in parts
@@ -64,9 +65,10 @@ class StateSpace(Solver):
         rows = self._series.unsorted(self._smooth(values, self._series)[2])
         return rows[:, kalman.SOLVED], rows[:, kalman.INVERSE_DIAGONAL]
 
-    def moments(self, values: Array, new: Array) -> tuple[Array, Array]:
-        rows = self._at_new(values, self._merged(new), self.y)
-        return rows[:, kalman.MEAN], rows[:, kalman.VARIANCE] + self._white(values)
+    def moments(self, values: Array, new: Array, terms: Terms) -> tuple[Array, Array]:
+        hidden = [term for term in self.terms if term not in terms]
+        rows = self._at_new(values, self._merged(new), self.y, hidden)
+        return rows[:, kalman.MEAN], rows[:, kalman.VARIANCE] + _white(terms, values)
 
     def covariance(self, values: Array, new: Array) -> Array:
         merged, joint = self._merged(new), covariance_matrix(self.terms, values, new)
@@ -87,19 +89,22 @@ class StateSpace(Solver):
                 path[:] = prior[n:] + self._at_new(values, merged, miss)[:, kalman.MEAN]
         return paths
 
-    def _at_new(self, values: Array, merged: _Series, y: Array) -> Array:
+    def _at_new(self, values: Array, merged: _Series, y: Array, hidden: Terms = ()) -> Array:
         """Return the smoother's rows at the new inputs, had `y` been observed."""
         padded = np.r_[y, np.zeros(len(merged.t) - len(y))]
-        rows = self._smooth(values, merged._replace(y=_frozen(padded[merged.order])))[2]
+        rows = self._smooth(values, merged._replace(y=_frozen(padded[merged.order])), hidden)[2]
         return merged.unsorted(rows)[len(y) :]
 
-    def _smooth(self, values: Array, series: _Series) -> tuple[float, float, Array, Array]:
+    def _smooth(
+        self, values: Array, series: _Series, hidden: Terms = ()
+    ) -> tuple[float, float, Array, Array]:
         with np.errstate(invalid="ignore"):
-            noise = values[-1] ** 2 * series.noise_shape + self._white(values)
+            noise = values[-1] ** 2 * series.noise_shape + _white(self.terms, values)
         noise[np.isinf(series.noise_shape)] = np.inf
         size = len(self._states)
         record = np.empty((len(series.t), size + 1, size))
-        arguments = self._states, self._systems(values[None])[0], series.t, series.y, noise, record
+        (system,) = self._systems(values[None], hidden)
+        arguments = self._states, system, series.t, series.y, noise, record
         return *kalman.run_filter(*arguments), *kalman.run_smoother(*arguments)
 
     def _merged(self, new: Array) -> _Series:
@@ -107,15 +112,12 @@ class StateSpace(Solver):
         shape = np.r_[np.broadcast_to(self.noise_shape, len(self.y)), np.full(len(new), np.inf)]
         return _sorted(np.r_[self.x[:, 0], new[:, 0]], np.r_[self.y, np.zeros(len(new))], shape)
 
-    def _white(self, values: Array) -> Array:
-        white = (term.variance(values) for term in self.terms if term.kind == "WhiteNoise")
-        return sum(white, 0 * values[..., 0])
-
-    def _systems(self, values: Array) -> Array:
+    def _systems(self, values: Array, hidden: Terms = ()) -> Array:
         """Return the filter's table for each row of `values`, (m, n_states, n_columns)."""
         systems = np.zeros((len(values), len(self._states), kalman.N_COLUMNS))
         for term, states in self._blocks:
             _fill_block(systems[:, states], term, values)
+            systems[:, states, kalman.HIDDEN] = term in hidden
         return systems
 
     @cached_property
@@ -134,6 +136,11 @@ class StateSpace(Solver):
     @cached_property
     def _states(self) -> kalman.States:
         return (0,) * max((states.stop for _, states in self._blocks), default=1)
+
+
+def _white(terms: Terms, values: Array) -> Array:
+    white = (term.variance(values) for term in terms if term.kind == "WhiteNoise")
+    return sum(white, 0 * values[..., 0])
 
 
 def _fill_block(block: Array, term: Term, values: Array) -> None:
