@@ -185,7 +185,7 @@ def soybean():
     with pm.Model() as model:
         typical = pm.Normal("typical", [3, 4, 2], 0.5)
         own = typical + pm.HalfNormal("sd", 0.3, shape=3) * pm.Normal("z", shape=(48, 3))
-        top, middle, scale = pm.math.exp(own[plot]).T
+        top, middle, scale = (pm.math.exp(own[plot, k]) for k in range(3))
         curve = top * pm.math.sigmoid((frame.Time.to_numpy() - middle) / scale)
         pm.LogNormal("y", pm.math.log(curve), pm.HalfNormal("noise", 0.5), observed=frame.weight)
     return model, None
