@@ -1,9 +1,7 @@
 """Decide what a model's prior is, and whether its draws and its density can be taken on trust."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
-import numpy as np
 import pymc as pm
 from pymc.dims.distributions import transforms as dim_transforms
 from pymc.logprob.transforms import CircularTransform, SimplexTransform, Transform
@@ -14,8 +12,6 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.xtensor.vectorization import XRV
 
 from exactbayes.inference.graph import internals
-from exactbayes.inference.graph.function import BatchedFunction
-from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.inference.graph.search import operation
 from exactbayes.inference.marginal_likelihood.target import stick_breaking
 from exactbayes.models.core.checks import check_known
@@ -24,7 +20,6 @@ type Potentials = str | Mapping[str, str] | None
 
 # Each maps a whole range of values to one.
 _FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven
-_N_ALPHAS = 2000  # draws: they show a prior that loses 0.2% of its mass
 
 
 class ImproperPriorError(ValueError):
@@ -32,11 +27,16 @@ class ImproperPriorError(ValueError):
 
 
 def check_proper(model: pm.Model) -> None:
-    """Refuse flat priors, also where they are part of another, such as a random walk's start."""
+    """Refuse flat priors, also where they are part of another, such as a random walk's start.
+
+    An ``ICAR`` is proper by its constraint on the sum, but its constant is known only on its own.
+    """
+    transforms = model.rvs_to_transforms
     improper = [
         rv.name
         for rv in model.free_RVs
         if any(isinstance(op, pm.Flat | pm.HalfFlat | pm.ICAR) for op in _own_ops(rv, model))
+        and not (isinstance(rv.owner.op, pm.ICAR) and rv.ndim == 1 and not transforms[rv])
     ]
     if improper:
         raise ImproperPriorError(
@@ -122,23 +122,6 @@ def lacks_constant(rv: Variable, model: pm.Model) -> bool:
     """Say whether PyMC leaves a prior unnormalised: ``CAR``, or one that a transform cuts."""
     is_car = any(isinstance(op, pm.CAR) for op in _own_ops(rv, model))
     return is_car or is_cut_by_transform(rv, model)
-
-
-def car_log_masses(batched: BatchedModel) -> dict[Variable, float]:
-    """Return the log integral of PyMC's density for each ``CAR`` prior where that is a constant.
-
-    It leaves out |D|^½ (2π)^(-n/2), where the diagonal matrix D counts each area's neighbours.
-    """
-    masses = {}
-    for rv in batched.continuous:
-        if isinstance(op := rv.owner.op, pm.CAR) and rv.ndim == 1 and not batched.transforms[rv]:
-            _, links, alpha, *_ = op.dist_params(rv.owner)
-            counts = batched.constants(batched.in_values([links.sum(axis=0)]))
-            with suppress(NotImplementedError, ValueError):  # alpha cannot be drawn
-                drawn = BatchedFunction([], [alpha], [])(_N_ALPHAS, rng=np.random.default_rng(0))
-                if counts and (np.abs(drawn) <= 1).all():  # beyond that, the density is cut
-                    masses[rv] = float(np.log(2 * np.pi / counts[0]).sum() / 2)
-    return masses
 
 
 def is_hand_written(rv: Variable, model: pm.Model) -> bool:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pymc as pm
 from numpy.typing import NDArray
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable
@@ -100,7 +101,7 @@ class Target:
         strays = (np.isnan(trials).any(axis=1) & ~np.isinf(trials).any(axis=1)).any()
         model = self.batched.model
         cut = any(map(terms.lacks_constant, model.free_RVs))
-        cut |= any(rv in terms.log_masses for rv in self.kept)  # PyMC draws a CAR too slowly
+        cut |= any(isinstance(rv.owner.op, pm.CAR) for rv in self.kept)  # PyMC draws it too slowly
         custom = any(priors.is_hand_written(rv, model) for rv in model.free_RVs)
         self.draws_follow_prior = terms.trusted or not (strays or cut or terms.prior_potentials)
         self.may_lack_constant = custom and not terms.trusted

@@ -10,8 +10,9 @@ from pytensor.graph.traversal import ancestors
 
 from exactbayes.inference.graph.model import BatchedModel, merged, total
 from exactbayes.inference.graph.quadratic import is_quadratic
+from exactbayes.inference.graph.rows import merged_sum
 from exactbayes.inference.graph.sums import summed
-from exactbayes.inference.marginal_likelihood.target import priors
+from exactbayes.inference.marginal_likelihood.target import priors, spatial
 
 # Coordinates. One makes no funnel, and the pattern of the precision is read as a dense matrix.
 _FEWEST_NORMAL, _MOST_NORMAL = 2, 5000
@@ -40,7 +41,7 @@ class Terms:
     ) -> None:
         self.prior_potentials, self.caveat = priors.split_potentials(model, potentials)
         self.batched = BatchedModel(model, priors.integrable_transforms(model))
-        self.trusted = trusted
+        self.trusted, self._sums = trusted, dict[Variable, Variable]()
         terms, prior = list(self.batched.log_densities), []
         for each in model.free_RVs + self.prior_potentials:
             prior.append(terms.pop([owner for owner, _ in terms].index(each)))
@@ -49,7 +50,7 @@ class Terms:
         for rv, stand_in in self._stand_ins.items():
             self.prior[rv] = pm.logp(stand_in, self.batched.values[rv])
             self.likelihood.append(-self.prior[rv])
-        self.log_masses = priors.car_log_masses(self.batched)
+        self.log_masses = spatial.log_masses(self.batched)
         for rv, log_mass in self.log_masses.items():
             self.prior[rv] -= log_mass
             self.likelihood.append(pt.constant(log_mass, dtype="float64"))
@@ -61,14 +62,23 @@ class Terms:
         """
         model, graphs = self.batched.model, self.batched.unconstrained(free)
         given = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs} | self._stand_ins
+        given |= {rv: spatial.icar_draw(rv) for rv in free if isinstance(rv.owner.op, pm.ICAR)}
         used = set(ancestors(graphs))
         changes = {rv: new for rv, new in given.items() if rv in used}
         return clone_replace(graphs, changes, rebuild_strict=False) if changes else graphs
 
     def total(self, terms: Sequence[Variable]) -> Variable:
         """Return the sum of all the entries of `terms`."""
-        values = self.batched.values_of(self.batched.continuous)
-        return total(terms if self.batched.compiled else (summed(x, values) for x in terms))
+        return total(terms if self.batched.compiled else map(self._cheapest_sum, terms))
+
+    def _cheapest_sum(self, term: Variable) -> Variable:
+        if term not in self._sums:
+            batched = self.batched
+            plain = self._sums[term] = summed(term, batched.values_of(batched.continuous))
+            examples = {batched.values[rv]: x for rv, x in batched.examples.items()}
+            if (short := merged_sum(term, examples)) is not None:
+                self._sums[term] = min(plain, short, key=lambda x: batched.function([x]).cost)
+        return self._sums[term]
 
     def conditionally_normal(self) -> list[Variable]:
         """Return the variables that are jointly normal given the rest, if worth integrating out.
