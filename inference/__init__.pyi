@@ -15,3 +15,5 @@ from .results.report import write_report as write_report
 from .results.saved_exact import SavedExact as SavedExact
 from .results.storage import load as load
 from .results.storage import save as save
+from .workflow.draws import exact_draws as exact_draws
+from .workflow.draws import prior_draws as prior_draws

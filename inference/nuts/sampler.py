@@ -25,6 +25,13 @@ from exactbayes.models.core.progress import progress
 from exactbayes.models.core.types import Array, Draws, Seed
 
 _TARGETS_TO_TRY = (0.8, 0.95, 0.99)  # Stan's default, then the usual remedies for divergences
+# ArviZ looks for PyMC's names of the statistics, and silently skips a check that it finds none for.
+_ALIASES = {
+    "reached_max_treedepth": "maxdepth_reached",
+    "tree_depth": "depth",
+    "acceptance_rate": "mean_tree_accept",
+    "lp": "logp",
+}
 
 
 class _Settings(NamedTuple):
@@ -60,8 +67,8 @@ def sample(
 
     Returns
     -------
-    The groups that ArviZ reads. ``log_likelihood`` and ``posterior_predictive`` are computed on
-    first use, and are left out past 50 million numbers each.
+    The groups that ArviZ reads. ``log_prior``, ``log_likelihood`` and ``posterior_predictive`` are
+    computed on first use; the last two are left out past 50 million numbers each.
     """
     counts = as_count("draws", draws), as_count("chains", chains), as_count("tune", tune, 10)
     given = target_accept is not None
@@ -124,7 +131,8 @@ def _run_nutpie(
             cause = " ".join(str(error).partition("Stack backtrace")[0].split())
             raise ValueError(f"NUTS cannot run on this model: {cause}") from error
     points = trace["posterior"][POINT].values.reshape(-1, batched.dim)
-    return batched.variables(points), trace["sample_stats"].to_dataset()
+    stats = trace["sample_stats"].to_dataset()
+    return batched.variables(points), stats.assign({n: stats[own] for n, own in _ALIASES.items()})
 
 
 def _run_pymc(model: pm.Model, settings: _Settings) -> tuple[Draws, xr.Dataset]:

@@ -103,7 +103,7 @@ def _interruptibly[T](work: Callable[[], T]) -> T:
 
 def _is_computed_on_use(group: xr.DataTree) -> bool:
     """Tell the groups of `sample` that are neither in memory nor backed by a file."""
-    return group.name in ("log_likelihood", "posterior_predictive") and not any(
+    return group.name in ("log_prior", "log_likelihood", "posterior_predictive") and not any(
         is_in_memory(each.variable) or each.encoding or each.chunks
         for each in group.data_vars.values()
     )

@@ -1,0 +1,1 @@
+"""Draws with the groups that ArviZ needs to criticise a model."""
