@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 
 from exactbayes.inference.checks.verdict import Validation
 from exactbayes.inference.nuts.convergence import thin_to_independent
-from exactbayes.inference.plots.canvas import EXACT, GUIDE, SAMPLED, panels
+from exactbayes.inference.plots.canvas import EXACT, GUIDE, MAX_PANELS, SAMPLED, panels
 from exactbayes.inference.tabulated_marginal import TabulatedMarginal
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.core.checks import as_probability, check_known
 from exactbayes.models.core.result import Exact
 
-_MAX_PANELS = 12
 _MAX_ECDF_DRAWS = 500
 _BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
 
@@ -49,8 +48,8 @@ def plot_ecdf(result: Validation, names: Sequence[str] | None = None, prob: floa
     A right sampler's curve stays wholly inside the band with probability `prob`. For a result of
     `calibrate`, the curves are those of the ranks.
     """
-    if result.idata is None:
-        raise ValueError("result has no draws to plot")
+    if not isinstance(result, Validation) or result.idata is None:
+        raise ValueError("result must be a validation that has draws")
     draws, exact = labelled_draws(result.idata), result.exact
     available = [name for name in draws if exact is None or name in exact.marginals]
     names = _choose(names, available, result)
@@ -84,7 +83,7 @@ def _choose(names: Sequence[str] | None, available: list[str], result: object) -
     if isinstance(result, Validation) and result.verdict == "disagrees":
         worst = result.table["z"].abs().groupby("quantity").max()
         available = sorted(available, key=lambda name: -worst.get(name, 0.0))
-    return available[:_MAX_PANELS]
+    return available[:MAX_PANELS]
 
 
 def _levels(marginal: TabulatedMarginal, draws: NDArray) -> NDArray:

@@ -66,6 +66,8 @@ class SavedExact(Exact):
         joint = joint_sample(exact, max_numbers, np.random.default_rng(0).spawn(1)[0])
         table = pd.DataFrame(joint, dtype=float) if joint else None
         model: Any = vars(exact).get("_model")
+        if hasattr(model, "slab_scale"):  # a test is not stored, so its robustness curve is
+            figures |= {"slab_scale": model.slab_scale, "by_scale": model.bayes_factor_by_scale()}
         recipe = flatten(model._recipe()) if hasattr(model, "_recipe") else None
         return cls(**shared, figures=figures, idata=idata, joint=table, recipe=recipe)
 

@@ -4,10 +4,22 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
-from exactbayes.inference import Evidence, compare_models, plots, validate, write_report
-from exactbayes.models import LinearRegression, NormalMeanTest
+from exactbayes.inference import Evidence, compare_models, load, plots, save, validate, write_report
+from exactbayes.inference.plots.canvas import plain
+from exactbayes.models import (
+    GaussianProcess,
+    LinearRegression,
+    MultivariateNormal,
+    NormalMeanTest,
+    PoissonRegression,
+    ProportionTest,
+    TTest,
+    kernels,
+)
 from tests.data import example
+from tests.families import FAMILIES, table
 
 CARS = example("cars")
 LINE = LinearRegression.from_formula("dist ~ speed", CARS)
@@ -65,10 +77,10 @@ def test_evidence_bars_and_flags():
     assert list(axes.lines[-1].get_xdata()) == [-3.1, -3.1]
 
 
-@pytest.mark.parametrize("table", [TEST.bayes_factor_by_scale(), TEST.bayes_factor_by_n()])
-def test_bayes_factors_keep_their_sign(table):
-    curve = plots.plot_bayes_factor(table).axes[0].lines[0]
-    np.testing.assert_array_equal(curve.get_ydata(), table["log_bf10"])
+@pytest.mark.parametrize("given", [TEST.bayes_factor_by_scale(), TEST.bayes_factor_by_n()])
+def test_bayes_factors_keep_their_sign(given):
+    curve = plots.plot_bayes_factor(given).axes[0].lines[0]
+    np.testing.assert_array_equal(curve.get_ydata(), given["log_bf10"])
 
 
 def test_probabilities_paths_and_ellipses():
@@ -90,3 +102,96 @@ def test_the_report_is_self_contained_and_labels_stay_text(tmp_path):
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
     for text in ("verdict: agrees", "Seed 1.", "pymc 6", "Linear regression of 50 rows"):
         assert text in page
+
+
+TWINS = {"probit", "negative binomial", "logistic selection", "partial correlation", "poisson"}
+
+
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - TWINS))
+def test_every_kind_of_family_gets_its_figures(name):
+    case = FAMILIES[name]
+    found = dict(plots.figures(case.build(table()).exact()))
+    assert found
+    assert ("Residuals" in found) == ("predict" in case.offers or "mle" in case.offers)
+
+
+def test_a_validation_and_a_loaded_result_are_plotted_as_they_are(tmp_path):
+    for model in LINE, TEST:
+        save(model.exact(), tmp_path / "exact.nc")
+        results = model.exact(), checked(model), load(tmp_path / "exact.nc")
+        first, *others = (dict(plots.figures(result)) for result in results)
+        for other in others:
+            assert list(other) == list(first)
+            for caption, figure in other.items():
+                expected = first[caption].axes[0].lines[0].get_xydata()
+                np.testing.assert_allclose(figure.axes[0].lines[0].get_xydata(), expected, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "test", [TEST, TTest(TEST.y, alternative="greater"), ProportionTest(3, 20, slab=(2, 5))]
+)
+def test_the_dots_at_the_null_are_in_the_ratio_of_the_bayes_factor(test):
+    prior, posterior = plots.plot_prior_posterior(test.exact()).axes[0].lines[-1].get_ydata()
+    assert prior / posterior == pytest.approx(test.exact().bf10, rel=1e-4)
+
+
+def test_robustness_marks_the_users_scale_and_the_grades_of_evidence():
+    curve, own, *guides = plots.plot_bayes_factor(TEST.exact()).axes[0].lines
+    np.testing.assert_allclose(own.get_xydata(), [[2, TEST.exact().log_bf10]])
+    assert 2 / 16 <= min(curve.get_xdata()) < max(curve.get_xdata()) <= 2 * 8
+    assert {1, 3, 10} <= {round(np.exp(line.get_ydata()[0])) for line in guides}
+    own = plots.plot_bayes_factor(LINE.exact()).axes[0].lines[1]
+    np.testing.assert_allclose(own.get_xydata(), [[1, LINE.term_log_bf10("speed")]])
+
+
+def test_effects_hold_the_other_predictors_at_typical_values_and_all_are_in_view():
+    data = example("mtcars")
+    exact = LinearRegression.from_formula("mpg ~ C(cyl) + np.log(wt)", data).exact()
+    cyl, wt = plots.plot_effects(exact).axes
+    x, mean = wt.lines[0].get_data()
+    np.testing.assert_allclose(mean, exact.predict({"wt": x, "cyl": [8] * len(x)})["mean"])
+    expected = exact.predict({"wt": [data.wt.median()] * 3, "cyl": [4, 6, 8]})["mean"]
+    np.testing.assert_allclose(cyl.lines[0].get_ydata(), expected)
+    assert wt.get_ylim()[0] < mean.min() < mean.max() < wt.get_ylim()[1]
+    forest = plots.plot_forest(exact, prob=0.9).axes[0].collections[0].get_segments()
+    np.testing.assert_allclose(np.array(forest)[..., 0], exact.summary(0.9).iloc[1:4, -2:])
+
+
+def test_a_process_is_forecast_decomposed_and_mapped():
+    days = pd.Series(pd.date_range("2020-01-01", periods=40), name="day")
+    kernel = kernels.Matern(1, 20) + kernels.Periodic(1, 1, period=7)
+    exact = GaussianProcess(days, np.sin(np.arange(40)), kernel=kernel, noise_sd=0.3).exact()
+    x, mean = plots.plot_forecast(exact, "2020-03-01").axes[0].lines[0].get_data()
+    assert pd.Timestamp(x[-1]) == pd.Timestamp("2020-03-01")
+    parts = [axes.lines[0].get_ydata() for axes in plots.plot_components(exact, "2020-03-01").axes]
+    np.testing.assert_allclose(sum(parts) + exact.fitted_model().mean, mean, atol=1e-8)
+    data = table()
+    plane = LinearRegression.from_formula("y ~ a + b", data.assign(y=data.a + data.y / 1e3)).exact()
+    first_band = plots.plot_map(plane).axes[0].collections[0].get_paths()[1].vertices
+    assert first_band[:, 0].max() < data.a.quantile(0.3)  # the mean rises along the x axis
+
+
+def test_residuals_are_standard_normal_unless_the_model_is_wrong():
+    rng, size = np.random.default_rng(1), 400
+    x = rng.normal(size=size)
+    for family, y, wrong in [
+        (LinearRegression, x + rng.normal(size=size), x + rng.exponential(size=size) ** 2),
+        (PoissonRegression, rng.poisson(np.exp(x)), 4 * rng.poisson(np.exp(x))),
+    ]:
+        for response, fits in (y, True), (wrong, False):
+            exact = family.from_formula("y ~ x", {"x": x, "y": response}).exact()
+            values = plots.plot_residuals(exact).axes[1].lines[-1].get_ydata()
+            assert (stats.kstest(values, "norm").pvalue > 1e-4) == fits
+
+
+def test_a_results_correlations_are_its_posterior_means():
+    exact = MultivariateNormal(CARS).exact()
+    (text,) = plots.plot_correlations(exact).axes[0].texts
+    assert text.get_text() == f"{exact.marginals['corr[speed, dist]'].mean():.2f}"
+
+
+def test_long_labels_break_between_words():
+    assert plain("beta[education_level[T.postgraduate degree]]", 24).split("\n") == [
+        "beta[education_level[",
+        "T.postgraduate degree]]",
+    ]

@@ -201,6 +201,17 @@ class PointNullExact(HypothesisTestExact):
             _probabilities=probabilities,
         )
 
+    @property
+    def slab_prior(self) -> Mixture:
+        """The parameter's prior given H1."""
+        sides = [cut for k, cut in self._cut_slabs.items() if k]
+        return Mixture.average(sides, np.exp(self._log_sides))
+
+    @property
+    def null_region(self) -> pd.Series:
+        """The ``lower`` and ``upper`` end of the parameter's values under H0."""
+        return pd.Series(self._prior.null._asdict(), dtype=float)
+
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw the variables of ``to_pymc()``; one that the indicators leave out has its prior."""
         prior, parts, order = self._prior, [], rng.permutation(size)

@@ -102,6 +102,13 @@ class ContingencyExact(HypothesisTestExact):
         return self._log_odds_ratio
 
     @property
+    def slab_prior(self) -> LineDensity:
+        """The prior of the log odds ratio of a 2 × 2 table, given H1."""
+        if self._shapes.shape != (2, 2):
+            raise NoOddsRatioError("only a 2 × 2 table has one odds ratio")
+        return contrasts.log_odds_ratio(self._shapes - self._table.counts, self._table.side)
+
+    @property
     def odds_ratio(self) -> LineDensity:
         """The posterior of p[0, 0] p[1, 1] / (p[0, 1] p[1, 0]), given H1."""
         return self.slab.mapped(EXP)
