@@ -18,6 +18,18 @@ _LOG_COMPLEMENT = PatternNodeRewriter(
     (pt.neg, (pt.softplus, "x")),
     allow_multiple_clients=True,
 )
+# Two thirds of the work of a logistic likelihood: a check that cannot fail, and the outcome that
+# was not observed.
+_LOGISTIC = [
+    PatternNodeRewriter(old, new, allow_multiple_clients=True)
+    for old, new in [
+        ((pt.le, (pt.sigmoid, "x"), 1), (pt.eq, "x", "x")),
+        (
+            (pt.switch, "y", (pt.neg, (pt.softplus, (pt.neg, "x"))), (pt.neg, (pt.softplus, "x"))),
+            (pt.neg, (pt.softplus, (pt.mul, "x", (pt.switch, "y", -1, 1)))),
+        ),
+    ]
+]
 # PyTensor regroups these operations, and in these types a regrouped sum can overflow.
 _ARITHMETIC = ps.Add, ps.Sub, ps.Neg, ps.Mul, ps.TrueDiv, ps.Cast
 _NARROW = "bool", "int8", "uint8", "int16", "uint16"
@@ -36,7 +48,8 @@ def widened(graphs: Sequence[Variable]) -> list[Variable]:
 def stabilised(graphs: Sequence[Variable]) -> list[Variable]:
     """Apply PyTensor's stabilising rewrites, and make invalid parameters give -inf."""
     first = internals.local_check_parameter_to_ninf_switch, _LOG_COMPLEMENT, _widen_operands
-    return widened(internals.rewrite_pregrad(_rewritten(graphs, *first)).outputs)
+    stable = internals.rewrite_pregrad(_rewritten(graphs, *first)).outputs
+    return _rewritten(stable, _widen_operands, *_LOGISTIC).outputs
 
 
 def _rewritten(graphs: Sequence[Variable], *rewriters: NodeRewriter) -> FunctionGraph:
