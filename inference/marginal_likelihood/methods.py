@@ -183,7 +183,7 @@ def _estimate(
         points: Array = np.empty((record.N_DRAWS, 0))
         log_value = (target.log_joint(points[:1]) - target.densities(points[:1])[0]).item()
         passed = [Check(name, "passed") for name in record.ALWAYS_LISTED if name != roles.name]
-        return Estimate(log_value, 0.0, (*passed, roles)), points
+        return Estimate(log_value, 0.0, (*passed, roles), sampled_dim=0), points
     if target.dim > MAX_DIM and idata is None:
         raise ValueError(
             f"model has {target.dim} continuous parameters, and method={method!r} takes at "
@@ -200,7 +200,7 @@ def _estimate(
     if idata is None and not target.confirm(points):
         return _estimate(target, method, idata, effort, rng)
     error, checks = np.hypot(joint.error, mass.error), mass.checks + joint.checks
-    estimate = Estimate(joint.log_value - mass.log_value, error, checks)
+    estimate = Estimate(joint.log_value - mass.log_value, error, checks, sampled_dim=target.dim)
     scales = singularities.check_scales(target, points, estimate)
     # A fault in the model comes first, since it explains any fault in the sampling.
     checks = scales, penalties.check_penalties(target, points, rng), *checks, roles
@@ -217,9 +217,10 @@ def _smc(
 
 
 def _record(estimate: Estimate, method: str, idata: xr.DataTree) -> Evidence:
-    log_value, error, checks = estimate
+    log_value, error, checks, used, dim = estimate
     undefined = "the estimate is not finite: the data may be impossible under the model"
     checks += (Check.that("finite estimate", np.isfinite(log_value), undefined),)
     outcomes = dict.fromkeys(record.ALWAYS_LISTED, "not run") | {x.name: x.outcome for x in checks}
     fault = record.first_fault(checks)
-    return Evidence(float(log_value), float(error), fault is None, fault, method, idata, outcomes)
+    found = float(log_value), float(error), fault is None, fault, used or method
+    return Evidence(*found, idata, outcomes, sampled_dim=dim)

@@ -30,11 +30,16 @@ class Check(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """The log of an integral, its standard error, and the checks on them."""
+    """The log of an integral, its standard error, and the checks on them.
+
+    `method` is set where it is not the one asked for; `sampled_dim` is as in `Evidence`.
+    """
 
     log_value: float
     error: float
     checks: tuple[Check, ...]
+    method: str | None = None
+    sampled_dim: int | None = None
 
     @property
     def fault(self) -> str | None:
@@ -62,7 +67,8 @@ class Evidence:
     reason
         Why the estimate is not reliable; None if it is.
     method
-        ``"smc"``, ``"bridge"``, ``"laplace"`` or ``"pymc-smc"``.
+        What was done: the method asked for, or ``"latent"`` where the default integrated many
+        latent effects and sampled the rest by importance sampling.
     idata
         Posterior draws of the free variables and the deterministics, as a DataTree.
     checks
@@ -71,6 +77,8 @@ class Evidence:
         True if `max_seconds` ran out, so that this is the estimate so far.
     observations
         What the evidence is the probability of, for `compare_models`; None if that is unknown.
+    sampled_dim
+        The number of continuous parameters that were sampled, the rest being integrated out.
     """
 
     log_evidence: float
@@ -82,6 +90,7 @@ class Evidence:
     checks: Mapping[str, str] = field(default_factory=dict)
     out_of_time: bool = False
     observations: tuple | None = None
+    sampled_dim: int | None = None
 
     @property
     def not_checked(self) -> list[str]:

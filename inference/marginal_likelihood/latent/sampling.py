@@ -129,7 +129,7 @@ def integrate_effects(
         edges.check_edges(target, points),
         *_check_sample(sample, effects, effort.precision or LARGEST_ERROR),
     )
-    estimate = Estimate(log_joint - mass.log_value, error, checks)
+    estimate = Estimate(log_joint - mass.log_value, error, checks, "latent", target.dim)
     scales = singularities.check_scales(target, points, estimate)
     roles = Check.that(POTENTIALS, not terms.caveat, terms.caveat or "")
     checks = scales, penalties.check_penalties(target, points, rng), *checks, roles
