@@ -6,6 +6,7 @@ import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.data.missing import Missing, complete_rows
 from exactbayes.models.priors.groups import is_group_term
+from exactbayes.models.priors.linear import StatedPrior
+from exactbayes.models.questions.predictors import Predictors, estimable
 from exactbayes.models.questions.sensitivity import EvidenceByScale, against_null, by_scale
 
 _BY_ROW = {"weights", "noise_sd"}  # the options that may have a value for each row of the data
@@ -113,6 +116,21 @@ class Regression:
 
     def _term_evidence(self, term: str, marginality: bool) -> EvidenceByScale:
         raise NotImplementedError
+
+    @property
+    def _link(self) -> tuple[Any, str | None]:
+        """The inverse link unless it is the identity, and the name of exp(beta) if it has one."""
+        return None, None
+
+    def _predictors(self) -> Predictors:
+        weights, trials = (
+            vars(self).get("weights"),
+            np.nan_to_num(getattr(self, "trials", 1), nan=1),
+        )
+        counts = (np.ones(len(self.y)) if weights is None else weights) * trials
+        is_stated = isinstance(getattr(self, "prior", None), StatedPrior)
+        check = None if is_stated else partial(estimable, self.design, counts)
+        return replace(Predictors.of(self.design, counts), estimable=check, link=self._link)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.design!r})"

@@ -8,6 +8,7 @@ with p(mu, σ²) = 1 / σ² (Rouder, Morey, Speckman and Province 2012).
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -61,8 +62,8 @@ class Layout:
 
     Attributes
     ----------
-    factors, groups
-        The fixed and the random factors, by name.
+    factors, groups, covariates
+        The fixed factors, the random ones, and the (n,) values of the covariates, by name.
     index
         The labels of the n rows that are kept.
     """
@@ -73,6 +74,7 @@ class Layout:
     random: tuple[Term, ...]
     factors: Mapping[str, Factor]
     groups: Mapping[str, Factor]
+    covariates: Mapping[str, Array]
     index: pd.Index
     n_dropped: int = 0
 
@@ -92,6 +94,11 @@ class Layout:
     def effect_names(self) -> list[str]:
         """The labels of the entries of ``effect``."""
         return [name for term in self.fixed for name in term.effect_names]
+
+
+def product(parts: Sequence[Array]) -> Array:
+    """Multiply (n, k) arrays row by row, every column with every other, the last the fastest."""
+    return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), parts)
 
 
 def cell_codes(factors: Sequence[Factor], n: int) -> NDArray[np.intp]:

@@ -1,7 +1,7 @@
 """Turn a formula and a table into the terms of an analysis of variance."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import linalg
 
 from exactbayes.models.anova import identification
-from exactbayes.models.anova.layout import Factor, Layout, Term, cell_codes
+from exactbayes.models.anova.layout import Factor, Layout, Term, cell_codes, product
 from exactbayes.models.core.checks import as_vector, check_known
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.formula.expression import (
@@ -82,6 +82,7 @@ def read_layout(
         tuple(term for term, _ in built),
         factors,
         {str(term.group): group for term, group in built},
+        {name: each for name, each in variables.items() if not isinstance(each, Factor)},
         read.index[kept],
         int((~kept).sum()),
     )
@@ -153,11 +154,6 @@ def _subject_terms(name: str, subject: Factor, factors: Mapping[str, Factor]) ->
     ]
 
 
-def _product(parts: Sequence[Array]) -> Array:
-    """Multiply (n, k) arrays row by row, every column with every other, the last the fastest."""
-    return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), parts)
-
-
 def _fixed_term(term: tuple[str, ...], variables: Variables, scales: PriorScales) -> Term:
     parts, maps, labels = [], [], []
     for name in term:
@@ -169,7 +165,7 @@ def _fixed_term(term: tuple[str, ...], variables: Variables, scales: PriorScales
             parts.append((each - each.mean())[:, None])
             labels.append([name])
     effects: Array = np.ones((1, 1))
-    columns, effects = _product(parts), reduce(np.kron, maps, effects)
+    columns, effects = product(parts), reduce(np.kron, maps, effects)
     if has_covariate := len(maps) < len(term):
         upper = np.linalg.qr(columns / np.sqrt(len(columns)), mode="r")
         identification.check_factor(upper, [":".join(term)] * columns.shape[1])
@@ -198,5 +194,5 @@ def _random_term(
     codes = cell_codes(list(by.values()), n)
     first = np.unique(codes, return_index=True)[1]
     levels = tuple(":".join(each.levels[each.codes[row]] for each in by.values()) for row in first)
-    built = Term(":".join([*by, *slopes]), slopes, _product(parts), scale, ":".join(by))
+    built = Term(":".join([*by, *slopes]), slopes, product(parts), scale, ":".join(by))
     return built, Factor(codes, levels)

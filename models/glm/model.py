@@ -162,7 +162,7 @@ class GeneralisedLinearModel(Regression, ABC):
         if not (counts := as_counts("weights", given, design.index)).any():
             raise ValueError("the weights are all zero")
         vars(self).update(design=design, weights=counts)
-        vars(self).update(_stated_prior=check_prior(prior, design.columns))
+        vars(self).update(_stated_prior=check_prior(prior, design))
 
     def _read_groups(self, group_sd: GroupSD, group_eta: float) -> None:
         """Set the group terms' priors, by default on the scale of that of the coefficients."""
@@ -171,6 +171,10 @@ class GeneralisedLinearModel(Regression, ABC):
         if terms:
             check_identified(self.design, counts, known_noise=True)
         vars(self)["group_priors"] = resolve_groups(terms, group_sd, group_eta, spread, counts)
+
+    @property
+    def _link(self) -> tuple[Any, str | None]:
+        return self._likelihood.inverse_link, self._scale.ratio
 
     @property
     def _rows(self) -> Rows:

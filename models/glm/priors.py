@@ -48,8 +48,8 @@ class DesignScaledPrior:
 type Prior = NormalPrior | DesignScaledPrior
 
 
-def check_prior(prior: Prior | None, columns: tuple[str, ...]) -> Prior | None:
-    """Return a caller's prior, with any settings by column in the order of `columns`."""
+def check_prior(prior: Prior | None, design: Design) -> Prior | None:
+    """Return a caller's prior, with any settings by column in the design's order."""
     if prior is None or isinstance(prior, DesignScaledPrior):
         return prior
     if not isinstance(prior, NormalPrior):
@@ -59,4 +59,4 @@ def check_prior(prior: Prior | None, columns: tuple[str, ...]) -> Prior | None:
         )
     if prior.noise_sd is not None or prior.noise_variance is not None:
         raise ValueError("prior has a noise_sd or noise_variance, but this regression has none")
-    return prior.for_columns(columns)
+    return prior.for_design(design)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.result import Exact, Marginal, labels
+from exactbayes.models.core.result import Marginal, labels
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
@@ -21,6 +21,7 @@ from exactbayes.models.numerics.distributions import InverseChi
 from exactbayes.models.numerics.line import EXP
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.thinning import Rule
+from exactbayes.models.questions.result import Questions
 
 if TYPE_CHECKING:
     from exactbayes.models.core.loo import LeaveOneOut
@@ -29,7 +30,7 @@ _BLOCK = 100_000  # numbers in one working array
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class LinearExact(Exact):
+class LinearExact(Questions):
     """Marginals of ``beta``, of ``sigma`` unless it is known, and of ``g`` under the JZS prior."""
 
     design: Design
@@ -139,6 +140,9 @@ class LinearExact(Exact):
         beta, variance, g, log_jacobian = read_draws(self.design, scales, draws)
         penalty = 1 / g if scales.conjugate else variance
         return self._posterior.log_density(beta, variance, penalty) + log_jacobian
+
+    def _combination(self, row: Array) -> Marginal:
+        return self._posterior.predictive(row[None], self._rule).latent
 
     def _predictive(self, rows: Array, offset: Array | float) -> Predictive:
         sides: Any = self._posterior.predictive(rows, self._rule)

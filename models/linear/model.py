@@ -124,7 +124,7 @@ class LinearRegression(Regression):
             _spread=None,
         )
         if noise_sd is not None:
-            prior = without_noise(prior, design.columns)
+            prior = without_noise(prior, design)
         elif prior is not None:
             prior = resolve_prior(prior, design, self._response, self.weights)
         vars(self)["_given_prior"] = prior

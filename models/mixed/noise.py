@@ -1,6 +1,5 @@
 """Read the known noise sds of fitted rows and of new ones."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_vector, name_rows
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.priors.coefficients import NormalPrior
 from exactbayes.models.priors.linear import LinearPrior, UnitInformationPrior
@@ -24,13 +24,13 @@ def read_noise_sd(given: ArrayLike | None, index: pd.Index) -> Array | None:
     return sd
 
 
-def without_noise(prior: LinearPrior | None, columns: Sequence[str]) -> LinearPrior | None:
+def without_noise(prior: LinearPrior | None, design: Design) -> LinearPrior | None:
     """Resolve a prior for rows whose noise is known, which must not speak of sigma."""
     match prior:
         case None | UnitInformationPrior():
             return prior
         case NormalPrior(noise_sd=None, noise_variance=None):
-            return prior.for_columns(columns)
+            return prior.for_design(design)
     raise ValueError(
         "with noise_sd= there is no sigma: the prior must be the default, or a NormalPrior "
         "that says nothing of the noise"

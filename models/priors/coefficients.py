@@ -1,10 +1,10 @@
 """Priors on the coefficients of a regression, and on the noise of a linear one.
 
 A setting with one value per coefficient is a number for all, a sequence in the order of the design
-columns, or a dict or Series keyed by column name. ``for_columns`` turns each into a (p,) array.
+columns, or a dict or Series keyed by column or by term. ``for_design`` makes each a (p,) array.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ import pandas as pd
 
 from exactbayes.models.core.checks import as_array, as_number, as_positive
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.design import Design
 from exactbayes.models.data.labelled import (
     ColumnSettings,
     by_name,
@@ -56,11 +57,11 @@ class NormalPrior(ColumnSettings):
             if not isinstance(noise := getattr(self, name), ScalePrior | None):
                 _store(self, **{name: as_positive(name, noise)})
 
-    def for_columns(self, columns: Sequence[str]) -> Self:
-        """Return the same prior with `mean` and `sd` as (p,) arrays in the order of `columns`."""
-        prior = self.reordered(columns)
-        mean, sd = _align("mean", prior.mean, columns), _align("sd", prior.sd, columns)
-        return replace(self, mean=mean, sd=sd).laid_out_for(columns)
+    def for_design(self, design: Design) -> Self:
+        """Return the same prior with `mean` and `sd` as (p,) arrays in the columns' order."""
+        prior = self.reordered(design.columns)
+        mean, sd = _align("mean", prior.mean, design), _align("sd", prior.sd, design)
+        return replace(self, mean=mean, sd=sd).laid_out_for(design.columns)
 
     def __str__(self) -> str:
         return f"Normal(mean {_show(self.mean)}, sd {_show(self.sd)})"
@@ -90,14 +91,14 @@ class NormalInverseGamma(ColumnSettings):
             scale=as_positive("scale", self.scale),
         )
 
-    def for_columns(self, columns: Sequence[str]) -> Self:
+    def for_design(self, design: Design) -> Self:
         """Return the same prior with `mean` (p,) and `precision` (p,) or (p, p), in that order."""
-        prior = self.reordered(columns)
+        prior = self.reordered(design.columns)
         return replace(
             self,
-            mean=_align("mean", prior.mean, columns),
-            precision=_align("precision", prior.precision, columns),
-        ).laid_out_for(columns)
+            mean=_align("mean", prior.mean, design),
+            precision=_align("precision", prior.precision, design),
+        ).laid_out_for(design.columns)
 
     def __str__(self) -> str:
         return f"Normal(mean {_show(self.mean)}, precision {_show(self.precision)} / σ²)"
@@ -173,7 +174,10 @@ def _positive_definite(name: str, values: PerColumn) -> Array | pd.DataFrame:
     return pd.DataFrame(matrix, names, names) if isinstance(values, pd.DataFrame) else matrix
 
 
-def _align(name: str, setting: PerColumn, columns: Sequence[str]) -> Array:
+def _align(name: str, setting: PerColumn, design: Design) -> Array:
+    columns = design.columns
+    if isinstance(setting, dict | pd.Series) and names_of(setting):
+        setting = _spread_over_terms(pd.Series(setting), design)
     values = by_name(f"the prior's {name}", setting, columns)
     if values.ndim and len(values) != len(columns):
         raise ValueError(
@@ -181,6 +185,16 @@ def _align(name: str, setting: PerColumn, columns: Sequence[str]) -> Array:
             f"but there are {len(columns)} coefficients: {list(columns[:20])}"
         )
     return values if values.ndim else np.full(len(columns), values)
+
+
+def _spread_over_terms(setting: pd.Series, design: Design) -> pd.Series:
+    """Give a term's value to each of its columns that has none of its own; ``g`` is ``C(g)``."""
+    entries = []
+    for key, value in setting.items():
+        term = next((x for x in (key, f"C({key})", f"factor({key})") if x in design.terms), None)
+        names = [key] if term is None else [design.columns[j] for j in design.terms[term]]
+        entries += [(name, value) for name in names if name == key or name not in setting]
+    return pd.Series([value for _, value in entries], [name for name, _ in entries])
 
 
 def _show(values: PerColumn) -> str:

@@ -62,9 +62,9 @@ def resolve_prior(
     match prior:
         case NormalPrior(noise_sd=None, noise_variance=None):
             spread = UnitInformationPrior.scaled_to(y, design.has_constant, weights).spread
-            return replace(prior, noise_sd=HalfNormal(spread)).for_columns(design.columns)
+            return replace(prior, noise_sd=HalfNormal(spread)).for_design(design)
         case NormalPrior() | NormalInverseGamma():
-            return prior.for_columns(design.columns)
+            return prior.for_design(design)
         case GPrior(g=None):
             return GPrior(len(y) if weights is None else float(weights.sum()))
         case GPrior() | JZSPrior() | UnitInformationPrior():

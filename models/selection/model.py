@@ -242,6 +242,10 @@ class SpikeSlabRegression(Regression):
         return f"SpikeSlabRegression({self.design!r}, {kind})"
 
     @property
+    def _link(self) -> tuple[Any, str | None]:
+        return self._glm.full._link if self._glm else super()._link
+
+    @property
     def _slab(self) -> LinearPrior:
         return cast("LinearPrior", self.prior)
 

@@ -78,7 +78,8 @@ def test_the_two_routes_agree_on_a_balanced_mixed_design(terms):
     models = Models(Anova.from_formula(f"y ~ a * b * g + {terms}", repeated(), random="id").layout)
     assert models.strata is not None
     for model in (0, 2), models.full:
-        sampled, error = models.log_evidence_of([models.layout.fixed[j] for j in model])
+        sampled, error = models._integral(model).log_evidence(2e-3)
+        sampled -= models._log_jacobian
         # A t with 15 df passes 6.5 once in 100,000.
         assert abs(sampled - models.log_evidence(model)[0]) < 6.5 * error < 0.013
 

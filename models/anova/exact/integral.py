@@ -113,11 +113,14 @@ class ModelIntegral:
         inside = np.clip(points, -_MAX_LOG_G, _MAX_LOG_G)
         with np.errstate(all="ignore"):
             fit = self._engine.integrate(*self._settings(inside))
-            values = self.scales.log_likelihood(np.ones(1), fit.log_det, fit.squares)
+            values = self._log_likelihood(inside, fit.log_det, fit.squares)
             values += log_prior(points, self._prior_scales).sum(axis=1)
         # Far out, rounding can make a false peak.
         usable = (fit.rounding * self.scales.n < 1) & (points == inside).all(axis=1)
         return np.where(usable & np.isfinite(values), values, -np.inf)
+
+    def _log_likelihood(self, points: Array, log_det: Array, squares: Array) -> Array:
+        return self.scales.log_likelihood(np.ones(1), log_det, squares)
 
     @cached_property
     def _proposal(self) -> Proposal:

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from exactbayes.models.anova.exact import balanced
+from exactbayes.models.anova.exact.contrast import ContrastIntegral
 from exactbayes.models.anova.exact.integral import ModelIntegral
 from exactbayes.models.anova.exact.order import OrderedIntegral
 from exactbayes.models.anova.exact.posterior import Posterior
-from exactbayes.models.anova.layout import Layout, Term, cell_codes
+from exactbayes.models.anova.layout import Layout, cell_codes
 from exactbayes.models.core.types import Array
+from exactbayes.models.numerics.stretch import Stretch
 
 # Standard errors of a log evidence. A log Bayes factor is then within 0.01 at 3.5 of its own, or
 # within 0.001 where the design is balanced but has no strata, as with crossed random factors.
@@ -36,15 +38,20 @@ class Models:
     def log_evidence(self, model: Sequence[int]) -> tuple[float, float]:
         """Return a model's log evidence and its standard error."""
         if self.strata is None:
-            return self.log_evidence_of([self.layout.fixed[j] for j in model], self._tolerance)
+            value, error = self._integral(model).log_evidence(self._tolerance)
+            return value - self._log_jacobian, error
         return self.strata.log_evidence(model) - self._log_jacobian, balanced.ERROR
 
-    def log_evidence_of(
-        self, fixed: Sequence[Term], tolerance: float = _TOLERANCE
-    ) -> tuple[float, float]:
-        """Return the same for any fixed terms, such as ones that lack a contrast."""
-        value, error = ModelIntegral(self.layout, self._y, fixed).log_evidence(tolerance)
-        return value - self._log_jacobian, error
+    def log_evidence_under(self, stretch: Stretch) -> float:
+        """Return the full model's log evidence under another prior for one contrast."""
+        first, *others = self.owners[np.flatnonzero(stretch.rows)]
+        if not others and np.sum(self.owners == first) == 1:  # the contrast is a whole term
+            layout = self.layout.scaled(stretch.factor or 1.0, self.layout.fixed[first].name)
+            return Models(layout).log_evidence(
+                [j for j in self.full if stretch.factor or j != first]
+            )[0]
+        value, _ = ContrastIntegral(self.layout, self._y, stretch).log_evidence(_TOLERANCE)
+        return value - self._log_jacobian
 
     def log_evidence_in_order(
         self, model: Sequence[int], steps: Array, tolerance: float

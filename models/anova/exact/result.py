@@ -1,9 +1,9 @@
 """The table of models, and what follows from averaging over it."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any, Self, cast
 
 import numpy as np
@@ -13,20 +13,23 @@ from scipy import linalg, special
 
 from exactbayes.models.anova.exact.models import Models
 from exactbayes.models.anova.exact.posterior import Posterior
+from exactbayes.models.anova.exact.predictors import predictors_of
 from exactbayes.models.anova.identification import list_models
 from exactbayes.models.anova.layout import Layout
 from exactbayes.models.core.checks import as_count, check_known
 from exactbayes.models.core.progress import progress
-from exactbayes.models.core.result import Exact, Marginal, labels
+from exactbayes.models.core.result import Marginal, labels
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.formula.factor import tidy_label
 from exactbayes.models.numerics.lazy import LazyMarginals
+from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.priors.coefficients import ZELLNER_CONSTANT
+from exactbayes.models.questions.predictors import Predictors
+from exactbayes.models.questions.result import Questions, summarise
 from exactbayes.models.selection.exact.subsets import subset_table
 
 _DRAWS_PER_NODE = 3  # at the least: each value of the g's gives a whole t, not a point
 _ORDER_ERROR = 3e-3  # the standard error aimed at, so that an order's log is within 0.01
-_MAX_PAIRS = 500  # each is an integral; 32 levels make 496
 
 
 class _FullModel:
@@ -46,7 +49,7 @@ class _FullModel:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class AnovaExact(Exact):
+class AnovaExact(Questions):
     """Every model that respects marginality, each equally probable beforehand.
 
     The `marginals` (``mu``, ``sigma`` and each ``effect``), the draws and `log_evidence` are those
@@ -150,36 +153,23 @@ class AnovaExact(Exact):
         By default they are all the factors. The levels of the others count equally, covariates are
         at their means, and random effects are zero.
         """
-        factors = tuple(dict.fromkeys(factors or self._fixed_factors))
-        cells = list(itertools.product(*map(self._levels, factors)))
-        marginals = [self._average.marginal(self._cell(factors, cell)) for cell in cells]
-        table = _summarise(marginals, prob)
-        if len(factors) == 1:
-            return table.set_axis(pd.Index(self._levels(factors[0]), name=factors[0]))
-        return table.set_axis(pd.MultiIndex.from_tuples(cells, names=factors)) if factors else table
+        predictors = self._predictors
+        rows, index = predictors.means(list(dict.fromkeys(factors or predictors.levels)))
+        return summarise(map(self._average.marginal, rows), prob).set_axis(index)
 
     def pairwise(self, factor: str, prob: float = 0.95) -> pd.DataFrame:
-        """Compare the marginal means of each pair of levels, first minus second, in the full model.
+        """Return the `contrasts` of all pairs, labelled by ``first`` and ``second``.
 
-        ``log_bf10`` is against the same model with the two means equal. It is not adjusted for the
+        ``log_bf10`` is against the full model with the two means equal. It is not adjusted for the
         number of pairs.
         """
-        pairs = list(itertools.combinations(self._levels(factor), 2))
-        if len(pairs) > _MAX_PAIRS:
-            raise ValueError(
-                f"{factor} has {len(pairs)} pairs of levels; the limit is {_MAX_PAIRS}"
-            )
-        contrasts = [self._cell([factor], [a]) - self._cell([factor], [b]) for a, b in pairs]
-        marginals, tied = [self._full.marginal(each) for each in contrasts], []
-        with progress(f"{len(pairs)} pairs") as advance:
-            for contrast in contrasts:
-                tied.append(self._log_evidence_without(self._names.index(factor), contrast))
-                advance(len(tied) / len(pairs))
-        table = _summarise(marginals, prob).assign(
-            prob_positive=[1 - each.cdf(0.0) for each in marginals],
-            log_bf10=self.log_evidence - np.array(tied),
+        table = self.contrasts(factor, prob=prob, bayes_factor=False)
+        means, levels = self._predictors.means([factor])
+        rows = np.array([first - second for first, second in itertools.combinations(means, 2)])
+        pairs = pd.MultiIndex.from_tuples(
+            itertools.combinations(levels, 2), names=["first", "second"]
         )
-        return table.set_axis(pd.MultiIndex.from_tuples(pairs, names=["first", "second"]))
+        return table.assign(log_bf10=self._log_bayes_factors(rows, [])[:, 0]).set_axis(pairs)
 
     def order(self, factor: str, increasing: Sequence[Any]) -> pd.Series:
         """Weigh the claim that the marginal means of these levels increase in the order given.
@@ -188,13 +178,12 @@ class AnovaExact(Exact):
         against those models unconstrained (``log_bf_unconstrained``) and against the models without
         the factor (``log_bf10``), and the standard ``error`` of the first.
         """
+        check_known("factor", factor, self._predictors.levels)
         levels = [str(tidy_label(level)) for level in increasing]
-        for level in levels:
-            check_known(f"{factor} level", level, self._levels(factor))
         if isinstance(increasing, str) or len(set(levels)) < max(len(levels), 2):
             raise ValueError("an order is a list of two or more different levels, the lowest first")
         has = self._included[:, self._names.index(factor)]
-        steps = np.diff([self._cell([factor], [level]) for level in levels], axis=0)
+        steps = np.diff(self._predictors.means([factor], {factor: levels})[0], axis=0)
         log_chance, error = self._log_chance(steps, has)
         # The levels are exchangeable, so all orders are equally probable beforehand.
         log_bf = log_chance + special.gammaln(len(levels) + 1)
@@ -222,13 +211,15 @@ class AnovaExact(Exact):
     def _names(self) -> list[str]:
         return [term.name for term in self._models.layout.fixed]
 
-    @property
-    def _fixed_factors(self) -> Mapping[str, Any]:
-        return {name: f for name, f in self._models.layout.factors.items() if name in self._names}
+    @cached_property
+    def _predictors(self) -> Predictors:
+        return predictors_of(self._models.layout)
 
-    def _levels(self, factor: str) -> tuple[str, ...]:
-        check_known("factor", factor, self._fixed_factors)
-        return self._fixed_factors[factor].levels
+    def _combination(self, row: Array) -> Marginal:
+        return self._full.marginal(row)
+
+    def _log_evidence_under(self, stretch: Stretch) -> float:
+        return self._models.log_evidence_under(stretch)
 
     def _compare(self, first: NDArray[np.bool_], second: NDArray[np.bool_]) -> float:
         """Return the log Bayes factor of one set of models against another."""
@@ -259,29 +250,3 @@ class AnovaExact(Exact):
     def _average(self) -> Posterior:
         subsets = [np.flatnonzero(row).tolist() for row in self._included]
         return self._models.posterior(subsets, special.softmax(self._log_bf10))
-
-    def _cell(self, factors: Sequence[str], levels: Sequence[str]) -> Array:
-        """Return the (p + 1,) combination that is the mean at these levels of these factors."""
-        layout, rows = self._models.layout, {}
-        for name, level in zip(factors, levels, strict=True):
-            rows[name] = layout.factors[name].contrasts[layout.factors[name].levels.index(level)]
-        parts = [
-            reduce(np.kron, [rows[name] for name in term.variables])
-            if rows.keys() >= set(term.variables)
-            else np.zeros(term.columns.shape[1])
-            for term in layout.fixed
-        ]
-        return np.concatenate([*parts, [1.0]])
-
-    def _log_evidence_without(self, place: int, contrast: Array) -> float:
-        """Return the log evidence of the full model less one contrast of the term at `place`."""
-        models, fixed = self._models, list(self._models.layout.fixed)
-        rest = linalg.null_space(contrast[None, models.owners == place])
-        if not rest.size:
-            return models.log_evidence([j for j in models.full if j != place])[0]
-        fixed[place] = fixed[place]._replace(columns=fixed[place].columns @ rest)
-        return models.log_evidence_of(fixed)[0]
-
-
-def _summarise(marginals: Sequence[Marginal], prob: float) -> pd.DataFrame:
-    return Exact(marginals={str(k): each for k, each in enumerate(marginals)}).summary(prob)

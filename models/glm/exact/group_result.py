@@ -12,7 +12,7 @@ import pandas as pd
 
 from exactbayes.models.core.predictive import Predictive
 from exactbayes.models.core.result import Exact, Marginal, labels
-from exactbayes.models.core.types import Draws
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.exact.group_effects import GroupedPoints, draw_effects
@@ -21,13 +21,14 @@ from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
 from exactbayes.models.glm.scale import CoefficientScale, HasRatios
 from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.numerics.thinning import kish_size
+from exactbayes.models.questions.result import Questions
 
 # Points times rows, and the limits on the points, for the integral and again for the effects.
 _WORK, _FEWEST_POINTS, _MOST_POINTS = 2e7, 2048, 8192
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GroupedExact(Exact, HasRatios):
+class GroupedExact(Questions, HasRatios):
     """The posterior of ``beta``, of the groups' sds, correlation and effects, and the evidence."""
 
     design: Design
@@ -106,6 +107,12 @@ class GroupedExact(Exact, HasRatios):
         quantiles = self.summary(prob)[["median", "lower", "upper"]][: len(self.design.columns)]
         with np.errstate(over="ignore"):
             return np.exp(quantiles).set_axis(list(self.design.columns))
+
+    def _combination(self, row: Array) -> Marginal:
+        return self._given.integral.marginal(self._given.reported["beta"][0] @ row)
+
+    def _draw_coefficients(self, size: int, rng: np.random.Generator) -> Array:
+        return self._given.posterior.reported(self._given.integral.draw(size, rng))["beta"][0]
 
     def _tabulate(self, prob: float, effects: bool) -> pd.DataFrame:
         chosen = [name for name in self.marginals if name.startswith("effect_") == effects]

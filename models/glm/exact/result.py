@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.result import Exact, labels
+from exactbayes.models.core.result import labels
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
@@ -23,6 +23,7 @@ from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.numerics.line import LineDensity, Transform
 from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.questions.result import Questions
 
 if TYPE_CHECKING:
     from exactbayes.models.glm.exact.loo import GLMLeaveOneOut
@@ -31,7 +32,7 @@ _ROWS_PER_BLOCK = 10_000  # each new row holds a table of quantiles while it is 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GLMExact(Exact):
+class GLMExact(Questions):
     """The posterior of the coefficients ``beta``, and the evidence."""
 
     design: Design
@@ -105,6 +106,10 @@ class GLMExact(Exact):
         quantiles = self.summary(prob)[["median", "lower", "upper"]][: len(self.design.columns)]
         with np.errstate(over="ignore"):
             return np.exp(quantiles).set_axis(list(self.design.columns))
+
+    def _combination(self, row: Array) -> LineDensity:
+        mean, root = self._posterior.coefficients
+        return _marginal(self._integral, row @ mean, row @ root)
 
     def _read(self, new: Any) -> tuple[Array, Array]:
         rows = self.design.transform(new)

@@ -70,14 +70,21 @@ class Marginals:
         return resample(self._integral.points, self._integral.weights, size)
 
     @cached_property
-    def coefficients(self) -> tuple[Array, Array]:
-        """The means (K, p) and covariances (K, p, p) of beta at the nodes."""
-        posterior, means, covariances = self.posterior, [], []
-        for sigma, conditional in posterior.conditionals(posterior.rule.points):
+    def coordinates(self) -> tuple[Array, Array]:
+        """The means (K, p) and covariances (K, p, p) of the coefficients' z at the nodes."""
+        means, covariances = [], []
+        for sigma, conditional in self.posterior.conditionals(self.posterior.rule.points):
             mean, covariance = conditional.coefficients()
-            means.append(posterior.origin + mean @ posterior.root.T)
+            means.append(mean)
             covariances.append(sigma[:, None, None] ** 2 * covariance)
-        return np.vstack(means), posterior.root @ np.vstack(covariances) @ posterior.root.T
+        return np.vstack(means), np.vstack(covariances)
+
+    def combination(self, row: Array) -> Marginal:
+        """Return the posterior of ``row @ beta``."""
+        (means, covariances), posterior = self.coordinates, self.posterior
+        along = row @ posterior.root
+        loc, sd = row @ posterior.origin + means @ along, np.sqrt(covariances @ along @ along)
+        return Mixture(loc, sd, weights=posterior.rule.weights)
 
     def effects(self, term: int) -> Array:
         """Return the means and the sds of a term's effects at the nodes, (2, L k, K)."""
@@ -107,8 +114,7 @@ class Marginals:
         return self.posterior.solution.integral
 
     def _coefficient(self, j: int) -> Marginal:
-        mean, covariance = self.coefficients
-        return Mixture(mean[:, j], covariance[:, j, j] ** 0.5, weights=self.posterior.rule.weights)
+        return self.combination(np.eye(1, len(self.columns), j)[0])
 
     def _effect(self, term: int, j: int) -> Marginal:
         mean, sd = self.effects(term)[:, j]

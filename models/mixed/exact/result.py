@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_probability, check_known
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.result import Exact
+from exactbayes.models.core.result import Exact, Marginal
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
@@ -25,6 +25,7 @@ from exactbayes.models.mixed.exact.posterior import MixedPosterior
 from exactbayes.models.mixed.noise import noise_at
 from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.questions.result import Questions
 
 if TYPE_CHECKING:
     from exactbayes.models.core.loo import LeaveOneOut
@@ -33,7 +34,7 @@ _BLOCK = 1000  # rows whose quantiles are found at once
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class MixedExact(Exact):
+class MixedExact(Questions):
     """Marginals of ``beta``, ``sigma``, and each factor's ``sd_``, ``corr_`` and ``effect_``."""
 
     design: Design
@@ -86,16 +87,18 @@ class MixedExact(Exact):
     @property
     def mean(self) -> pd.Series:
         """The posterior means of the coefficients."""
-        means = self._posterior.rule.weights @ self._marginals.coefficients[0]
-        return pd.Series(means, list(self.design.columns))
+        posterior = self._posterior
+        z = posterior.rule.weights @ self._marginals.coordinates[0]
+        return pd.Series(posterior.origin + posterior.root @ z, list(self.design.columns))
 
     @property
     def cov(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
-        (means, within), weights = self._marginals.coefficients, self._posterior.rule.weights
+        (means, within), weights = self._marginals.coordinates, self._posterior.rule.weights
         between, columns = means - weights @ means, list(self.design.columns)
         total = np.tensordot(weights, within, 1) + between.T * weights @ between
-        return pd.DataFrame(total, columns, columns)
+        root = self._posterior.root
+        return pd.DataFrame(root @ total @ root.T, columns, columns)
 
     def map(self) -> pd.Series:
         """Return the most probable coefficients, given the most probable log scales.
@@ -197,6 +200,9 @@ class MixedExact(Exact):
             residual -= np.vecdot(effects[:, levels], columns)
         total += _log_normal(residual, np.outer(variance, rows.noise**2)) @ rows.counts
         return total - posterior.solution.log_evidence
+
+    def _combination(self, row: Array) -> Marginal:
+        return self._marginals.combination(row)
 
     def _fit(self, new: Any, noise_sd: ArrayLike | str | None) -> Array:
         """Return (3, n_new, K): the mean, its variance and the noise variance at each node."""

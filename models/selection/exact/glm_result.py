@@ -11,7 +11,7 @@ from scipy import special
 
 from exactbayes.models.core.checks import as_count
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.result import Exact, labels
+from exactbayes.models.core.result import labels
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
@@ -20,6 +20,7 @@ from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.smoothing import smooth
 from exactbayes.models.numerics.thinning import kish_size
+from exactbayes.models.questions.result import Questions
 from exactbayes.models.selection.exact.glm_sum import REPLICATES, Subsets, Sum
 from exactbayes.models.selection.exact.subsets import indicator_marginals, subset_table
 
@@ -31,7 +32,7 @@ _BINS = 4096  # of a histogram that gives a prediction's quantiles without sorti
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GLMSelectionExact(Exact):
+class GLMSelectionExact(Questions):
     """Marginals of ``included``, and of the model-averaged ``beta`` on the scale of the link.
 
     Attributes
@@ -49,6 +50,7 @@ class GLMSelectionExact(Exact):
     estimand: str
     caveat: str
     design: Design
+    _tests_contrasts = False  # a contrast is zero when its term is out, so the term's test serves
     _subsets: Subsets
     _sum: Sum
     _basis: Array  # from working coefficients to the design's
@@ -135,6 +137,11 @@ class GLMSelectionExact(Exact):
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate model-averaged predictions, with intervals of mass `prob`."""
         return indexed_like(new, self.predictive(new).table(prob))
+
+    def _combination(self, row: Array) -> Mixture:
+        points, working = self._sum.points, row @ self._basis
+        absent = self._weights @ (points["coefficients"] @ working == 0)
+        return _coefficient(points, self._weights, working, 1 - absent)
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw ``included`` and ``beta``."""

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_count
 from exactbayes.models.core.predictive import Predictive
-from exactbayes.models.core.result import Exact
+from exactbayes.models.core.result import Marginal
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior
+from exactbayes.models.questions.result import Questions
 from exactbayes.models.selection.exact.average import ModelAverage
 from exactbayes.models.selection.exact.components import CAPACITY, Components
 from exactbayes.models.selection.exact.enumeration import SUBSET, Enumeration
@@ -32,7 +33,7 @@ _RULE_ERROR = 1e-12  # of the trapezoid rule, at the slab's step
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class SelectionExact(Exact):
+class SelectionExact(Questions):
     """Marginals of ``included``, of the model-averaged ``beta``, and of ``sigma`` unless known.
 
     Attributes
@@ -45,6 +46,7 @@ class SelectionExact(Exact):
 
     inclusion: pd.Series
     design: Design
+    _tests_contrasts = False  # a contrast is zero when its term is out, so the term's test serves
     _enumeration: Enumeration
     _best: NDArray
     _average: ModelAverage
@@ -138,6 +140,9 @@ class SelectionExact(Exact):
             "included": included,
             "beta": beta @ self._enumeration.candidates.recoding.T,
         } | noise
+
+    def _combination(self, row: Array) -> Marginal:
+        return self._average.predictive(row[None], np.zeros(1)).latent
 
     def _rows_and_offsets(self, new: Any) -> tuple[Array, Array]:
         rows = self.design.transform(new)
