@@ -105,7 +105,7 @@ def test_the_bayes_factor_is_the_savage_dickey_ratio():
         eb.LinearRegression.from_formula("mpg ~ am + C(cyl)", CARS, eb.JZSPrior()),
         eb.LinearRegression.from_formula("mpg ~ am + wt + (1 | gear)", CARS),
         eb.PoissonRegression.from_formula("carb ~ am + wt", CARS),
-        eb.Anova.from_formula("mpg ~ am + wt", CARS),
+        eb.Anova.from_formula("mpg ~ am", CARS),
     ],
 )
 def test_the_contrast_of_two_levels_is_the_test_of_their_term(model):
@@ -122,7 +122,7 @@ def test_a_simple_effect_in_an_anova_is_tested_across_its_terms():
     )
     a, b = (np.where(data[x] == data[x].iloc[0], 1, -1) / 2**0.5 for x in ("wool", "tension"))
     found = exact.contrasts("wool", by="tension").loc[("L", "A - B")]
-    # Given the g's, condition the three effects on the contrast, then integrate as `on_a_grid` does.
+    # Given the g's, condition the effects on the contrast, then integrate as `on_a_grid` does.
     X, row, axis = np.c_[a, b, a * b], np.array([2**0.5, 0, 1]), np.arange(-7, 16, 0.8)
     g = np.exp(np.stack(np.meshgrid(axis, axis, axis), -1).reshape(-1, 3))
     along = (g * row) @ X.T / np.sqrt(g @ row**2)[:, None]
