@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
 from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.progress import progress
-from exactbayes.models.point_null.printing import tabulate
 
 # The default priors expect effects as large as the response's whole spread. A quarter of that is
 # about the default of R's BayesFactor for a factor, and few believe in more than twice as much.
@@ -36,6 +36,8 @@ def by_scale(
         for scale in multiples.tolist():
             found.append(log_bf10(scale))
             advance(len(found) / len(multiples))
-    table = tabulate(pd.Index(multiples, name="scale"), found, 0.5)
+    table = pd.DataFrame({"log_bf10": found}, pd.Index(multiples, name="scale"))
+    with np.errstate(over="ignore"):
+        table = table.assign(bf10=np.exp(found), prob_null=special.expit(-table.log_bf10))
     table.attrs["scaled"] = scaled
     return table
