@@ -41,7 +41,38 @@ def rows():
         if_installed(bms),
         50,
     )
+    yield sampled_row()
     yield from glm_rows()
+
+
+def sampled_row(n=500, p=200, chains=8, iterations=50_000):
+    """Time 1000 effective draws, which would give the inclusion probabilities the same variance.
+
+    The variances are summed over the terms, and measured between independent chains on both sides.
+    """
+    X, noise = correlated(n, p, signal=0)
+    y = noise + 0.2 * X[:, 1:11].sum(axis=1)
+    SpikeSlabRegression(X[:, :30], y, GPrior(n)).exact()  # compiles the sampler
+    seconds, exact = timed(SpikeSlabRegression(X, y, GPrior(n)).exact, repeats=1, warm_up=False)
+    of_1000_draws = (exact.inclusion * (1 - exact.inclusion)).sum() / 1000
+
+    def bms():
+        with tempfile.TemporaryDirectory() as folder:
+            np.savetxt(path := Path(folder) / "data.txt", np.c_[y, X[:, 1:]])
+            script = _BMS_SAMPLER.format(path=path.as_posix(), g=n, chains=chains, iter=iterations)
+            runs = np.reshape(run_r("BMS", script), (chains, -1))
+        variance = runs[:, 1:].var(axis=0, ddof=1).sum() / chains
+        error = np.abs(runs[:, 1:].mean(axis=0) - exact.inclusion).max()
+        return Cost(runs[:, 0].sum() * variance / of_1000_draws, error)
+
+    variances = exact.inclusion_error**2
+    return Row(
+        f"selection over {p} terms, per 1000 effective draws (our error: the largest stated)",
+        "R BMS, birth-death sampler",
+        Cost(seconds * variances.sum() / of_1000_draws, exact.inclusion_error.max()),
+        if_installed(bms),
+        10,
+    )
 
 
 def glm_rows(n=500, p=15, sampled=512):
@@ -77,6 +108,15 @@ data <- read.table("{path}")
 took <- system.time(fit <- bms(data, g = {g}, mprior = "uniform", mcmc = "enumerate",
                                user.int = FALSE))
 cat(took[["elapsed"]], format(coef(fit, order.by.pip = FALSE)[, "PIP"], digits = 17))
+"""
+
+_BMS_SAMPLER = """
+data <- read.table("{path}")
+for (chain in 1:{chains}) {{
+  took <- system.time(fit <- bms(data, g = {g}, mprior = "uniform", burn = 5000, iter = {iter},
+                                 nmodel = 0, user.int = FALSE))
+  cat(took[["elapsed"]], coef(fit, order.by.pip = FALSE)[, "PIP"], "")
+}}
 """
 
 

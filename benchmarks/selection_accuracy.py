@@ -1,4 +1,4 @@
-"""Measure the errors quoted in docs/selection.md: ``python -m benchmarks.selection_accuracy``."""
+"""Measure the errors quoted in the manual: ``python -m benchmarks.selection_accuracy``."""
 
 import resource
 from unittest import mock
@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.selection import correlated
 from exactbayes.models import LinearRegression, SpikeSlabRegression
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior
-from exactbayes.models.selection.exact import average, components
-from exactbayes.models.selection.exact import result as assembly
+from exactbayes.models.selection.exact import average
+from exactbayes.models.selection.exact.enumeration import Enumeration
 from tests.selection.cases import Blocks
 
 LEVELS = np.array([0.005, 0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.995])
@@ -39,8 +39,7 @@ def against_the_whole_mixture(case, X, y, prior):
     points = [each.ppf(LEVELS[:, None]) for each in ours]
     found = np.hstack([each.cdf(x) for each, x in zip(ours, points, strict=True)])
     with (
-        mock.patch.object(assembly, "CAPACITY", 2**21),
-        mock.patch.object(components, "CAPACITY", 2**21),
+        mock.patch.object(Enumeration, "capacity", 2**21),
         mock.patch.multiple(average, FINE=2**22, COARSE=2**22),
     ):
         whole = distributions(model.exact())

@@ -53,7 +53,8 @@ def analyse(args: Namespace) -> Analysis:
         marginality=args.marginality,
     )
     exact = model.exact()
-    errors = {"inclusion_error": exact.inclusion_error} if model.is_discrete else {}
+    sampled = model.is_discrete or exact.inclusion_error.any()
+    errors = {"inclusion_error": exact.inclusion_error} if sampled else {}
     table.notes += exact.caveat.splitlines() if model.family == "poisson" else []
     results = {
         "inclusion": exact.inclusion.rename("probability"),

@@ -30,9 +30,10 @@ from exactbayes.models.priors.linear import (
 from exactbayes.models.questions.sensitivity import by_scale
 from exactbayes.models.regression import Regression
 from exactbayes.models.selection.candidates import Candidates
-from exactbayes.models.selection.exact.enumeration import Enumeration
+from exactbayes.models.selection.exact.enumeration import Enumeration, can_enumerate
 from exactbayes.models.selection.exact.glm_result import GLMSelectionExact
 from exactbayes.models.selection.exact.result import SelectionExact
+from exactbayes.models.selection.exact.space import SubsetSpace
 from exactbayes.models.selection.exact.subsets import count_by_size
 from exactbayes.models.selection.glm import REGRESSIONS, GLMSelection, choose_family
 from exactbayes.models.selection.subset_prior import SubsetPrior
@@ -176,11 +177,12 @@ class SpikeSlabRegression(Regression):
     def exact(self) -> SelectionExact | GLMSelectionExact:
         """Return the posterior and the evidence, summed over every subset.
 
-        The limit is 28 free terms under normal noise, and 20 in the other families.
+        Past 28 free terms under normal noise the subsets are sampled, and the result states its
+        errors. The other families are limited to 20.
         """
         if self._glm:
             return self._glm.exact()
-        return SelectionExact.of(self.design, self._enumeration(self.subsets))
+        return SelectionExact.of(self.design, self._space(self.subsets))
 
     def term_log_bf10(self, term: str, *, marginality: bool = True) -> float:
         """Return the log Bayes factor for including `term`, averaged over the other terms.
@@ -264,10 +266,20 @@ class SpikeSlabRegression(Regression):
     def _log_evidence(self, subsets: SubsetPrior) -> float:
         if self._glm:
             return self._glm.log_evidence(subsets)
-        return self._enumeration(subsets).run([]).log_evidence
+        if not isinstance(space := self._space(subsets), Enumeration):
+            raise ValueError(
+                "a term's Bayes factor needs every subset, and these are too many to enumerate: "
+                "force or drop some terms, or judge by the inclusion probabilities"
+            )
+        return space.run([])[0]
 
-    def _enumeration(self, subsets: SubsetPrior) -> Enumeration:
-        return Enumeration(self.candidates, self._response, self._slab, subsets, self.weights)
+    def _space(self, subsets: SubsetPrior) -> SubsetSpace:
+        settings = self.candidates, self._response, self._slab, subsets, self.weights
+        if can_enumerate(subsets):
+            return Enumeration(*settings)
+        from exactbayes.models.selection.exact.sampler import SubsetSampler  # loads numba
+
+        return SubsetSampler(*settings)
 
 
 def _resolve_slab(

@@ -11,6 +11,7 @@ from exactbayes.models import LinearRegression, SpikeSlabRegression
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior, NormalInverseGamma, NormalPrior
+from exactbayes.models.selection.exact.sampler import SubsetSampler
 from tests.data import example
 
 MTCARS = example("mtcars")
@@ -37,6 +38,11 @@ def simulated(n, p, seed, signal=0.3):
     X = rng.normal(size=(n, p)) + 0.8 * rng.normal(size=(n, 1))
     y = 3 + signal * X[:, ::3].sum(axis=1) + rng.normal(size=n)
     return pd.DataFrame({"one": 1.0} | {f"x{j}": X[:, j] for j in range(p)}), y
+
+
+def sampler_of(model):
+    """Return the sampler of a model's subsets, however few they are."""
+    return SubsetSampler(model.candidates, model.y, model.prior, model.subsets, model.weights)
 
 
 class OneByOne:

@@ -159,13 +159,13 @@ def test_a_bad_rate_and_an_empty_choice_are_named():
 
 
 def test_too_much_is_refused_at_once_in_little_memory():
-    X, y = simulated(60, 29, seed=1)
+    X, y = simulated(60, 30, seed=1)
     levels = pd.DataFrame({f"f{j}": np.roll(list("abcde") * 12, j) for j in range(25)}).assign(y=y)
     factors = SpikeSlabRegression.from_formula(f"y ~ {' + '.join(levels.columns[:-1])}", levels)
     started = time.process_time()
     for job, limit in [
-        (SpikeSlabRegression(X, y).exact, "limit is 28"),
-        (factors.exact, "work of 28"),
+        (lambda: SpikeSlabRegression(X, y).term_log_bf10("x0"), "every subset"),
+        (lambda: factors.term_log_bf10("f0"), "every subset"),
         (lambda: SpikeSlabRegression(np.ones((60, 501)), y), "limit is 500"),
     ]:
         with traced() as memory, pytest.raises(ValueError, match=limit):

@@ -1,8 +1,8 @@
 """Model-averaged coefficients and predictions.
 
 Means and sds come from the walk over every subset, and distributions from the kept components.
-Where the columns are too nearly collinear for a covariance matrix, the moments come from the
-components too, which work with square roots.
+Where the subsets were sampled, or the columns are too nearly collinear for a covariance matrix,
+the moments come from the components too, which work with square roots.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.thinning import thin_mixture
 from exactbayes.models.selection.exact.components import Components
-from exactbayes.models.selection.exact.enumeration import Averages, Enumeration
+from exactbayes.models.selection.exact.space import SubsetSpace, Survey
 
 FINE, COARSE = 512, 128  # components for a coefficient, and for each of perhaps many predictions
 EFFECTIVE_DRAWS = 1e7  # independent draws that err as much as that thinning; from the benchmarks
@@ -31,26 +31,28 @@ type Parts = tuple[Array, Array, Array]  # locations, scales and weights of a mi
 class ModelAverage:
     """Averages over subsets of linear functions of the coefficients."""
 
-    def __init__(self, enumeration: Enumeration, totals: Averages, components: Components) -> None:
-        self._enumeration, self._totals, self.components = enumeration, totals, components
-        self._df, self._recoding = enumeration.scales.df, enumeration.candidates.recoding
+    def __init__(self, space: SubsetSpace, survey: Survey) -> None:
+        self._space, self._survey, self.components = space, survey, Components(space, survey.kept)
+        self._df, self._recoding = space.scales.df, space.candidates.recoding
 
-    def effective_draws(self, of_subsets: float) -> float:
+    def effective_draws(self) -> float:
         """Lower the accuracy of the kept subsets by that of the two later thinnings."""
         size, of_components = self.components.size_and_draws()
-        variance = 1 / of_subsets + 1 / of_components + (size > COARSE) / EFFECTIVE_DRAWS
+        variance = 1 / self._survey.effective_draws + 1 / of_components
+        variance += (size > COARSE) / EFFECTIVE_DRAWS
         return 1 / variance if variance > 1e-20 else np.inf
 
     def marginals(self, columns: Sequence[str]) -> dict[str, Marginal]:
         """Return the marginals of the coefficients and of an unknown noise sd."""
-        totals, moments = self._totals, self._moments(self._recoding)
+        totals, moments = self._survey.moments, self._moments(self._recoding)
         marginals: dict[str, Marginal] = {}
         for j, label in enumerate(labels("beta", columns)):
             known = (moments[0][j], np.sqrt(moments[1][j])) if moments else None
             marginals[label] = Lazy(partial(self._coefficient, j), known)
-        if not self._enumeration.scales.known_noise:
-            spread = np.sqrt(max(totals.noise_variance - totals.noise_sd**2, 0))
-            known = (totals.noise_sd, spread) if self._df > 2 else None
+        if not self._space.scales.known_noise:
+            known = None
+            if totals and self._df > 2:
+                known = totals.noise_sd, np.sqrt(max(totals.noise_variance - totals.noise_sd**2, 0))
             marginals["sigma"] = Lazy(self.components.noise_sd, known)
         return marginals
 
@@ -68,15 +70,15 @@ class ModelAverage:
         blocks = np.array_split(np.arange(len(rows)), len(rows) // _ROWS_TABULATED + 1)
         tables = [self.predictive(rows[block], offsets[block]).table(prob) for block in blocks]
         table = pd.concat(tables, ignore_index=True)
-        if moments := self._moments(rows @ self._recoding):
+        if (totals := self._survey.moments) and (moments := self._moments(rows @ self._recoding)):
             table["mean"], table["sd_latent"] = moments[0] + offsets, np.sqrt(moments[1])
-            table["sd_observed"] = np.sqrt(moments[1] + self._totals.noise_variance)
+            table["sd_observed"] = np.sqrt(moments[1] + totals.noise_variance)
         return table
 
     def _moments(self, rows: Array) -> tuple[Array, Array] | None:
         """Return the means and variances of rows of candidates, if the walk's are accurate."""
-        coordinates, totals = self._enumeration.coordinates, self._totals
-        if self._df <= 2 or not coordinates.well_conditioned:
+        coordinates, totals = self._space.coordinates, self._survey.moments
+        if not totals or self._df <= 2 or not coordinates.well_conditioned:
             return None
         working = rows @ coordinates.basis
         variances = np.vecdot(working @ totals.covariance, working)
@@ -95,9 +97,9 @@ class ModelAverage:
         """Return one coefficient's mixture, with the exact probability on its atom."""
         parts = self._coefficients[column]
         loc, scale, weights = (part[parts[1] > 0] for part in parts)
-        in_term = self._enumeration.subsets.members[:, column]
-        has_constant = self._recoding[column, ~self._enumeration.subsets.members.any(axis=0)].any()
-        inclusion = 1.0 if has_constant else self._totals.inclusion[in_term].prod()
+        in_term = self._space.subsets.members[:, column]
+        has_constant = self._recoding[column, ~self._space.subsets.members.any(axis=0)].any()
+        inclusion = 1.0 if has_constant else self._survey.inclusion[in_term].prod()
         if len(loc) == 0:  # no kept subset has it: one component with its moments will do
             moments = self._moments(self._recoding[[column]])
             if not moments or moments[1] <= 0:

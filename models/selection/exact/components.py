@@ -1,4 +1,4 @@
-"""The posterior as a finite mixture over the subsets that the enumeration kept."""
+"""The posterior as a finite mixture over the subsets that a survey kept."""
 
 from functools import cached_property
 
@@ -9,10 +9,9 @@ from scipy import special
 from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.integral import log_sum
 from exactbayes.models.numerics.line import EXP, LineDensity, integrate_line
-from exactbayes.models.selection.exact.enumeration import SUBSET, Enumeration
 from exactbayes.models.selection.exact.reservoir import Reservoir
+from exactbayes.models.selection.exact.space import SUBSET, SubsetSpace
 
-CAPACITY = 2**15  # components: a predicted row then takes milliseconds
 _BLOCK = 2**20  # numbers in one working array
 _SUBSETS_AT_ONCE = 1024  # with a few hundred nodes each, they fill a working array
 _COMPONENT = np.dtype([*SUBSET.descr, ("g", float), ("variance", float)])  # a subset at one node
@@ -21,9 +20,9 @@ _COMPONENT = np.dtype([*SUBSET.descr, ("g", float), ("variance", float)])  # a s
 class Components:
     """Weighted components, each a subset with one value of its slab's scales."""
 
-    def __init__(self, enumeration: Enumeration, subsets: NDArray) -> None:
-        self._enumeration, self._subsets = enumeration, subsets
-        self._slab, self._coordinates = enumeration.slab, enumeration.coordinates
+    def __init__(self, space: SubsetSpace, subsets: NDArray) -> None:
+        self._space, self._subsets = space, subsets
+        self._slab, self._coordinates = space.slab, space.coordinates
 
     @property
     def records(self) -> NDArray:
@@ -40,7 +39,7 @@ class Components:
         if not self._slab.has_nodes:
             return len(self._subsets), np.inf
         if len(self._subsets) > _SUBSETS_AT_ONCE:  # the components would take long to build
-            return CAPACITY, CAPACITY
+            return self._space.capacity, self._space.capacity
         return len(self.records), self._thinned[1]
 
     def project(self, rows: Array) -> tuple[Array, Array]:
@@ -48,9 +47,7 @@ class Components:
         working = rows @ self._coordinates.basis
         flat = self._slab.scales.n_flat * self._coordinates.intercept_leverage(working)
         loc, squared = np.empty((2, len(self.records), len(rows)))
-        for fits in self._coordinates.fits(
-            self._enumeration.columns, self.records["bits"], len(rows)
-        ):
+        for fits in self._coordinates.fits(self._space.columns, self.records["number"], len(rows)):
             shrink, noise = _shrink_and_noise(self.records[fits.where])
             fitted, leverage, unseen = fits.at(working)
             loc[fits.where] = shrink * fitted
@@ -64,7 +61,7 @@ class Components:
         for block in np.array_split(records, size // _SUBSETS_AT_ONCE + 1):
             block["g"], block["variance"] = self._slab.draw_scales(block, rng)
         working = np.empty((size, len(self._coordinates.shift)))
-        for fits in self._coordinates.fits(self._enumeration.columns, records["bits"], 1):
+        for fits in self._coordinates.fits(self._space.columns, records["number"], 1):
             shrink, noise = _shrink_and_noise(records[fits.where])
             seen, unseen = (np.vecmat(rng.standard_normal(x.shape[:2]), x) for x in fits[2:])
             working[fits.where] = shrink * fits.coefficients + np.sqrt(shrink * noise) * seen
@@ -88,7 +85,7 @@ class Components:
 
     @cached_property
     def _thinned(self) -> tuple[NDArray, float]:
-        reservoir = Reservoir(CAPACITY)
+        reservoir = Reservoir(self._space.capacity)
         # Subsets of one rank need much the same quadrature nodes.
         by_rank = self._subsets[np.argsort(self._subsets["rank"], kind="stable")]
         for subsets in np.array_split(by_rank, len(by_rank) // _SUBSETS_AT_ONCE + 1):

@@ -96,16 +96,16 @@ class Coordinates:
         return np.zeros(len(rows)) if self.intercept is None else rows[:, self.intercept] ** 2
 
     def fits(
-        self, columns_of: Callable[[NDArray], NDArray], bits: NDArray[np.int64], n_rows: int
+        self, columns_of: Callable[[NDArray], NDArray], numbers: NDArray[np.int64], n_rows: int
     ) -> Iterator[Fits]:
         """Fit subsets in blocks of one size, small enough to be multiplied by `n_rows` rows."""
-        columns = columns_of(bits)
+        columns = columns_of(numbers)
         sizes, width = columns.sum(axis=1), max(columns.shape[1], n_rows)
-        order = np.argsort(bits, kind="stable")
+        order = np.argsort(numbers, kind="stable")
         for size in np.unique(sizes):
             group, step = order[sizes[order] == size], _BLOCK // ((size + 1) * width) + 1
             for where in np.split(group, np.arange(step, len(group), step)):
-                _, first, again = np.unique(bits[where], return_index=True, return_inverse=True)
+                _, first, again = np.unique(numbers[where], return_index=True, return_inverse=True)
                 yield Fits(where, *(part[again] for part in self._solve(columns[where[first]])))
 
     def _solve(self, columns: NDArray[np.bool_]) -> tuple[Array, Array, Array]:

@@ -59,7 +59,7 @@ def _one_pass(enumeration: Enumeration, rows: NDArray[np.intp], n_nodes: int) ->
             parts.append(_downdate_subsets(enumeration, batch, working, y))
             parts[:] = [_pool(np.array(parts))]
 
-    log_evidence = enumeration.run([keep]).log_evidence
+    log_evidence = enumeration.run([keep])[0]
     parts[0][[0, -1]] -= log_evidence
     return parts[0]
 
@@ -68,7 +68,7 @@ def _downdate_subsets(enumeration: Enumeration, subsets: NDArray, X: Array, y: A
     """Leave out each row of the working `X` and `y`. The arrays are (rows, nodes, subsets)."""
     slab, coordinates = enumeration.slab, enumeration.coordinates
     fitted, leverage = np.empty((2, len(y), 1, len(subsets)))
-    for fits in coordinates.fits(enumeration.columns, subsets["bits"], len(y)):
+    for fits in coordinates.fits(enumeration.columns, subsets["number"], len(y)):
         fitted[:, 0, fits.where], leverage[:, 0, fits.where], _ = (x.T for x in fits.at(X))
     alone = (1 - leverage < LEAST_SPARE) & (slab.multiple < np.inf)
     residual, spare = (np.where(alone, 0.0, x) for x in (y[:, None, None] - fitted, 1 - leverage))

@@ -1,4 +1,4 @@
-"""The posterior of a spike-and-slab regression, summed over every subset."""
+"""The posterior of a spike-and-slab regression, under normal noise."""
 
 from __future__ import annotations
 
@@ -19,17 +19,14 @@ from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior
 from exactbayes.models.questions.result import Questions
 from exactbayes.models.selection.exact.average import ModelAverage
-from exactbayes.models.selection.exact.components import CAPACITY, Components
-from exactbayes.models.selection.exact.enumeration import SUBSET, Enumeration
+from exactbayes.models.selection.exact.enumeration import Enumeration
 from exactbayes.models.selection.exact.leave_one_out import leave_each_out
-from exactbayes.models.selection.exact.reservoir import Heaviest, Reservoir
+from exactbayes.models.selection.exact.reservoir import Heaviest
+from exactbayes.models.selection.exact.space import BEST_KEPT, SUBSET, SubsetSpace
 from exactbayes.models.selection.exact.subsets import indicator_marginals, subset_table
 
 if TYPE_CHECKING:
     from exactbayes.models.core.loo import LeaveOneOut
-
-_BEST_KEPT = 500  # as many as R's BMS keeps
-_RULE_ERROR = 1e-12  # of the trapezoid rule, at the slab's step
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -38,43 +35,40 @@ class SelectionExact(Questions):
 
     Attributes
     ----------
-    inclusion
-        Posterior inclusion probabilities by term.
+    inclusion, inclusion_error
+        Posterior inclusion probabilities by term, and their numerical standard errors.
     effective_draws
-        Applies to quantiles and draws. The evidence and all probabilities sum over every subset.
+        Applies to quantiles and draws, and where the subsets were sampled to moments too.
     """
 
     inclusion: pd.Series
+    inclusion_error: pd.Series
     design: Design
     _tests_contrasts = False  # a contrast is zero when its term is out, so the term's test serves
-    _enumeration: Enumeration
+    _space: SubsetSpace
     _best: NDArray
     _average: ModelAverage
 
     @classmethod
-    def of(cls, design: Design, enumeration: Enumeration) -> Self:
-        """Run the enumeration, and keep what the result needs."""
-        terms, table = list(enumeration.subsets.terms), enumeration.table
-        best, reservoir = Heaviest(_BEST_KEPT, SUBSET), Reservoir(CAPACITY)
-        totals = enumeration.run([best.add, reservoir.add])
-        kept, effective_draws = reservoir.finish()
-        average = ModelAverage(enumeration, totals, Components(enumeration, kept))
-        rounding = np.spacing(abs(totals.log_evidence) + enumeration.scales.n)
-        error = _RULE_ERROR + rounding + (table.error if table else 0.0)
-        indicators = indicator_marginals(terms, totals.inclusion)
+    def of(cls, design: Design, space: SubsetSpace) -> Self:
+        """Survey the subsets, and keep what the result needs."""
+        survey, terms = space.survey(), pd.Index(space.subsets.terms, name="term")
+        average = ModelAverage(space, survey)
+        indicators = indicator_marginals(space.subsets.terms, survey.inclusion)
         return cls(
             marginals=indicators | average.marginals(design.columns),
-            log_evidence=totals.log_evidence,
-            method="quadrature" if enumeration.slab.has_nodes else "closed form",
-            error=error if enumeration.slab.has_nodes else 0.0,
-            effective_draws=average.effective_draws(effective_draws),
-            arbitrary_constant=enumeration.scales.arbitrary_constant,
+            log_evidence=survey.log_evidence,
+            method=survey.method,
+            error=survey.error,
+            effective_draws=average.effective_draws(),
+            arbitrary_constant=space.scales.arbitrary_constant,
             dims={"included": ["term"], "beta": ["coefficient"]},
-            coords={"term": terms, "coefficient": list(design.columns)},
-            inclusion=pd.Series(totals.inclusion, pd.Index(terms, name="term"), name="inclusion"),
+            coords={"term": list(terms), "coefficient": list(design.columns)},
+            inclusion=pd.Series(survey.inclusion, terms, name="inclusion"),
+            inclusion_error=pd.Series(survey.inclusion_error, terms, name="error"),
             design=design,
-            _enumeration=enumeration,
-            _best=best.records,
+            _space=space,
+            _best=survey.best,
             _average=average,
         )
 
@@ -82,33 +76,35 @@ class SelectionExact(Questions):
         """Tabulate the `count` most probable subsets, best first.
 
         The columns are ``terms`` (a tuple), ``probability``, and ``log_bf10`` and ``bf10`` against
-        the model with no term but the intercept. Asking for more than 500 repeats the enumeration.
+        the model with no term but the intercept. Asking for more than 500 repeats an enumeration.
+        Of sampled subsets, these are the best that were visited; their probabilities are NaN where
+        the evidence is not known.
         """
-        count, enumeration = as_count("count", count), self._enumeration
+        count, space = as_count("count", count), self._space
         best = self._best[:count]
-        if count > len(best) == _BEST_KEPT:
+        if count > len(best) == BEST_KEPT and isinstance(space, Enumeration):
             heaviest = Heaviest(count, SUBSET)
-            enumeration.run([heaviest.add])
+            space.run([heaviest.add])
             best = heaviest.records
         return subset_table(
-            enumeration.subsets.terms,
-            enumeration.indicators(best["bits"]),
-            np.exp(best["log_weight"] - self.log_evidence),
-            best["log_evidence"] - enumeration.null_log_evidence(),
+            space.subsets.terms,
+            space.indicators(best["number"]),
+            np.exp(best["log_weight"] - np.array(self.log_evidence, float)),
+            best["log_evidence"] - space.log_evidence_of(np.zeros(len(self.inclusion), bool)),
         )
 
     def map(self) -> pd.Series:
         """Return the coefficients at the posterior mode of the most probable subset."""
-        enumeration, candidates = self._enumeration, self._enumeration.candidates
-        kept = np.flatnonzero(enumeration.columns(self._best["bits"][:1]))
-        data = enumeration.reduction.of_columns(kept)
-        if enumeration.scales.noise is None:  # Zellner's priors need independent columns
+        space, candidates = self._space, self._space.candidates
+        kept = np.flatnonzero(space.columns(self._best["number"][:1]))
+        data = space.reduction.of_columns(kept)
+        if space.scales.noise is None:  # Zellner's priors need independent columns
             kept = kept[np.sort(data.order[: data.rank])]
-            data = enumeration.reduction.of_columns(kept)
+            data = space.reduction.of_columns(kept)
         beta = np.zeros(candidates.matrix.shape[1])
         if kept.size:
             constant = None if data.intercept is None else np.eye(len(kept))[data.intercept]
-            prior = restrict_prior(enumeration.prior, kept)
+            prior = restrict_prior(space.prior, kept)
             beta[kept] = RidgePosterior.of(data, prior, constant).mode[0]
         return pd.Series(candidates.recoding @ beta, index=list(self.design.columns))
 
@@ -124,8 +120,10 @@ class SelectionExact(Questions):
         """Return each observation's model-averaged predictive given the others."""
         from exactbayes.models.core.loo import leave_one_out
 
-        parts = leave_each_out(self._enumeration, self._best[:1])
-        weights, offset = self._enumeration.weights.astype(np.intp), self.design.offset
+        if not isinstance(self._space, Enumeration):
+            raise ValueError("leave-one-out needs every subset: force or drop some terms")
+        parts = leave_each_out(self._space, self._best[:1])
+        weights, offset = self._space.weights.astype(np.intp), self.design.offset
         parts = {name: values.repeat(weights[weights > 0]) for name, values in parts.items()}
         if offset is not None:
             parts["mean"] += offset.repeat(weights)
@@ -134,11 +132,11 @@ class SelectionExact(Questions):
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw ``included``, ``beta`` and, unless it is known, ``sigma``."""
         records, beta, sigma = self._average.components.draw(size, rng)
-        included = self._enumeration.indicators(records["bits"]).astype(int)
+        included = self._space.indicators(records["number"]).astype(int)
         noise = {"sigma": sigma} if "sigma" in self.marginals else {}
         return {
             "included": included,
-            "beta": beta @ self._enumeration.candidates.recoding.T,
+            "beta": beta @ self._space.candidates.recoding.T,
         } | noise
 
     def _combination(self, row: Array) -> Marginal:

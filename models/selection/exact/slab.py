@@ -86,6 +86,27 @@ class Slab:
             *((weights * x).sum(axis=0) for x in [shrink, spread, *noise]),
         ]
 
+    def formula(self, most: int, least: float) -> Array:
+        """Return (n_nodes, 6) numbers a to f, for ranks up to `most` and residuals from `least`.
+
+        With ``s = c + d * residual``, the log density of the data and the node is, but for a
+        constant, ``a - b * rank - log_det - e * log(s) - f * s``.
+        """
+        scales, penalty, a = self.scales, np.array([self.scales.fixed_penalty]), 0.0
+        if self.has_nodes:
+            ranks, residuals = np.meshgrid([scales.n_flat, most], [least, self.total])
+            nodes, steps = self._nodes({"rank": ranks.ravel(), "residual": residuals.ravel()}, None)
+            log_scale = np.arange(nodes.min(), nodes.max(), np.min(steps))
+            penalty, a = scales.penalty_at(log_scale), scales.log_prior(log_scale)
+        g = self.multiple / penalty
+        b, c = (np.log1p(g) / 2, self.total / (1 + g)) if self.multiple < np.inf else (0.0, 0.0)
+        if scales.conjugate:
+            c, e, f = c + scales.df * scales.noise_variance(penalty, 0 * penalty), scales.df / 2, 0
+        else:
+            a, e, f = a - scales.n / 2 * np.log(penalty), 0, 1 / (2 * penalty)
+        a = a + b * scales.n_flat
+        return np.column_stack(np.broadcast_arrays(a, b, c, 1 / (1 + 1 / g), e, f))
+
     def log_noise_densities(self, log_sd: Array, components: Fit) -> Array:
         """Return the (k, m) log densities of log σ at (k, 1) points, for each component."""
         if self.scales.conjugate:
