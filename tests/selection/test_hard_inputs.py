@@ -172,4 +172,4 @@ def test_too_much_is_refused_at_once_in_little_memory():
             job()
         assert memory.peak < 5e6
     assert time.process_time() - started < 2
-    assert len(SpikeSlabRegression(X, y, forced=X.columns[1:25]).exact().best_models(99)) == 32
+    assert len(SpikeSlabRegression(X, y, forced=X.columns[1:26]).exact().best_models(99)) == 32
