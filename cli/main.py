@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from exactbayes.cli import commands
-from exactbayes.cli.options import add_common_options, printable
+from exactbayes.cli.options import add_common_options
 
 VERDICT_STATUS = {None: 0, "agrees": 0, "disagrees": 1, "inconclusive": 3}
 BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
@@ -120,11 +120,17 @@ def _run(arguments: list[str]) -> int:
         for argument, option in _OPTION_FOR.items():
             message += f" (on the command line: {option})" if argument in message else ""
     except BaseException as error:  # a panic in the sampler's Rust code is no Exception
-        print(*map(printable, traceback.format_exc().splitlines()), sep="\n", file=sys.stderr)
+        _complain(*traceback.format_exc().splitlines())
         status, message = CRASHED, f"unexpected {type(error).__name__}: {error}"
     if message is not None:
-        print(f"exactbayes: error: {printable(message)}", file=sys.stderr)
+        _complain(f"exactbayes: error: {message}")
         document |= {"error": message, "status": status}
     if "--json" in arguments:
         print(json.dumps(document, indent=2, allow_nan=False))
     return status
+
+
+def _complain(*lines: str) -> None:
+    from exactbayes.models.core.layout import printable
+
+    print(*map(printable, lines), sep="\n", file=sys.stderr)

@@ -7,10 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from exactbayes.cli.reading.table import Table
-    from exactbayes.models import Exact, Family
+    from exactbayes.models import Answer, Exact, Family
 
 
 class Analysis(NamedTuple):
@@ -22,15 +20,18 @@ class Analysis(NamedTuple):
         The data, or None where the command was given summary statistics.
     results
         The family's own results by JSON key: numbers, text, dicts of those, Series or frames.
-    figures
-        Given the module of plots, draws the family's figures for the report, by caption.
+    restated
+        Further results for JSON alone, which the answer states in its own way.
+    answer
+        What to print, where that is not ``exact.answer()``. The `results` are added to it.
     """
 
     model: Family
     exact: Exact
     table: Table | None
     results: Mapping[str, Any]
-    figures: Callable[[Any], Mapping[str, Figure]]
+    restated: Mapping[str, Any] = {}
+    answer: Answer | None = None
 
 
 def add_file(parser: argparse.ArgumentParser, **settings: Any) -> None:
@@ -39,9 +40,9 @@ def add_file(parser: argparse.ArgumentParser, **settings: Any) -> None:
     parser.add_argument("file", metavar="FILE", help=about, **settings)
 
 
-def add_new_rows(parser: argparse.ArgumentParser) -> None:
+def add_new_rows(parser: argparse.ArgumentParser, required: bool = False) -> None:
     """Declare the two ways to ask for predictions."""
-    group = parser.add_argument_group("predictions").add_mutually_exclusive_group()
+    group = parser.add_argument_group("predictions").add_mutually_exclusive_group(required=required)
     group.add_argument("--predict", metavar="FILE", help="predict at the rows of this file")
     group.add_argument(
         "--at",
@@ -68,16 +69,19 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
         help="leave out the last N rows; 0 keeps rows that look like totals",
     )
 
-    add = parser.add_argument_group("validation").add_argument
-    add("--exact-only", action="store_true", help="skip the samplers")
-    add("--seed", type=at_least(0), help="makes a run repeatable (default: drawn, and printed)")
-    add("--draws", type=at_least(1), metavar="N", help="in each of four chains (default: 1000)")
-
     add = parser.add_argument_group("output").add_argument
     add("--prob", type=probability, default=0.95, help="the mass of intervals (default: 0.95)")
     add("--json", action="store_true", help="print one JSON object, also for an error")
-    add("--save", metavar="OUT.nc", help="store the result as netCDF")
     add("--report", metavar="OUT.html", help="write a self-contained page with tables and plots")
+    if parser.get_default("exact_only"):  # a command that fits nothing new
+        return
+    add("--save", metavar="OUT.nc", help="store the result as netCDF")
+
+    add = parser.add_argument_group("the arithmetic check by samplers").add_argument
+    add("--exact-only", action="store_true", help="skip the samplers")
+    add("--checks", action="store_true", help="print the check's whole table")
+    add("--seed", type=at_least(0), help="makes a run repeatable (default: drawn, and printed)")
+    add("--draws", type=at_least(1), metavar="N", help="in each of four chains (default: 1000)")
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -96,8 +100,3 @@ def probability(text: str) -> float:
     if not 0 < float(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} does not lie strictly between 0 and 1")
     return float(text)
-
-
-def printable(text: object) -> str:
-    """Spell out control characters, with which a label could drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))

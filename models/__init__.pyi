@@ -1,5 +1,6 @@
 from .anova.exact.result import AnovaExact as AnovaExact
 from .anova.model import Anova as Anova
+from .core.answer import Answer as Answer
 from .core.predictive import Predictive as Predictive
 from .core.protocol import Family as Family
 from .core.protocol import Model as Model

@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from exactbayes.models import regression_answer
+from exactbayes.models.core.answer import Answer
 from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
 from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.types import Array
@@ -134,6 +136,9 @@ class Regression:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.design!r})"
+
+    def _facts(self, exact: Any, bayes_factors: Any) -> Answer:
+        return regression_answer.facts(self, bayes_factors)
 
     def _replace(self, **changes: Any) -> Self:
         """Return a copy with other attributes, and without what was cached from the old ones."""

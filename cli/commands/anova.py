@@ -12,14 +12,15 @@ from __future__ import annotations
 import re
 import unicodedata
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from exactbayes import models
+from exactbayes.cli.commands.shared.questions import stacked
 from exactbayes.cli.options import Analysis, add_file, at_least
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from exactbayes.cli.reading.table import Table
 
 _NAME = re.compile(r"`([^`]*)`|([^\W\d][\w.]*+)(?!\s*\()")
@@ -45,30 +46,33 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("results").add_argument
     add("--top", type=at_least(1), default=10, metavar="N", help="best models shown (default: 10)")
     add("--means", **repeated, help="marginal means, or cell means as in a:b; repeatable")
-    add("--pairwise", **repeated, help="compare each pair of its levels; repeatable")
+    add("--pairwise", "--contrasts", **repeated, help="compare each pair of its levels; repeatable")
     about = "weigh the claim that a factor's means increase in this order"
     add("--order", nargs="+", metavar=("FACTOR", "LEVEL"), help=about)
 
 
 def analyse(args: Namespace) -> Analysis:
     """Fit the models."""
+    from exactbayes.models.anova.answer import best_models, rescaled
+    from exactbayes.models.core.bayes_factors import across
+
     model, table = _fit(args)
     table.n_used, table.n_dropped = len(model.layout.y), model.layout.n_dropped
     exact = model.exact()
-    results = {"best_models": exact.best_models(args.top), "effects": exact.effects}
+    restated = {"best_models": exact.best_models(args.top), "effects": exact.effects}
+    fits, results = rescaled(exact), {}
     if args.means:
         means = {term: exact.means(*term.split(":"), prob=args.prob) for term in args.means}
-        results["model_averaged_means"] = _stacked(means, "cell", ", ")
+        results["model_averaged_means"] = stacked(means, "cell", ", ")
     if args.pairwise:
-        pairs = {factor: exact.pairwise(factor, args.prob) for factor in args.pairwise}
-        results["pairwise_differences"] = _stacked(pairs, "difference", " - ")
+        pairs = {f: across(fits, methodcaller("pairwise", f, args.prob)) for f in args.pairwise}
+        results["pairwise_differences"] = stacked(pairs, "difference", " - ")
     if args.order:
-        results["order"] = exact.order(args.order[0], args.order[1:]).to_frame().T
-
-    def figures(plots: Any) -> dict[str, Any]:
-        return {"Inclusion probabilities": plots.plot_probabilities(exact.inclusion)}
-
-    return Analysis(model, exact, table, results, figures)
+        factor, *levels = args.order
+        results["order"] = across(fits, lambda fit: fit.order(factor, levels).to_frame().T)
+    answer = exact.answer(args.prob, bayes_factors=True)
+    answer = replace(answer, details={**answer.details, "best_models": best_models(fits, args.top)})
+    return Analysis(model, exact, table, results, restated, answer)
 
 
 def _fit(args: Namespace) -> tuple[models.Anova, Table]:
@@ -100,15 +104,3 @@ def _fit(args: Namespace) -> tuple[models.Anova, Table]:
         return wide, table
     # The unused names stay, so that a misspelt name finds its nearest.
     return models.Anova.from_formula(formula, data.reindex(columns=table.columns), **options), table
-
-
-def _stacked(tables: dict[str, pd.DataFrame], heading: str, joint: str) -> pd.DataFrame:
-    """Put tables one above the other, with one label for each row."""
-    import pandas as pd
-
-    labels = [
-        f"{term}: {joint.join(levels)}"
-        for term, table in tables.items()
-        for levels in table.index.to_frame().to_numpy()
-    ]
-    return pd.concat(tables.values(), ignore_index=True).set_axis(pd.Index(labels, name=heading))

@@ -9,14 +9,19 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from typing import Any
 
 from exactbayes import models
-from exactbayes.cli.commands.shared import regression
+from exactbayes.cli.commands.shared import questions, regression
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis
 
 _FAMILIES = {"poisson": "PoissonRegression", "negative-binomial": "NegativeBinomialRegression"}
+_BOTH = (
+    "the posterior and the rate ratios are those of the more probable family; "
+    "Bayes factors and predictions average over both"
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -62,29 +67,21 @@ def analyse(args: Namespace) -> Analysis:
             built[name] = family.from_formula(*given, **options, **own.get(name, {}))
         return built[name]
 
-    _, table, _, new = regression.fit(args, build, prior=prior)
+    _, table, new = regression.fit(args, build, prior=prior)
     weighed = WeighedFamilies(built)
     model, exact = built[weighed.best], weighed.results[weighed.best]
-    results: dict[str, Any] = {"family": weighed.best}
+    answer, results = exact.answer(args.prob), dict[str, Any]()
+    restated = {"family": weighed.best, "rate_ratios": exact.rate_ratios(args.prob)}
     if not args.family:
-        results["families"] = weighed.table
-        results["note"] = (
-            "the posterior and the rate ratios are those of the more probable family; "
-            "Bayes factors and predictions average over both"
-        )
-    results |= _dispersion(weighed.results.get("poisson"), warn=bool(args.family))
+        results["families"], restated["note"] = weighed.table, _BOTH
+        answer = replace(answer, finding=f"Poisson and negative binomial were weighed: {_BOTH}")
+    if poisson := weighed.results.get("poisson"):
+        restated["poisson_dispersion"] = poisson.dispersion
+        restated |= {"warning": poisson.warning} if args.family and poisson.warning else {}
     if hasattr(exact, "shape"):
-        results["shape"] = exact.shape(args.prob).to_dict()
-    results["rate_ratios"] = exact.rate_ratios(args.prob)
+        restated["shape"] = exact.shape(args.prob).to_dict()
     results |= regression.term_tests(model if args.family else weighed, args)
     results |= regression.predictions(exact if args.family else weighed, new, args.prob)
     results |= regression.group_effects(exact, args) | regression.maximum_likelihood(model, args)
-    return Analysis(model, exact, table, results, lambda plots: {})
-
-
-def _dispersion(poisson: Any, warn: bool) -> dict[str, Any]:
-    """Return the Poisson fit's dispersion, and a warning if no other family allows for it."""
-    if poisson is None:
-        return {}
-    results = {"poisson_dispersion": poisson.dispersion}
-    return results | ({"warning": poisson.warning} if warn and poisson.warning else {})
+    results = questions.ask(exact, args) | results
+    return Analysis(model, exact, table, results, restated, answer)

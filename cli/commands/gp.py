@@ -78,12 +78,4 @@ def analyse(args: Namespace) -> Analysis:
         **regression.leave_one_out(exact, args),
         **regression.predictions(exact, new, args.prob),
     }
-    return Analysis(
-        model,
-        exact,
-        table,
-        results,
-        lambda plots: regression.fit_figure(
-            plots, exact, frame[inputs], frame[response], args.prob
-        ),
-    )
+    return Analysis(model, exact, table, results)

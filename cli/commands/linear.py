@@ -12,7 +12,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from exactbayes import models
-from exactbayes.cli.commands.shared import regression
+from exactbayes.cli.commands.shared import questions, regression
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis
 
@@ -41,16 +41,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def analyse(args: Namespace) -> Analysis:
     """Fit the model."""
     prior = read_setting("--prior", args.prior, *regression.LINEAR_PRIORS)
-    model, table, inputs, new = regression.fit(
-        args, models.LinearRegression.from_formula, prior=prior
-    )
-    if (args.effects or args.loo_by) and not model.design.groups:
-        raise ValueError("--effects and --loo-by need a group term, such as (1 | g)")
+    model, table, new = regression.fit(args, models.LinearRegression.from_formula, prior=prior)
+    if args.loo_by and not model.design.groups:
+        raise ValueError("--loo-by needs a group term, such as (1 | g)")
     is_mixed = bool(model.design.groups or args.noise_sd)
     if is_mixed and args.least_squares:
         raise ValueError("--least-squares takes no group terms and no --noise-sd: use --mle")
     exact = model.exact()
-    results: dict[str, Any] = {"group_effects": exact.effects(args.prob)} if args.effects else {}
+    results: dict[str, Any] = regression.group_effects(exact, args)
     results |= regression.term_tests(model, args) | regression.leave_one_out(exact, args)
     if args.loo_by:
         results["leave_one_group_out"] = regression.score(exact.loo(by=args.loo_by))
@@ -63,13 +61,8 @@ def analyse(args: Namespace) -> Analysis:
         measures = "sigma", "df_resid", "r_squared", "adj_r_squared", "log_likelihood", "aic", "bic"
         results["least_squares"] = fit.summary(args.prob)
         results["least_squares_fit"] = {name: getattr(fit, name) for name in measures}
-    return Analysis(
-        model,
-        exact,
-        table,
-        results,
-        lambda plots: regression.fit_figure(plots, exact, inputs, model.y, args.prob),
-    )
+    results = questions.ask(exact, args) | results
+    return Analysis(model, exact, table, results)
 
 
 def _mixed_fit(key: str, fit: Any, prob: float) -> dict[str, Any]:

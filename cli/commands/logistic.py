@@ -10,7 +10,7 @@ examples:
 from argparse import ArgumentParser, Namespace
 
 from exactbayes import models
-from exactbayes.cli.commands.shared import regression
+from exactbayes.cli.commands.shared import questions, regression
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis
 
@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def analyse(args: Namespace) -> Analysis:
     """Fit the model."""
     prior = read_setting("--prior", args.prior, "NormalPrior", "DesignScaledPrior")
-    model, table, _, new = regression.fit(
+    model, table, new = regression.fit(
         args,
         models.LogisticRegression.from_formula,
         prior=prior,
@@ -44,11 +44,9 @@ def analyse(args: Namespace) -> Analysis:
         link=args.link,
     )
     exact = model.exact()
-    results = {
-        "success": model.success,
-        **({"odds_ratios": exact.odds_ratios(args.prob)} if args.link == "logit" else {}),
-        **regression.term_tests(model, args),
-        **regression.predictions(exact, new, args.prob),
-    }
+    restated = {"success": model.success}
+    restated |= {"odds_ratios": exact.odds_ratios(args.prob)} if args.link == "logit" else {}
+    results = regression.term_tests(model, args) | regression.predictions(exact, new, args.prob)
     results |= regression.group_effects(exact, args) | regression.maximum_likelihood(model, args)
-    return Analysis(model, exact, table, results, lambda plots: {})
+    results = questions.ask(exact, args) | results
+    return Analysis(model, exact, table, results, restated)

@@ -8,7 +8,7 @@ examples:
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from exactbayes import models
 from exactbayes.cli.commands.shared.settings import read_setting
@@ -50,11 +50,7 @@ def analyse(args: Namespace) -> Analysis:
     if args.mle:
         fit = model.mle()
         results = {"maximum_likelihood": fit.summary(args.prob), "sample_correlations": fit.corr}
-
-    def figures(plots: Any) -> dict[str, Any]:
-        return {"Sample correlations": plots.plot_correlations(model.moments.corr)}
-
-    return Analysis(model, model.exact(), table, results, figures)
+    return Analysis(model, model.exact(), table, results)
 
 
 def _columns_of_numbers(table: Table) -> pd.DataFrame:

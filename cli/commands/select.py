@@ -9,10 +9,10 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from dataclasses import replace
 
 from exactbayes import models
-from exactbayes.cli.commands.shared import regression
+from exactbayes.cli.commands.shared import questions, regression
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis, at_least
 
@@ -42,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def analyse(args: Namespace) -> Analysis:
     """Fit the model."""
-    model, table, inputs, new = regression.fit(
+    model, table, new = regression.fit(
         args,
         models.SpikeSlabRegression.from_formula,
         prior=read_setting("--prior", args.prior, *regression.LINEAR_PRIORS, "DesignScaledPrior"),
@@ -54,18 +54,15 @@ def analyse(args: Namespace) -> Analysis:
     )
     exact = model.exact()
     sampled = model.is_discrete or exact.inclusion_error.any()
-    errors = {"inclusion_error": exact.inclusion_error} if sampled else {}
-    table.notes += exact.caveat.splitlines() if model.family == "poisson" else []
-    results = {
+    restated = {
         "inclusion": exact.inclusion.rename("probability"),
-        **errors,
+        **({"inclusion_error": exact.inclusion_error} if sampled else {}),
         "best_models": exact.best_models(args.top).reset_index(drop=True),
-        **regression.term_tests(model, args),
-        **regression.predictions(exact, new, args.prob),
     }
-
-    def figures(plots: Any) -> dict[str, Any]:
-        fit = regression.fit_figure(plots, exact, inputs, model.y, args.prob)
-        return {"Inclusion probabilities": plots.plot_probabilities(exact.inclusion), **fit}
-
-    return Analysis(model, exact, table, results, figures)
+    results = regression.term_tests(model, args) | regression.predictions(exact, new, args.prob)
+    has_own = "bayes_factors" in results or not args.marginality
+    answer = exact.answer(args.prob, bayes_factors=False if has_own else None)
+    best = {"best_models": restated["best_models"][["probability", "terms"]]}
+    answer = replace(answer, details={**answer.details, **best})
+    results = questions.ask(exact, args) | results
+    return Analysis(model, exact, table, results, restated, answer)

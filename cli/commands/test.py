@@ -19,6 +19,9 @@ examples:
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 from exactbayes import models
@@ -37,6 +40,7 @@ _CLASSES = {
     "proportions": "TwoProportionTest",
     "contingency": "ContingencyTest",
 }
+_SIZES_SHOWN = 20  # of --sequential, each under three priors; JSON and the plot have them all
 _EQUAL_VARIANCE = {"both": None, "equal": True, "unequal": False}
 
 
@@ -101,6 +105,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def analyse(args: Namespace) -> Analysis:
     """Run the test."""
     from exactbayes.cli.commands.shared.samples import Columns
+    from exactbayes.models.point_null.printing import by_n
 
     if args.file and (statistics := given(args, _STATISTICS)):
         raise ValueError(f"{flag(statistics[0])} takes the place of FILE: give one or the other")
@@ -109,27 +114,29 @@ def analyse(args: Namespace) -> Analysis:
     test, more = _build(kind, args, columns)
     exact = test.exact()
     names = "log_bf10", "bf10", "prob_null", "prob_b_better"
-    results = {"kind": kind, **{n: getattr(exact, n) for n in names if hasattr(exact, n)}, **more}
-    if args.json and hasattr(exact, "slab"):  # in text these are the first rows of the estimates
+    restated = {"kind": kind, **{n: getattr(exact, n) for n in names if hasattr(exact, n)}, **more}
+    if args.json and hasattr(exact, "slab"):
         under_h1 = exact.estimates(args.prob).filter(regex=" under H1$", axis=0)
-        results["under_the_alternative"] = under_h1.rename(lambda name: name.split()[0])
+        restated["under_the_alternative"] = under_h1.rename(lambda name: name.split()[0])
     if isinstance(exact, models.TwoSampleExact):
-        results["by_variance"] = exact.by_variance
+        restated["by_variance"] = exact.by_variance
+    answer, results = exact.answer(args.prob), dict[str, Any]()
     if args.losses:
         decision = exact.decide(false_rejection=args.losses[0], false_retention=args.losses[1])
         results["decision"] = decision._asdict()
     if args.sensitivity:
         results["bayes_factor_by_scale"] = test.bayes_factor_by_scale()
     if args.sequential:
-        results["bayes_factor_by_n"] = test.bayes_factor_by_n()
-
-    def figures(plots: Any) -> dict[str, Any]:
-        curves = {"The Bayes factor across slab scales": test.bayes_factor_by_scale()}
-        if args.sequential:
-            curves["The Bayes factor as data accumulate"] = results["bayes_factor_by_n"]
-        return {caption: plots.plot_bayes_factor(curve) for caption, curve in curves.items()}
-
-    return Analysis(test, exact, columns.table if columns else None, results, figures)
+        curve = restated["bayes_factor_by_n"] = test.bayes_factor_by_n()
+        sizes = curve.index[:: -(len(curve) // _SIZES_SHOWN + 1)][::-1]
+        answer = replace(answer, details={**answer.details, "bayes_factor_by_n": by_n(test, sizes)})
+    if (pairs := restated.pop("pairs", None)) is not None:
+        held = f", given {', '.join(args.given)}" if args.given else ""
+        pairs = pairs.assign(claim=[f"a correlation of {pair}{held}" for pair in pairs.index])
+        note = f"The estimates, the model and any check are those of {test.effect}."
+        answer = replace(answer, bayes_factors=pairs, samples=None, headline={}, details={})
+        answer = replace(answer, question=f"Which columns are correlated{held}?", notes=[note])
+    return Analysis(test, exact, columns.table if columns else None, results, restated, answer)
 
 
 def _build(kind: str, args: Namespace, columns: Columns | None) -> tuple[Any, dict[str, Any]]:
@@ -202,9 +209,21 @@ def _of_file(
         frame = {column.name: column for column in roles.terms} | dict(covariates)
         matrix = models.correlation_matrix(frame, list(covariates), **options)
         more = {f"{name}_by_pair": matrix[name] for name in ("log_bf10", "bf10", "r", "n")}
+        more["pairs"] = _pairs(
+            matrix, partial(models.correlation_matrix, frame, list(covariates)), options
+        )
         roles, reading["missing"] = roles._replace(terms=roles.terms[:2]), "drop"
         table.notes.append("each pair uses the rows in which it is complete")
     test = getattr(models, _CLASSES[kind]).from_roles(roles, **reading, **options)
     table.n_used, table.n_dropped = (len(roles.terms[0]), 0) if is_matrix else test.source[2:]
-    table.notes.append(f"the test is of {test.effect}")
     return test, more
+
+
+def _pairs(matrix: Any, test_all: Any, options: dict[str, Any]) -> Any:
+    """List the pairs of a correlation matrix, each with its Bayes factor over a range of priors."""
+    from exactbayes.models.core.bayes_factors import SCALES, across
+
+    eta, pairs = options.get("eta", 1.0), list(combinations(matrix.index, 2))
+    fits = {s: matrix if s == 1 else test_all(**options | {"eta": eta / s}) for s in SCALES}
+    table = across(fits, lambda fit: fit.stack(level=1).loc[pairs, ["n", "r", "log_bf10"]])
+    return table.set_axis([f"{a} and {b}" for a, b in pairs])

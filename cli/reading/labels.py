@@ -17,6 +17,15 @@ def read_labels(cells: pd.Series) -> pd.Series:
     return labels if tidy.equals(seen) else labels.map(dict(zip(seen, tidy, strict=True)))
 
 
+def in_numeric_order(labels: pd.Series) -> pd.Series:
+    """Order labels that are all numbers by value, 2 before 10, keeping each as it is spelt."""
+    seen = labels.dropna().drop_duplicates().sort_values()
+    values = pd.to_numeric(seen, errors="coerce")
+    if seen.empty or values.isna().any():
+        return labels
+    return labels.astype(pd.CategoricalDtype(seen.iloc[values.argsort(kind="stable")]))
+
+
 def refuse_two_spellings(labels: pd.Series) -> None:
     """Refuse labels that differ only in case, in width, or in quotes and stops around them."""
     seen = labels.value_counts().index.astype("str")

@@ -110,28 +110,7 @@ class Table:
         self, names: Collection[str], optional: Collection[str] = ()
     ) -> pd.DataFrame | None:
         """Return the rows of ``--predict`` or ``--at``, or None if neither was given."""
-        # The layout of the data file says nothing about that of the other.
-        layout = dict.fromkeys(["sheet", "separator", "header_row", "skip_footer"])
-        args = Namespace(**vars(self.args) | layout)
-        if args.predict:
-            source, cells = args.predict, read_cells(args.predict, args, names)
-        elif args.at:
-            rows = [_assignments(row) for row in args.at]
-            source, cells = "--at", Cells(pd.DataFrame(rows, range(1, len(rows) + 1), dtype="str"))
-            args.decimal = "."
-        else:
-            return None
-        try:
-            table = Table(source, cells, args, names)
-            if args.at:
-                pick(pd.DataFrame(columns=self.columns), table.columns)  # refuses a misspelt name
-            # Labels must be read as those of the data were, however like numbers these few look.
-            table.declared, table._as_text = set(self._as_text), self._as_text
-            new = table.read(n for n in names if n in table.columns or n not in optional)
-            table._absent(new, allowed=False, advice="")
-        except ValueError as error:
-            raise ValueError(f"{source}: {error}") from error
-        return new
+        return read_new_rows(self.args, names, optional, self._as_text, self.columns)
 
     @staticmethod
     def _absent(frame: pd.DataFrame, allowed: bool, advice: str) -> np.ndarray:
@@ -169,7 +148,7 @@ class Table:
             shown = sorted(text.dropna().unique())[:6]
             self.notes.append(f"each spelling in {cells.name!r} is a label of its own: {shown}")
         self._as_text.add(str(cells.name))
-        return text
+        return labels.in_numeric_order(text)
 
     def _values(self, cells: pd.Series) -> pd.Series | None:
         """Return a column of numbers, dates or a stored type, or None for one of labels."""
@@ -218,6 +197,40 @@ class Table:
                 self._read[str(cells.name)] = values
             return None if values is None else values.to_numpy(float, na_value=np.nan)
         return None
+
+
+def read_new_rows(
+    args: Namespace,
+    names: Collection[str],
+    optional: Collection[str],
+    as_text: set[str],
+    known: list[str],
+) -> pd.DataFrame | None:
+    """Read the columns `names` of new rows, for data with the columns `known`."""
+    # The layout of the data file says nothing about that of the other.
+    layout = dict.fromkeys(["sheet", "separator", "header_row", "skip_footer"])
+    args = Namespace(**vars(args) | layout)
+    if args.predict:
+        source, cells = args.predict, read_cells(args.predict, args, names)
+    elif args.at:
+        rows = [_assignments(row) for row in args.at]
+        source, cells = "--at", Cells(pd.DataFrame(rows, range(1, len(rows) + 1), dtype="str"))
+        args.decimal = "."
+    else:
+        return None
+    try:
+        table = Table(source, cells, args, names)
+        if args.at:
+            pick(pd.DataFrame(columns=known), table.columns)  # refuses a misspelt name
+            if absent := [n for n in names if n not in table.columns and n not in optional]:
+                raise ValueError(f"a new row needs a value for {absent[0]!r} too")
+        # Labels must be read as those of the data were, however like numbers these few look.
+        table.declared, table._as_text = set(as_text), as_text
+        new = table.read(n for n in names if n in table.columns or n not in optional)
+        table._absent(new, allowed=False, advice="")
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+    return new
 
 
 def split_roles(text: str) -> tuple[str, list[str]]:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from rich import box
-from rich.console import Group
-from rich.table import Table
-from rich.text import Text
 from scipy import special
 
 from exactbayes.inference.checks.z_scores import Row
+from exactbayes.models.core.answer import Answer
+from exactbayes.models.core.layout import MAX_ROWS
 from exactbayes.models.core.result import Exact
 
 if TYPE_CHECKING:
@@ -27,7 +25,11 @@ if TYPE_CHECKING:
 # nominal rate, which is shared out among the rows, has to be lower.
 FALSE_ALARM_RATE = 0.002
 POWER = 0.9  # the chance of being caught that the stated smallest error has
-COLOURS = {"agrees": "green", "disagrees": "red", "inconclusive": "yellow"}
+_OUTCOMES = {
+    "agrees": "simulation reproduces the numbers",
+    "disagrees": "simulation does NOT reproduce the numbers, so do not rely on them",
+    "inconclusive": "simulation was too noisy to confirm the numbers or to refute them",
+}
 _MAX_ROWS_PRINTED = 48  # about a screenful
 _MAX_NAMED = 5  # reasons in a verdict, or quantities in one line of it
 _ALGEBRA = "algebra: drawn from a conditional distribution after sampling, not moved by a sampler"
@@ -169,6 +171,22 @@ class Validation:
             lines.append(f"note: {n_shown} of {len(self.table)} rows are shown")
         return lines
 
+    def answer(self, prob: float = 0.95, bayes_factors: Any = None) -> Answer:
+        """Return `Exact.answer`, with this check in a line and its table on request."""
+        return self.added_to((self.exact or Exact()).answer(prob, bayes_factors))
+
+    def added_to(self, answer: Answer) -> Answer:
+        """Return an answer with this check. The line speaks of arithmetic, never of hypotheses."""
+        size = f"{len(self.table)} compared" + f", seed {self.seed}" * (self.seed is not None)
+        limit = f"z is the difference in standard errors; the limit is {self.threshold:.1f}"
+        return replace(
+            answer,
+            check=f"Arithmetic check: {_OUTCOMES[self.verdict]} ({size}).",
+            doubts=self.reasons,
+            checks=self.formatted(MAX_ROWS),
+            check_notes=[limit, *self.conclusion(MAX_ROWS)[1 + len(self.reasons) :]],
+        )
+
     def __repr__(self) -> str:
         return "\n".join([self.formatted().to_string(), *self.conclusion()])
 
@@ -176,19 +194,6 @@ class Validation:
         verdict, *rest = map(html.escape, self.conclusion())
         lines = "<br>".join([f"<strong>{verdict}</strong>", *rest])
         return f"{self.formatted().to_html()}<p>{lines}</p>"
-
-    def __rich__(self) -> Group:
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-        text = self.formatted().reset_index()
-        for position, column in enumerate(text.columns):
-            table.add_column(column, justify="left" if position < 2 else "right", overflow="fold")
-        repeated = text["quantity"] == text["quantity"].shift()
-        text["quantity"] = text["quantity"].mask(repeated, "")
-        for cells in text.itertuples(index=False):
-            style = "bold red" if abs(float(cells.z)) > self.threshold else None
-            table.add_row(*(Text(_printable(cell)) for cell in cells), style=style)
-        verdict, *rest = map(_printable, self.conclusion())
-        return Group(table, Text(verdict, f"bold {COLOURS[self.verdict]}"), *map(Text, rest))
 
 
 def under(quantity: str, rows: Mapping[str, Row]) -> Rows:
@@ -254,8 +259,3 @@ def _to_precision(exact: float, estimate: float, error: float) -> list[str]:
     else:
         style = f".{min(first_place - last_place, 12)}e"
     return [format(exact, style), format(estimate, style)]
-
-
-def _printable(text: str) -> str:
-    """Spell out control characters, which a label could use to drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,27 +1,28 @@
 """One self-contained web page about a model and its result."""
 
-import base64
 import io
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from html import escape
 from importlib.metadata import version
-from numbers import Real
+from importlib.resources import files
+from string import Template
+from typing import Any
 
-import jinja2
 import matplotlib.pyplot as plt
-import pandas as pd
 from matplotlib.figure import Figure
 
 from exactbayes.inference import plots
 from exactbayes.inference.checks.verdict import Validation
 from exactbayes.inference.results.atomic_write import replace_file
-from exactbayes.inference.results.saved_exact import own_figures
+from exactbayes.models.core.answer import Answer
 from exactbayes.models.core.result import Exact
-from exactbayes.models.point_null.printing import estimates
 
 _PACKAGES = ("exactbayes", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy")
-_MAX_ROWS = 400  # of a table; more would bury the rest of the page
+_MOST_CURVES = 4  # each takes fifteen integrals
+_SAME = 0.01  # in a log Bayes factor: less than a plot can show
 
 
 def write_report(
@@ -29,50 +30,49 @@ def write_report(
     result: Validation | Exact,
     path: str | os.PathLike,
     figures: Mapping[str, Figure] | None = None,
+    answer: Answer | None = None,
 ) -> None:
-    """Write the verdict, the model in words, tables, plots, versions and seed as one HTML file.
+    """Write the answer, the plots that suit it, any check and the versions as one HTML file.
 
-    `figures` are further plots to include, by caption.
+    `figures` are further plots to include, by caption. `answer` is by default ``result.answer()``.
     """
-    validation = result if isinstance(result, Validation) else None
-    exact = result.exact if isinstance(result, Validation) else result
-    images = {}
-    for caption, figure in _standard_figures(exact, validation):
-        images[caption] = _embed(figure)
-        plt.close(figure)
-    numbers = {} if exact is None else own_figures(exact)
-    loader = jinja2.PackageLoader("exactbayes.inference.results", ".")
-    template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.jinja")
-    page = template.render(
-        statements=model.describe().splitlines() if hasattr(model, "describe") else [],
-        exact=exact,
-        summary=_summary(exact) if exact and exact.marginals else None,
-        numbers={name: f"{x:.6g}" for name, x in numbers.items() if isinstance(x, Real)},
-        validation=validation,
-        checks=validation.formatted(_MAX_ROWS) if validation else None,
-        images={caption: _embed(each) for caption, each in (figures or {}).items()} | images,
-        versions={"Python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+    answer = answer or result.answer()
+    if not answer.model and hasattr(model, "describe"):
+        answer = replace(answer, model=model.describe().splitlines())
+    if isinstance(result, Validation):
+        answer = result.added_to(answer)
+    answer = replace(answer, check=answer.check or "No sampler was run to check the arithmetic.")
+    shown = _drawn(plots.figures(result, answer.prob, _sensitive_terms(model, answer)))
+    shown |= {caption: _as_png(figure) for caption, figure in (figures or {}).items()}
+    versions = {"Python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    page = Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
+        title=escape(answer.question or "exactbayes report"),
+        answer=answer.html(shown, _drawn(plots.check_figures(result))),
+        versions=", ".join(f"{name} {number}" for name, number in versions.items()),
     )
     replace_file(path, page.encode("utf-8"))
 
 
-def _standard_figures(
-    exact: Exact | None, validation: Validation | None
-) -> Iterator[tuple[str, Figure]]:
-    if exact is not None and exact.marginals:
-        yield "Marginal posteriors", plots.plot_marginals(validation or exact)
-    if validation is not None and validation.idata is not None:
-        yield "Draws against the exact distribution", plots.plot_ecdf(validation)
-    if validation is not None and validation.evidence is not None:
-        yield "Evidence", plots.plot_evidence({"SMC": validation.evidence}, exact)
+def _sensitive_terms(model: Any, answer: Answer) -> list[str]:
+    """Return the terms whose conclusion depends on the prior, and whose curve the model can draw.
+
+    A Bayes factor that averages over families, or over the other terms, is not on that curve.
+    """
+    if answer.bayes_factors is None or not hasattr(model, "term_log_bf10"):
+        return []
+    logs = answer.bayes_factors.query("depends_on_prior")["log_bf10"].head(_MOST_CURVES)
+    return [term for term, log in logs.items() if abs(model.term_log_bf10(term) - log) < _SAME]
 
 
-def _summary(exact: Exact) -> pd.DataFrame:
-    table = estimates(exact) if hasattr(exact, "prob_null") else exact.summary()
-    return table.head(_MAX_ROWS).map("{:.5g}".format)
+def _drawn(figures: Iterable[tuple[str, Figure]]) -> dict[str, bytes]:
+    images = {}
+    for caption, figure in figures:
+        images[caption] = _as_png(figure)
+        plt.close(figure)
+    return images
 
 
-def _embed(figure: Figure) -> str:
+def _as_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
-    return base64.b64encode(buffer.getvalue()).decode("ascii")
+    return buffer.getvalue()

@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any, Self
@@ -15,6 +15,8 @@ import xarray as xr
 from exactbayes.inference.checks.joint_sample import joint_sample
 from exactbayes.inference.results.recipes import flatten, rebuild
 from exactbayes.inference.tabulated_marginal import TabulatedMarginal
+from exactbayes.models.core.answer import ONE_TEST, Answer
+from exactbayes.models.core.bayes_factors import bayes_factor, with_range
 from exactbayes.models.core.result import Exact, Marginal
 from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.point_null import printing
@@ -39,12 +41,15 @@ class SavedExact(Exact):
     recipe
         The data and settings of a regression or a Gaussian process, from which `predict` and
         `predictive` build it again.
+    saved_answer
+        The fields of the `Answer` that the result printed.
     """
 
     figures: Mapping[str, Any] = field(default_factory=dict)
     idata: xr.DataTree | None = None
     joint: pd.DataFrame | None = None
     recipe: Mapping[str, Any] | None = None
+    saved_answer: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,10 +57,16 @@ class SavedExact(Exact):
         object.__setattr__(self, "marginals", LazyMarginals(builders))  # finds corr[b, a] too
 
     @classmethod
-    def of(cls, exact: Exact, max_numbers: int, idata: xr.DataTree | None = None) -> Self:
+    def of(
+        cls,
+        exact: Exact,
+        max_numbers: int,
+        idata: xr.DataTree | None = None,
+        answer: Answer | None = None,
+    ) -> Self:
         """Tabulate what `exact` states without new rows, with about `max_numbers` in `joint`."""
         if isinstance(exact, cls):
-            return exact
+            return replace(exact, saved_answer=vars(answer)) if answer else exact
         shared = {each.name: getattr(exact, each.name) for each in fields(Exact)}
         shared["marginals"] = {n: TabulatedMarginal.of(m) for n, m in exact.marginals.items()}
         figures = {
@@ -69,6 +80,7 @@ class SavedExact(Exact):
         if hasattr(model, "slab_scale"):  # a test is not stored, so its robustness curve is
             figures |= {"slab_scale": model.slab_scale, "by_scale": model.bayes_factor_by_scale()}
         recipe = flatten(model._recipe()) if hasattr(model, "_recipe") else None
+        shared["saved_answer"] = vars(answer or exact._printed)
         return cls(**shared, figures=figures, idata=idata, joint=table, recipe=recipe)
 
     def predict(self, new: Any, *args: Any, **options: Any) -> pd.DataFrame:
@@ -104,16 +116,42 @@ class SavedExact(Exact):
             raise ValueError("the stored model does not give the saved result: fit it again")
         return exact
 
-    def __repr__(self) -> str:
+    def answer(
+        self, prob: float = 0.95, bayes_factors: bool | Sequence[str] | None = None
+    ) -> Answer:
+        """Return the answer that was saved. Asking for Bayes factors fits the model again."""
+        if bayes_factors:
+            return self._rebuilt.answer(prob, bayes_factors)
+        if prob == self._printed.prob:
+            return self._printed
+        details = {k: x for k, x in self._printed.details.items() if not _has_intervals(x)}
+        return replace(self._printed, prob=prob, estimates=self._estimates(prob), details=details)
+
+    @cached_property
+    def _printed(self) -> Answer:
+        if self.saved_answer is not None:
+            known = self.saved_answer.keys() & {each.name for each in fields(Answer)}
+            return Answer(**{name: self.saved_answer[name] for name in known})
+        if "log_bf10" not in self.figures:
+            return super().answer()
+        table = with_range(pd.DataFrame({"log_bf10": self.log_bf10}, [ONE_TEST]), {})
+        note = "This file holds no range of the Bayes factor over priors: fit the model again."
+        return replace(super().answer(), bayes_factors=table, notes=[note])
+
+    def _estimates(self, prob: float) -> pd.DataFrame:
         is_test = "prob_null" in self.figures
-        return printing.describe_result(self) if is_test else super().__repr__()
+        return printing.estimates(self, prob) if is_test else super()._estimates(prob)
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("figures", ()):
             return self.figures[name]
         if name == "bf10":
-            return printing.bayes_factor(self.log_bf10)
+            return bayes_factor(self.log_bf10)
         raise AttributeError(f"a saved result has no {name!r}; the model's exact() may")
+
+
+def _has_intervals(detail: Any) -> bool:
+    return any(str(name).endswith("lower") for name in getattr(detail, "keys", tuple)())
 
 
 def own_figures(exact: Exact) -> dict[str, float | pd.Series | pd.DataFrame | Marginal]:

@@ -10,7 +10,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
@@ -32,6 +32,7 @@ from exactbayes.inference.results.saved_labels import (
     restore_coords,
 )
 from exactbayes.inference.tabulated_marginal import TabulatedMarginal
+from exactbayes.models.core.answer import Answer
 from exactbayes.models.core.result import Exact
 
 FORMAT_VERSION = 2  # the newest that can be read; a file states the oldest that holds all of it
@@ -54,17 +55,21 @@ _FORMAT_1_FIELDS = {
 type Result = Validation | Evidence | Exact | Comparison | xr.DataTree
 
 
-def save(result: Result, path: str | os.PathLike) -> None:
+def save(result: Result, path: str | os.PathLike, answer: Answer | None = None) -> None:
     """Write a result to a netCDF file. A file already there is replaced only on success.
 
     Draws come with the data that they were fitted to. The groups that `sample` computes on first
-    use are left out, unless ``idata.load()`` has put them in memory.
+    use are left out, unless ``idata.load()`` has put them in memory. A loaded exact result prints
+    `answer`, by default the one that it prints now.
     """
     if not isinstance(result, Validation | Evidence | Exact | Comparison | xr.DataTree):
         raise ValueError(f"result must be a result of this library, not a {type(result).__name__}")
     if isinstance(result, Exact):
         has_joint = result.joint_draws(1, np.random.default_rng(0))
-        result = SavedExact.of(result, _JOINT_NUMBERS, result.draw(seed=0) if has_joint else None)
+        idata = result.draw(seed=0) if has_joint else None
+        result = SavedExact.of(result, _JOINT_NUMBERS, idata, answer)
+    elif isinstance(result, Validation) and result.exact:
+        result = replace(result, exact=SavedExact.of(result.exact, _JOINT_NUMBERS, answer=answer))
     draws = result if isinstance(result, xr.DataTree) else getattr(result, "idata", None)
     writer = _Writer(draws, len(result.results) if isinstance(result, Comparison) else 1)
     manifest = json.dumps(writer.encode(result))

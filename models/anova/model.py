@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from exactbayes.models.anova.answer import facts
 from exactbayes.models.anova.exact.models import Models
 from exactbayes.models.anova.exact.result import AnovaExact
 from exactbayes.models.anova.layout import Layout, varies_within
 from exactbayes.models.anova.reading import PriorScales, read_layout
 from exactbayes.models.anova.wide import Cells, to_long
+from exactbayes.models.core.answer import Answer
 from exactbayes.models.core.checks import as_positive, as_vector, check_known, check_same_rows
 from exactbayes.models.core.result import with_model
 from exactbayes.models.questions.sensitivity import EvidenceByScale, against_null, by_scale
@@ -116,6 +118,9 @@ class Anova:
     def with_scale(self, scale: float) -> Self:
         """Return the model in which every fixed term's r is `scale` times as large."""
         return replace(self, layout=self.layout.scaled(as_positive("scale", scale)))
+
+    def _facts(self, exact: Any, bayes_factors: Any) -> Answer:
+        return facts(self, exact, bayes_factors)
 
     def _term_evidence(self, term: str | None) -> EvidenceByScale:
         parts = {each.name: set(each.variables) for each in self.layout.fixed}

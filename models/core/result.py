@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import wraps
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from exactbayes.models.core.answer import Answer
 from exactbayes.models.core.checks import as_count, as_generator, as_number, as_probability
+from exactbayes.models.core.layout import MAX_ROWS
 from exactbayes.models.core.types import Draws, Seed
 
 if TYPE_CHECKING:
@@ -70,11 +72,7 @@ class Exact:
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate each marginal's mean, sd, median and equal-tailed interval of mass `prob`."""
-        tail = (1 - as_probability("prob", prob)) / 2
-        levels = np.array([0.5, tail, 1 - tail])
-        rows = [[each.mean(), each.std(), *each.ppf(levels)] for each in self.marginals.values()]
-        columns = ["mean", "sd", "median", "lower", "upper"]
-        return pd.DataFrame(rows, index=list(self.marginals), columns=columns, dtype=float)
+        return _summarise(self.marginals, prob)
 
     def draw(self, draws: int = 1000, chains: int = 4, *, seed: Seed = None) -> xr.DataTree:
         """Return independent posterior draws, laid out as ArviZ expects them."""
@@ -110,9 +108,52 @@ class Exact:
         constant = f", defined only up to a constant: {caveat}" if caveat else ""
         return f"log evidence {self.log_evidence:.6f} ({self.method}{error}){constant}"
 
+    def answer(
+        self, prob: float = 0.95, bayes_factors: bool | Sequence[str] | None = None
+    ) -> Answer:
+        """Return the question, the data, the estimates and a sentence to paste, as they print.
+
+        `bayes_factors` is True for each term's, or a list of a regression's terms. By default
+        tests have theirs, and so have an analysis of variance or a selection of few terms.
+        """
+        model = vars(self).get("_model")
+        facts = model._facts(self, bayes_factors) if hasattr(model, "_facts") else Answer()
+        estimates, notes = self._estimates(prob), [*facts.notes, *getattr(self, "notes", ())]
+        if len(estimates) > MAX_ROWS:
+            notes.append(f"The first {MAX_ROWS} estimates are shown: summary() has them all.")
+        return replace(
+            facts,
+            estimates=estimates.head(MAX_ROWS),
+            prob=prob,
+            notes=notes,
+            model=model.describe().splitlines() if hasattr(model, "describe") else (),
+            evidence=self.describe_evidence(),
+        )
+
     def __repr__(self) -> str:
-        table = f"{self.summary().to_string()}\n" if self.marginals else ""
-        return table + self.describe_evidence()
+        return self._printed.text()
+
+    def _repr_html_(self) -> str:
+        return self._printed.html()
+
+    @cached_property
+    def _printed(self) -> Answer:
+        return self.answer()
+
+    def _estimates(self, prob: float) -> pd.DataFrame:
+        """Tabulate all but groups' own effects and indicators, to one row past the limit."""
+        hidden = () if type(self) is Exact else ("effect_", "included[")
+        names = (name for name in self.marginals if not name.startswith(hidden))
+        shown = {name: self.marginals[name] for name in itertools.islice(names, MAX_ROWS + 1)}
+        return _summarise(shown, prob)
+
+
+def _summarise(marginals: Mapping[str, Marginal], prob: float) -> pd.DataFrame:
+    tail = (1 - as_probability("prob", prob)) / 2
+    levels = np.array([0.5, tail, 1 - tail])
+    rows = [[each.mean(), each.std(), *each.ppf(levels)] for each in marginals.values()]
+    columns = ["mean", "sd", "median", "lower", "upper"]
+    return pd.DataFrame(rows, index=list(marginals), columns=columns, dtype=float)
 
 
 def with_model[F: Callable[..., Any]](exact: F) -> F:

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core import checks
+from exactbayes.models.core.answer import Answer, listed, priors_in, rows_used, summarise
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.result import with_model
@@ -72,6 +73,7 @@ class GaussianProcess(ProcessSpecification):
     ) -> None:
         rows = {"x": x, "y": y} | ({"noise_sd": noise_sd} if np.ndim(noise_sd) else {})
         kept = dict(zip(rows, complete_rows(missing, **rows)[0], strict=True))
+        vars(self).update(_response=str(getattr(y, "name", None) or "y"))
         (inputs, numbers), y = Inputs.of(kept["x"]), checks.as_vector("y", kept["y"])
         index, noise_sd = (
             checks.shared_index(**kept),
@@ -204,6 +206,18 @@ class GaussianProcess(ProcessSpecification):
 
     def __repr__(self) -> str:
         return f"GaussianProcess(\n  {self.describe().replace('\n', '\n  ')}\n)"
+
+    def _facts(self, exact: GaussianProcessExact, bayes_factors: Any) -> Answer:
+        response, inputs = vars(self)["_response"], listed(self.inputs.columns)
+        return Answer(
+            question=f"How does {response} vary with {inputs}?",
+            analysis=f"Gaussian process regression of {response} on {inputs} ({len(self.y)} rows)",
+            prior=priors_in(self.describe()),
+            data=[rows_used(len(self.y), self.n_dropped)],
+            samples=summarise({response: self.y}),
+            headline={name: name for name in self.free},
+            notes=exact.describe_modes().splitlines(),
+        )
 
     def _recipe(self) -> Recipe:
         x = vars(self)["_x"]

@@ -111,6 +111,3 @@ class LogisticExact(GLMExact):
         """
         check_has_odds(self.link)
         return self._ratios(prob)
-
-    def __repr__(self) -> str:
-        return f"{name_scale(self.link, self.success)}\n{super().__repr__()}"

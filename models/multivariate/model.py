@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from exactbayes.models.core.answer import Answer, listed, priors_in, rows_used, summarise
 from exactbayes.models.core.checks import as_table, index_of, shared_index
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
@@ -152,6 +154,18 @@ class MultivariateNormal:
         rows = f"({', '.join(self.columns)}) ~ MvNormal(mu, cov), {len(self.data)} rows"
         rows += f" ({self.n_dropped} dropped)" if self.n_dropped else ""
         return "\n".join([rows, *self.prior.statements(self.columns)])
+
+    def _facts(self, exact: MultivariateExact, bayes_factors: Any) -> Answer:
+        pairs = {f"corr[{a}, {b}]": f"{a} and {b}" for a, b in combinations(self.columns, 2)}
+        shown = {k: f"the correlation of {x}" for k, x in pairs.items() if k in exact.marginals}
+        return Answer(
+            question=f"How do {listed(self.columns)} vary together?",
+            analysis=f"a Bayesian multivariate normal model of {len(self.data)} rows",
+            prior=priors_in(self.describe()),
+            data=[rows_used(len(self.data), self.n_dropped)],
+            samples=summarise(dict(zip(self.columns, self.data.T, strict=True))),
+            headline=shown,
+        )
 
     def __repr__(self) -> str:
         n, k = self.data.shape

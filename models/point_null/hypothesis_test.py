@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from exactbayes.models.core.answer import Answer
+from exactbayes.models.core.bayes_factors import tabulate
 from exactbayes.models.core.checks import as_count, as_probability, as_vector, check_known
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.point_null.exact.result import HypothesisTestExact
-from exactbayes.models.point_null.printing import tabulate
+from exactbayes.models.point_null.printing import facts
 from exactbayes.models.point_null.source import NoVariationError, Roles, Source
 
 _SCALE_FACTORS = 10 ** (np.arange(-20, 31) / 10)  # wide enough to show Lindley's paradox
@@ -111,6 +113,9 @@ class HypothesisTest(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}:\n" + textwrap.indent(self.describe(), "  ")
+
+    def _facts(self, exact: HypothesisTestExact, bayes_factors: Any) -> Answer:
+        return facts(self, exact)
 
     def _set(self, **checked: Any) -> None:
         for name, value in checked.items():

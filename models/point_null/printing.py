@@ -1,26 +1,23 @@
-"""A test's result in words. It reads only what a saved result keeps too."""
+"""A test's result in words and tables."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from scipy import special
 
+from exactbayes.models.core.answer import ONE_TEST, Answer, rows_used
+from exactbayes.models.core.bayes_factors import across, at_each_scale
 from exactbayes.models.core.result import Exact
 
-
-def bayes_factor(log_bf: float) -> float:
-    """Return exp(log_bf), which is infinite past the range of floating point."""
-    with np.errstate(over="ignore"):
-        return float(np.exp(log_bf))
-
-
-def tabulate(index: pd.Index, log_bf10: ArrayLike, prior_null: float) -> pd.DataFrame:
-    """Tabulate `log_bf10`, `bf10` and `prob_null`."""
-    table = pd.DataFrame({"log_bf10": log_bf10}, index, dtype=float)
-    prob_null = special.expit(special.logit(prior_null) - table.log_bf10)
-    return table.assign(bf10=table.log_bf10.map(bayes_factor), prob_null=prob_null)
+_SIDES = {"two-sided": "different from", "greater": "above", "less": "below"}
+_NAMES = {
+    "NormalMeanTest": "test of a mean with known noise",
+    "ProportionTest": "test of a proportion",
+    "CorrelationTest": "test of a correlation",
+    "TwoProportionTest": "test of two proportions",
+    "ContingencyTest": "test of independence",
+}
 
 
 def estimates(result: Any, prob: float = 0.95) -> pd.DataFrame:
@@ -35,17 +32,75 @@ def estimates(result: Any, prob: float = 0.95) -> pd.DataFrame:
     return Exact(marginals=named).summary(prob)
 
 
-def describe_result(result: Any) -> str:
-    """State the Bayes factor, the estimates, the test under each model of the variances if any."""
-    lines = [
-        f"BF10 {bayes_factor(result.log_bf10):.6g}, log BF10 {result.log_bf10:.6f}, "
-        f"P(H0 | data) {result.prob_null:.6g}",
-    ]
-    if hasattr(result, "prob_b_better"):
-        lines.append(f"P(B is better than A | data, the rates differ) {result.prob_b_better:.6g}")
-    if len(table := estimates(result)):
-        lines.append(table.to_string())
-    if hasattr(result, "by_variance"):
-        table = result.by_variance.rename(index="{} variances".format).rename_axis(None)
-        lines.append(table.to_string(float_format="{:.6g}".format))
-    return "\n".join([*lines, result.describe_evidence()])
+def facts(test: Any, exact: Any) -> Answer:
+    """Return a test's part of its answer, with the Bayes factor under a narrower and wider slab."""
+    fits = _at_each_scale(test, exact)
+    question, claim = _hypothesis(test)
+    weighed = across(fits, _weighed).assign(claim=claim)
+    details = {"probability of H0 given the data": exact.prob_null}
+    n_used, n_dropped = test.source[2:]
+    data = [rows_used(n_used, n_dropped)] if n_used else []
+    notes = ["The test allows no wider prior than this one."] * (fits[max(fits)] is None)
+    if hasattr(exact, "prob_b_better"):
+        first, second = test.source.names
+        notes += [f"A is {first}, and B is {second}."] * (first != "A")
+        better = f"probability that {second} has a higher rate than {first}, if they differ"
+        details[better] = exact.prob_b_better
+    if len(getattr(exact, "by_variance", ())) > 1:
+        details["by_variance"] = across(fits, lambda fit: fit.by_variance.drop(columns="prob_null"))
+    stated = dict(re.findall(r"^(H[01]), with prior probability .*?: (.*)", test.describe(), re.M))
+    return Answer(
+        question=question,
+        analysis=f"a Bayesian {_name(test)}",
+        prior=f"The prior under H1 was {stated['H1']}",
+        data=data,
+        samples=test.descriptives(),
+        bayes_factors=weighed,
+        headline=_headline(test, exact),
+        notes=notes,
+        details=details,
+    )
+
+
+def by_n(test: Any, sizes: Iterable[int]) -> pd.DataFrame:
+    """Tabulate the Bayes factor of the first n observations, over the same range of priors."""
+    parts = {n: test._first(n) for n in sizes}
+    rows = [across(_at_each_scale(part, part.exact()), _weighed) for part in parts.values()]
+    return pd.concat(rows).set_axis(pd.Index(parts, name="n"))
+
+
+def _at_each_scale(test: Any, exact: Any) -> dict[float, Any]:
+    return at_each_scale(exact, lambda multiple: test._with_scale(multiple * test.slab_scale))
+
+
+def _weighed(exact: Any) -> pd.DataFrame:
+    return pd.DataFrame({"log_bf10": exact.log_bf10}, [ONE_TEST])
+
+
+def _hypothesis(test: Any) -> tuple[str, str]:
+    """Return the question, and what H1 claims."""
+    if hasattr(test, "concentration"):  # a table has no one number that is tested
+        return f"Do the data show {test.effect}?", test.effect
+    effect = test.effect + "," * ("," in test.effect)
+    side = f"{_SIDES[test.alternative]} {getattr(test, 'null', 0):.12g}"
+    if interval := getattr(test, "null_interval", None):
+        side += f" (with {test.parameter} outside {interval[0]:g} to {interval[1]:g})"
+    return f"Is {effect} {side}?", f"the hypothesis that {effect} is {side}"
+
+
+def _name(test: Any) -> str:
+    if not hasattr(test, "equal_variance"):
+        return _NAMES.get(type(test).__name__, "test")
+    if test.statistic.n_other is None:
+        return "paired t-test" if test.paired else "one-sample t-test"
+    is_pooled = "sample_log_sd_ratio" not in test.observed
+    both = "averaged over equal and unequal" if test.equal_variance is None else "with unequal"
+    return f"two-sample t-test {'with equal' if is_pooled else both} variances"
+
+
+def _headline(test: Any, exact: Any) -> dict[str, str]:
+    if name := getattr(test, "parameter", None):
+        words = "the standardised effect delta" if name == "delta" else name
+        return {f"{name} under H1": f"{words} under H1"}
+    names = [name for name in ("risk_difference", "odds_ratio") if hasattr(exact, name)]
+    return {f"{name} under H1": f"the {name.replace('_', ' ')} under H1" for name in names}

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from exactbayes.models.core.answer import Answer
 from exactbayes.models.core.checks import as_positive, as_vector
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
@@ -29,6 +30,7 @@ from exactbayes.models.priors.linear import (
 )
 from exactbayes.models.questions.sensitivity import by_scale
 from exactbayes.models.regression import Regression
+from exactbayes.models.selection.answer import facts
 from exactbayes.models.selection.candidates import Candidates
 from exactbayes.models.selection.exact.enumeration import Enumeration, can_enumerate
 from exactbayes.models.selection.exact.glm_result import GLMSelectionExact
@@ -242,6 +244,9 @@ class SpikeSlabRegression(Regression):
     def __repr__(self) -> str:
         kind = self.family if self._glm else f"{type(self.prior).__name__} slab"
         return f"SpikeSlabRegression({self.design!r}, {kind})"
+
+    def _facts(self, exact: Any, bayes_factors: Any) -> Answer:
+        return facts(self, exact, bayes_factors)
 
     @property
     def _link(self) -> tuple[Any, str | None]:

@@ -167,7 +167,7 @@ def test_each_verdict_has_its_status(run, monkeypatch, tmp_path):
     status, result = run(f"{LINEAR} --seed 1 {files}", exact_only=False)
     assert (status, result["verdict"], result["validation"]["seed"]) == (0, "agrees", 1)
     assert inference.load(tmp_path / "out.nc").verdict == "agrees"
-    assert "The fit" in (tmp_path / "out.html").read_text("utf-8")
+    assert "<h3>The fit" in (tmp_path / "out.html").read_text("utf-8")
     assert run(f"{LINEAR} --seed 1 --draws 20", exact_only=False)[0] == 3
     wrong = models.LinearRegression.from_formula("dist ~ speed", CARS[10:]).exact()
     monkeypatch.setattr(models.LinearRegression, "exact", lambda _: wrong)
@@ -193,7 +193,7 @@ def test_documented_commands_run_without_the_samplers_libraries():
     lines = [[*shlex.split(line), "--exact-only"] for line in documented_commands()]
     assert {line[0] for line in lines} == {
         each.stem for each in (ROOT / "cli/commands").glob("[a-z]*.py")
-    }
+    } - {"predict"}  # which reads netCDF
     code = f"""
 import sys
 from exactbayes.cli.main import build_parser, main

@@ -100,7 +100,12 @@ def test_the_report_is_self_contained_and_labels_stay_text(tmp_path):
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
-    for text in ("verdict: agrees", "Seed 1.", "pymc 6", "Linear regression of 50 rows"):
+    for text in (
+        "simulation reproduces the numbers",
+        "seed 1)",
+        "pymc 6",
+        "Linear regression of 50 rows",
+    ):
         assert text in page
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 import pymc as pm
 import pytest
 from arviz_base import from_dict
-from rich.console import Console
 from scipy import stats
 
 from exactbayes.inference import validate
@@ -231,10 +230,7 @@ def test_labels_stay_text_in_every_rendering():
     name = "<b>[red]x\x1b"
     exact = Exact(marginals={name: stats.norm()})
     result = check(exact, arrays(exact))
-    console = Console(width=100)
-    with console.capture() as capture:
-        console.print(result)
-    assert r"<b>[red]x\x1b" in capture.get()
+    assert r"<b>[red]x\x1b" in result.answer().text(checks=True)
     assert html.escape(name) in result._repr_html_()
     assert "verdict: agrees" in str(result)
 

@@ -25,7 +25,7 @@ TESTS = [
 @pytest.mark.parametrize("test", TESTS)
 def test_the_estimate_under_h1_is_printed_first_and_each_is_named(test):
     exact = test.exact()
-    first, second = str(exact).splitlines()[2:4]
+    first, second = str(exact).partition("\nEstimates")[2].splitlines()[3:5]
     assert first.startswith(f"{test.parameter} under H1")
     assert second.startswith(f"{test.parameter} averaged over H0 and H1")
     assert exact.estimates()["mean"].tolist()[:2] == [exact.slab.mean(), exact.averaged.mean()]

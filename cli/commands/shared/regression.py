@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from exactbayes.cli.commands.shared import questions
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import add_file, add_new_rows
 
@@ -24,19 +25,19 @@ _NAME = re.compile(r"`([^`]*)`|([^\W\d][\w.]*+)(?!\s*\()")
 
 
 class Regression(NamedTuple):
-    """A model with its table, the columns on the right of its formula, and any new rows."""
+    """A model with its table and any new rows."""
 
     model: Any
     table: Table
-    inputs: pd.DataFrame
     new: pd.DataFrame | None
 
 
 def add_formula(parser: ArgumentParser, example: str) -> None:
-    """Declare the file, the formula and the options for predictions."""
+    """Declare the file, the formula, and the options for predictions and questions."""
     add_file(parser)
     parser.add_argument("formula", metavar="FORMULA", help=f'such as "{example}"')
     add_new_rows(parser)
+    questions.add_arguments(parser)
 
 
 def add_weights(parser: ArgumentParser) -> None:
@@ -84,7 +85,7 @@ def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> Re
     # "." stands for the other columns of data, which a column of weights is not.
     columns = [name for name in table.columns if name in named or name not in by_row.values()]
     parsed = parse(formula, columns)
-    grouping = _grouping_columns(parsed)
+    grouping = grouping_columns(parsed)
     table.declare_groups(grouping)
     whole = table.read([*parsed.used_columns(), *by_row.values()])
     table.check_numbers(whole[list(dict.fromkeys(by_row.values()))])
@@ -99,13 +100,18 @@ def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> Re
     for name in inputs.select_dtypes(["datetime", "datetimetz"]):
         table.notes.append(f"the dates in {name!r} count as days since 1970-01-01")
     new = table.new_rows(list(inputs.columns), optional=grouping)
-    for group in model.design.groups if new is not None else ():
-        if unseen := (group.at(new)[0] < 0).sum():
-            table.notes.append(f"rows predicted for a new level of {group.factor}: {unseen}")
-    return Regression(model, table, inputs, new)
+    table.notes += new_levels(model, new)
+    return Regression(model, table, new)
 
 
-def _grouping_columns(parsed: ParsedFormula) -> set[str]:
+def new_levels(model: Any, new: pd.DataFrame | None) -> list[str]:
+    """Count the new rows that belong to no fitted group, in a line for each factor."""
+    groups = model.design.groups if new is not None and hasattr(model, "design") else ()
+    unseen = {group.factor: (group.at(new)[0] < 0).sum() for group in groups}
+    return [f"rows predicted for a new level of {name}: {n}" for name, n in unseen.items() if n]
+
+
+def grouping_columns(parsed: ParsedFormula) -> set[str]:
     """Return the columns that only label groups; ``year`` in ``year + (1 | year)`` is a number."""
     rest = parsed._replace(groups=tuple(group._replace(by=()) for group in parsed.groups))
     labels = {parsed.label(each) for group in parsed.groups for each in group.by}
@@ -129,30 +135,11 @@ def predictions(exact: Any, new: pd.DataFrame | None, prob: float) -> dict[str, 
 
 
 def term_tests(model: Any, args: Namespace) -> dict[str, pd.DataFrame]:
-    """Return the log Bayes factors that were asked for, under their key in the results."""
-    import pandas as pd
+    """Return the Bayes factors that were asked for, under their key in the results."""
+    from exactbayes.models.regression_answer import term_bayes_factors
 
-    from exactbayes.models.priors.groups import find_terms
-
-    design, terms = model.design, args.term or []
-    if args.bayes_factors:
-        # With known noise, as in a meta-analysis, the overall effect is itself in question.
-        known = getattr(args, "noise_sd", None)
-        terms = [
-            term
-            for term, where in design.terms.items()
-            if known or not design.only_adds_constant(where)
-        ] + [group.label for group in design.groups]
-    if not terms:
-        return {}
-    factors = [model.term_log_bf10(term, marginality=args.marginality) for term in terms]
-    table = pd.DataFrame({"log_bf10": factors}, index=terms)
-    left_out = [
-        () if find_terms(design.groups, term) else design.containing(term) for term in terms
-    ]
-    if args.marginality and any(left_out):
-        table["left_out_of_both_models"] = left_out
-    return {"bayes_factors": table[~table.index.duplicated()]}
+    table = term_bayes_factors(model, args.bayes_factors or args.term, args.marginality)
+    return {} if table is None else {"bayes_factors": table}
 
 
 def group_effects(exact: Any, args: Namespace) -> dict[str, pd.DataFrame]:
@@ -171,13 +158,6 @@ def maximum_likelihood(model: Any, args: Namespace) -> dict[str, Any]:
     measures = {name: getattr(fit, name, None) for name in _MEASURES.split()}
     stated = scales | {name: value for name, value in measures.items() if value is not None}
     return {"maximum_likelihood": fit.summary(args.prob), "maximum_likelihood_fit": stated}
-
-
-def fit_figure(plots: Any, exact: Any, inputs: pd.DataFrame, y: Any, prob: float) -> dict[str, Any]:
-    """Draw the fit, unless there is no input to draw it against or a transform dropped rows."""
-    if inputs.empty or len(inputs) != len(y):
-        return {}
-    return {"The fit": plots.plot_fit(exact, inputs, y, prob)}
 
 
 def leave_one_out(exact: Any, args: Namespace) -> dict[str, dict[str, float]]:

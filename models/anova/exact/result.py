@@ -197,16 +197,6 @@ class AnovaExact(Questions):
         effect = drawn[:, :-1] @ self._models.layout.effects.T
         return {"mu": drawn[:, -1], "sigma": sigma, "effect": effect}
 
-    def __repr__(self) -> str:
-        table = self.models.head(10).rename_axis(None)
-        null = ", ".join(term.name for term in self._models.layout.random) or "the mean"
-        shown = partial(pd.DataFrame.to_string, float_format="{:.4g}".format)
-        return (
-            f"Best of {len(self._errors)} models, against {null} alone ({self.method})\n"
-            f"{shown(table.assign(error=table['error'].map('{:.0e}'.format)))}\n\n"
-            f"Inclusion of each term\n{shown(self.effects.rename_axis(None))}"
-        )
-
     @property
     def _names(self) -> list[str]:
         return [term.name for term in self._models.layout.fixed]

@@ -55,13 +55,15 @@ class HasDispersion:
         """What follows from a `dispersion` that is clearly above 1; else None."""
         return _warning(*self._pearson)
 
+    @property
+    def notes(self) -> list[str]:
+        """The dispersion in words, to print with the result."""
+        return describe_dispersion(*self._pearson).splitlines()
+
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class PoissonExact(CountExact, HasDispersion):
     """The posterior of a Poisson regression, with a measure of how well that law fits."""
-
-    def __repr__(self) -> str:
-        return f"log rate\n{super().__repr__()}\n{describe_dispersion(*self._pearson)}"
 
     @cached_property
     def _pearson(self) -> tuple[float, float]:
@@ -77,6 +79,12 @@ class _HasShape:
         tail = (1 - as_probability("prob", prob)) / 2
         quantiles = self.marginals["rate_cv"].ppf(np.array([0.5, 1 - tail, tail])) ** -2
         return pd.Series(quantiles, ["median", "lower", "upper"], name="shape")
+
+    @property
+    def notes(self) -> list[str]:
+        """The shape in words, to print with the result."""
+        text = "shape 1 / rate_cv²: median {:.3g}, 95% interval {:.3g} to {:.3g}"
+        return [text.format(*self.shape())]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -98,10 +106,6 @@ class NegativeBinomialExact(CountExact, _HasShape):
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         (mean, root), points = self._posterior.coefficients, self._integral.draw(size, rng)
         return {"beta": mean + points @ root.T, "rate_cv": np.exp(points[:, -1])}
-
-    def __repr__(self) -> str:
-        shape = "shape 1 / rate_cv²: median {:.3g}, 95% interval {:.3g} to {:.3g}"
-        return f"log rate\n{super().__repr__()}\n{shape.format(*self.shape())}"
 
     @staticmethod
     def _other_marginals(integral: Integral) -> dict[str, Callable[[], LineDensity]]:
@@ -132,9 +136,6 @@ class NegativeBinomialExact(CountExact, _HasShape):
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class GroupedPoissonExact(GroupedExact, HasDispersion):
     """The posterior of a Poisson regression with group terms, and how well that law fits."""
-
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{describe_dispersion(*self._pearson)}"
 
     @cached_property
     def _pearson(self) -> tuple[float, float]:

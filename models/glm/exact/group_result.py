@@ -100,9 +100,6 @@ class GroupedExact(Questions, HasRatios):
             draws[f"effect_{term.name}"] = effects @ posterior.basis[places].T
         return draws
 
-    def __repr__(self) -> str:
-        return f"{self.scale.meaning}, within a group\n{super().__repr__()}"
-
     def _ratios(self, name: str, prob: float) -> pd.DataFrame:
         quantiles = self.summary(prob)[["median", "lower", "upper"]][: len(self.design.columns)]
         with np.errstate(over="ignore"):

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from exactbayes.models.core.bayes_factors import bayes_factor
 from exactbayes.models.core.checks import as_positive
 from exactbayes.models.core.result import Exact
 from exactbayes.models.core.types import Array, Draws
@@ -125,12 +126,12 @@ class HypothesisTestExact(Exact):
     @property
     def bf10(self) -> float:
         """The Bayes factor itself: infinite above 1e308, where `log_bf10` is still exact."""
-        return printing.bayes_factor(self.log_bf10)
+        return bayes_factor(self.log_bf10)
 
     @property
     def bf01(self) -> float:
         """The Bayes factor with the hypotheses swapped."""
-        return printing.bayes_factor(self.log_bf01)
+        return bayes_factor(self.log_bf01)
 
     @property
     def prob_null(self) -> float:
@@ -150,8 +151,7 @@ class HypothesisTestExact(Exact):
         action = "reject" if if_rejected < if_retained else "retain"
         return Decision(action, retention / (rejection + retention), if_rejected, if_retained)
 
-    def __repr__(self) -> str:
-        return printing.describe_result(self)
+    _estimates = estimates
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

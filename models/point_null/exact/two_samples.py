@@ -12,10 +12,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from exactbayes.models.core.bayes_factors import tabulate
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.mixture import Mixture
-from exactbayes.models.point_null import printing
 from exactbayes.models.point_null.exact.integrals import Integrals
 from exactbayes.models.point_null.exact.result import Hypothesis, PointNullExact, average
 from exactbayes.models.point_null.exact.t_test import TIntegrals
@@ -62,7 +62,7 @@ class TwoSampleExact(PointNullExact):
         """The posterior `probability` of equal and unequal variances, and the test given each."""
         fits = np.array([each.fit.value for each in self._hypotheses])
         names = pd.Index(["equal", "unequal"][-len(fits) // 2 :], name="variances")
-        table = printing.tabulate(names, fits[1::2] - fits[::2], self.prior_null)
+        table = tabulate(names, fits[1::2] - fits[::2], self.prior_null)
         table.insert(0, "probability", self._model_weights)
         return table
 

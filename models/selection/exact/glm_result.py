@@ -149,9 +149,10 @@ class GLMSelectionExact(Questions):
         included = self._subsets.included[points["subset"]].astype(int)
         return {"included": included, "beta": points["coefficients"] @ self._basis.T}
 
-    def __repr__(self) -> str:
-        errors = f"inclusion probabilities have errors up to {self.inclusion_error.max():.1g}"
-        return f"{self.estimand}\n{super().__repr__()}\n{errors}\n{self.caveat}".rstrip()
+    @property
+    def notes(self) -> list[str]:
+        """The coefficients' scale and any caveat, to print with the result."""
+        return [f"The coefficients add up to the {self.estimand}.", *self.caveat.splitlines()]
 
 
 def _coefficient(points: NDArray, weights: Array, row: Array, inclusion: float) -> Mixture:

@@ -14,15 +14,22 @@ from exactbayes.cli.options import Analysis
 
 if TYPE_CHECKING:
     from exactbayes.inference import Validation
+    from exactbayes.models import Answer
+
+_ANSWER_KEYS = (
+    "question sentence notes data samples bayes_factors estimates prob details model evidence "
+    "check doubts"
+)
 
 
-def document(args: Namespace, analysis: Analysis, summary: pd.DataFrame) -> dict[str, Any]:
+def document(args: Namespace, analysis: Analysis, answer: Answer) -> dict[str, Any]:
     """Return the exact result as JSON values."""
     exact, table = analysis.exact, analysis.table
     return plain(
         {
             "command": args.command,
             "verdict": None,
+            "answer": _answer(answer),
             "model": analysis.model.describe().splitlines(),
             "data": table
             and {"rows": table.n_used, "dropped": table.n_dropped, "notes": table.notes},
@@ -32,7 +39,8 @@ def document(args: Namespace, analysis: Analysis, summary: pd.DataFrame) -> dict
                 "error": exact.error,
                 "arbitrary_constant": exact.arbitrary_constant,
                 "prob": args.prob,
-                "summary": summary,
+                "summary": exact.summary(args.prob),
+                **analysis.restated,
                 **analysis.results,
             },
             "validation": None,
@@ -40,11 +48,16 @@ def document(args: Namespace, analysis: Analysis, summary: pd.DataFrame) -> dict
     )
 
 
-def samplers(validation: Validation | None, skipped: str) -> dict[str, Any]:
+def samplers(validation: Validation | None, skipped: str, answer: Answer) -> dict[str, Any]:
     """Return what the samplers found, or why they were skipped, as JSON values."""
     if validation is None:
-        return {"samplers_skipped": skipped}
-    return plain({"verdict": validation.verdict, "validation": _validation(validation)})
+        return {"samplers_skipped": skipped, "answer": _answer(answer)}
+    found = {"verdict": validation.verdict, "validation": _validation(validation)}
+    return plain(found | {"answer": _answer(answer)})
+
+
+def _answer(answer: Answer) -> dict[str, Any]:
+    return plain({name: getattr(answer, name) for name in _ANSWER_KEYS.split()})
 
 
 def _validation(validation: Validation) -> dict[str, Any]:
