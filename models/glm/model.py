@@ -158,6 +158,10 @@ class GeneralisedLinearModel(Regression, ABC):
         """Set the design, the weights and the stated prior; `by_row` must have the same rows."""
         by_row |= {} if weights is None else {"weights": weights}
         design = self._read_design(X, features, **by_row)
+        if not design.columns:
+            raise ValueError(
+                f"{type(self).__name__} needs an intercept or a predictor in its formula"
+            )
         given = np.ones(len(design)) if weights is None else weights
         if not (counts := as_counts("weights", given, design.index)).any():
             raise ValueError("the weights are all zero")

@@ -6,9 +6,11 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import linalg
 
 from exactbayes.models.core.checks import as_positive, check_known
 from exactbayes.models.core.types import Array
@@ -174,7 +176,8 @@ def _standard_basis(term: GroupTerm, weights: Array | None) -> Array:
 
     Each column loses its regression on the intercept and on the terms that it contains, as x:z
     does on x and z. A factor of three or more levels becomes their indicators, since no set of
-    its contrasts treats the levels alike.
+    its contrasts treats the levels alike; fully crossed factors become those of their cells. Only
+    one set of indicators fits beside the intercept, so any other factor gets `_even_contrasts`.
     """
     matrix, encoder, basis = term.matrix, term._encoder, np.eye(len(term.columns))
     if "Intercept" not in encoder.terms:
@@ -187,8 +190,31 @@ def _standard_basis(term: GroupTerm, weights: Array | None) -> Array:
             lengths = np.linalg.norm(scaled[:, below], axis=0).clip(np.finfo(float).tiny)
             slopes = np.linalg.lstsq(scaled[:, below] / lengths, scaled[:, places[name]])[0]
             basis[np.ix_(below, places[name])] = -slopes / lengths[:, None]
-    for block in (ones + each for each in places.values() if len(each) > 1):
+            own = [
+                [_even_contrasts(encoder.factors[f], r) for f, r in b] for b in encoder.terms[name]
+            ]
+            even = linalg.block_diag(*(reduce(np.kron, each[::-1]) for each in own))
+            basis[:, places[name]] = basis[:, places[name]] @ even
+    labelled = {k for k, factor in encoder.factors.items() if hasattr(factor, "levels")}
+    reads = {
+        name: {f for block in blocks for f, _ in block} for name, blocks in encoder.terms.items()
+    }
+    crossed = [j for name in places if reads[name] <= labelled for j in places[name]]
+    several = [ones + each for each in places.values() if len(each) > 1]
+    for block in [crossed] * any(set(each) < set(crossed) for each in several) + several:
         if len(cells := np.unique(matrix[:, block], axis=0)) == len(block):
             basis[np.ix_(block, block)] = np.linalg.pinv(cells[np.lexsort(cells.T)])
             break
     return basis
+
+
+def _even_contrasts(factor: Any, reduced: bool) -> Array:
+    """Return the map from a factor's columns to orthonormal contrasts of its sorted labels.
+
+    No coding or reference level changes them, and all levels get the same prior variance.
+    """
+    size = len(factor.names(reduced))
+    if not (reduced and size > 1 and hasattr(factor, "levels")):
+        return np.eye(size)
+    coding = factor.columns(np.argsort([str(level) for level in factor.levels]), reduced)
+    return np.linalg.solve(np.c_[np.ones(size + 1), coding], linalg.helmert(size + 1).T)[1:]

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from exactbayes import models as m
 from tests.mixed.brute_force import grouped
@@ -120,3 +121,34 @@ def test_new_rows_take_their_own_known_noise():
     exact = fit("y ~ 1 + (1 | row)", table(), noise_sd="se").exact()
     found = exact.predict(pd.DataFrame({"se": [0.0, 3.0]}), noise_sd="se")
     np.testing.assert_allclose(found.sd_observed, np.hypot(found.sd_latent, [0, 3]))
+
+
+@pytest.mark.parametrize(
+    ("plain", "recoded"),
+    [
+        ("f + h", "C(f, Sum) + C(h, Treatment('v'))"),
+        ("f * h", "C(h, Sum) * C(f, Treatment('b'))"),
+        ("f * x", "C(f, Treatment('b')) * x"),
+    ],
+)
+def test_no_coding_of_a_factor_changes_the_default_prior_of_a_group_term(plain, recoded):
+    data = pd.MultiIndex.from_product(
+        [range(12), [*"abc"], [*"uvw"], (0, 1)], names=[*"gfhr"]
+    ).to_frame()
+    data = data.reset_index(drop=True)[5:]
+    data["x"], data["y"] = np.random.default_rng(0).normal(3, size=(2, len(data)))
+
+    def columns(terms):
+        """The prior treats these alike, so their order and signs do not matter."""
+        (prior,) = fit(f"y ~ ({terms} | g)", data).group_priors
+        return np.sort(abs(prior.term.matrix @ prior.basis * [sd.sd for sd in prior.sd]))
+
+    np.testing.assert_allclose(columns(plain), columns(recoded), atol=1e-9)
+
+
+def test_group_terms_may_stand_alone():
+    y, se, sd = np.array([1.0, -2, 4, 0.5]), np.array([1, 2, 1.5, 1]), np.linspace(0, 30, 3001)
+    options = {"noise_sd": se, "group_sd": m.HalfNormal(3)}
+    model = fit("y ~ 0 + (1 | g)", {"y": y, "g": [*"abcd"]}, **options)
+    joint = stats.norm.pdf(y, 0, np.hypot(se, sd[:, None])).prod(1) * stats.halfnorm.pdf(sd, 0, 3)
+    assert model.exact().log_evidence == pytest.approx(np.log(np.trapezoid(joint, sd)))

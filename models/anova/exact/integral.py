@@ -57,13 +57,13 @@ class ModelIntegral:
             columns, own_axes = of_group(name)
             groupings.append(Grouping(group.codes, columns, len(group.levels)))
             self._random_axes.append(own_axes)
-        self._engine = VarianceComponents(np.c_[X, np.ones(len(y))], y, groupings, n_flat=1)
+        self.engine = VarianceComponents(np.c_[X, np.ones(len(y))], y, groupings, n_flat=1)
 
     def log_evidence(self, tolerance: float) -> tuple[float, float]:
         """Return the log evidence and its standard error, with points enough for `tolerance`."""
         if not self._prior_scales.size:
             return float(self._log_density(np.empty((1, 0)))[0]), 0.0
-        entries = self._engine.levels.within.size + self._engine.levels.factors.size
+        entries = self.engine.levels.within.size + self.engine.levels.factors.size
         sums, heaviest, count = np.full(_REPLICATES, -np.inf), -np.inf, 0
         start, stop = 0, _FIRST
         while True:
@@ -88,16 +88,17 @@ class ModelIntegral:
     def conditional(self, points: Array) -> tuple[Array, Array, Array]:
         """Return the means (K, p + 1) of theta and, last, mu; covariances over σ²; and squares."""
         # The engine keeps a matrix over the other random factors' effects for each point.
-        n_blocks = min(len(points), len(points) * self._engine.levels.within.size // 2**20 + 1)
+        n_blocks = min(len(points), len(points) * self.engine.levels.within.size // 2**20 + 1)
         blocks = np.array_split(points, n_blocks)
-        parts = [self._engine.posterior(*self._settings(each)).coefficients() for each in blocks]
-        means, covariances = map(np.concatenate, zip(*parts, strict=True))
-        return means, covariances, self._engine.integrate(*self._settings(points)).squares
+        fits = (self.engine.posterior(*self._settings(each)) for each in blocks)
+        parts = zip(*((*fit.coefficients(), fit.squares) for fit in fits), strict=True)
+        means, covariances, squares = map(np.concatenate, parts)
+        return means, covariances, squares
 
     def check_noise(self) -> None:
         """Refuse an exact fit, whose evidence is infinite: the squares then fall as 1 / g."""
         points = np.log([[1e8], [1e10]]).repeat(self._prior_scales.size, axis=1)
-        before, after = self._engine.integrate(*self._settings(points)).squares
+        before, after = self.engine.integrate(*self._settings(points)).squares
         if not after > before / 50:
             raise ValueError(
                 "the terms fit the response exactly, or to five digits, so nothing measures the "
@@ -112,7 +113,7 @@ class ModelIntegral:
     def _log_density(self, points: Array) -> Array:
         inside = np.clip(points, -_MAX_LOG_G, _MAX_LOG_G)
         with np.errstate(all="ignore"):
-            fit = self._engine.integrate(*self._settings(inside))
+            fit = self.engine.integrate(*self._settings(inside))
             values = self._log_likelihood(inside, fit.log_det, fit.squares)
             values += log_prior(points, self._prior_scales).sum(axis=1)
         # Far out, rounding can make a false peak.
@@ -125,7 +126,7 @@ class ModelIntegral:
     @cached_property
     def _proposal(self) -> Proposal:
         peaks = find_peaks(self._log_density, np.zeros(self._prior_scales.size))
-        at_mode = [self._engine.integrate(*self._settings(p.location[None])) for p in peaks]
+        at_mode = [self.engine.integrate(*self._settings(p.location[None])) for p in peaks]
         if not peaks or at_mode[0].rounding[0] * self.scales.n > _MAX_LOSS:
             raise ValueError(self._failure)
         return Proposal.around(peaks[0], self._log_density)

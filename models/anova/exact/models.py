@@ -20,6 +20,7 @@ _TOLERANCE, _TOLERANCE_IF_EVEN = 2e-3, 2e-4
 _NODES = 8192  # values of the g's in a posterior
 _FEWEST_NODES = 32  # for an improbable model
 _MAX_NUMBERS = 2**24  # in a posterior's covariance matrices
+_SECONDS = 4.0  # of likelihoods for those values, of which many unlike subjects allow fewer
 _NEGLIGIBLE = 1e-6  # a model with less probability is left out of an average
 
 
@@ -33,7 +34,11 @@ class Models:
         self._y = centred / self._unit
         self.strata = balanced.Strata.of(layout, self._y)
         self.full = tuple(range(len(layout.fixed)))
-        self._integral(self.full).check_noise()
+        (whole := self._integral(self.full)).check_noise()
+        most = min(_NODES, _MAX_NUMBERS / len(self.owners) ** 2, _SECONDS / whole.engine.cost)
+        self.n_nodes = max(
+            most, 8 * _FEWEST_NODES
+        )  # about how many values of the g's a posterior has
 
     def log_evidence(self, model: Sequence[int]) -> tuple[float, float]:
         """Return a model's log evidence and its standard error."""
@@ -72,11 +77,6 @@ class Models:
             integral = self._integral(models[k])
             members.append(Posterior.of(integral, size, kept, float(self._origin), self._unit))
         return Posterior.average(members, probabilities[matters])
-
-    @property
-    def n_nodes(self) -> float:
-        """About how many values of the g's a posterior has."""
-        return max(min(_NODES, _MAX_NUMBERS / len(self.owners) ** 2), 8 * _FEWEST_NODES)
 
     @cached_property
     def owners(self) -> Array:

@@ -105,7 +105,7 @@ def parse(formula: str, columns: Sequence[str]) -> ParsedFormula:
     right = right.replace(_DOT, f"({others})" if others else "1")
     try:
         fixed, offsets, groups = _split_right(right, parsed)
-        response, terms = _split_response(left), _expand(fixed, parsed)
+        response, terms = _split_response(left), _expand(fixed, parsed, bool(groups))
     except SyntaxError as error:
         raise ValueError(f"cannot read the formula {formula!r}: {error.msg}") from error
     except FormulaicError as error:
@@ -199,12 +199,12 @@ def _split_outside_brackets(text: str, marks: str) -> list[tuple[str, str]]:
     return [*pieces, (mark, text[start:].strip())]
 
 
-def _expand(right: str, parsed: ParsedFormula) -> Terms:
+def _expand(right: str, parsed: ParsedFormula, may_be_empty: bool = False) -> Terms:
     if _BARS in right:
         raise ValueError("outside a group term a formula does not take R's ||: write a | b")
     _check_terms(right, parsed)
     terms = Formula(right)
-    if not isinstance(terms, SimpleFormula) or not terms:
+    if not isinstance(terms, SimpleFormula) or not (terms or may_be_empty):
         raise SyntaxError("it has no terms")
     return tuple(tuple(f.expr for f in term.factors if f.expr != "1") for term in terms)
 

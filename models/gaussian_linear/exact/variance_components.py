@@ -9,7 +9,7 @@ One Cholesky factorisation of the Schur complement takes the other factors and t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -114,10 +114,18 @@ class VarianceComponents:
     def posterior(self, sd: Array, roots: Sequence[Array] = ()) -> "ConditionalPosterior":
         """Return the posterior at K settings. It holds K m numbers for each effect that is used."""
         lower = self._factorise(sd, roots)[0]
+        squares = lower[:, -1, -1] ** 2 - self._floor
         lower[:, -1, -1] = -1  # the response's coefficient, which makes the last column the mean
         inverse = np.array([linalg.lapack.dtrtri(each, lower=True)[0] for each in lower])
         loadings = self._times_root(inverse, sd, [root.mT for root in roots]).mT
-        return ConditionalPosterior(self, roots, loadings)
+        return ConditionalPosterior(self, roots, loadings, squares)
+
+    @cached_property
+    def cost(self) -> float:
+        """About the seconds that one setting takes, from sizes alone so that runs repeat."""
+        (patterns, k, _), m = self.levels.factors.shape, len(self.levels.within)
+        sums = min(patterns * (k * m) ** 2, self.levels.between.nnz * k * m)
+        return 1e-11 * (m**3 + 1000 * m**2 + 10 * sums + 600 * patterns * k**3)
 
     def _factorise(self, sd: Array, roots: Sequence[Array]) -> tuple[Array, Array, Array]:
         """Return the Schur complements' Cholesky factors, and the rest of `Levels.eliminate`."""
@@ -156,6 +164,7 @@ class ConditionalPosterior:
     _model: VarianceComponents
     _roots: Sequence[Array]
     _loadings: Array  # (K, m, m), of the columns of the Schur complement
+    squares: Array  # (K,), as in `Integrated`
 
     def coefficients(self) -> tuple[Array, Array]:
         """Return the mean (K, p) and the covariance (K, p, p) of beta."""
@@ -206,7 +215,7 @@ class ConditionalPosterior:
         normals = sigma[:, None] * rng.standard_normal((count, self._loadings.shape[1], size))
         normals[:, -1] = 1
         # Each column of these loadings is one draw, and the same maps apply to it.
-        drawn = ConditionalPosterior(model, self._roots, self._loadings @ normals)
+        drawn = replace(self, _loadings=self._loadings @ normals)
         effects = [drawn._effects(factor) for factor in range(len(model.shapes))]
         if model.largest is not None:
             own = sigma[:, None, None] * rng.standard_normal(effects[model.largest].shape)

@@ -64,7 +64,7 @@ class Marginals:
         """Many nodes, if affordable: as an sd nears zero, its effects peak too sharply for few."""
         posterior = self.posterior
         count = sum(n_levels * k for n_levels, k in posterior.engine.shapes)
-        size = int(min(_MOST_MOMENTS / count, _SECONDS / posterior.cost))
+        size = int(min(_MOST_MOMENTS / count, _SECONDS / posterior.engine.cost))
         if size < 10 * len(posterior.rule.weights):
             return posterior.rule
         return resample(self._integral.points, self._integral.weights, size)

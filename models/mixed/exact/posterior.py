@@ -181,7 +181,7 @@ class MixedPosterior:
     def peaks(self) -> list[Peak]:
         """The modes of the integrand, the highest first."""
         starts = self._rough_starts()
-        if self.cost > _COSTLY:  # so many groups leave a second mode little chance
+        if self.engine.cost > _COSTLY:  # so many groups leave a second mode little chance
             starts = starts[[self.log_density(starts).argmax()]]
         found = find_peaks(self.log_density, starts) if starts.size else [Peak(starts[0], starts)]
         sigma = min((self.settings(peak.location[None]).sigma[0] for peak in found), default=0.0)
@@ -199,13 +199,13 @@ class MixedPosterior:
         budget = 1_000_000 if d <= 5 else 390_000  # too few for a lattice: sampling is cheaper
         run = partial(integrate, starts=self.peaks, tolerance=tolerance, min_points=_LEAST_POINTS)
         found = None
-        if self.cost > _COSTLY and len(self.peaks) == 1:
+        if self.engine.cost > _COSTLY and len(self.peaks) == 1:
             known = partial(self._with_log_g, self.log_prior, -1)
             rest = partial(self._with_log_g, self.log_likelihood, 1)
             cheap = partial(run, budget=budget)
             found = integrate_by_surrogate(rest, known, self._features, peak, cheap)
-        budget = int(np.clip(_SECONDS / self.cost, 2 * _LEAST_POINTS, budget))
-        if not found and budget * self.cost > 10 * _SECONDS:
+        budget = int(np.clip(_SECONDS / self.engine.cost, 2 * _LEAST_POINTS, budget))
+        if not found and budget * self.engine.cost > 10 * _SECONDS:
             raise ValueError(
                 "cannot vouch for this model: the posterior of its scales is too irregular for so "
                 "many crossed effects. Simplify the group terms, or use mle() or sample()"
@@ -219,20 +219,12 @@ class MixedPosterior:
         """A few nodes that stand for the posterior of the scales."""
         if (integral := self.solution.integral) is None:
             return Rule(np.zeros((1, 0)), np.ones(1))
-        size = int(np.clip(_SECONDS / 100 / self.cost, 20, _NODES))
+        size = int(np.clip(_SECONDS / 100 / self.engine.cost, 20, _NODES))
         points = integral.points[:, 0] if integral.points.shape[1] == 1 else integral.points
         nodes, weights = thin(points, integral.weights, size if points.ndim > 1 else min(size, 48))
         if size < _NODES < len(weights):
             nodes, weights = resample(integral.points, integral.weights, 10 * size)
         return Rule(nodes.reshape(len(weights), -1), weights)
-
-    @cached_property
-    def cost(self) -> float:
-        """About the seconds that one likelihood takes, from sizes alone so that runs repeat."""
-        levels = self.engine.levels
-        (patterns, k, _), m = levels.factors.shape, len(levels.within)
-        sums = min(patterns * (k * m) ** 2, levels.between.nnz * k * m)
-        return 1e-11 * (m**3 + 1000 * m**2 + 10 * sums + 600 * patterns * k**3)
 
     @cached_property
     def _log_det_shift(self) -> float:
