@@ -44,6 +44,8 @@ from .multivariate.priors import LKJPrecisionPrior as LKJPrecisionPrior
 from .multivariate.priors import LKJPrior as LKJPrior
 from .multivariate.priors import NormalInverseWishart as NormalInverseWishart
 from .numerics.mixture import Mixture as Mixture
+from .planning.design import design_analysis as design_analysis
+from .planning.design import sample_size as sample_size
 from .point_null.correlation import CorrelationTest as CorrelationTest
 from .point_null.correlation_matrix import correlation_matrix as correlation_matrix
 from .point_null.exact.jzs import t_test_log_bf10 as t_test_log_bf10

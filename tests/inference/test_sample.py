@@ -1,10 +1,12 @@
 import _thread
 import pickle
+from functools import partial
 import threading
 
 import arviz as az
 import numpy as np
 import pandas as pd
+import nutpie
 import pymc as pm
 import pytest
 from scipy import stats
@@ -56,6 +58,9 @@ def test_arviz_works_on_the_result_even_after_the_model_changes(tmp_path):
     np.testing.assert_allclose(idata.log_likelihood["y"], expected)
     assert list(az.summary(idata).index) == ["mu", "twice"]
     assert az.loo(idata).n_data_points == len(Y)
+    log_prior = stats.norm.logpdf(idata.posterior["mu"], 0, 0.6)
+    np.testing.assert_allclose(idata.log_prior["mu"], log_prior)
+    assert "conflict" in az.psense_summary(idata)["diagnosis"]["mu"]
     assert az.plot_ppc_dist(idata).viz["figure"].item().axes
     idata.to_netcdf(tmp_path / "draws.nc")
 
@@ -69,7 +74,19 @@ def test_a_funnel_warns_of_its_divergences():
     with pm.Model() as funnel:
         pm.Normal("x", 0, pm.math.exp(pm.Normal("log_sd", 0, 3)), shape=5)
     with pytest.warns(ConvergenceWarning, match="diverged"):
-        sample(funnel, target_accept=0.6, seed=1)
+        idata = sample(funnel, target_accept=0.6, seed=1)
+    found = az.diagnose(idata, show_diagnostics=False, return_diagnostics=True)[1]
+    assert found["divergent"]["n_divergent"] > 0
+    assert found["bfmi"]["failed_chains"]
+
+
+def test_arviz_sees_trajectories_that_are_cut_short(monkeypatch):
+    def cut_short(**options):
+        monkeypatch.setattr(nutpie, "sample", partial(nutpie.sample, **options))
+        idata = sample(normal_mean(Y), seed=1, compute_convergence_checks=False)
+        return az.diagnose(idata, show_diagnostics=False, return_diagnostics=True)[1]["treedepth"]
+
+    assert cut_short()["n_max"] == 0 < cut_short(maxdepth=1)["n_max"]
 
 
 def test_discrete_variables_are_sampled_too():
