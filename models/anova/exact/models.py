@@ -11,6 +11,7 @@ from exactbayes.models.anova.exact.integral import ModelIntegral
 from exactbayes.models.anova.exact.order import OrderedIntegral
 from exactbayes.models.anova.exact.posterior import Posterior
 from exactbayes.models.anova.layout import Layout, cell_codes
+from exactbayes.models.core.result import Marginal
 from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.stretch import Stretch
 
@@ -77,6 +78,15 @@ class Models:
             integral = self._integral(models[k])
             members.append(Posterior.of(integral, size, kept, float(self._origin), self._unit))
         return Posterior.average(members, probabilities[matters])
+
+    @cached_property
+    def full_posterior(self) -> Posterior:
+        """The posterior with every term."""
+        return self.posterior([self.full], np.ones(1))
+
+    def marginal(self, row: Array | None) -> Marginal:
+        """Return the full model's posterior of a (p + 1,) combination, or for None that of σ."""
+        return self.full_posterior.sigma() if row is None else self.full_posterior.marginal(row)
 
     @cached_property
     def owners(self) -> Array:

@@ -32,22 +32,6 @@ _DRAWS_PER_NODE = 3  # at the least: each value of the g's gives a whole t, not 
 _ORDER_ERROR = 3e-3  # the standard error aimed at, so that an order's log is within 0.01
 
 
-class _FullModel:
-    """The posterior with every term, which is worked out when it is first needed."""
-
-    def __init__(self, models: Models) -> None:
-        self._models = models
-
-    @cached_property
-    def posterior(self) -> Posterior:
-        return self._models.posterior([self._models.full], np.ones(1))
-
-    def marginal(self, combination: Array | None) -> Marginal:
-        return (
-            self.posterior.sigma() if combination is None else self.posterior.marginal(combination)
-        )
-
-
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class AnovaExact(Questions):
     """Every model that respects marginality, each equally probable beforehand.
@@ -63,7 +47,6 @@ class AnovaExact(Questions):
 
     log_bf10: float
     _models: Models
-    _full: _FullModel
     _included: NDArray[np.bool_]  # (n_models, n_terms); the first model is empty, the last is full
     _log_bf10: Array
     _errors: Array  # of each model's log evidence
@@ -77,13 +60,13 @@ class AnovaExact(Questions):
             for subset in subsets:
                 found.append(models.log_evidence(subset))
                 advance(len(found) / len(subsets))
-        (evidences, errors), full = np.transpose(found), _FullModel(models)
+        evidences, errors = np.transpose(found)
         *effects, mu = linalg.block_diag(layout.effects, 1)
         named = dict(zip(labels("effect", layout.effect_names), effects, strict=True))
         combinations = {"mu": mu, "sigma": None} | named
         return cls(
             marginals=LazyMarginals(
-                {k: partial(full.marginal, c) for k, c in combinations.items()}
+                {k: partial(models.marginal, c) for k, c in combinations.items()}
             ),
             log_evidence=evidences[-1],
             method="quadrature" if models.strata else "importance sampling",
@@ -94,7 +77,6 @@ class AnovaExact(Questions):
             coords={"effect_name": layout.effect_names},
             log_bf10=float(evidences[-1] - evidences[0]),
             _models=models,
-            _full=full,
             _included=np.array([np.isin(models.full, subset) for subset in subsets]),
             _log_bf10=evidences - evidences[0],
             _errors=errors,
@@ -193,7 +175,7 @@ class AnovaExact(Questions):
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw ``mu``, ``sigma`` and ``effect`` in the full model."""
-        drawn, sigma = self._full.posterior.draw(size, rng)
+        drawn, sigma = self._models.full_posterior.draw(size, rng)
         effect = drawn[:, :-1] @ self._models.layout.effects.T
         return {"mu": drawn[:, -1], "sigma": sigma, "effect": effect}
 
@@ -206,7 +188,7 @@ class AnovaExact(Questions):
         return predictors_of(self._models.layout)
 
     def _combination(self, row: Array) -> Marginal:
-        return self._full.marginal(row)
+        return self._models.marginal(row)
 
     def _log_evidence_under(self, stretch: Stretch) -> float:
         return self._models.log_evidence_under(stretch)

@@ -88,9 +88,12 @@ class Levels:
         if self._products is not None:
             return (inverses.reshape(-1, count).T @ self._products).reshape(count, width, width)
         between, places = _dense_if_full(self.between), np.arange(len(self.pattern) + 1)
-        blocks = (sparse.bsr_array((x[self.pattern], places[:-1], places)) for x in inverses.T)
-        sums = [between.T @ (block @ between) for block in blocks]
-        return np.array([each.toarray() if sparse.issparse(each) else each for each in sums])
+        by_level = (each[self.pattern] for each in np.ascontiguousarray(inverses.T))
+        if sparse.issparse(between):
+            blocks = (sparse.bsr_array((each, places[:-1], places)) for each in by_level)
+            return np.array([(between.T @ (block @ between)).toarray() for block in blocks])
+        stacked = between.reshape(len(self.pattern), -1, width)
+        return np.array([between.T @ (each @ stacked).reshape(-1, width) for each in by_level])
 
     @cached_property
     def _products(self) -> Any:
