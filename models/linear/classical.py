@@ -15,6 +15,7 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.data.labelled import by_name, weights_by_column
 from exactbayes.models.gaussian_linear.exact.reduction import Reduction
+from exactbayes.models.mixed.classical import wald_table
 from exactbayes.models.numerics.qr import RANK_TOLERANCE
 
 
@@ -172,15 +173,10 @@ class LeastSquares:
         The columns are ``mean``, ``se_latent``, ``se_observed``, ``latent_lower``,
         ``latent_upper``, ``observed_lower`` and ``observed_upper``.
         """
-        rows, quantile = self.design.transform(new), self._t_quantile(prob)
+        rows = self.design.transform(new)
         mean = rows @ self.coef.to_numpy() + self.design.offset_at(new)
-        leverage = self._leverage(rows)
-        errors = {"latent": np.sqrt(leverage), "observed": np.sqrt(leverage + 1)}
-        columns = {"mean": mean} | {f"se_{name}": self.sigma * errors[name] for name in errors}
-        for name in errors:
-            columns[f"{name}_lower"] = mean - quantile * columns[f"se_{name}"]
-            columns[f"{name}_upper"] = mean + quantile * columns[f"se_{name}"]
-        return indexed_like(new, pd.DataFrame(columns))
+        table = wald_table(mean, self._leverage(rows), 1.0, self.sigma, self._t_quantile(prob))
+        return indexed_like(new, table)
 
     def __repr__(self) -> str:
         levels, by_weight = (

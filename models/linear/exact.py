@@ -99,7 +99,9 @@ class LinearExact(Questions):
 
     def predictive(self, new: Any) -> Predictive:
         """Return the posterior distributions of the mean and of a new observation at new rows."""
-        return self._predictive(self.design.transform(new), self.design.offset_at(new))
+        return self._posterior.predictive(
+            self.design.transform(new), self._rule, self.design.offset_at(new)
+        )
 
     def plug_in_predictive(self, new: Any) -> Predictive:
         """Return the predictive that takes the posterior mode for the truth, and is too narrow."""
@@ -113,7 +115,7 @@ class LinearExact(Questions):
         count = len(rows) * len(self._rule.weights) // _BLOCK + 1
         offsets = np.broadcast_to(self.design.offset_at(new), len(rows))
         blocks = zip(np.array_split(rows, count), np.array_split(offsets, count), strict=True)
-        tables = [self._predictive(*block).table(prob) for block in blocks]
+        tables = [self._posterior.predictive(x, self._rule, at).table(prob) for x, at in blocks]
         return indexed_like(new, pd.concat(tables, ignore_index=True))
 
     def loo(self) -> LeaveOneOut:
@@ -143,10 +145,3 @@ class LinearExact(Questions):
 
     def _combination(self, row: Array) -> Marginal:
         return self._posterior.predictive(row[None], self._rule).latent
-
-    def _predictive(self, rows: Array, offset: Array | float) -> Predictive:
-        sides: Any = self._posterior.predictive(rows, self._rule)
-        if self.design.offset is None:
-            return sides
-        shift = np.reshape(offset, (-1, 1))
-        return Predictive(*(Mixture(x.loc + shift, x.scale, x.df, x.weights) for x in sides))

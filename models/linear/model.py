@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -30,7 +30,7 @@ from exactbayes.models.mixed.exact.posterior import MixedPosterior
 from exactbayes.models.mixed.exact.result import MixedExact
 from exactbayes.models.mixed.exact.rows import Rows
 from exactbayes.models.mixed.identifiability import check_identified
-from exactbayes.models.mixed.noise import read_noise_sd, without_noise
+from exactbayes.models.mixed.noise import read_noise_sd
 from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.priors.coefficients import GPrior, JZSPrior
@@ -55,7 +55,7 @@ from exactbayes.models.regression import Regression
 if TYPE_CHECKING:
     import pymc as pm
 
-    from exactbayes.models.mixed.sampled.observations import Observations
+    from exactbayes.models.mixed.sampled.pymc_model import Observations
 
 MAX_COLUMNS = 10_000  # the posterior holds a few p × p matrices, of 800 MB each at this size
 
@@ -123,10 +123,8 @@ class LinearRegression(Regression):
             _group_settings=(copy.deepcopy(group_sd), group_eta),
             _spread=None,
         )
-        if noise_sd is not None:
-            prior = without_noise(prior, design)
-        elif prior is not None:
-            prior = resolve_prior(prior, design, self._response, self.weights)
+        if prior is not None:
+            prior = resolve_prior(prior, design, self._response, self.weights, noise_sd is not None)
         vars(self)["_given_prior"] = prior
         if design.groups:
             check_identified(design, self.weights, known_noise=noise_sd is not None)
@@ -243,9 +241,8 @@ class LinearRegression(Regression):
         if is_group_term(design, term):
 
             def of_groups(scale: float) -> float:
-                groups = scale_groups(self.group_priors, term, scale)
-                posterior = MixedPosterior.of(replace(self._specification, groups=groups))
-                return whole if scale == 1 else posterior.solution.log_evidence
+                other = self._replace(_group_priors=scale_groups(self.group_priors, term, scale))
+                return whole if scale == 1 else other._log_evidence
 
             return of_groups
         keep_constant = not isinstance(self.prior, StatedPrior)
@@ -327,7 +324,7 @@ class LinearRegression(Regression):
     @cached_property
     def _observations(self) -> Observations:
         """The PyMC side's own pass over the rows, which its model and its form share."""
-        from exactbayes.models.mixed.sampled.observations import Observations
+        from exactbayes.models.mixed.sampled.pymc_model import Observations
 
         return Observations.of(self._specification)
 

@@ -134,12 +134,8 @@ class MixedFit:
         rows = self._rows.at(self.design, new)
         (mean,), (variance,) = self._fit.fit_at(rows.X, rows.groupings)
         noise = noise_at(new, noise_sd, self._noise_sd, self._rows.counts, len(mean))
-        errors = {"latent": variance**0.5, "observed": np.sqrt(variance + noise**2)}
-        columns = {"mean": mean + rows.y} | {f"se_{k}": self._unit * v for k, v in errors.items()}
-        for name in errors:
-            columns[f"{name}_lower"] = columns["mean"] - _quantile(prob) * columns[f"se_{name}"]
-            columns[f"{name}_upper"] = columns["mean"] + _quantile(prob) * columns[f"se_{name}"]
-        return indexed_like(new, pd.DataFrame(columns))
+        table = wald_table(mean + rows.y, variance, noise**2, self._unit, _quantile(prob))
+        return indexed_like(new, table)
 
     def __repr__(self) -> str:
         scales = {
@@ -185,8 +181,7 @@ class MixedFit:
     def _unit(self) -> float:
         if self._noise_sd is not None:
             return 1.0
-        fit = self._engine.integrate(*self._arguments(self._optimum[None]))
-        return float(np.sqrt(fit.squares[0] / self._df))
+        return float(np.sqrt(self._fit.squares[0] / self._df))
 
     @property
     def _df(self) -> int:
@@ -218,6 +213,15 @@ class MixedFit:
         if self._noise_sd is not None:
             return log_det + df * np.log(2 * np.pi) + fit.squares
         return log_det + df * (1 + np.log(2 * np.pi * fit.squares / df))
+
+
+def wald_table(mean: Array, variance: Array, noise: Any, sigma: float, z: float) -> pd.DataFrame:
+    """Tabulate (m,) fits ± z standard errors, from their variances and the noise's over σ²."""
+    errors = {"latent": sigma * np.sqrt(variance), "observed": sigma * np.sqrt(variance + noise)}
+    columns = {"mean": mean} | {f"se_{name}": se for name, se in errors.items()}
+    for name, se in errors.items():
+        columns |= {f"{name}_lower": mean - z * se, f"{name}_upper": mean + z * se}
+    return pd.DataFrame(columns)
 
 
 def _minimise(deviance: Callable[[Array], Array], point: Array) -> Array:

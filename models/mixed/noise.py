@@ -8,10 +8,7 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_vector, name_rows
 from exactbayes.models.core.types import Array
-from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import as_frame, pick
-from exactbayes.models.priors.coefficients import NormalPrior
-from exactbayes.models.priors.linear import LinearPrior, UnitInformationPrior
 
 
 def read_noise_sd(given: ArrayLike | None, index: pd.Index) -> Array | None:
@@ -22,19 +19,6 @@ def read_noise_sd(given: ArrayLike | None, index: pd.Index) -> Array | None:
     if (sd <= 0).any():
         raise ValueError(f"noise_sd must be positive: see {name_rows(sd <= 0, index)}")
     return sd
-
-
-def without_noise(prior: LinearPrior | None, design: Design) -> LinearPrior | None:
-    """Resolve a prior for rows whose noise is known, which must not speak of sigma."""
-    match prior:
-        case None | UnitInformationPrior():
-            return prior
-        case NormalPrior(noise_sd=None, noise_variance=None):
-            return prior.for_design(design)
-    raise ValueError(
-        "with noise_sd= there is no sigma: the prior must be the default, or a NormalPrior "
-        "that says nothing of the noise"
-    )
 
 
 def noise_at(

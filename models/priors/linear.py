@@ -56,10 +56,19 @@ type LinearPrior = StatedPrior | GPrior | JZSPrior | UnitInformationPrior
 
 
 def resolve_prior(
-    prior: LinearPrior, design: Design, y: Array, weights: Array | None = None
+    prior: LinearPrior, design: Design, y: Array, weights: Array | None, known_noise: bool = False
 ) -> LinearPrior:
     """Return the prior with one value per column, and with its defaults scaled to the data."""
     match prior:
+        case UnitInformationPrior():
+            return prior
+        case NormalPrior(noise_sd=None, noise_variance=None) if known_noise:
+            return prior.for_design(design)
+        case _ if known_noise:
+            raise ValueError(
+                "with noise_sd= there is no sigma: the prior must be the default, or a NormalPrior "
+                "that says nothing of the noise"
+            )
         case NormalPrior(noise_sd=None, noise_variance=None):
             spread = UnitInformationPrior.scaled_to(y, design.has_constant, weights).spread
             return replace(prior, noise_sd=HalfNormal(spread)).for_design(design)
@@ -67,7 +76,7 @@ def resolve_prior(
             return prior.for_design(design)
         case GPrior(g=None):
             return GPrior(len(y) if weights is None else float(weights.sum()))
-        case GPrior() | JZSPrior() | UnitInformationPrior():
+        case GPrior() | JZSPrior():
             return prior
     raise ValueError(
         f"prior must be a NormalPrior, NormalInverseGamma, GPrior or JZSPrior, not {prior!r}"

@@ -96,11 +96,11 @@ class RidgePosterior:
         """Return the scale of σ² at each penalty."""
         return self.scales.noise_variance(penalty, self.spectrum.penalised_squares(penalty))
 
-    def predictive(self, rows: Array, rule: Rule) -> Predictive:
-        """Return the distributions of (m, p) ``rows @ beta``, without the noise and with it."""
+    def predictive(self, rows: Array, rule: Rule, offset: Array | float = 0.0) -> Predictive:
+        """Return the distributions of ``offset + rows @ beta``, without the noise and with it."""
         (penalty, weights), spectrum = rule, self.spectrum
         rotated, noise = rows @ spectrum.basis, self.noise_variance(penalty)
-        loc = (rows @ spectrum.centre)[:, None] + rotated @ spectrum.means(penalty)
+        loc = (offset + rows @ spectrum.centre)[:, None] + rotated @ spectrum.means(penalty)
         leverage = rotated**2 @ spectrum.variances(penalty)
         return Predictive(
             Mixture(loc, np.sqrt(noise * leverage), self.scales.df, weights),

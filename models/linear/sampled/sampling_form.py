@@ -18,7 +18,7 @@ from exactbayes.models.gaussian_linear.sampled import priors
 from exactbayes.models.gaussian_linear.sampled.rotation import Rotation, log_standard_normal, rotate
 from exactbayes.models.gaussian_linear.sampled.statistics import SufficientStatistics
 from exactbayes.models.linear.sampled.collapsed_form import build_collapsed_form, noise_modes
-from exactbayes.models.mixed.sampled.observations import Observations
+from exactbayes.models.mixed.sampled.pymc_model import Observations
 from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.priors.scale import InverseGamma
 

@@ -39,7 +39,8 @@ class Marginals:
         def add(names: Sequence[str], build: Callable[..., Marginal], *arguments: int) -> None:
             builders.update({name: partial(build, *arguments, j) for j, name in enumerate(names)})
 
-        add(labels("beta", self.columns), self._coefficient)
+        for name, row in zip(labels("beta", self.columns), np.eye(len(self.columns)), strict=True):
+            builders[name] = partial(self.combination, row)
         add(["sigma", "g"][: (not scales.known_noise) + (scales.mixing is not None)], self._scale)
         for j, group in enumerate(groups):
             add(labels(f"sd_{group.name}", group.term.columns), self._sd, j)
@@ -112,9 +113,6 @@ class Marginals:
     def _integral(self) -> Integral:
         assert self.posterior.solution.integral is not None
         return self.posterior.solution.integral
-
-    def _coefficient(self, j: int) -> Marginal:
-        return self.combination(np.eye(1, len(self.columns), j)[0])
 
     def _effect(self, term: int, j: int) -> Marginal:
         mean, sd = self.effects(term)[:, j]

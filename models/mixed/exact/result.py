@@ -218,10 +218,8 @@ class MixedExact(Questions):
         return np.concatenate(parts, axis=1).mT
 
     def _predictive(self, mean: Array, variance: Array, noise: Array) -> Predictive:
-        return Predictive(*(self._mixture(mean, np.sqrt(v)) for v in (variance, variance + noise)))
-
-    def _mixture(self, mean: Array, sd: Array) -> Mixture:
-        return Mixture(mean, sd, weights=self._posterior.rule.weights)
+        sds, weights = np.sqrt([variance, variance + noise]), self._posterior.rule.weights
+        return Predictive(*(Mixture(mean, sd, weights=weights) for sd in sds))
 
 
 def _log_normal(residual: Array, variance: Array) -> Array:

@@ -17,7 +17,7 @@ from exactbayes.models.gaussian_linear.sampled.relative_scales import (
     PartialCorrelations,
     RelativeScales,
 )
-from exactbayes.models.mixed.sampled.observations import Observations
+from exactbayes.models.mixed.sampled.pymc_model import Observations
 from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.priors.scale import ScalePrior
 
