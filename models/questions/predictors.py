@@ -93,7 +93,7 @@ class Predictors:
         """Check the names of one or more variables; ``"C(dose)"`` is ``"dose"``."""
         names = [given] if isinstance(given, str) else list(given)
         declared = {f"{call}({name})": name for name in self.data for call in ("C", "factor")}
-        for name in (names := [declared.get(name, name) for name in names]):
+        for name in (names := [declared.get(name, name) for name in map(str, names)]):
             check_known("predictor", name, list(self.data))
         if len(set(names)) < len(names):
             raise ValueError(f"a predictor is named twice in {names}")
@@ -106,7 +106,7 @@ class Predictors:
         Those of the other variables count equally. Each column is averaged over its own variables
         alone, as the grid of all of them can be vast.
         """
-        names, values = self.names(names), self._values(at or {})
+        names, values = self.names(names), self._values({} if at is None else at)
         check_size(count := math.prod(len(values[name]) for name in names))
         averaged = {name for name, each in values.items() if len(each) > 1} - set(names)
         found, own = np.empty((count, len(self.reads))), [x & averaged for x in self.reads]
@@ -143,6 +143,8 @@ class Predictors:
         return np.minimum(x + step, x.max()), np.maximum(x - step, x.min())
 
     def _values(self, at: Mapping[str, Any]) -> dict[str, list[Any]]:
+        if not isinstance(at, Mapping):
+            raise ValueError(f"at must be a dict of values by predictor, not {at!r}")
         found = {name: self.levels.get(name) or [self._mean(name)] for name in self.data}
         for name, given in zip(self.names(list(at)), at.values(), strict=True):
             found[name] = list(dict.fromkeys(given)) if np.ndim(given) else [given]

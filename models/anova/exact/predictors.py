@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.anova.layout import Layout, product
-from exactbayes.models.core.checks import check_known
+from exactbayes.models.core.checks import as_vector, check_known
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.formula.factor import tidy_label
 from exactbayes.models.questions.predictors import Predictors
@@ -27,7 +27,7 @@ def _rows(layout: Layout, frame: pd.DataFrame) -> Array:
     parts = {}
     for name, column in frame.items():
         if name in layout.covariates:
-            parts[name] = column.to_numpy(float)[:, None] - layout.covariates[name].mean()
+            parts[name] = as_vector(name, column)[:, None] - layout.covariates[name].mean()
             continue
         (codes, seen), levels = (
             pd.factorize(column, use_na_sentinel=False),
