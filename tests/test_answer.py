@@ -51,7 +51,7 @@ def test_a_t_test_names_its_groups_and_quotes_the_bayes_factor_under_three_prior
     logs = answer.bayes_factors.filter(like="log_bf10").iloc[0]
     np.testing.assert_allclose(logs, by_scale["log_bf10"])
     assert f"BF10 = {by_scale.bf10.iloc[0]:.3g}, range {by_scale.bf10.min():.3f}" in answer.sentence
-    assert f"90% credible interval {test.exact().slab.ppf(0.05):.3f} to" in answer.sentence
+    assert f"90% credible interval {test.exact().slab.ppf(0.05):.2f} to" in answer.sentence
 
 
 @pytest.mark.parametrize(

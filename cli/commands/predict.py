@@ -35,7 +35,8 @@ def analyse(args: Namespace) -> Analysis:
     labels = [name for name in names if data[name].dropna().map(type).eq(str).all()]
     new = read_new_rows(args, names, grouping, as_text={*labels, *grouping}, known=list(data))
     answer = Answer(
-        question=f"What does the fit in {args.file} predict?",
+        question="What does the fit predict at these rows?",
+        analysis=f"the fit that is saved in {args.file}",
         data=[*saved.data, *regression.new_levels(model, new)],
         prob=args.prob,
         model=saved.model,

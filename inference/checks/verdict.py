@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 FALSE_ALARM_RATE = 0.002
 POWER = 0.9  # the chance of being caught that the stated smallest error has
 _OUTCOMES = {
-    "agrees": "simulation reproduces the numbers",
-    "disagrees": "simulation does NOT reproduce the numbers, so do not rely on them",
-    "inconclusive": "simulation was too noisy to confirm the numbers or to refute them",
+    "agrees": "simulation reproduces this posterior",
+    "disagrees": "simulation does NOT reproduce this posterior, so do not rely on it",
+    "inconclusive": "simulation was too noisy to confirm this posterior or to refute it",
 }
 _MAX_ROWS_PRINTED = 48  # about a screenful
 _MAX_NAMED = 5  # reasons in a verdict, or quantities in one line of it
@@ -177,7 +177,7 @@ class Validation:
 
     def added_to(self, answer: Answer) -> Answer:
         """Return an answer with this check. The line speaks of arithmetic, never of hypotheses."""
-        size = f"{len(self.table)} compared" + f", seed {self.seed}" * (self.seed is not None)
+        size = f"{len(self.table)} numbers" + f", seed {self.seed}" * (self.seed is not None)
         limit = f"z is the difference in standard errors; the limit is {self.threshold:.1f}"
         return replace(
             answer,

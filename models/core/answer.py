@@ -105,7 +105,7 @@ class Answer:
         line: layout.Section = "", [self.check, *(f"- {doubt}" for doubt in self.doubts)]
         if not table or self.checks is None:
             return [line]
-        return [line, ("The numerical check, row by row", [self.checks, *self.check_notes])]
+        return [line, ("The arithmetic check, row by row", [self.checks, *self.check_notes])]
 
     def __repr__(self) -> str:
         return self.text()
@@ -163,7 +163,7 @@ class Answer:
             return ""
         for label in table.index[table.index.isin(list(self.headline))][:_IN_SENTENCE]:
             name = self.headline[label]
-            median, lower, upper = layout.numbers(table.loc[label, _INTERVAL])
+            median, lower, upper = layout.numbers(table.loc[label, _INTERVAL], digits=2)
             interval = f"{100 * self.prob:g}% credible interval " * (not phrases)
             phrases.append(
                 f"of {name} {'is ' * (not phrases)}{median} ({interval}{lower} to {upper})"
@@ -199,5 +199,6 @@ def summarise(samples: Mapping[str, Any]) -> pd.DataFrame:
 
 def priors_in(description: str) -> str:
     """Return the priors among the lines of ``describe()``, which follow the likelihood."""
-    lines = [line for line in description.splitlines() if any(w in line for w in _PRIOR_WORDS)]
+    statements = description.replace("\n  ", ", ").splitlines()  # an indented line continues one
+    lines = [line for line in statements if any(words in line for words in _PRIOR_WORDS)]
     return f"Priors: {'; '.join(lines[1:])}" if lines[1:] else ""

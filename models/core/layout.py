@@ -77,8 +77,8 @@ def title(key: str) -> str:
     return key[:1].upper() + key[1:].replace("_", " ")
 
 
-def numbers(row: pd.Series) -> list[str]:
-    """Write a row. An estimate and its bounds end at the third digit of their uncertainty."""
+def numbers(row: pd.Series, digits: int = 3) -> list[str]:
+    """Write a row. An estimate and its bounds show their uncertainty to so many digits."""
     spread = row.get("sd", row.get("sd_latent", row.get("se")))
     if "lower" in row and "upper" in row and row["upper"] > row["lower"]:
         spread = (row["upper"] - row["lower"]) / 4
@@ -94,10 +94,10 @@ def numbers(row: pd.Series) -> list[str]:
             cells.append(cell(value))
             continue
         # A ratio or a variance can be far smaller than its spread, and is still not zero.
-        last = _place(min(spread, 10 * value) if is_positive else spread) - 2
+        last = _place(min(spread, 10 * value) if is_positive else spread) - digits + 1
         is_plain = -7 < last < 7 and abs(value) < 1e12
-        digits = min(max(_place(value) - last, 1), 15)
-        cells.append(f"{value:z.{max(-last, 0)}f}" if is_plain else f"{value:.{digits}e}")
+        after = min(max(_place(value) - last, 1), 15)
+        cells.append(f"{value:z.{max(-last, 0)}f}" if is_plain else f"{value:.{after}e}")
     return cells
 
 
@@ -136,7 +136,7 @@ def _of(content: Any) -> Iterator[_Block]:
         yield _columns(table)
         if len(content) > MAX_ROWS:
             yield f"{MAX_ROWS} of {len(content)} rows are shown."
-        if "depends_on_prior" in table and "terms" not in table:
+        if "depends_on_prior" in table and table.index.inferred_type == "string":
             yield from (_change(*row) for row in table[table["depends_on_prior"]].iterrows())
 
 
@@ -166,7 +166,10 @@ def _columns(table: pd.DataFrame) -> list[_Column]:
         weighed = []
     rows = [numbers(row) for _, row in table.astype(object).iterrows()]
     own = [
-        _Column([str(name), *cells], dtype.kind not in "fi" and not _is_number(cells[0]))
+        _Column(
+            [f"{table.columns.name or ''} {name}".strip(), *cells],
+            dtype.kind not in "fi" and not _is_number(cells[0]),
+        )
         for name, dtype, *cells in zip(table.columns, table.dtypes, *rows, strict=True)
     ]
     # Lists of terms vary most in length, so they come last.
@@ -180,17 +183,29 @@ def _is_number(text: str) -> bool:
 
 
 def _text_table(columns: list[_Column], width: int) -> list[str]:
-    padded = []
-    for cells, is_words in columns:
-        size = max(len(printable(each)) for each in cells)
-        padded.append([f"{printable(each):{'<' if is_words else '>'}{size}}" for each in cells])
-    parts = [padded[:2]]
-    for column in padded[2:]:
-        if sum(len(each[0]) + 2 for each in parts[-1]) + len(column[0]) > width:
-            parts.append(padded[:1])
-        parts[-1].append(column)
-    lines = [[*("  ".join(row).rstrip() for row in zip(*part, strict=True)), ""] for part in parts]
-    return [line for part in lines for line in part][:-1]
+    """Fit a table by closer columns and headings on two lines, or else continue it below."""
+    parts, gap = [[_padded(column) for column in columns]], "  "
+    if _width(parts[0], gap) > width:
+        first, *others = padded = [_padded(column, two_lines=True) for column in columns]
+        parts, gap = [[first]], " " if _width(padded, " ") <= width < _width(padded, gap) else gap
+        for column in others:
+            is_weighed = column[1].strip() == "BF10" and _width(padded[:-1], gap) > width
+            if parts[-1][1:] and (is_weighed or _width([*parts[-1], column], gap) > width):
+                parts.append([first])
+            parts[-1].append(column)
+    rows = ([gap.join(row).rstrip() for row in zip(*part, strict=True)] for part in parts)
+    return "\n\n".join("\n".join(filter(None, part)) for part in rows).split("\n")
+
+
+def _padded(column: _Column, two_lines: bool = False) -> list[str]:
+    heading, *cells = map(printable, column.cells)
+    cells[:0] = ["", *re.split("[_ ]", heading, maxsplit=1)][-2:] if two_lines else [heading]
+    size = max(map(len, cells))
+    return [each.ljust(size) if column.is_words else each.rjust(size) for each in cells]
+
+
+def _width(padded: list[list[str]], gap: str) -> int:
+    return len(gap.join(column[0] for column in padded))
 
 
 def _html_block(block: _Block, heading: str) -> str:
@@ -201,11 +216,11 @@ def _html_block(block: _Block, heading: str) -> str:
 
 
 def _html_table(columns: list[_Column]) -> str:
-    rows = []
-    for i, tag in enumerate(["th", *["td"] * (len(columns[0].cells) - 1)]):
-        cells = (
-            f"<{tag}{' class="words"' * is_words}>{escape(cells[i])}</{tag}>"
-            for cells, is_words in columns
-        )
-        rows.append(f"<tr>{''.join(cells)}</tr>")
-    return f'<div class="scroll"><table><thead>{rows[0]}</thead>{"".join(rows[1:])}</table></div>'
+    opening = ['class="words">' if column.is_words else ">" for column in columns]
+    head, *rows = (
+        "".join(f"<td {start}{escape(text)}</td>" for start, text in zip(opening, row, strict=True))
+        for row in zip(*(column.cells for column in columns), strict=True)
+    )
+    head = head.replace("<td ", "<th ").replace("</td>", "</th>").replace("_", "_<wbr>")
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead>{body}</table></div>'

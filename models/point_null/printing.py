@@ -52,7 +52,8 @@ def facts(test: Any, exact: Any) -> Answer:
     return Answer(
         question=question,
         analysis=f"a Bayesian {_name(test)}",
-        prior=f"The prior under H1 was {stated['H1']}",
+        prior=f"Priors: under H1, {stated['H1']}"
+        + f"; under H0, {stated['H0']}" * ("~" in stated["H0"]),
         data=data,
         samples=test.descriptives(),
         bayes_factors=weighed,

@@ -101,7 +101,7 @@ def test_the_report_is_self_contained_and_labels_stay_text(tmp_path):
     assert "&lt;script&gt;" in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
     for text in (
-        "simulation reproduces the numbers",
+        "simulation reproduces this posterior",
         "seed 1)",
         "pymc 6",
         "Linear regression of 50 rows",
