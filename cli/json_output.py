@@ -29,15 +29,12 @@ def document(args: Namespace, analysis: Analysis, answer: Answer) -> dict[str, A
         {
             "command": args.command,
             "verdict": None,
-            "answer": _answer(answer),
+            "answer": _pick(answer, _ANSWER_KEYS),
             "model": analysis.model.describe().splitlines(),
             "data": table
             and {"rows": table.n_used, "dropped": table.n_dropped, "notes": table.notes},
             "exact": {
-                "log_evidence": exact.log_evidence,
-                "method": exact.method,
-                "error": exact.error,
-                "arbitrary_constant": exact.arbitrary_constant,
+                **_pick(exact, "log_evidence method error arbitrary_constant"),
                 "prob": args.prob,
                 "summary": exact.summary(args.prob),
                 **analysis.restated,
@@ -50,28 +47,17 @@ def document(args: Namespace, analysis: Analysis, answer: Answer) -> dict[str, A
 
 def samplers(validation: Validation | None, skipped: str, answer: Answer) -> dict[str, Any]:
     """Return what the samplers found, or why they were skipped, as JSON values."""
+    found = {"answer": _pick(answer, _ANSWER_KEYS)}
     if validation is None:
-        return {"samplers_skipped": skipped, "answer": _answer(answer)}
-    found = {"verdict": validation.verdict, "validation": _validation(validation)}
-    return plain(found | {"answer": _answer(answer)})
+        return plain(found | {"samplers_skipped": skipped})
+    check, evidence = _pick(validation, "seed threshold reasons notes power"), validation.evidence
+    check["evidence"] = evidence and _pick(evidence, "log_evidence standard_error reliable")
+    check["table"] = validation.table.reset_index()
+    return plain(found | {"verdict": validation.verdict, "validation": check})
 
 
-def _answer(answer: Answer) -> dict[str, Any]:
-    return plain({name: getattr(answer, name) for name in _ANSWER_KEYS.split()})
-
-
-def _validation(validation: Validation) -> dict[str, Any]:
-    evidence = validation.evidence
-    fields = "log_evidence", "standard_error", "reliable"
-    return {
-        "seed": validation.seed,
-        "threshold": validation.threshold,
-        "reasons": validation.reasons,
-        "notes": validation.notes,
-        "power": validation.power,
-        "evidence": evidence and {field: getattr(evidence, field) for field in fields},
-        "table": validation.table.reset_index(),
-    }
+def _pick(record: Any, names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names.split()}
 
 
 def plain(value: Any) -> Any:

@@ -15,6 +15,7 @@ import re
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Any, NoReturn
 
 from exactbayes.cli import commands
@@ -41,21 +42,13 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
-class _ShowVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
-        from importlib.metadata import version
-
-        print(f"exactbayes {version('exactbayes')}")
-        parser.exit()
-
-
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser of all the commands."""
     parser = _Parser(
         prog="exactbayes",
         description="Fit a Bayesian model exactly, and hold NUTS and SMC against the answer.",
     )
-    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
+    parser.add_argument("--version", action="version", version=f"exactbayes {version('exactbayes')}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in pkgutil.iter_modules(commands.__path__):
         if not module.ispkg:

@@ -9,7 +9,6 @@ examples:
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -18,12 +17,12 @@ from typing import TYPE_CHECKING, Any
 
 from exactbayes import models
 from exactbayes.cli.commands.shared.questions import stacked
+from exactbayes.cli.commands.shared.regression import NAME
 from exactbayes.cli.options import Analysis, add_file, at_least
 
 if TYPE_CHECKING:
     from exactbayes.cli.reading.table import Table
 
-_NAME = re.compile(r"`([^`]*)`|([^\W\d][\w.]*+)(?!\s*\()")
 _SCALES = {"fixed": "0.5", "random": "1", "covariate": "0.354"}  # the defaults, for the help
 
 
@@ -86,10 +85,10 @@ def _fit(args: Namespace) -> tuple[models.Anova, Table]:
         for column, _, levels in (each.partition("=") for each in args.wide or ())
     }
     labels = [*args.random, *filter(None, [args.subject])]
-    named = [quoted or bare for quoted, bare in _NAME.findall(formula)]
+    named = [quoted or bare for quoted, bare in NAME.findall(formula)]
     table = Table.open(args, {*named, *labels, *cells})
     table.declare_groups(labels)
-    if "." in _NAME.sub("", formula):  # which stands for every other column
+    if "." in NAME.sub("", formula):  # which stands for every other column
         named = table.columns
     data = table.read([*(name for name in named if name in table.columns), *labels, *cells])
     table.check_numbers(data[list(cells)])

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from exactbayes import models
-from exactbayes.cli.commands.shared import questions, regression
+from exactbayes.cli.commands.shared import regression
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis
 
@@ -26,7 +26,7 @@ _BOTH = (
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's own arguments."""
-    regression.add_formula(parser, "claims ~ age + offset(log(holders))")
+    regression.add_arguments(parser, "claims ~ age + offset(log(holders))")
     add = parser.add_argument
     add(
         "--family",
@@ -44,11 +44,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="PRIOR",
         help="the negative binomial's prior on 1 / sqrt(shape) (default: Exponential(1))",
     )
-    regression.add_weights(parser)
-    regression.add_group_priors(parser)
-    regression.add_term_tests(parser)
-    add("--effects", action="store_true", help="give each group's effects")
-    add("--mle", action="store_true", help="give the maximum-likelihood fit too")
 
 
 def analyse(args: Namespace) -> Analysis:
@@ -80,8 +75,6 @@ def analyse(args: Namespace) -> Analysis:
         restated |= {"warning": poisson.warning} if args.family and poisson.warning else {}
     if hasattr(exact, "shape"):
         restated["shape"] = exact.shape(args.prob).to_dict()
-    results |= regression.term_tests(model if args.family else weighed, args)
-    results |= regression.predictions(exact if args.family else weighed, new, args.prob)
-    results |= regression.group_effects(exact, args) | regression.maximum_likelihood(model, args)
-    results = questions.ask(exact, args) | results
+    results |= regression.asked(exact, new, args, None if args.family else weighed)
+    results |= regression.maximum_likelihood(model, args)
     return Analysis(model, exact, table, results, restated, answer)

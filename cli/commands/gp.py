@@ -7,6 +7,7 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from exactbayes import models
 from exactbayes.cli.commands.shared import regression
@@ -73,9 +74,7 @@ def analyse(args: Namespace) -> Analysis:
         model = model.optimize(seed=args.seed or 0)
     exact = model.exact()
     fixed = {name: x for name, x in model.hyperparameters.items() if isinstance(x, float)}
-    results = {
-        **({"fixed_hyperparameters": fixed} if fixed else {}),
-        **regression.leave_one_out(exact, args),
-        **regression.predictions(exact, new, args.prob),
-    }
+    results: dict[str, Any] = {"fixed_hyperparameters": fixed} if fixed else {}
+    results |= {"leave_one_out": regression.score(exact.loo())} if args.loo else {}
+    results |= regression.predictions(exact, new, args.prob)
     return Analysis(model, exact, table, results)

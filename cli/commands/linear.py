@@ -12,28 +12,23 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from exactbayes import models
-from exactbayes.cli.commands.shared import questions, regression
+from exactbayes.cli.commands.shared import regression
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's own arguments."""
-    regression.add_formula(parser, "dist ~ speed")
+    regression.add_arguments(parser, "dist ~ speed")
     add = parser.add_argument
     add(
         "--prior",
         help="Normal(mean, sd, noise_sd), NormalInverseGamma(mean, precision, shape, scale), "
         "G(g) or JZS(scale) (default: unit information, scaled to the data)",
     )
-    regression.add_weights(parser)
     add("--noise-sd", metavar="COLUMN", help="each row's known noise sd, as in a meta-analysis")
-    regression.add_group_priors(parser)
-    regression.add_term_tests(parser)
     add("--least-squares", action="store_true", help="give the classical fit too")
-    add("--mle", action="store_true", help="give the maximum-likelihood fit too")
     add("--reml", action="store_true", help="give the restricted maximum-likelihood fit too")
-    add("--effects", action="store_true", help="give each group's effects")
     add("--loo", action="store_true", help="give the exact leave-one-out score")
     add("--loo-by", metavar="FACTOR", help="give the score for leaving out each of its groups")
 
@@ -48,11 +43,10 @@ def analyse(args: Namespace) -> Analysis:
     if is_mixed and args.least_squares:
         raise ValueError("--least-squares takes no group terms and no --noise-sd: use --mle")
     exact = model.exact()
-    results: dict[str, Any] = regression.group_effects(exact, args)
-    results |= regression.term_tests(model, args) | regression.leave_one_out(exact, args)
+    results = regression.asked(exact, new, args)
+    results |= {"leave_one_out": regression.score(exact.loo())} if args.loo else {}
     if args.loo_by:
         results["leave_one_group_out"] = regression.score(exact.loo(by=args.loo_by))
-    results |= regression.predictions(exact, new, args.prob)
     if is_mixed:
         for key, reml in [("maximum_likelihood", False)] * args.mle + [("reml", True)] * args.reml:
             results |= _mixed_fit(key, model.mle(reml=reml), args.prob)
@@ -61,7 +55,6 @@ def analyse(args: Namespace) -> Analysis:
         measures = "sigma", "df_resid", "r_squared", "adj_r_squared", "log_likelihood", "aic", "bic"
         results["least_squares"] = fit.summary(args.prob)
         results["least_squares_fit"] = {name: getattr(fit, name) for name in measures}
-    results = questions.ask(exact, args) | results
     return Analysis(model, exact, table, results)
 
 

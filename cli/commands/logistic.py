@@ -10,14 +10,14 @@ examples:
 from argparse import ArgumentParser, Namespace
 
 from exactbayes import models
-from exactbayes.cli.commands.shared import questions, regression
+from exactbayes.cli.commands.shared import regression
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's own arguments."""
-    regression.add_formula(parser, "am ~ wt + hp")
+    regression.add_arguments(parser, "am ~ wt + hp")
     add = parser.add_argument
     add(
         "--prior",
@@ -26,11 +26,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--link", choices=["logit", "probit"], default="logit", help="(default: logit)")
     add("--success", metavar="LABEL", help="the label to model (default: yes, 1, or the second)")
-    regression.add_weights(parser)
-    regression.add_group_priors(parser)
-    regression.add_term_tests(parser)
-    add("--effects", action="store_true", help="give each group's effects")
-    add("--mle", action="store_true", help="give the maximum-likelihood fit too")
 
 
 def analyse(args: Namespace) -> Analysis:
@@ -46,7 +41,5 @@ def analyse(args: Namespace) -> Analysis:
     exact = model.exact()
     restated = {"success": model.success}
     restated |= {"odds_ratios": exact.odds_ratios(args.prob)} if args.link == "logit" else {}
-    results = regression.term_tests(model, args) | regression.predictions(exact, new, args.prob)
-    results |= regression.group_effects(exact, args) | regression.maximum_likelihood(model, args)
-    results = questions.ask(exact, args) | results
+    results = regression.asked(exact, new, args) | regression.maximum_likelihood(model, args)
     return Analysis(model, exact, table, results, restated)

@@ -12,14 +12,14 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
 from exactbayes import models
-from exactbayes.cli.commands.shared import questions, regression
+from exactbayes.cli.commands.shared import regression
 from exactbayes.cli.commands.shared.settings import read_setting
 from exactbayes.cli.options import Analysis, at_least
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's own arguments."""
-    regression.add_formula(parser, "mpg ~ .")
+    regression.add_arguments(parser, "mpg ~ .", groups=False)
     add = parser.add_argument
     add(
         "--family",
@@ -36,8 +36,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--force", action="append", default=[], metavar="TERM", help="keep in; repeatable")
     add("--top", type=at_least(1), default=5, metavar="N", help="best models shown (default: 5)")
-    regression.add_weights(parser)
-    regression.add_term_tests(parser)
 
 
 def analyse(args: Namespace) -> Analysis:
@@ -59,10 +57,9 @@ def analyse(args: Namespace) -> Analysis:
         **({"inclusion_error": exact.inclusion_error} if sampled else {}),
         "best_models": exact.best_models(args.top).reset_index(drop=True),
     }
-    results = regression.term_tests(model, args) | regression.predictions(exact, new, args.prob)
+    results = regression.asked(exact, new, args)
     has_own = "bayes_factors" in results or not args.marginality
     answer = exact.answer(args.prob, bayes_factors=False if has_own else None)
     best = {"best_models": restated["best_models"][["probability", "terms"]]}
     answer = replace(answer, details={**answer.details, **best})
-    results = questions.ask(exact, args) | results
     return Analysis(model, exact, table, results, restated, answer)

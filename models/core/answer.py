@@ -201,4 +201,5 @@ def priors_in(description: str) -> str:
     """Return the priors among the lines of ``describe()``, which follow the likelihood."""
     statements = description.replace("\n  ", ", ").splitlines()  # an indented line continues one
     lines = [line for line in statements if any(words in line for words in _PRIOR_WORDS)]
-    return f"Priors: {'; '.join(lines[1:])}" if lines[1:] else ""
+    shown, rest = lines[1 : _IN_SENTENCE + 1], lines[_IN_SENTENCE + 1 :]
+    return f"Priors: {'; '.join(shown)}" * bool(shown) + f"; and {len(rest)} more" * bool(rest)

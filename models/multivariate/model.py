@@ -156,7 +156,8 @@ class MultivariateNormal:
         return "\n".join([rows, *self.prior.statements(self.columns)])
 
     def _facts(self, exact: MultivariateExact, bayes_factors: Any) -> Answer:
-        pairs = {f"corr[{a}, {b}]": f"{a} and {b}" for a, b in combinations(self.columns, 2)}
+        leading = self.columns[:100]  # with more, no correlation is among the estimates shown
+        pairs = {f"corr[{a}, {b}]": f"{a} and {b}" for a, b in combinations(leading, 2)}
         shown = {k: f"the correlation of {x}" for k, x in pairs.items() if k in exact.marginals}
         return Answer(
             question=f"How do {listed(self.columns)} vary together?",

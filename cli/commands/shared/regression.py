@@ -6,7 +6,7 @@ import re
 import unicodedata
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from exactbayes.cli.commands.shared import questions
 from exactbayes.cli.commands.shared.settings import read_setting
@@ -21,34 +21,31 @@ if TYPE_CHECKING:
 LINEAR_PRIORS = "NormalPrior", "NormalInverseGamma", "GPrior", "JZSPrior", "UnitInformationPrior"
 _MEASURES = "shape shape_se dispersion deviance null_deviance df_resid log_likelihood aic bic"
 _BY_ROW = "weights", "noise_sd"  # the options that name a column
-_NAME = re.compile(r"`([^`]*)`|([^\W\d][\w.]*+)(?!\s*\()")
+NAME = re.compile(r"`([^`]*)`|([^\W\d][\w.]*+)(?!\s*\()")
 
 
-class Regression(NamedTuple):
-    """A model with its table and any new rows."""
-
-    model: Any
-    table: Table
-    new: pd.DataFrame | None
-
-
-def add_formula(parser: ArgumentParser, example: str) -> None:
-    """Declare the file, the formula, and the options for predictions and questions."""
+def add_arguments(parser: ArgumentParser, example: str, groups: bool = True) -> None:
+    """Declare the file, the formula, and the options that `fit` and `asked` read."""
     add_file(parser)
-    parser.add_argument("formula", metavar="FORMULA", help=f'such as "{example}"')
+    add = parser.add_argument
+    add("formula", metavar="FORMULA", help=f'such as "{example}"')
+    add("--weights", metavar="COLUMN", help="how many equal observations each row stands for")
+    one = parser.add_mutually_exclusive_group().add_argument
+    one("--term", action="append", help="give this term's Bayes factor; repeatable")
+    one("--bayes-factors", action="store_true", help="give every term's")
+    add(
+        "--no-marginality",
+        dest="marginality",
+        action="store_false",
+        help="let a:b be in a model without a, or I(x^2) without x; "
+        "results then depend on origins and on the order of levels",
+    )
     add_new_rows(parser)
     questions.add_arguments(parser)
-
-
-def add_weights(parser: ArgumentParser) -> None:
-    """Declare the column of weights, which `fit` passes on."""
-    parser.add_argument(
-        "--weights", metavar="COLUMN", help="how many equal observations each row stands for"
-    )
-
-
-def add_group_priors(parser: ArgumentParser) -> None:
-    """Declare the priors of group terms, which `fit` passes on."""
+    if not groups:
+        parser.set_defaults(group_sd=None, group_eta=None, effects=False)
+        return
+    add("--mle", action="store_true", help="give the maximum-likelihood fit too")
     add = parser.add_argument_group("group terms, such as (1 | site) or (x | subject)").add_argument
     add(
         "--group-sd",
@@ -57,30 +54,17 @@ def add_group_priors(parser: ArgumentParser) -> None:
         "{'site': Exponential(2)} (default: scaled to the data)",
     )
     add("--group-eta", type=float, metavar="ETA", help="the LKJ shape of correlations (default: 2)")
+    add("--effects", action="store_true", help="give each group's effects")
 
 
-def add_term_tests(parser: ArgumentParser) -> None:
-    """Declare the options that ask for Bayes factors."""
-    group = parser.add_mutually_exclusive_group()
-    group.add_argument("--term", action="append", help="give this term's Bayes factor; repeatable")
-    group.add_argument("--bayes-factors", action="store_true", help="give every term's")
-    parser.add_argument(
-        "--no-marginality",
-        dest="marginality",
-        action="store_false",
-        help="let a:b be in a model without a, or I(x^2) without x; "
-        "results then depend on origins and on the order of levels",
-    )
-
-
-def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> Regression:
-    """Read the columns that the formula uses, and build its model."""
+def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> tuple[Any, Table, Any]:
+    """Read the columns that the formula uses, and return its model, the table and any new rows."""
     from exactbayes.cli.reading.table import Table
     from exactbayes.models.data.formula.syntax import parse
 
     formula, given = unicodedata.normalize("NFC", args.formula), vars(args)
     by_row = {key: unicodedata.normalize("NFC", given[key]) for key in _BY_ROW if given.get(key)}
-    named = {quoted or bare for quoted, bare in _NAME.findall(formula)}
+    named = {quoted or bare for quoted, bare in NAME.findall(formula)}
     table = Table.open(args, named.union(by_row.values()))
     # "." stands for the other columns of data, which a column of weights is not.
     columns = [name for name in table.columns if name in named or name not in by_row.values()]
@@ -90,7 +74,9 @@ def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> Re
     whole = table.read([*parsed.used_columns(), *by_row.values()])
     table.check_numbers(whole[list(dict.fromkeys(by_row.values()))])
     frame = table.complete(whole)
-    options |= {key: whole[name] for key, name in by_row.items()} | _group_priors(args)
+    options |= {key: whole[name] for key, name in by_row.items()}
+    priors = {"group_sd": read_setting("--group-sd", args.group_sd), "group_eta": args.group_eta}
+    options |= {key: value for key, value in priors.items() if value is not None}
     # The model gets every row, as a lag must see those that are then dropped.
     # The unused names stay, so that "y ~ . - id" parses and a misspelt name finds its nearest.
     missing = "drop" if args.drop_missing else "raise"
@@ -101,7 +87,7 @@ def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> Re
         table.notes.append(f"the dates in {name!r} count as days since 1970-01-01")
     new = table.new_rows(list(inputs.columns), optional=grouping)
     table.notes += new_levels(model, new)
-    return Regression(model, table, new)
+    return model, table, new
 
 
 def new_levels(model: Any, new: pd.DataFrame | None) -> list[str]:
@@ -119,12 +105,6 @@ def grouping_columns(parsed: ParsedFormula) -> set[str]:
     return plain.difference(rest.used_columns())
 
 
-def _group_priors(args: Namespace) -> dict[str, Any]:
-    sd = read_setting("--group-sd", getattr(args, "group_sd", None))
-    priors = {"group_sd": sd, "group_eta": getattr(args, "group_eta", None)}
-    return {key: value for key, value in priors.items() if value is not None}
-
-
 def predictions(exact: Any, new: pd.DataFrame | None, prob: float) -> dict[str, pd.DataFrame]:
     """Return the predictions beside the new rows, under their key in the results."""
     if new is None:
@@ -134,19 +114,20 @@ def predictions(exact: Any, new: pd.DataFrame | None, prob: float) -> dict[str, 
     return {"predictions": shown.reset_index(drop=True).join(predicted)}
 
 
-def term_tests(model: Any, args: Namespace) -> dict[str, pd.DataFrame]:
-    """Return the Bayes factors that were asked for, under their key in the results."""
+def asked(exact: Any, new: Any, args: Namespace, average: Any = None) -> dict[str, Any]:
+    """Return the results that the shared options ask for, by key.
+
+    An `average` over families gives the Bayes factors and the predictions in place of `exact`.
+    """
     from exactbayes.models.regression_answer import term_bayes_factors
 
-    table = term_bayes_factors(model, args.bayes_factors or args.term, args.marginality)
-    return {} if table is None else {"bayes_factors": table}
-
-
-def group_effects(exact: Any, args: Namespace) -> dict[str, pd.DataFrame]:
-    """Return each group's effects if they were asked for, under their key in the results."""
     if args.effects and not exact.design.groups:
         raise ValueError("--effects needs a group term, such as (1 | g)")
-    return {"group_effects": exact.effects(args.prob)} if args.effects else {}
+    model, terms = average or exact.fitted_model(), args.bayes_factors or args.term
+    results = {"bayes_factors": term_bayes_factors(model, terms, args.marginality)} if terms else {}
+    results |= questions.ask(exact, args) | predictions(average or exact, new, args.prob)
+    results |= {"group_effects": exact.effects(args.prob)} if args.effects else {}
+    return {key: table for key, table in results.items() if table is not None}
 
 
 def maximum_likelihood(model: Any, args: Namespace) -> dict[str, Any]:
@@ -158,11 +139,6 @@ def maximum_likelihood(model: Any, args: Namespace) -> dict[str, Any]:
     measures = {name: getattr(fit, name, None) for name in _MEASURES.split()}
     stated = scales | {name: value for name, value in measures.items() if value is not None}
     return {"maximum_likelihood": fit.summary(args.prob), "maximum_likelihood_fit": stated}
-
-
-def leave_one_out(exact: Any, args: Namespace) -> dict[str, dict[str, float]]:
-    """Return the leave-one-out score if it was asked for, under its key in the results."""
-    return {"leave_one_out": score(exact.loo())} if args.loo else {}
 
 
 def score(loo: Any) -> dict[str, float]:
