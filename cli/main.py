@@ -48,7 +48,9 @@ def build_parser() -> argparse.ArgumentParser:
         prog="exactbayes",
         description="Fit a Bayesian model exactly, and hold NUTS and SMC against the answer.",
     )
-    parser.add_argument("--version", action="version", version=f"exactbayes {version('exactbayes')}")
+    parser.add_argument(
+        "--version", action="version", version=f"exactbayes {version('exactbayes')}"
+    )
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in pkgutil.iter_modules(commands.__path__):
         if not module.ispkg:

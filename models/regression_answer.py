@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.answer import Answer, listed, priors_in, rows_used, summarise
+from exactbayes.models.core.answer import Answer, describe_samples, listed, priors_in, rows_used
 from exactbayes.models.core.bayes_factors import with_range
 from exactbayes.models.core.layout import cell
 from exactbayes.models.data.frames import as_plain, holds_labels
@@ -91,4 +91,4 @@ def _samples(model: Any, response: str) -> pd.DataFrame | None:
             groups = pd.Series(model.y).groupby(data[name][design.kept].reset_index(drop=True))
             if groups.ngroups <= _MOST_LEVELS:
                 samples |= {f"{name} {cell(level, 15)}": y for level, y in groups}
-    return summarise(samples)
+    return describe_samples(samples, samples.values())

@@ -128,7 +128,9 @@ def test_labels_stay_text():
     assert html.escape(name) in exact._repr_html_()
 
 
-@pytest.mark.parametrize("family", ["contingency", "linear"])
+@pytest.mark.parametrize(
+    "family", ["proportion", pytest.param("contingency", marks=pytest.mark.slow)]
+)
 def test_a_loaded_result_prints_the_same_answer_and_gives_other_intervals(family, tmp_path):
     exact = FAMILIES[family].build(table()).exact()
     save(exact, tmp_path / "fit.nc")

@@ -180,6 +180,7 @@ class _Writer:
             "index": None if plain else self.encode(table.index),
             "index_names": self.encode(table.index.names),
             "columns": self.encode(table.columns),
+            "columns_name": self.encode(table.columns.name),
             "others": self.encode(table.drop(columns=numbers.columns).to_dict("list")),
         }
 
@@ -226,4 +227,4 @@ def _decode_table(entry: dict[str, Any], tree: xr.DataTree) -> pd.DataFrame:
     )
     if labels is not None:
         table.index = pd.Index(list(labels), tupleize_cols=len(names) > 1)
-    return table.rename_axis(list(names))
+    return table.rename_axis(index=list(names), columns=_decode(entry.get("columns_name"), tree))

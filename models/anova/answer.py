@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.anova.layout import Layout
-from exactbayes.models.core.answer import Answer, listed, rows_used, summarise
+from exactbayes.models.core.answer import Answer, describe_samples, listed, rows_used
 from exactbayes.models.core.bayes_factors import across, at_each_scale
 
 _QUICK = 20  # models, as three crossed factors make; more are refitted only on request
@@ -77,4 +77,4 @@ def _cells(layout: Layout) -> pd.DataFrame:
         [list(factors.values())] if is_small and factors else [[x] for x in factors.values()]
     ):
         samples |= {", ".join(cell): y for cell, y in pd.Series(layout.y).groupby(keys)}
-    return summarise(samples)
+    return describe_samples(samples, samples.values())

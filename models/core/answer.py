@@ -1,6 +1,6 @@
 """What a result says to its reader, as one record that every medium shows alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -191,10 +191,14 @@ def rows_used(used: int, dropped: int) -> str:
     return f"{used} rows used" + f", {dropped} dropped for missing values" * bool(dropped)
 
 
-def summarise(samples: Mapping[str, Any]) -> pd.DataFrame:
-    """Tabulate the ``n``, ``mean`` and ``sd`` (with divisor n - 1) of each named sample."""
-    rows = [(len(x), np.mean(x), pd.Series(x).std()) for x in samples.values()]
-    return pd.DataFrame(rows, list(samples), ["n", "mean", "sd"])
+def describe_samples(names: Iterable[str], samples: Iterable[Any]) -> pd.DataFrame:
+    """Tabulate each sample's size, mean and sd."""
+    rows = []
+    for sample in samples:
+        unit = 2.0 ** np.frexp(np.abs(sample).max() / 2)[1]  # in which no square overflows
+        scaled = pd.Series(sample / unit)
+        rows.append([sample.size, unit * scaled.mean(), unit * scaled.std()])
+    return pd.DataFrame(rows, list(names), ["n", "mean", "sd"])
 
 
 def priors_in(description: str) -> str:

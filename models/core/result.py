@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Protocol
@@ -72,7 +72,7 @@ class Exact:
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate each marginal's mean, sd, median and equal-tailed interval of mass `prob`."""
-        return _summarise(self.marginals, prob)
+        return summarise(self.marginals.values(), prob, list(self.marginals))
 
     def draw(self, draws: int = 1000, chains: int = 4, *, seed: Seed = None) -> xr.DataTree:
         """Return independent posterior draws, laid out as ArviZ expects them."""
@@ -144,16 +144,16 @@ class Exact:
         """Tabulate all but groups' own effects and indicators, to one row past the limit."""
         hidden = () if type(self) is Exact else ("effect_", "included[")
         names = (name for name in self.marginals if not name.startswith(hidden))
-        shown = {name: self.marginals[name] for name in itertools.islice(names, MAX_ROWS + 1)}
-        return _summarise(shown, prob)
+        shown = list(itertools.islice(names, MAX_ROWS + 1))
+        return summarise((self.marginals[name] for name in shown), prob, shown)
 
 
-def _summarise(marginals: Mapping[str, Marginal], prob: float) -> pd.DataFrame:
+def summarise(marginals: Iterable[Marginal], prob: float, index: Any = None) -> pd.DataFrame:
+    """Tabulate as `Exact.summary` does, for single distributions or batches of one."""
     tail = (1 - as_probability("prob", prob)) / 2
     levels = np.array([0.5, tail, 1 - tail])
-    rows = [[each.mean(), each.std(), *each.ppf(levels)] for each in marginals.values()]
-    columns = ["mean", "sd", "median", "lower", "upper"]
-    return pd.DataFrame(rows, index=list(marginals), columns=columns, dtype=float)
+    rows = [np.hstack([each.mean(), each.std(), each.ppf(levels)]) for each in marginals]
+    return pd.DataFrame(rows, index, ["mean", "sd", "median", "lower", "upper"], dtype=float)
 
 
 def with_model[F: Callable[..., Any]](exact: F) -> F:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core import checks
-from exactbayes.models.core.answer import Answer, listed, priors_in, rows_used, summarise
+from exactbayes.models.core.answer import Answer, describe_samples, listed, priors_in, rows_used
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.result import with_model
@@ -214,7 +214,7 @@ class GaussianProcess(ProcessSpecification):
             analysis=f"Gaussian process regression of {response} on {inputs} ({len(self.y)} rows)",
             prior=priors_in(self.describe()),
             data=[rows_used(len(self.y), self.n_dropped)],
-            samples=summarise({response: self.y}),
+            samples=describe_samples([response], [self.y]),
             headline={name: name for name in self.free},
             notes=exact.describe_modes().splitlines(),
         )

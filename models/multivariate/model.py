@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from exactbayes.models.core.answer import Answer, listed, priors_in, rows_used, summarise
+from exactbayes.models.core.answer import Answer, describe_samples, listed, priors_in, rows_used
 from exactbayes.models.core.checks import as_table, index_of, shared_index
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
@@ -164,7 +164,7 @@ class MultivariateNormal:
             analysis=f"a Bayesian multivariate normal model of {len(self.data)} rows",
             prior=priors_in(self.describe()),
             data=[rows_used(len(self.data), self.n_dropped)],
-            samples=summarise(dict(zip(self.columns, self.data.T, strict=True))),
+            samples=describe_samples(self.columns, self.data.T),
             headline=shown,
         )
 

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import linalg
 
+from exactbayes.models.core.answer import describe_samples
 from exactbayes.models.core.checks import as_count, as_number, as_table, as_vector
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.frames import as_frame, as_plain, check_not_numbers, has_names
@@ -22,7 +23,6 @@ from exactbayes.models.point_null.source import (
     Roles,
     Source,
     complete_rows,
-    describe_samples,
 )
 
 if TYPE_CHECKING:

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from exactbayes.models.core.answer import describe_samples
 from exactbayes.models.core.checks import as_number, as_positive, as_vector
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.conjugate import NormalIntegrals
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import StudentSlab, as_slab_scale
-from exactbayes.models.point_null.source import Roles, Source, complete_rows, describe_samples
+from exactbayes.models.point_null.source import Roles, Source, complete_rows
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood

@@ -7,7 +7,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import check_same_rows, name_rows
-from exactbayes.models.core.types import Array
 from exactbayes.models.data.labelled import with_labels
 
 _DROP = 'missing="drop", or --drop-missing, leaves such rows out'
@@ -151,13 +150,3 @@ def _pair_rows(subject: pd.Series, codes: NDArray[np.intp], missing: str) -> lis
     if missing != "drop" and not is_whole.all():
         raise ValueError(f"{name_rows(~is_whole[pairs], subject)}: no partner; {_DROP}")
     return list(rows[:, is_whole])
-
-
-def describe_samples(names: tuple[str, ...], samples: list[Array]) -> pd.DataFrame:
-    """Tabulate each sample's size, mean and sd."""
-    rows = []
-    for sample in samples:
-        unit = 2.0 ** np.frexp(np.abs(sample).max() / 2)[1]  # in which no square overflows
-        scaled = pd.Series(sample / unit)
-        rows.append([sample.size, unit * scaled.mean(), unit * scaled.std()])
-    return pd.DataFrame(rows, list(names), ["n", "mean", "sd"])

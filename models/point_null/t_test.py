@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from exactbayes.models.core.answer import describe_samples
 from exactbayes.models.core.checks import as_count, as_number, as_positive, as_vector
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
@@ -35,7 +36,6 @@ from exactbayes.models.point_null.source import (
     Roles,
     Source,
     complete_rows,
-    describe_samples,
     split_by_group,
 )
 

@@ -6,7 +6,7 @@ unlike a posterior density stays accurate however far into the tail zero lies.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from exactbayes.models.core.checks import as_probability, as_vector, check_known
+from exactbayes.models.core.checks import as_vector, check_known
 from exactbayes.models.core.progress import progress
-from exactbayes.models.core.result import Exact, Marginal
+from exactbayes.models.core.result import Exact, Marginal, summarise
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.labelled import weights_by_column
 from exactbayes.models.numerics.distributions import SCORES, Tabulated
@@ -244,14 +244,6 @@ class Questions(Exact):
                 found[j] = np.array([self.log_evidence, *others]) - null
                 advance((j + 1) / len(rows))
         return found
-
-
-def summarise(marginals: Iterable[Marginal], prob: float) -> pd.DataFrame:
-    """Tabulate as `Exact.summary` does, but for single distributions or batches of one."""
-    tail = (1 - as_probability("prob", prob)) / 2
-    levels = np.array([0.5, tail, 1 - tail])
-    rows = [np.hstack([each.mean(), each.std(), each.ppf(levels)]) for each in marginals]
-    return pd.DataFrame(rows, columns=["mean", "sd", "median", "lower", "upper"])
 
 
 class _Sample(NamedTuple):

@@ -31,10 +31,11 @@ def data(tmp_path):
     ("line", "at"),
     [
         ("linear {} 'y ~ poly(x, 2) + day + C(dose)'", "x=0.5,day=2024-02-03,dose=10"),
-        ("linear {} 'y ~ (1 | g)'", "g=02 --at g=new"),
-        ("select {} 'y ~ x + hit'", "x=1,hit=no"),
-        ("logistic {} 'hit ~ x'", "x=1"),
-        ("counts {} 'y ~ hit' --family poisson", "hit=yes"),
+        pytest.param("linear {} 'y ~ (1 | g)'", "g=02 --at g=new", marks=pytest.mark.slow),
+        pytest.param("select {} 'y ~ x + hit'", "x=1,hit=no", marks=pytest.mark.slow),
+        pytest.param("logistic {} 'hit ~ x'", "x=1", marks=pytest.mark.slow),
+        pytest.param("counts {} 'y ~ hit' --family poisson", "hit=yes", marks=pytest.mark.slow),
+        pytest.param("logistic {} 'hit ~ (1 | g)'", "g=10 --at g=3", marks=pytest.mark.slow),
         ("gp {} 'y ~ day' --kernel 'Matern(2, 20)' --noise-sd 1", "day=2024-06-01"),
     ],
 )

@@ -57,7 +57,9 @@ def add_arguments(parser: ArgumentParser, example: str, groups: bool = True) -> 
     add("--effects", action="store_true", help="give each group's effects")
 
 
-def fit(args: Namespace, from_formula: Callable[..., Any], **options: Any) -> tuple[Any, Table, Any]:
+def fit(
+    args: Namespace, from_formula: Callable[..., Any], **options: Any
+) -> tuple[Any, Table, Any]:
     """Read the columns that the formula uses, and return its model, the table and any new rows."""
     from exactbayes.cli.reading.table import Table
     from exactbayes.models.data.formula.syntax import parse

@@ -18,14 +18,14 @@ from exactbayes.models.anova.identification import list_models
 from exactbayes.models.anova.layout import Layout
 from exactbayes.models.core.checks import as_count, check_known
 from exactbayes.models.core.progress import progress
-from exactbayes.models.core.result import Marginal, labels
+from exactbayes.models.core.result import Marginal, labels, summarise
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.formula.factor import tidy_label
 from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.priors.coefficients import ZELLNER_CONSTANT
 from exactbayes.models.questions.predictors import Predictors
-from exactbayes.models.questions.result import Questions, summarise
+from exactbayes.models.questions.result import Questions
 from exactbayes.models.selection.exact.subsets import subset_table
 
 _DRAWS_PER_NODE = 3  # at the least: each value of the g's gives a whole t, not a point
