@@ -36,7 +36,7 @@ from exactbayes.models.core.types import Array, Draws, Seed
 
 MAX_DIM = 500  # a proposal's fit costs the cube of this, and needs particles in proportion
 _WITHIN_REACH = 120  # parameters, up to which SMC may succeed where integrating effects did not
-_LONG_FIELD = 100  # linked effects, from which a band beats the dense normal integral
+_MANY_NORMAL = 200  # effects, from which the few thousand integrals of `latent` beat SMC's many
 _CHAINS = 4  # that the draws are laid out in, so that ArviZ can compare them
 
 
@@ -154,6 +154,7 @@ def _estimate_and_draw(
 
     @cache
     def over_effects() -> tuple[Estimate, Draws] | None:
+        effects = find_effects(terms)
         return integrate_effects(terms, effects, effort, rng) if effects else None
 
     def is_final(estimate: Estimate) -> bool:
@@ -162,9 +163,8 @@ def _estimate_and_draw(
     if method != "smc":
         return attempt(Target(terms))
     normal = terms.conditionally_normal()
-    effects = None if 0 < terms.batched.size(normal) < _LONG_FIELD else find_effects(terms)
-    is_long = effects and effects.band.sizes.max() >= _LONG_FIELD
-    if is_long and (found := over_effects()) and is_final(found[0]):
+    is_large = terms.batched.size(normal) >= _MANY_NORMAL
+    if is_large and (found := over_effects()) and is_final(found[0]):
         return found
     if normal:
         with suppress(NotIntegrable):

@@ -8,8 +8,8 @@ from scipy import linalg, stats
 
 from benchmarks.evidence_suite.truth import log_axis, normal_given_scales, observed_with_noise
 from exactbayes.inference import evidence
-from exactbayes.inference.marginal_likelihood.marginalise.block_precision import find_blocks
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
+from exactbayes.inference.marginal_likelihood.marginalise.sparsity import Pattern
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 
@@ -83,14 +83,14 @@ def test_a_bordered_block_matrix_factorises_as_the_whole_matrix_does(sizes, n_bo
     order = rng.permutation(dim)
     linked, noise = linked[order][:, order], rng.uniform(-1, 1, (3, dim, dim))
     matrices = (noise + noise.mT) * linked + 2 * dim * np.eye(dim)
-    pattern, vectors = find_blocks(linked), rng.normal(size=(3, dim))
-    assert pattern.n_probes == max(sizes) + n_border
-    factor = pattern.factorise(np.moveaxis(pattern.probes() @ matrices, 0, -1))
-    np.testing.assert_allclose(2 * factor.log_determinant(), np.linalg.slogdet(matrices)[1])
-    np.testing.assert_allclose(
-        np.matvec(matrices, factor.solve(vectors.T, 0 * vectors.T).T), vectors
-    )
-    draws = factor.solve(0 * vectors.T, vectors.T).T
+    pattern, vectors = Pattern(linked), rng.normal(size=(3, dim))
+    assert len(pattern.probes) == max(sizes) + n_border
+    factor = pattern.factorise(pattern.read(np.moveaxis(pattern.probes @ matrices, 0, -1)))
+    solve, log_determinants = pattern.cholesky.solve, np.linalg.slogdet(matrices)[1]
+    np.testing.assert_allclose(2 * np.log(factor[:dim]).sum(axis=0), log_determinants)
+    solved = solve(factor, solve(factor, vectors), transposed=True)
+    np.testing.assert_allclose(np.matvec(matrices, solved), vectors)
+    draws = solve(factor, vectors, transposed=True)
     np.testing.assert_allclose(
         np.vecdot(draws, np.matvec(matrices, draws)), np.vecdot(vectors, vectors)
     )

@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from exactbayes.inference import evidence
-from exactbayes.inference.marginal_likelihood.latent.banded import find_band, solve
 from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional
 from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
 from exactbayes.inference.marginal_likelihood.latent.search import has_one_mode
 from exactbayes.inference.marginal_likelihood.latent.structure import find_effects
+from exactbayes.inference.marginal_likelihood.marginalise.sparsity import find_pattern
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 
 Z_MAX = stats.norm.isf(1e-5)  # about one false alarm in 5000 over this file's comparisons
@@ -79,9 +79,9 @@ def test_normal_fields_are_sparse_and_give_the_closed_form(name):
     conditional, point = integrator(model, [-0.4]), np.array([[-0.4]])
     truth = stats.multivariate_normal(cov=np.exp(-0.8) * covariance + 0.49 * np.eye(N)).logpdf(y)
     truth += stats.norm.logpdf(-0.4) + sum(Terms(model, None).log_masses.values())
-    assert conditional.band.n_colours <= 5
+    assert len(conditional.effects.pattern.probes) <= 5
     assert_allclose(np.add(*conditional(point)), truth, atol=1e-6)
-    estimate = conditional.integrate(point, Rule(3), np.random.default_rng(0)).log_joint
+    estimate = conditional.integrate(Rule(3), point, np.random.default_rng(0)).log_joint
     assert_allclose(estimate, truth, atol=1e-6)
 
 
@@ -92,18 +92,18 @@ def test_a_lattice_rule_is_unbiased(rule):
     assert abs(estimates.mean() - 1) < Z_MAX * stats.sem(estimates) < 0.03
 
 
-def test_a_scrambled_band_is_found_and_a_bad_matrix_spoils_no_other():
+def test_a_scrambled_pattern_is_found_and_a_bad_matrix_spoils_no_other():
     rng = np.random.default_rng(0)
     order = rng.permutation(N)
     matrix = (3 * np.eye(N) - ring())[order][:, order]
-    band = find_band(lambda moved: moved @ np.abs(matrix) > 0, N)
-    matrix = matrix[band.order][:, band.order]
-    probes = band.colours == np.arange(band.n_colours)[:, None]
-    products = np.array([probes @ (matrix - 2.9 * np.eye(N)), probes @ matrix])
-    factor, vectors = band.factorise(products, np.ones(N)), rng.normal(size=(2, N))
+    pattern = find_pattern(lambda moved: moved @ np.abs(matrix) > 0, N)
+    products = np.dstack([pattern.probes @ (matrix - 2.9 * np.eye(N)), pattern.probes @ matrix])
+    with np.errstate(invalid="ignore"):
+        factor, vectors = pattern.factorise(pattern.read(products)), rng.normal(size=(2, N))
+    solve = pattern.cholesky.solve
     solved = solve(factor, solve(factor, vectors), transposed=True)
-    assert band.width == 3
-    assert np.isfinite(solved).all()
+    assert len(pattern.rows) == 2 * N
+    assert np.isnan(factor[:N, 0]).any()
     assert_allclose(matrix @ solved[1], vectors[1])
 
 
@@ -113,7 +113,7 @@ def test_effects_narrower_than_rounding_get_no_weight():
         pm.Bernoulli("y", logit_p=odds, observed=np.ones(N))
     points, rng = np.array([[-20.0], [-40.0]]), np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        found = integrator(model, [0.0]).integrate(points, Rule(3), rng)
+        found = integrator(model, [0.0]).integrate(Rule(3), points, rng)
     narrow = N * special.log_expit(1) + stats.norm.logpdf(-20)
     assert_allclose(found.log_joint, [narrow, -np.inf], atol=1e-3)
     assert found.sound.tolist() == [True, False]
@@ -124,7 +124,7 @@ def test_a_covariate_in_large_units_hides_no_groups():
     with pm.Model() as model:
         rate = pm.Normal("slope") * rng.uniform(1e4, 1e5, N) + pm.Normal("x", shape=N)
         pm.Poisson("y", pm.math.exp(rate), observed=rng.poisson(2, N))
-    assert len(find_effects(Terms(model, None)).band.starts) == N
+    assert len(find_effects(Terms(model, None)).sizes) == N
 
 
 @pytest.mark.parametrize("power", [1, 2])

@@ -18,16 +18,23 @@ _N_TUNED = 8  # the leading coordinates of a group, for which the lattice is cho
 
 
 class Rule(NamedTuple):
-    """A prime number of nodes, from a centred normal or logistic density of this scale."""
+    """A lattice of prime `size`, for a centred logistic or normal density of this scale.
+
+    Normal nodes come with their mirror images, which cancel the skew of a large group.
+    """
 
     size: int
     scale: float = 1.0
     logistic: bool = False
 
+    @property
+    def n_nodes(self) -> int:
+        return self.size if self.logistic else 2 * self.size
+
     def draw(
         self, n_points: int, places: NDArray[np.intp], rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Return nodes (size, n_points, dim), and the log density of each entry.
+        """Return nodes (size, n_points, dim), without images, and the log density of each entry.
 
         `places` (dim,) counts the coordinates within each group.
         """

@@ -11,7 +11,6 @@ from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak, cl
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import PartialPooling
 from exactbayes.models.core.types import Array
 
-_N_STARTS = 6  # from the prior, beside the mirror images of the first peak
 _DIFFERENCE = 1e-3  # in rough standard deviations
 _STEPS = 5, 15, 100  # of BFGS, between which the coordinates are scaled by the curvature
 _SAME_PEAK = 2.0  # squared standard deviations for each coordinate, within which a climb ends
@@ -19,7 +18,7 @@ _NEGLIGIBLE = np.log(0.003)  # share of the evidence: less than the standard err
 _APART = 4.0  # standard deviations, beyond which a rule's nodes would miss a second mode of x
 
 
-class _Chart(NamedTuple):
+class Chart(NamedTuple):
     """Coordinates for θ in which any group effects among it are standardised, and rough sds.
 
     The peak of a hierarchy lies far from its mass, but not in these coordinates.
@@ -35,30 +34,48 @@ class _Chart(NamedTuple):
     def back(self, standard: Array) -> Array:
         return self.pooling.invert(standard) if self.pooling else standard
 
+    def log_jacobian(self, points: Array) -> Array:
+        """Return the log determinant of the Jacobian of `forward`."""
+        return self.pooling.standardise(points)[1] if self.pooling else np.zeros(len(points))
+
     def log_density(self, standard: Array) -> Array:
         points = self.back(standard)
-        log_jacobian = self.pooling.standardise(points)[1] if self.pooling else 0
-        return np.fmax(self.target.log_joint(points) - log_jacobian, -np.inf)  # NaN too
+        return np.fmax(self.target.log_joint(points) - self.log_jacobian(points), -np.inf)  # or NaN
+
+    def slopes(self, standard: Array) -> Array:
+        """Return the gradient (m, dim) of the log density."""
+        return self.heights_and_slopes(standard)[1]
+
+    def heights_and_slopes(self, standard: Array) -> tuple[Array, Array]:
+        (size, dim), gradient = standard.shape, self.target.densities.gradient
+        steps = self.units * (_DIFFERENCE / 100 if gradient else _DIFFERENCE)
+        around = np.concatenate(standard[:, None] + steps * np.eye(1 + dim, dim, -1))
+        if gradient:  # only the chart needs differences
+            points = self.back(around).reshape(size, 1 + dim, dim)
+            heights = np.matvec(points - points[:, :1], gradient(points[:, 0]))
+            heights += self.target.log_joint(points[:, 0])[:, None]
+            heights -= self.log_jacobian(np.concatenate(points)).reshape(size, -1)
+        else:
+            heights = self.log_density(around).reshape(size, -1)
+        return heights[:, 0], (heights[:, 1:] - heights[:, :1]) / steps
 
 
 class Peak(NamedTuple):
     """A peak of θ, with a normal approximation in the coordinates of its chart."""
 
-    chart: _Chart
+    chart: Chart
     normal: LaplacePeak
 
     @property
     def centre(self) -> Array:
         return self.chart.back(self.normal.centre[None])[0]
 
-    def squared_distance(self, point: Array) -> float:
-        return self.normal.squared_distances(self.chart.forward(point[None]))[0]
-
-    def draw(self, size: int, rng: np.random.Generator) -> Array:
-        return self.chart.back(self.normal.draw(size, rng))
+    def holds(self, point: Array) -> bool:
+        distances = self.normal.squared_distances(self.chart.forward(point[None]))
+        return distances[0] < _SAME_PEAK * len(point)
 
 
-def find_peak(target: Marginal, drawn: Array) -> tuple[Peak | None, bool]:
+def find_peak(target: Marginal, drawn: Array, n_starts: int) -> tuple[Peak | None, bool]:
     """Return the heaviest peak, and whether it stands alone; `drawn` are points from the prior.
 
     It does if no other holds a share of the evidence, and if most climbs end there. Otherwise
@@ -75,7 +92,7 @@ def find_peak(target: Marginal, drawn: Array) -> tuple[Peak | None, bool]:
         found.setdefault(place, conditional.mode)
         return place
 
-    ends = [climb_from(_tamed(conditional, target.centre, point)) for point in drawn[:_N_STARTS]]
+    ends = [climb_from(_tamed(conditional, target.centre, point)) for point in drawn[:n_starts]]
     if not peaks:
         return None, False
     best = max(peaks, key=lambda peak: peak.normal.log_mass)
@@ -95,15 +112,15 @@ def find_peak(target: Marginal, drawn: Array) -> tuple[Peak | None, bool]:
 
 def has_one_mode(conditional: Conditional, points: Array, rng: np.random.Generator) -> bool:
     """Climb in x from mirrored and shuffled modes, at a few posterior points."""
-    band, (mode, factor, _) = conditional.band, conditional.laplace(points, tolerance=1e-4)
-    height = conditional.effects.log_densities(points, mode)[:, 2:]
+    effects, usual = conditional.effects, conditional.laplace(points, tolerance=1e-4)
+    mode, height = usual.mean, effects.log_densities(points, usual.mean)[:, 2:]
     middle, shares = mode.mean(axis=1, keepdims=True), np.zeros(height.shape)
     shuffled = [middle + k * rng.permuted(mode - middle, axis=1) for k in (1, 2, 3)]
     for start in -mode, 2 * middle - mode, *shuffled:
-        other, other_factor, _ = conditional.laplace(points, start, tolerance=1e-4)
-        is_apart = band.sums(np.abs(other - mode) * factor[..., 0] > _APART) > 0
-        gain = conditional.effects.log_densities(points, other)[:, 2:] - height
-        gain += band.sums(np.log(factor[..., 0] / other_factor[..., 0])).clip(max=3)
+        other = conditional.laplace(points, start, tolerance=1e-4)
+        is_apart = effects.sums(np.abs(other.mean - mode) * usual.roots > _APART) > 0
+        gain = effects.log_densities(points, other.mean)[:, 2:] - height
+        gain += effects.sums(np.log(usual.roots / other.roots)).clip(max=3)
         shares = np.fmax(shares, np.where(is_apart, np.exp(gain), 0))
     return bool(shares.sum(axis=1).mean() < np.exp(_NEGLIGIBLE))
 
@@ -131,26 +148,34 @@ def _climb(target: Marginal, point: Array, spread: Array, peaks: list[Peak]) -> 
     """Climb by BFGS; return the peak's place in `peaks`, which gains it if it is new, or -1."""
 
     def place_of(point: Array) -> int:
-        near = (peak.squared_distance(point) < _SAME_PEAK * target.dim for peak in peaks)
-        return next((k for k, is_near in enumerate(near) if is_near), -1)
+        return next((k for k, peak in enumerate(peaks) if peak.holds(point)), -1)
 
+    def is_known(point: Array) -> bool:
+        return place_of(point) >= 0
+
+    if peaks and not is_known(
+        point
+    ):  # its curvature serves far better than that of a distant point
+        n_steps = 30 + 2 * target.dim
+        point = _ascend(peaks[0].chart, peaks[0].normal.axes, point, n_steps, is_known)
     scale = spread
     for n_steps in _STEPS:
-        if (place := place_of(point)) >= 0:
-            return place
+        if is_known(point):
+            return place_of(point)
         chart, scale = _chart_at(target, point, scale, spread, is_near=n_steps != _STEPS[0])
-        point = _ascend(chart, point, n_steps, lambda point: place_of(point) >= 0)
-    if place_of(point) < 0:
+        point = _ascend(chart, np.diag(chart.units), point, n_steps, is_known)
+    if not is_known(point):
         chart, _ = _chart_at(target, point, scale, spread, is_near=True)
-        for normal in climb(chart.log_density, None, chart.forward(point[None]), 10 * chart.units):
-            if place_of(point := Peak(chart, normal).centre) < 0:
+        slopes, start = target.densities.gradient and chart.slopes, chart.forward(point[None])
+        for normal in climb(chart.log_density, slopes, start, 10 * chart.units):
+            if not is_known(point := Peak(chart, normal).centre):
                 peaks.append(Peak(chart, normal))
     return place_of(point)
 
 
 def _chart_at(
     target: Marginal, point: Array, scale: Array, spread: Array, is_near: bool
-) -> tuple[_Chart, Array]:
+) -> tuple[Chart, Array]:
     """Return coordinates that suit the curvature at a point, and its conditional sds."""
     target.densities.move_to(point)
     steps = np.diag(step := 0.03 * scale)
@@ -159,30 +184,31 @@ def _chart_at(
     curvature = np.fmin(np.abs(2 * here - ahead - behind), 1e5).clip(1e-7) / step**2
     units = (scale := np.minimum(curvature**-0.5, spread)).copy()
     if not (hierarchy := target.layout.hierarchy):
-        return _Chart(target, None, units), scale
+        return Chart(target, None, units), scale
     columns, (factor, location, precision) = hierarchy.columns, hierarchy.prior(point[None])
     effects, slope = factor * point[columns], ((ahead - behind) / (2 * step))[columns] / factor
     of_data = np.fmax(curvature[columns] / factor**2 - precision, 0)
     pull = np.nan_to_num(slope + precision * (effects - location)) * is_near
     units[columns] = 1
-    return _Chart(target, PartialPooling(hierarchy, effects[0], of_data[0], pull[0]), units), scale
+    return Chart(target, PartialPooling(hierarchy, effects[0], of_data[0], pull[0]), units), scale
 
 
-def _ascend(chart: _Chart, point: Array, n_steps: int, is_known: Callable[[Array], bool]) -> Array:
+def _ascend(
+    chart: Chart, axes: Array, point: Array, n_steps: int, is_known: Callable[[Array], bool]
+) -> Array:
     conditional, start = chart.target.densities, chart.forward(point[None])
-    steps = _DIFFERENCE * np.eye(1 + len(point), len(point), -1)
 
     def at(u: Array) -> Array:
-        return chart.back(start + chart.units * u)[0]
+        return chart.back(start + u @ axes)[0]
 
     def descent(u: Array) -> tuple[float, Array]:
         before = conditional.mode
         conditional.move_to(at(u))
-        heights = chart.log_density(start + chart.units * (u + steps))
-        if not np.isfinite(heights).all():
+        (height,), (slope,) = chart.heights_and_slopes(start + u @ axes)
+        if not np.isfinite(height + slope).all():
             conditional.mode = before
             return 1e100, 0 * u
-        return -heights[0], (heights[0] - heights[1:]) / _DIFFERENCE
+        return -height, -axes @ slope
 
     def stop(intermediate_result: OptimizeResult) -> None:
         if is_known(at(intermediate_result.x)):

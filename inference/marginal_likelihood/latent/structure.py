@@ -1,9 +1,11 @@
 """Find a model's latent effects: long arrays whose entries each meet only a few of the others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.gradient import NullTypeGradError
@@ -13,11 +15,14 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Sum
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from exactbayes.inference.graph.function import BatchedFunction, without_named_dims
 from exactbayes.inference.graph.model import BatchedModel, gradients, join, split, total
 from exactbayes.inference.graph.search import dependents, operation
-from exactbayes.inference.marginal_likelihood.latent.banded import TooDense, find_band
+from exactbayes.inference.marginal_likelihood.marginalise.sparse_cholesky import TooDense
+from exactbayes.inference.marginal_likelihood.marginalise.sparsity import find_pattern
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models.core.types import Array
 
@@ -25,7 +30,8 @@ _FEWEST = 10  # entries: a shorter array is as easily sampled
 _FEWEST_SINGLE = 50  # effects that meet no other, below which SMC standardises them as quickly
 _MOST = 10_000  # effects: their draws fill 320 MB, and several copies are held
 _MOST_OTHERS = 200  # coordinates beside the effects; their peak costs the square of this
-_MOST_COLOURS = 40  # each is a gradient in every Newton step
+_MOST_PROBES = 60  # each is a gradient in every Newton step
+_MOST_WORK = 3e7  # of one factorisation: a minute or two in all
 _OFFSETS = 1, 1e-2, 1e-4, 1e-6, 1e-8  # of θ; the last suits a covariate in the millions
 _ROUNDING = 1e-10  # a relative change that is no sign of a link
 
@@ -33,9 +39,8 @@ _ROUNDING = 1e-10  # a relative change that is no sign of a link
 class Effects:
     """The log density as a function of the `latent` variables, x, and the `kept` ones, θ.
 
-    Methods take `points` (m, n_kept) and `x` (m, dim), which is in the order of the `band`.
-    `log_jacobian` is that of the map from x to the model's values, and is not part of the
-    log densities.
+    Methods take `points` (m, n_kept) and `x` (m, dim). `log_jacobian` is that of the map from x to
+    the model's values, and is not part of the log densities.
     """
 
     def __init__(self, terms: Terms, latent: Sequence[Variable]) -> None:
@@ -60,21 +65,39 @@ class Effects:
         self._entries = self._function(self._own)
         self._slopes = self._function(gradients(total(self._own), new))
         self._near = self._ordinary_point()
-        self.band = find_band(partial(self._changes, self._slopes), self.dim)
+        self.pattern = find_pattern(partial(self._changes, self._slopes), self.dim)
+        self.groups = self.pattern.groups
 
     @property
     def start(self) -> Array:
         """A value of x near PyMC's initial point."""
-        return self._near[-self.dim :][self.band.order]
+        return self._near[-self.dim :]
 
     @property
     def cost(self) -> float:
         """Rough work for the density at one value of x."""
         return self._by_group.cost
 
+    @property
+    def sizes(self) -> NDArray[np.intp]:
+        """The number of effects in each group."""
+        return np.bincount(self.groups)
+
+    def sums(self, values: NDArray) -> Array:
+        """Add up (..., dim) by group."""
+        return (self._members @ values.reshape(-1, self.dim).T).T.reshape(*values.shape[:-1], -1)
+
     def slopes(self, points: Array, x: Array) -> Array:
         """Return the gradient for x, (m, dim)."""
-        return self._at(self._slopes, points, x)[:, self.band.order]
+        return self._at(self._slopes, points, x)
+
+    @cached_property
+    def all_slopes(self) -> Callable[[Array, Array], Array] | None:
+        """The gradient for θ and then x, where there is one."""
+        with suppress(NullTypeGradError, NotImplementedError):
+            graphs = gradients(total([*self._outside, *self._own]), self._inputs)
+            return partial(self._at, self._function(graphs))
+        return None
 
     def log_densities(self, points: Array, x: Array) -> Array:
         """Return (m, 2 + n_groups): the prior of θ, other terms free of x, and each group's."""
@@ -83,7 +106,7 @@ class Effects:
     def completed(self, points: Array, x: Array) -> Array:
         """Return points (m, batched.dim) that hold all the model's variables."""
         values = split(points, self._shapes[0])
-        values += self._to_values(len(x), *values, *split(x[:, self._order], self._shapes[1]))
+        values += self._to_values(len(x), *values, *split(x, self._shapes[1]))
         by_variable = dict(zip([*self.kept, *self.latent], values, strict=True))
         return join(len(x), [by_variable[rv] for rv in self._batched.continuous])
 
@@ -92,15 +115,16 @@ class Effects:
 
         The groups whose number has a given bit are moved, and then the others.
         """
-        entries, n_groups = self._entries, len(self.band.starts)
+        entries, n_groups = self._entries, int(self.groups.max()) + 1
         bits = 1 << np.arange((n_groups - 1).bit_length())
-        has_bit = (self.band.spread(np.arange(n_groups))[self._order] & bits[:, None]) > 0
+        has_bit = (self.groups & bits[:, None]) > 0
         changed = self._changes(entries, np.vstack([has_bit, ~has_bit]))
         with_bit, without = np.split(changed, 2)
         labels = bits @ with_bit
         if (with_bit & without).any() or labels.max() >= n_groups:
-            self.band, labels = self.band._replace(starts=np.zeros(1, np.intp)), 0 * labels
-        sums = pt.zeros(len(self.band.starts))
+            self.groups, labels = 0 * self.groups, 0 * labels
+        self._members = csr_array((np.ones(self.dim), (self.groups, np.arange(self.dim))))
+        sums = pt.zeros(len(self.sizes))
         for term, own in zip(self._own, split(labels[None], entries.shapes), strict=True):
             sums = sums[own.ravel()].inc(term.ravel()) if own.any() else sums[0].inc(term.sum())
         self._by_group = self._function([*self._outside, sums])
@@ -108,10 +132,6 @@ class Effects:
     @cached_property
     def _to_values(self) -> BatchedFunction:
         return self._function(self._values)
-
-    @cached_property
-    def _order(self) -> NDArray[np.intp]:
-        return np.argsort(self.band.order)
 
     def _ordinary_point(self) -> Array:
         """Step off the initial point, whose zeros hide links, but not so far as to overflow."""
@@ -131,11 +151,10 @@ class Effects:
         return ~(np.abs(there - here) <= _ROUNDING * (1 + np.abs(here)))
 
     def _whole(self, function: BatchedFunction, points: Array) -> Array:
-        values = split(points, [*self._shapes[0], *self._shapes[1]])
-        return join(len(points), function(len(points), *values))
+        return self._at(function, *np.split(points, [-self.dim], axis=1))
 
     def _at(self, function: BatchedFunction, points: Array, x: Array) -> Array:
-        values = split(points, self._shapes[0]) + split(x[:, self._order], self._shapes[1])
+        values = split(points, self._shapes[0]) + split(x, self._shapes[1])
         return join(len(x), function(len(x), *values))
 
     def _function(self, outputs: Sequence[Variable]) -> BatchedFunction:
@@ -156,15 +175,15 @@ def find_effects(terms: Terms) -> Effects | None:
         too_many = batched.size(latent) > _MOST
         if too_many or not terms.has_unit_mass(rv) or terms.parents_of_the_rest(latent):
             continue
-        try:
+        with suppress(NullTypeGradError, NotImplementedError, TooDense):
             trial = Effects(terms, latent)
-        except (NullTypeGradError, NotImplementedError, TooDense):
-            continue
-        if trial.band.n_colours <= min(_MOST_COLOURS, size / 2):
-            found = trial
+            # A short array that joins many groups into one is better sampled.
+            joins_few = size > _MOST_OTHERS or trial.sizes.max() <= 3 * size
+            if joins_few and len(trial.pattern.probes) <= min(_MOST_PROBES, 0.8 * size):
+                found = trial if trial.pattern.cholesky.cost < _MOST_WORK else found
     if not found or batched.dim - found.dim > min(_MOST_OTHERS, found.dim / 2):
         return None
-    if found.band.width == 1 and found.dim < _FEWEST_SINGLE:
+    if found.sizes.max() == 1 and found.dim < _FEWEST_SINGLE:
         return None
     found.group_terms()
     return found
@@ -180,7 +199,7 @@ def _local_coordinates(
     """Return new coordinates, the graph of `value` in them, and the log Jacobian.
 
     The steps of a non-centred random walk all meet, as do effects that sum to zero. Their
-    cumulative sums meet only their neighbours.
+    cumulative sums meet only their neighbours; on a map, if taken in an order that sweeps it.
     """
     if not isinstance(value.type, pt.TensorType):  # it has named dimensions
         return value, value, 0.0
@@ -189,6 +208,10 @@ def _local_coordinates(
         entries = pt.diff(pt.concatenate([[0.0], sums, [0.0]]))
         graph, size = transform.forward(entries), batched.size([rv])
         return sums, pt.specify_shape(graph, size), np.log(size + 1) / 2
+    is_map = isinstance(op := rv.owner.op, pm.ICAR)
+    if is_map and (links := batched.constants(batched.in_values(op.dist_params(rv.owner)[:1]))):
+        places = np.argsort(reverse_cuthill_mckee(csr_array(links[0])))
+        return sums, pt.diff(pt.concatenate([[0.0], sums]))[places], 0.0
     if value.ndim and not transform:
         for x in dependents(graphs, [value]):
             if isinstance(op := operation(x), CumOp) and x.ndim == value.ndim:

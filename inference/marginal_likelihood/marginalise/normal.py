@@ -7,16 +7,19 @@ the denominator is the normal whose precision and mean follow from the log densi
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph import Variable
+from scipy.sparse import csr_array
 
 from exactbayes.inference.graph.mixture_components import component_shares
 from exactbayes.inference.graph.model import BatchedModel, gradients, join, split
-from exactbayes.inference.marginal_likelihood.marginalise import block_precision as blocks
 from exactbayes.inference.marginal_likelihood.marginalise.precision import Precision
+from exactbayes.inference.marginal_likelihood.marginalise.sparse_cholesky import TooDense
+from exactbayes.inference.marginal_likelihood.marginalise.sparsity import Pattern
 from exactbayes.models.core.types import Array
 
 _MOST_PROBES = 500  # the widest dense part of the precision matrix, whose cost is its cube
@@ -35,7 +38,7 @@ class _Conditional(NamedTuple):
     rows: NDArray[np.intp]
     precision: Precision
     slope: Array
-    factor: blocks.BlockCholesky
+    factor: Array
 
 
 class IntegratedOut:
@@ -67,9 +70,12 @@ class IntegratedOut:
         self.components = component_shares(batched, totals, kept)
         slopes, n_normal = gradients(totals[1], batched.values_of(normal)), batched.size(normal)
         function = batched.function(slopes, [*kept, *normal])
-        self._dense = Precision(function, self._shapes, blocks.equal_blocks(n_normal, n_normal))
-        self._simple = self._dense.simplified(trials)
-        self.cost = self._totals.cost + self._simple.cost
+        self._plain = Precision(function, self._shapes, Pattern(csr_array((n_normal, n_normal))))
+        self._simple = self._plain.simplified(trials)
+        try:
+            self.cost = self._totals.cost + self._simple.cost
+        except TooDense:
+            raise NotIntegrable from None
         if not np.isfinite(self(trials)[1]).any():
             raise NotIntegrable
 
@@ -99,7 +105,7 @@ class IntegratedOut:
         return [values[k] for k in self._order], np.add(*self._totals(len(points), *values))
 
     def _draw(self, points: Array, rng: np.random.Generator) -> tuple[list[NDArray], Array]:
-        draws, gaps = np.empty((len(points), self._dense.pattern.dim)), np.empty(len(points))
+        draws, gaps = np.empty((len(points), self._plain.pattern.dim)), np.empty(len(points))
         for normal in self._normals(points):
             noise = rng.standard_normal(normal.slope.shape)
             draws[normal.rows], _, at_draw = self._given(points, normal, noise)
@@ -112,10 +118,11 @@ class IntegratedOut:
         """Return the normal's mean or a draw, the log prior, and the log marginal likelihood."""
         rows, precision, slope, factor = normal
         noise = np.zeros(slope.shape) if noise is None else noise
-        drawn = precision.coordinates(factor.solve(slope, noise).T)
+        plan = precision.pattern.cholesky
+        drawn = precision.coordinates(plan.solve(factor, plan.solve(factor, slope) + noise, True))
         values = split(points[rows], self._shapes) + split(drawn, self._normal_shapes)
         log_prior, log_rest = self._totals(len(rows), *values)
-        log_normal = factor.log_determinant() - (noise * noise + np.log(2 * np.pi)).sum(axis=0) / 2
+        log_normal = (np.log(factor[: plan.dim].T / np.sqrt(2 * np.pi)) - noise**2 / 2).sum(axis=1)
         return drawn, log_prior, log_rest - log_normal + precision.log_volume
 
     def _normals(self, points: Array) -> Iterator[_Conditional]:
@@ -124,15 +131,22 @@ class IntegratedOut:
         The pattern can change from point to point, as when a threshold switches a term on. Those
         points are done again with no pattern assumed.
         """
-        rows = np.arange(len(points))
-        for precision in self._simple, self._dense:
-            if precision.pattern.n_probes > _MOST_PROBES and rows.size:
+        rows, precision = np.arange(len(points)), self._simple
+        while rows.size:
+            if len((pattern := precision.pattern).probes) > _MOST_PROBES:
                 raise NotIntegrable
-            size = max(32, _BATCH // (precision.pattern.dim * precision.pattern.n_probes))
+            size = max(8, _BATCH // max(pattern.probes.size, pattern.cholesky.n_held))
             failed = [rows[:0]]
             for start in range(0, len(rows), size):
                 batch = rows[start : start + size]
                 slope, factor, holds = precision.at(points[batch])
                 failed.append(batch[~holds])
                 yield _Conditional(batch, precision, slope, factor)
-            rows = np.concatenate(failed)
+            if (rows := np.concatenate(failed)).size:
+                precision = self._dense
+
+    @cached_property
+    def _dense(self) -> Precision:
+        if (dim := self._plain.pattern.dim) > _MOST_PROBES:
+            raise NotIntegrable
+        return self._plain._replace(pattern=Pattern(np.ones((dim, dim), bool)))

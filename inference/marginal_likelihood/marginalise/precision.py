@@ -1,8 +1,7 @@
 """The precision matrix of a model's normal variables, read from the gradient of its log density.
 
 The gradient is linear in those variables, so one long step gives the product of the precision
-with that step exactly. Coordinates that do not interact can share a step (Curtis, Powell and Reid
-1974), so a sparse matrix needs few.
+with that step exactly.
 """
 
 from collections.abc import Iterator
@@ -12,14 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
+from scipy.sparse import csr_array
 
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import join, split
-from exactbayes.inference.marginal_likelihood.marginalise import block_precision as blocks
+from exactbayes.inference.marginal_likelihood.marginalise.sparsity import Pattern
 from exactbayes.models.core.types import Array
 
 _FAR = 2.0**200  # a step so long that the gradient at zero drowns in its rounding
 _BATCH = 2**19  # numbers held at once
+_TOLERANCE = 1e-7  # relative: far above rounding, and far below what would move the evidence
 _MOST_TURNED = 2000  # coordinates, beyond which finding shared axes takes seconds
 
 
@@ -33,32 +34,44 @@ class Precision(NamedTuple):
 
     slopes: BatchedFunction
     shapes: list[tuple[int, ...]]
-    pattern: blocks.BorderedBlocks
+    pattern: Pattern
     axes: Array | None = None
     log_volume: float = 0.0  # of the axes
 
     @property
     def cost(self) -> float:
         turning = 0 if self.axes is None else self.pattern.dim**2 / 3
-        probing = self.slopes.cost_for_each(len(self.shapes), 1 + self.pattern.n_probes)
-        return probing + turning + self.pattern.cost
+        probing = self.slopes.cost_for_each(len(self.shapes), 1 + len(self.pattern.probes))
+        return probing + turning + self.pattern.cholesky.cost
 
-    def at(self, points: Array) -> tuple[Array, blocks.BlockCholesky, NDArray[np.bool_]]:
-        """Return the gradient at zero (n_normal, m), the factor, and where the pattern holds."""
-        test = np.random.default_rng(0).uniform(1, 2, self.pattern.dim)
-        slope, products = self._probe(points, np.vstack([self.pattern.probes(), test]))
-        holds = self.pattern.explains(products[:-1], test, products[-1])
-        return slope, self.pattern.factorise(products[:-1]), holds
+    def at(self, points: Array) -> tuple[Array, Array, NDArray[np.bool_]]:
+        """Return the gradient at zero (m, n_normal), the factors, and where the pattern holds.
+
+        It holds if the entries explain the product with one more vector.
+        """
+        pattern, test = self.pattern, np.random.default_rng(0).uniform(1, 2, self.pattern.dim)
+        slope, products = self._probe(points, np.vstack([pattern.probes, test]))
+        entries, rows, columns = pattern.read(products), pattern.rows, pattern.columns
+        values = np.append(test[columns], test[rows] * (rows != columns))
+        times_test = csr_array(
+            (values, (np.append(rows, columns), np.tile(np.arange(len(rows)), 2)))
+        )
+        gaps = np.abs(products[-1] - times_test @ entries)
+        is_off = (gaps > _TOLERANCE * (times_test @ np.abs(entries))).any(axis=0)
+        return slope.T, pattern.factorise(entries), ~is_off | (len(pattern.probes) == pattern.dim)
 
     def coordinates(self, along_axes: Array) -> Array:
         """Turn rows (m, n_normal) back to the model's own coordinates."""
         return along_axes if self.axes is None else along_axes @ self.axes
 
     def simplified(self, trials: Array) -> "Precision":
-        """Return the cheapest pattern that holds at `trials`, whose first two are ordinary."""
+        """Go from a diagonal pattern to the cheapest that holds at `trials`.
+
+        The first two of those are ordinary points.
+        """
         linked = np.vstack([(np.abs(rows) > 0).any(axis=2) for rows in self._rows(trials)])
-        pattern = blocks.find_blocks(linked | linked.T)
-        if pattern.dim < pattern.n_probes**2 and pattern.dim <= _MOST_TURNED:
+        pattern = Pattern(linked | linked.T)
+        if pattern.dim < len(pattern.probes) ** 2 and pattern.dim <= _MOST_TURNED:
             with suppress(linalg.LinAlgError):
                 turned = self._along_shared_axes(trials[:2])
                 if np.isfinite(turned.log_volume) and turned.at(trials)[2].all():
@@ -74,8 +87,7 @@ class Precision(NamedTuple):
         first, second = np.moveaxis(np.vstack(list(self._rows(pair))), 2, 0)
         axes = linalg.eigh(first, second, check_finite=False)[1].T
         log_volume = np.linalg.slogdet(axes).logabsdet
-        diagonal = blocks.equal_blocks(len(axes), 1)
-        return self._replace(pattern=diagonal, axes=axes, log_volume=log_volume)
+        return self._replace(axes=axes, log_volume=log_volume)
 
     def _probe(self, points: Array, probes: Array) -> tuple[Array, Array]:
         """Return the gradient at zero, and the precision times each probe (k, n_normal, m)."""

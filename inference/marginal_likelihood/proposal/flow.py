@@ -76,7 +76,7 @@ class Flow(NamedTuple):
         points, log_jacobian = _standardise(self.pooling, points)
         log_jacobian += self.log_determinant
         u = (points[:, self.layout.order] - self.centre) / self.spread
-        latent = np.empty_like(u)
+        latent = u.copy()
         for block in self.blocks:
             parents = block.clipped_parents(u)
             residual = u[:, block.place] @ block.whitening + block.shift(u, parents)

@@ -43,6 +43,12 @@ class FlowMixture(NamedTuple):
     flows: list[Flow]
     shares: Array
 
+    @classmethod
+    def standard(cls, layout: FlowLayout) -> "FlowMixture":
+        """Return the centred normals alone."""
+        zeros = np.zeros(len(layout.order))
+        return cls([Flow(layout, None, zeros, zeros + 1, [], None, 0.0)], np.ones(1))
+
     @property
     def dim(self) -> int:
         return len(self.flows[0].centre)
