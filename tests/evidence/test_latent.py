@@ -1,5 +1,7 @@
 """Models with many latent effects, against quadrature and closed forms."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -7,10 +9,11 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from exactbayes.inference import evidence
-from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional
+from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional, Marginal
 from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
-from exactbayes.inference.marginal_likelihood.latent.search import has_one_mode
+from exactbayes.inference.marginal_likelihood.latent.search import find_peak, has_one_mode
 from exactbayes.inference.marginal_likelihood.latent.structure import find_effects
+from exactbayes.inference.marginal_likelihood.latent.transport import fit_transport
 from exactbayes.inference.marginal_likelihood.marginalise.sparsity import find_pattern
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 
@@ -39,7 +42,7 @@ def test_binary_groups_give_the_evidence_and_the_effects_of_quadrature():
 
     result = evidence(model, seed=1)
     assert result.reliable
-    assert "integrals of the effects" in result.checks
+    assert (result.method, result.sampled_dim) == ("latent", 1)
     assert abs(result.log_evidence - truth) < Z_MAX * result.standard_error < 0.05
     drawn = result.idata.posterior["effects"].values[..., y == 2].mean(axis=-1)
     # At least a quarter of the draws count. The modes, which Laplace would give, are 0.3 lower.
@@ -63,6 +66,10 @@ FIELDS = {
         lambda s: pm.CAR("x", np.zeros(N), ring(), 0.8, s**-2),
         np.linalg.inv(2 * np.eye(N) - 0.8 * ring()),
     ),
+    "ICAR": (
+        lambda s: s * pm.ICAR("x", ring()),
+        np.linalg.inv(2 * np.eye(N) - ring() + (0.001 * N) ** -2),
+    ),
     "nested": (
         lambda s: s * pm.Normal("x", shape=N // 4)[PARENT] + pm.Normal("within", 0, s, shape=N),
         np.eye(N) + np.equal.outer(PARENT, PARENT),
@@ -79,7 +86,7 @@ def test_normal_fields_are_sparse_and_give_the_closed_form(name):
     conditional, point = integrator(model, [-0.4]), np.array([[-0.4]])
     truth = stats.multivariate_normal(cov=np.exp(-0.8) * covariance + 0.49 * np.eye(N)).logpdf(y)
     truth += stats.norm.logpdf(-0.4) + sum(Terms(model, None).log_masses.values())
-    assert len(conditional.effects.pattern.probes) <= 5
+    assert len(conditional.effects.pattern.probes) <= (12 if name == "ICAR" else 5)
     assert_allclose(np.add(*conditional(point)), truth, atol=1e-6)
     estimate = conditional.integrate(Rule(3), point, np.random.default_rng(0)).log_joint
     assert_allclose(estimate, truth, atol=1e-6)
@@ -142,5 +149,26 @@ def test_a_loading_of_unknown_sign_is_not_reliable():
     with pm.Model() as model:
         rate = pm.math.exp(1 + pm.Normal("loading") * pm.Normal("x", shape=len(y)))
         pm.Poisson("y", rate, observed=y)
-    result = evidence(model, seed=1, max_evaluations=1000)
+    result = evidence(model, seed=1, max_evaluations=500)
     assert "several modes" in result.reason
+    with ThreadPoolExecutor(1) as executor:
+        again = evidence(model, seed=1, max_evaluations=500, executor=executor)
+    assert again.log_evidence == result.log_evidence
+
+
+@np.errstate(all="ignore")
+def test_crossed_effects_have_the_right_gradient_and_a_map_with_the_right_jacobian():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.exp(rng.normal(size=(N, 1)) + rng.normal(size=10)))
+    with pm.Model() as model:
+        items = pm.Normal("items", 0, pm.LogNormal("item_sd"), shape=10)
+        people = pm.LogNormal("sd") * pm.Normal("people", shape=(N, 1))
+        pm.Poisson("y", pm.math.exp(people + items), observed=y)
+    target = Marginal(terms := Terms(model, None), find_effects(terms))
+    peak, _ = find_peak(target, rng.normal(size=(20, 12)), n_starts=1)
+    transport, steps = fit_transport(peak), 1e-3 * np.vstack([np.eye(12), -np.eye(12)])
+    (point,), (log_jacobian,) = transport(z := rng.normal(size=(1, 12)))
+    jacobian = np.subtract(*np.split(transport(z + steps)[0], 2)) / 2e-3
+    assert_allclose(np.linalg.slogdet(jacobian).logabsdet, log_jacobian, atol=1e-4)
+    slopes = np.subtract(*np.split(target.log_joint(point + steps), 2)) / 2e-3
+    assert_allclose(target.densities.gradient(point[None])[0], slopes, atol=2e-3)

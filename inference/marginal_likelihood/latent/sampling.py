@@ -54,7 +54,6 @@ _PATIENCE = 1.5e8  # the work worth doing for more precision than a decision nee
 _BUDGET = 50_000  # draws by default: enough where one in twenty counts
 _CLIMBS, _DRAWS = 3, 500  # for each of the caller's runs; fewer draws would not show their tail
 _MAX_FITS = 5  # of the proposal, each to the draws from the one before
-_GOOD_FIT = 1.2  # a variance of the weights at which a first refit would not repay its draws
 _N_EXTREME = 48  # draws beyond which the density is tried
 _UNSOUND = 0.01  # the share of the draws whose integrals may have failed
 _NEGLIGIBLE = 1e-5  # nats: far below any stated error
@@ -175,36 +174,50 @@ def _sample(
     rule, noise = _choose_rule(conditional, transport, rng)
     patience = _PATIENCE / (conditional.cost + rule.n_nodes * conditional.effects.cost)
     job = partial(_in_parallel, partial(conditional.integrate, rule), effort.executor)
+    good_fit = 1 + target.dim / 20 + 2 * noise  # a variance that a refit seldom improves enough
     proposal, tried = FlowMixture.standard(layout), list[tuple[float, FlowMixture]]()
     for n_fits in range(_MAX_FITS + 1):
         pilot = min(_DRAWS * 2**n_fits, N_DRAWS)
         if is_last := n_fits == _MAX_FITS or budget < 4 * pilot:
             proposal = min(tried, key=lambda pair: pair[0])[1] if tried else proposal
-        sample, size = _Sample(job, transport, proposal), max(2, min(pilot, budget))
-        with progress("Importance sampling") as advance:
-            while (missing := size - len(sample.points)) > 0:
-                sample.grow(min(missing, N_DRAWS // 2), rng)
-                effort.clock.note(sample.log_weights)
-                if effort.clock.is_up() or not np.isfinite(sample.variance):
-                    return sample
-                is_poor = sample.variance > (_GOOD_FIT + 2 * noise) * 1.5**n_fits
-                if is_poor and not is_last and len(sample.points) >= pilot:
-                    break
-                size = min(max(pilot, _wanted(sample.variance, effort, patience)), budget)
-                advance(min(1, len(sample.points) / size))
+        allowed = np.inf if is_last else good_fit * 1.5**n_fits
+        sample = _Sample(job, transport, proposal)
+        is_filled = _fill(sample, (pilot, patience, budget), allowed, effort, rng)
         budget -= len(sample.points)
-        if is_last or (sample.is_light and not is_poor) or budget < pilot:
+        is_over = is_last or budget < pilot or effort.clock.is_up() or np.isinf(sample.variance)
+        if is_over or (is_filled and sample.is_light):
             break
         tried.append((sample.variance, proposal))
         proposal = _refit(sample, layout)
     return sample
 
 
-def _wanted(variance: float, effort: Effort, patience: float) -> int:
-    """Return the number of draws for weights of this relative variance."""
-    needed = variance / (0.98 * (effort.precision or _FALLBACK)) ** 2
-    cheap = min(N_DRAWS if effort.precision else max(N_DRAWS, variance / _AIM**2), patience)
-    return _CHUNK * int(np.ceil(min(max(needed, cheap, _DRAWS * effort.runs), 1e12) / _CHUNK))
+def _fill(
+    sample: _Sample,
+    sizes: tuple[int, float, int],
+    allowed: float,
+    effort: Effort,
+    rng: np.random.Generator,
+) -> bool:
+    """Draw until the error is small enough; False if the variance proves larger than `allowed`.
+
+    `sizes` are the fewest draws, the most that are spent on extra precision, and the most of all.
+    """
+    fewest, patience, budget = sizes
+    size = max(2, min(fewest, budget))
+    with progress("Importance sampling") as advance:
+        while (missing := size - len(sample.points)) > 0:
+            sample.grow(min(missing, N_DRAWS // 2), rng)
+            effort.clock.note(sample.log_weights)
+            variance, can_refit = sample.variance, len(sample.points) >= 40 * sample.proposal.dim
+            if effort.clock.is_up() or np.isinf(variance) or (variance > allowed and can_refit):
+                return False
+            needed = variance / (0.98 * (effort.precision or _FALLBACK)) ** 2
+            cheap = min(max(N_DRAWS, 0 if effort.precision else variance / _AIM**2), patience)
+            wanted = max(needed, cheap, fewest, _DRAWS * effort.runs)
+            size = min(_CHUNK * int(np.ceil(wanted / _CHUNK)), budget)
+            advance(min(1, len(sample.points) / size))
+    return True
 
 
 def _refit(sample: _Sample, layout: FlowLayout) -> FlowMixture:

@@ -68,6 +68,11 @@ class Effects:
         self.pattern = find_pattern(partial(self._changes, self._slopes), self.dim)
         self.groups = self.pattern.groups
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the model's graph, which is deep and large, behind: an integral needs none."""
+        needed = "dim log_jacobian pattern groups _members _shapes _slopes _by_group"
+        return {name: vars(self)[name] for name in needed.split()}
+
     @property
     def start(self) -> Array:
         """A value of x near PyMC's initial point."""
