@@ -36,7 +36,7 @@ from exactbayes.models.core.types import Array, Draws, Seed
 
 MAX_DIM = 500  # a proposal's fit costs the cube of this, and needs particles in proportion
 _WITHIN_REACH = 120  # parameters, up to which SMC may succeed where integrating effects did not
-_MANY_NORMAL = 200  # effects, from which the few thousand integrals of `latent` beat SMC's many
+_MANY_NORMAL = 100  # effects, from which the few thousand integrals of `latent` beat SMC's many
 _CHAINS = 4  # that the draws are laid out in, so that ArviZ can compare them
 
 

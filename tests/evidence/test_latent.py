@@ -86,7 +86,7 @@ def test_normal_fields_are_sparse_and_give_the_closed_form(name):
     conditional, point = integrator(model, [-0.4]), np.array([[-0.4]])
     truth = stats.multivariate_normal(cov=np.exp(-0.8) * covariance + 0.49 * np.eye(N)).logpdf(y)
     truth += stats.norm.logpdf(-0.4) + sum(Terms(model, None).log_masses.values())
-    assert len(conditional.effects.pattern.probes) <= (12 if name == "ICAR" else 5)
+    assert len(conditional.effects.pattern.probes) <= 5
     assert_allclose(np.add(*conditional(point)), truth, atol=1e-6)
     estimate = conditional.integrate(Rule(3), point, np.random.default_rng(0)).log_joint
     assert_allclose(estimate, truth, atol=1e-6)

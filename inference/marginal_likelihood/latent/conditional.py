@@ -107,6 +107,7 @@ class Conditional:
         for _ in range(3):
             x = mean + self._solve(factor, self.shift + noise, transposed=True)
             slope = np.nan_to_num(self.effects.slopes(points, x[:, 0]).mean(axis=0))
+            slope += self.effects.pull(x.mean(axis=0))[0]
             self.shift += 0.7 * self._solve(factor, slope[None])[0].clip(-0.5, 0.5)
 
     def laplace(self, points: Array, x: Array | None = None, tolerance: float = _ROUGH) -> Normal:

@@ -71,7 +71,7 @@ def _expand(effects: Effects, points: Array, x: Array, sds: Array) -> tuple[Arra
         failed = effects.sums(~(factors[: effects.dim, rows].T > 0)) > 0
         entries[own[:, None], rows] *= growth ** failed.T[effects.groups]
         factors[:, rows] = pattern.factorise(entries[:, rows])
-    return slopes[0], factors, finite
+    return slopes[0] + finite[:, None] * effects.pull(x), factors, finite
 
 
 def _shortened(effects: Effects, points: Array, x: Array, step: Array) -> Array:

@@ -16,7 +16,6 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Sum
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from exactbayes.inference.graph.function import BatchedFunction, without_named_dims
 from exactbayes.inference.graph.model import BatchedModel, gradients, join, split, total
@@ -63,10 +62,13 @@ class Effects:
         graphs = graph_replace(graphs, changes) if changes else graphs
         self._outside, self._own = graphs[:2], graphs[2:]
         self._entries = self._function(self._own)
-        self._slopes = self._function(gradients(total(self._own), new))
+        tie, sparse = _sum_to_zero(latent, batched), total(self._own)
+        if tie.any():
+            sparse += (pt.concatenate([x.ravel() for x in new]) * tie).sum() ** 2 / 2
+        self._slopes = self._function(gradients(sparse, new))
         self._near = self._ordinary_point()
         self.pattern = find_pattern(partial(self._changes, self._slopes), self.dim)
-        self.groups = self.pattern.groups
+        self.groups, self.pattern.tie = self.pattern.groups, tie
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the model's graph, which is deep and large, behind: an integral needs none."""
@@ -93,8 +95,12 @@ class Effects:
         return (self._members @ values.reshape(-1, self.dim).T).T.reshape(*values.shape[:-1], -1)
 
     def slopes(self, points: Array, x: Array) -> Array:
-        """Return the gradient for x, (m, dim)."""
+        """Return the gradient for x, (m, dim), less the `pull`."""
         return self._at(self._slopes, points, x)
+
+    def pull(self, x: Array) -> Array:
+        """Return the gradient of a soft constraint on a sum, which would link all its terms."""
+        return -np.outer(x @ self.pattern.tie, self.pattern.tie)
 
     @cached_property
     def all_slopes(self) -> Callable[[Array, Array], Array] | None:
@@ -148,7 +154,7 @@ class Effects:
         return points[np.argmax(sizes < 2 * sizes[-1])]
 
     def _changes(self, function: BatchedFunction, moved: NDArray) -> NDArray:
-        """Say which outputs change as sets (k, dim) of effects move, in the model's order."""
+        """Say which outputs change as sets (k, dim) of effects move."""
         steps = np.random.default_rng(1).uniform(0.1, 0.3, self.dim)
         points = np.tile(self._near, (1 + len(moved), 1))
         points[1:, -self.dim :] += moved * steps
@@ -186,12 +192,22 @@ def find_effects(terms: Terms) -> Effects | None:
             joins_few = size > _MOST_OTHERS or trial.sizes.max() <= 3 * size
             if joins_few and len(trial.pattern.probes) <= min(_MOST_PROBES, 0.8 * size):
                 found = trial if trial.pattern.cholesky.cost < _MOST_WORK else found
-    if not found or batched.dim - found.dim > min(_MOST_OTHERS, found.dim / 2):
+    if not found or batched.dim - found.dim > min(_MOST_OTHERS, found.dim):
         return None
     if found.sizes.max() == 1 and found.dim < _FEWEST_SINGLE:
         return None
     found.group_terms()
     return found
+
+
+def _sum_to_zero(latent: Sequence[Variable], batched: BatchedModel) -> Array:
+    """Return v, where the first ``ICAR`` adds -(v · x)² / 2 to the log density; else zeros."""
+    owners = np.repeat(np.arange(len(latent)), [batched.size([rv]) for rv in latent])
+    for k, rv in enumerate(latent):
+        is_icar = isinstance(op := rv.owner.op, pm.ICAR)
+        if is_icar and (sd := batched.constants(batched.in_values(op.dist_params(rv.owner)[2:]))):
+            return (owners == k) / (sd[0] * batched.size([rv]))
+    return np.zeros(len(owners))
 
 
 def _unsummed(term: Variable) -> Variable:
@@ -204,7 +220,7 @@ def _local_coordinates(
     """Return new coordinates, the graph of `value` in them, and the log Jacobian.
 
     The steps of a non-centred random walk all meet, as do effects that sum to zero. Their
-    cumulative sums meet only their neighbours; on a map, if taken in an order that sweeps it.
+    cumulative sums meet only their neighbours.
     """
     if not isinstance(value.type, pt.TensorType):  # it has named dimensions
         return value, value, 0.0
@@ -213,10 +229,6 @@ def _local_coordinates(
         entries = pt.diff(pt.concatenate([[0.0], sums, [0.0]]))
         graph, size = transform.forward(entries), batched.size([rv])
         return sums, pt.specify_shape(graph, size), np.log(size + 1) / 2
-    is_map = isinstance(op := rv.owner.op, pm.ICAR)
-    if is_map and (links := batched.constants(batched.in_values(op.dist_params(rv.owner)[:1]))):
-        places = np.argsort(reverse_cuthill_mckee(csr_array(links[0])))
-        return sums, pt.diff(pt.concatenate([[0.0], sums]))[places], 0.0
     if value.ndim and not transform:
         for x in dependents(graphs, [value]):
             if isinstance(op := operation(x), CumOp) and x.ndim == value.ndim:

@@ -52,7 +52,7 @@ class _Round(NamedTuple):
 class SparseCholesky:
     """The plan for Cholesky factors L of matrices with these symmetric `links`, diagonal included.
 
-    A matrix or a factor is stored as a column of `size` numbers, the first `dim` of which are its
+    A factor is stored as a column of `size` numbers, the first `dim` of which are its
     diagonal.
 
     Attributes
@@ -97,8 +97,10 @@ class SparseCholesky:
         """Return where these entries are stored."""
         return self._by_key[self._sorted.searchsorted(self._keys(rows, columns))]
 
-    def factorise(self, matrices: Array) -> Array:
-        """Overwrite (size, m) with factors, whose diagonals hold NaN unless positive definite."""
+    def factorise(self, places: Places, entries: Array) -> Array:
+        """Return factors (size, m); their diagonals hold NaN unless positive definite."""
+        matrices = np.zeros((len(self._sorted), entries.shape[1]))
+        matrices[places] = entries
         for step in self._rounds:
             links, (first, second) = matrices[step.entries], step.pairs
             ratios = links / matrices[step.owners]
@@ -132,6 +134,31 @@ class SparseCholesky:
         first, second = pairs = tril(by_owner.T @ by_owner).coords
         scatters = map(_Scatter, [self.places(others[first], others[second]), owners, others])
         return _Round(entries, owners, others, pairs, *scatters)
+
+
+class PlusRankOne(SparseCholesky):
+    """The same for a sparse matrix plus v vᵀ, with the factor L (I + w wᵀ)^½ for w = L⁻¹ v.
+
+    The first `dim` numbers are L's diagonal, scaled so that their product is the determinant.
+    """
+
+    def __init__(self, links: csr_array, vector: Array) -> None:
+        super().__init__(links)
+        self._vector, self.size = vector, self.size + 2 * self.dim
+
+    def factorise(self, places: Places, entries: Array) -> Array:
+        # Without v the matrix may be singular, as an intrinsic prior's is.
+        factors = super().factorise(places, entries * (1 + 1e-8 * (places < self.dim))[:, None])
+        w = super().solve(factors, np.tile(self._vector, (entries.shape[1], 1))).T
+        root, shares = np.sqrt(1 + (w * w).sum(axis=0)), self._vector / self._vector.sum()
+        diagonal = factors[: self.dim] * root ** shares[:, None]
+        return np.vstack([diagonal, factors, w / np.sqrt(root * (1 + root))])
+
+    def solve(self, factors: Array, vectors: Array, transposed: bool = False) -> Array:
+        sparse, w = factors[self.dim : -self.dim], factors[-self.dim :].T
+        y = vectors if transposed else super().solve(sparse, vectors)
+        y = y - w * np.vecdot(y, w)[..., None]
+        return super().solve(sparse, y, transposed) if transposed else y
 
 
 def _unlinked(links: csr_array) -> NDArray[np.bool_]:

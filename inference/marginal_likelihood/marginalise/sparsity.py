@@ -15,6 +15,7 @@ from scipy.sparse import csr_array, eye_array
 from scipy.sparse.csgraph import connected_components
 
 from exactbayes.inference.marginal_likelihood.marginalise.sparse_cholesky import (
+    PlusRankOne,
     SparseCholesky,
     TooDense,
 )
@@ -35,6 +36,8 @@ class Pattern:
         (n_probes, dim): sets of coordinates that move together, and so read their columns.
     groups
         A label for each coordinate. No link joins two groups.
+    tie
+        A vector whose outer product is added to the entries before they are factorised.
     """
 
     def __init__(self, linked: csr_array | NDArray) -> None:
@@ -44,11 +47,12 @@ class Pattern:
         self.rows, self.columns = (each[rank[rows] <= rank[columns]] for each in (rows, columns))
         self._colours = np.arange(dim) if links.nnz > 0.7 * dim**2 else self._fewest_colours()
         self.probes = self._colours == np.arange(self._colours.max() + 1)[:, None]
+        self.tie = np.zeros(dim)
         self.groups = connected_components(links, directed=False)[1]
 
     @cached_property
     def cholesky(self) -> SparseCholesky:
-        return SparseCholesky(self._links)
+        return PlusRankOne(self._links, self.tie) if self.tie.any() else SparseCholesky(self._links)
 
     def read(self, products: Array) -> Array:
         """Return the entries (n_entries, m), from products with the probes (n_probes, dim, m)."""
@@ -56,9 +60,7 @@ class Pattern:
 
     def factorise(self, entries: Array) -> Array:
         """Return the Cholesky factors of the matrices with these entries."""
-        matrices = np.zeros((self.cholesky.size, entries.shape[1]))
-        matrices[self._places] = entries
-        return self.cholesky.factorise(matrices)
+        return self.cholesky.factorise(self._places, entries)
 
     @cached_property
     def _places(self) -> NDArray[np.intp]:
