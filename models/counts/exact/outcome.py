@@ -1,7 +1,7 @@
 """The distribution of a new count, whose mean is itself uncertain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from exactbayes.models.numerics.roots import invert_integer_cdf
 
 _REACH = 4.8  # normal scores, beyond which lies a millionth of the mean's distribution
 _STEPS = 0.01, 0.6  # between scores: the finest errs by 0.005 sd at worst, the widest by far less
+_SMALL = 256  # counts: adding up so many probabilities costs as much as one step of bisection
 _MAX_MEAN = 1e100  # keeps squares finite
 
 
@@ -73,10 +74,28 @@ class _Counts:
 
     def ppf(self, q: ArrayLike) -> Array:
         q = np.asarray(q, float)
-        inside = np.where((q > 0) & (q < 1), q, 0.5)
+        inside = np.where((q > 0) & (q < 1), q, 0.5) + np.zeros(len(self.nodes))
+        found = self._count_up(inside)
+        if (large := (found == _SMALL).any(axis=tuple(range(found.ndim - 1)))).any():
+            found[..., large] = replace(self, nodes=self.nodes[large])._bisect(inside[..., large])
+        return np.select([q == inside, q == 0, q == 1], [found, 0.0, np.inf], np.nan)
+
+    def _count_up(self, q: Array) -> Array:
+        """Return quantiles up to `_SMALL`, from the recurrence of the probabilities."""
+        cv_squared = np.maximum(self.cv_squared, _MAX_MEAN**-2)  # Poisson's law as a limit
+        excess, found, total = cv_squared * self.nodes, np.zeros(q.shape), 0.0
+        mass, ratio = np.exp(-np.log1p(excess) / cv_squared), self.nodes / (1 + excess)
+        for count in range(_SMALL):
+            total += mass @ self.weights
+            if (total >= q).all():
+                break
+            found += total < q
+            mass *= ratio * ((1 + cv_squared * count) / (count + 1))
+        return found
+
+    def _bisect(self, q: Array) -> Array:
         # By Cantelli's inequality, each component's quantile lies within these.
-        sd, odds = np.sqrt(self.nodes + self.cv_squared * self.nodes**2), inside / (1 - inside)
+        sd, odds = np.sqrt(self.nodes + self.cv_squared * self.nodes**2), q / (1 - q)
         lower = np.maximum((self.nodes - sd / np.sqrt(odds)[..., None]).min(axis=-1), 0)
         upper = (self.nodes + sd * np.sqrt(odds)[..., None]).max(axis=-1)
-        found = invert_integer_cdf(self.cdf, inside, np.floor(lower), np.ceil(upper))
-        return np.select([q == inside, q == 0, q == 1], [found, 0.0, np.inf], np.nan)
+        return invert_integer_cdf(self.cdf, q, np.floor(lower), np.ceil(upper))

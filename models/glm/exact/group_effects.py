@@ -11,10 +11,11 @@ from exactbayes.models.core.predictive import Predictive
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
 from exactbayes.models.glm.exact.group_quadrature import GroupBlock, Groups, Parameters
+from exactbayes.models.glm.exact.predictive import tabulate
 from exactbayes.models.glm.rows import Rows
-from exactbayes.models.numerics.distributions import SCORES, Tabulated
+from exactbayes.models.numerics.distributions import Tabulated
 from exactbayes.models.numerics.integral import Integral
-from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
+from exactbayes.models.numerics.line import LineDensity
 from exactbayes.models.numerics.mixture import Mixture
 
 _LATTICES = {1: (10, [1]), 2: (34, [1, 21])}  # size and generator; the second is Fibonacci's
@@ -40,7 +41,8 @@ class GroupedPoints:
     def effect(self, code: int, column: int) -> Tabulated:
         """Return the posterior of one effect of one group."""
         effects, weights = self._cloud(code)
-        return _tabulate(self.posterior.basis[column] @ effects, weights)
+        values = (self.posterior.basis[column] @ effects).reshape(-1, 1)
+        return _gather([tabulate(np.zeros(1), np.ones((1, 1)), values, weights.ravel())], 0)
 
     def predictive(self, codes: np.ndarray, forms: Array) -> Predictive:
         """Predict rows of these groups, where eta is `forms` times one, u and the effects."""
@@ -51,15 +53,16 @@ class GroupedPoints:
         strata = np.array_split(ranks, _STRATA if at.rate_cv.size else 1)
         shares = np.array([self.weights[own].sum() for own in strata])
         tables: list[list[Tabulated]] = [[] for _ in strata]
-        cuts = [1, 2, 2 + at.beta.shape[1]]
-        for code, centre, row, columns in zip(*np.split(distinct, cuts, axis=1), strict=True):
-            effects, weights = self._cloud(int(code[0]))
-            eta = centre + at.beta @ row + columns @ effects
-            for table, own in zip(tables, strata, strict=True):
-                table.append(_tabulate(eta[:, own], weights[:, own], likelihood.inverse_link))
+        for rows in np.split(distinct, np.flatnonzero(np.diff(distinct[:, 0])) + 1):
+            effects, weights = self._cloud(int(rows[0, 0]))
+            beta = np.broadcast_to(at.beta, (len(effects), *at.beta.shape))
+            points = np.dstack([beta, effects.mT])
+            for table, own, share in zip(tables, strata, shares, strict=True):
+                rule = np.vstack(points[:, own]), weights[:, own].ravel() / share
+                table.append(tabulate(rows[:, 1], rows[:, 2:], *rule, likelihood.inverse_link))
         parts = []
         for table, own, share in zip(tables, strata, shares, strict=True):
-            latent = Mixture.average([_stack(table, back)], [1.0])
+            latent = Mixture.average([_gather(table, back)], [1.0])
             rate_cv = np.sqrt(self.weights[own] @ at.rate_cv[own] ** 2 / share).sum()
             parts.append(Predictive(latent, likelihood.with_rate_cv(rate_cv).outcome(latent)))
         return Predictive.average(parts, shares.tolist()) if len(parts) > 1 else parts[0]
@@ -113,20 +116,11 @@ def draw_effects(groups: Groups, at: Parameters, rng: np.random.Generator) -> Ar
     return np.concatenate(draws, axis=1).T
 
 
-def _tabulate(values: Array, weights: Array, transform: Transform = IDENTITY) -> Tabulated:
-    """Return the distribution of ``transform.forward`` of weighted values."""
-    order = np.argsort(values, axis=None)
-    values, weights = values.ravel()[order], weights.ravel()[order] / weights.sum()
-    quantiles = np.interp(special.ndtr(SCORES), weights.cumsum() - weights / 2, values)
-    inside = transform.forward(values.clip(quantiles[0], quantiles[-1]))
-    mean = weights @ inside
-    return Tabulated(quantiles, mean, np.sqrt(weights @ (inside - mean) ** 2), transform)
-
-
-def _stack(singles: list[Tabulated], order: np.ndarray) -> Tabulated:
-    parts = zip(*((each.quantiles, each.means, each.sds) for each in singles), strict=True)
-    quantiles, means, sds = (np.array(part)[order] for part in parts)
-    return Tabulated(quantiles, means, sds, singles[0].transform)
+def _gather(batches: list[Tabulated], order: np.ndarray | int) -> Tabulated:
+    """Join batches of distributions, and pick some in this order."""
+    parts = zip(*((each.quantiles, each.means, each.sds) for each in batches), strict=True)
+    quantiles, means, sds = (np.concatenate(part)[order] for part in parts)
+    return Tabulated(quantiles, means, sds, batches[0].transform)
 
 
 def _shifted_nodes(at: Parameters, groups: int, rng: np.random.Generator) -> tuple[Array, Array]:

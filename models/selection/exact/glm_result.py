@@ -15,7 +15,7 @@ from exactbayes.models.core.result import labels
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
-from exactbayes.models.numerics.distributions import SCORES, Tabulated
+from exactbayes.models.glm.exact.predictive import tabulate
 from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.smoothing import smooth
@@ -24,11 +24,8 @@ from exactbayes.models.questions.result import Questions
 from exactbayes.models.selection.exact.glm_sum import REPLICATES, Subsets, Sum
 from exactbayes.models.selection.exact.subsets import indicator_marginals, subset_table
 
-_ENOUGH_TO_SMOOTH = (
-    200  # effective points; a term with fewer is in too rarely for its shape to tell
-)
+_ENOUGH_TO_SMOOTH = 200  # effective points; a term with fewer is too rare for its shape to tell
 _RUNNERS_UP = 10  # subsets integrated beyond those asked for, as Laplace's order is not quite right
-_BINS = 4096  # of a histogram that gives a prediction's quantiles without sorting
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -124,14 +121,9 @@ class GLMSelectionExact(Questions):
     def predictive(self, new: Any) -> Predictive:
         """Return the averaged distributions of one observation at new rows, and of its mean."""
         rows, likelihood = self.design.transform(new) @ self._basis, self._subsets.fitter.likelihood
-        offsets = np.broadcast_to(self.design.offset_at(new), len(rows))
-        points, weights = np.asfortranarray(self._sum.points["coefficients"]), self._weights
-        quantiles, (means, sds) = np.empty((len(rows), len(SCORES))), np.empty((2, len(rows)))
-        for i, (row, offset) in enumerate(zip(rows, offsets, strict=True)):
-            values = likelihood.inverse_link.forward(eta := offset + points @ row)
-            quantiles[i], means[i] = _quantiles(eta, weights), weights @ values
-            sds[i] = np.sqrt(weights @ (values - means[i]) ** 2)
-        latent = Mixture.average([Tabulated(quantiles, means, sds, likelihood.inverse_link)], [1.0])
+        rule = self._sum.points["coefficients"], self._weights
+        means = tabulate(self.design.offset_at(new), rows, *rule, likelihood.inverse_link)
+        latent = Mixture.average([means], [1.0])
         return Predictive(latent, likelihood.outcome(latent))
 
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
@@ -167,17 +159,6 @@ def _coefficient(points: NDArray, weights: Array, row: Array, inclusion: float) 
         slab = smooth(values, weights, points["replicate"][present]).density
     parts = [slab, Mixture(0.0, 0.0)][: 1 + int(inclusion < 1)]
     return Mixture.average(parts, [inclusion, 1 - inclusion][: len(parts)])
-
-
-def _quantiles(values: Array, weights: Array) -> Array:
-    """Return the quantiles at the normal `SCORES`, from bins that widen towards the tails."""
-    mean = weights @ values
-    unit = weights @ np.abs(values - mean) or 1.0
-    ruler = np.arcsinh((values - mean) / unit)
-    low, width = ruler.min(), np.ptp(ruler) / _BINS
-    below = np.bincount(((ruler - low) / (width or 1.0)).astype(np.intp), weights).cumsum()
-    places = np.interp(special.ndtr(SCORES), np.r_[0, below], np.arange(len(below) + 1))
-    return mean + unit * np.sinh(low + width * places)
 
 
 def _effective_draws(points: NDArray, weights: Array) -> float:
