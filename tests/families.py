@@ -54,7 +54,7 @@ FAMILIES = {
         of_formula(m.SpikeSlabRegression, "hit ~ a + b"),
         "hit a b",
         movable="a b",
-        offers="missing term_log_bf10 map predict",
+        offers="missing term_log_bf10 map predict loo",
     ),
     "logistic": Case(
         of_formula(m.LogisticRegression, "hit ~ a"), "hit a", movable="a", offers=REGRESSION
@@ -65,7 +65,7 @@ FAMILIES = {
         ),
         "hit a b",
         movable="a",
-        offers="missing mle term_log_bf10 predict",
+        offers="missing mle term_log_bf10 predict loo",
     ),
     "probit": Case(
         partial(of_formula(m.LogisticRegression, "hit ~ a"), link="probit"),

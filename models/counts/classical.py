@@ -1,6 +1,6 @@
 """Maximum likelihood for counts, as R's ``glm`` and ``MASS::glm.nb`` report it."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -8,11 +8,12 @@ from scipy import special
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.counts.exact.likelihoods import NegativeBinomial, Poisson, pearson_dispersion
-from exactbayes.models.counts.exact.result import describe_dispersion
+from exactbayes.models.counts.exact.result import HasDispersion
 from exactbayes.models.data.design import Design
 from exactbayes.models.glm.classical.mle import GLMMaximumLikelihood
 from exactbayes.models.glm.exact.newton import Ascent
 from exactbayes.models.glm.rows import Rows
+from exactbayes.models.glm.scale import CoefficientScale
 
 _MAX_SHAPE = 1e5  # times the mean count: past it the variance is Poisson's to five digits
 _MAX_ROUNDS = 200  # of shape and coefficients in turn; as the two are orthogonal, five is usual
@@ -21,10 +22,6 @@ _SETTLED = 1e-7  # a change in the log shape, after which the next is far smalle
 
 class CountMLE(GLMMaximumLikelihood):
     """A maximum-likelihood fit whose coefficients are logs of rates and of their ratios."""
-
-    def rate_ratios(self, prob: float = 0.95) -> pd.DataFrame:
-        """Tabulate exp(coef) as ``rate_ratio``, with its Wald ``lower`` and ``upper``."""
-        return self._ratios("rate_ratio", prob)
 
     def _limited(self) -> tuple[np.ndarray, np.ndarray]:
         return self._rows.y > 0, np.ones(len(self._rows.y), bool)
@@ -35,17 +32,13 @@ class CountMLE(GLMMaximumLikelihood):
         return f"a combination of {columns} picks out rows, such as a level, with only zero counts"
 
 
-class PoissonMLE(CountMLE):
-    """The maximum-likelihood fit of a Poisson regression."""
-
-    @property
-    def dispersion(self) -> float:
-        """Pearson's statistic per residual degree of freedom, as R's quasi-Poisson fit has it."""
-        return self._pearson()[0]
+class PoissonMLE(CountMLE, HasDispersion):
+    """The maximum-likelihood fit of a Poisson regression; its `dispersion` is R's quasi-Poisson."""
 
     def __repr__(self) -> str:
-        return f"log rate\n{super().__repr__()}\n{describe_dispersion(*self._pearson())}"
+        return "\n".join([super().__repr__(), *self.notes])
 
+    @cached_property
     def _pearson(self) -> tuple[float, float]:
         return pearson_dispersion(self._rows, self._top.eta, len(self.design.columns))
 
@@ -56,8 +49,8 @@ class NegativeBinomialMLE(CountMLE):
     As in R, the standard errors and deviances take the shape as known.
     """
 
-    def __init__(self, rows: Rows, design: Design) -> None:
-        super().__init__(Poisson(), rows, design)
+    def __init__(self, rows: Rows, design: Design, scale: CoefficientScale) -> None:
+        super().__init__(Poisson(), rows, design, scale)
         poisson, to_beat = self._top, self._height(self._top)
         # A few large counts can make the Poisson fit a local maximum, so there is a second start.
         top = self._alternate(poisson) or self._alternate(self._given(1.0, poisson))
@@ -78,7 +71,7 @@ class NegativeBinomialMLE(CountMLE):
         return float(self._rows.weights @ information) ** -0.5
 
     def __repr__(self) -> str:
-        return f"log rate\n{super().__repr__()}\nshape {self.shape:.5g} (se {self.shape_se:.3g})"
+        return f"{super().__repr__()}\nshape {self.shape:.5g} (se {self.shape_se:.3g})"
 
     @property
     def _n_parameters(self) -> int:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import NDArray
 
-from exactbayes.models.core.result import with_model
 from exactbayes.models.counts.classical import NegativeBinomialMLE, PoissonMLE
 from exactbayes.models.counts.exact.likelihoods import NegativeBinomial, Poisson
 from exactbayes.models.counts.exact.result import (
@@ -21,7 +20,6 @@ from exactbayes.models.counts.exact.shape import ShapePosterior
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.missing import Missing
 from exactbayes.models.glm.classical.group_mle import GroupedMLE
-from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.exact.laplace import Gaussian
 from exactbayes.models.glm.exact.prior import as_gaussian, default_prior
 from exactbayes.models.glm.model import GeneralisedLinearModel
@@ -84,6 +82,8 @@ class PoissonRegression(CountRegression):
         Rows with missing or infinite values are an error unless this is ``"drop"``.
     """
 
+    _results = PoissonExact, GroupedPoissonExact
+
     def __init__(
         self,
         X: Any,
@@ -101,17 +101,9 @@ class PoissonRegression(CountRegression):
         vars(self)["_likelihood"] = Poisson()
         self._read_groups(group_sd, group_eta)
 
-    @with_model
-    def exact(self) -> PoissonExact | GroupedExact:
-        """Return the posterior, the evidence and the dispersion."""
-        if self.group_priors:
-            return self._grouped_exact(GroupedPoissonExact)
-        self._check_size()
-        return PoissonExact.solve(self._posterior(), self._rows, self.design)
-
     def mle(self, n_agq: int | None = None) -> PoissonMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
-        fit = PoissonMLE(self._likelihood, self._rows, self.design)
+        fit = PoissonMLE(self._likelihood, self._rows, self.design, self._scale)
         return self._grouped_mle(fit, n_agq) if self.group_priors else fit
 
     def describe(self) -> str:
@@ -140,6 +132,7 @@ class NegativeBinomialRegression(CountRegression):
     """
 
     rate_cv: ScalePrior
+    _results = NegativeBinomialExact, GroupedNegativeBinomialExact
 
     def __init__(
         self,
@@ -162,19 +155,13 @@ class NegativeBinomialRegression(CountRegression):
         vars(self).update(rate_cv=rate_cv or Exponential(1), _likelihood=NegativeBinomial(1.0))
         self._read_groups(group_sd, group_eta)
 
-    @with_model
-    def exact(self) -> NegativeBinomialExact | GroupedExact:
-        """Return the posterior and the evidence, with ``rate_cv`` integrated over too."""
-        if self.group_priors:
-            return self._grouped_exact(GroupedNegativeBinomialExact)
-        self._check_size()
-        return NegativeBinomialExact.solve(self._posterior(), self._rows, self.design)
-
     def mle(self, n_agq: int | None = None) -> NegativeBinomialMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise ValueError where there is none."""
         if self.group_priors:
-            return self._grouped_mle(PoissonMLE(Poisson(), self._rows, self.design), n_agq)
-        return NegativeBinomialMLE(self._rows, self.design)
+            return self._grouped_mle(
+                PoissonMLE(Poisson(), self._rows, self.design, self._scale), n_agq
+            )
+        return NegativeBinomialMLE(self._rows, self.design, self._scale)
 
     def describe(self) -> str:
         """State the model and the priors."""

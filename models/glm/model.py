@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from exactbayes.models.core.progress import progress
 from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
+from exactbayes.models.data.frequencies import repeated
 from exactbayes.models.data.term_test import term_test
 from exactbayes.models.glm.classical.group_mle import GroupedMLE
 from exactbayes.models.glm.exact.evidence import MAX_COEFFICIENTS, integrate_posterior
@@ -22,6 +25,7 @@ from exactbayes.models.glm.exact.group_posterior import GroupedPosterior, check_
 from exactbayes.models.glm.exact.group_result import GroupedExact
 from exactbayes.models.glm.exact.laplace import Gaussian, Laplace, Posterior
 from exactbayes.models.glm.exact.prior import as_gaussian, centred, default_prior
+from exactbayes.models.glm.exact.result import GLMExact
 from exactbayes.models.glm.priors import DesignScaledPrior, Prior, check_prior
 from exactbayes.models.glm.rows import Rows, as_counts
 from exactbayes.models.glm.scale import CoefficientScale
@@ -58,6 +62,7 @@ class GeneralisedLinearModel(Regression, ABC):
     group_priors: tuple[GroupPrior, ...]
     _stated_prior: Prior | None
     _likelihood: Likelihood
+    _results: ClassVar[tuple[type[GLMExact], type[GroupedExact]]]
     is_discrete: ClassVar[bool] = True
     _takes_offset: ClassVar[bool] = True
     _takes_groups: ClassVar[bool] = True
@@ -72,10 +77,6 @@ class GeneralisedLinearModel(Regression, ABC):
     @abstractmethod
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
-
-    @abstractmethod
-    def exact(self) -> Any:
-        """Return the posterior and the evidence."""
 
     @abstractmethod
     def mle(self, n_agq: int | None = None) -> GLMMaximumLikelihood | GroupedMLE:
@@ -100,6 +101,17 @@ class GeneralisedLinearModel(Regression, ABC):
         """Return the model of another response, with the same design and the very same prior."""
         other = Regression.with_observed(self._unweighted(), observed)
         return other._replace(_stated_prior=self.prior, prior=self.prior)
+
+    @with_model
+    def exact(self) -> Any:
+        """Return the posterior and the evidence, by quadrature or importance sampling."""
+        plain, grouped = self._results
+        with progress("Integrating the posterior"):
+            if self.group_priors:
+                posterior = self._grouped_posterior(self.prior, self._rows, self.design)
+                return grouped.solve(posterior, self._rows, self.design, self._scale)
+            self._check_size()
+            return plain.solve(self._posterior(), self._rows, self.design, self._scale)
 
     def laplace(self) -> Laplace:
         """Return the posterior mode, and Laplace's approximation to posterior and evidence."""
@@ -190,16 +202,7 @@ class GeneralisedLinearModel(Regression, ABC):
         """Return the model with a row for each observation, as ``to_pymc()`` has."""
         if (self.weights == 1).all():
             return self
-        design, each = self.design, self._rows.observations
-        design = replace(
-            design,
-            matrix=design.matrix[each],
-            index=design.index[each],
-            offset=None if design.offset is None else design.offset[each],
-            groups=tuple(
-                replace(g, codes=g.codes[each], matrix=g.matrix[each]) for g in design.groups
-            ),
-        )
+        design, each = repeated(self.design, self.weights), self._rows.observations
         terms = zip(self.group_priors, design.groups, strict=True)
         priors = tuple(replace(prior, term=term) for prior, term in terms)
         y, weights = self.y[each], np.ones(len(each))
@@ -236,10 +239,6 @@ class GeneralisedLinearModel(Regression, ABC):
         check_structure(self.group_priors, len(design.columns), "exact()")
         gaussian, rate_cv = as_gaussian(prior, rows, design), getattr(self, "rate_cv", None)
         return GroupedPosterior(self._likelihood, rows, gaussian, self.group_priors, rate_cv)
-
-    def _grouped_exact(self, result: type[GroupedExact] = GroupedExact) -> GroupedExact:
-        posterior = self._grouped_posterior(self.prior, self._rows, self.design)
-        return result.solve(posterior, self.design, self._scale)
 
     def _grouped_mle(self, fit: GLMMaximumLikelihood, n_agq: int | None) -> GroupedMLE:
         """Go on from a fit that ignores the group terms, and so has ruled out separation."""

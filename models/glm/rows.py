@@ -6,8 +6,7 @@ import numpy as np
 
 from exactbayes.models.core.checks import as_vector, name_rows, snap_to_whole
 from exactbayes.models.core.types import Array
-
-_MAX_COPIES = 10**7  # of weighted rows, written out one by one: more would fill the memory
+from exactbayes.models.data.frequencies import observations
 
 
 class Rows(NamedTuple):
@@ -30,12 +29,7 @@ class Rows(NamedTuple):
     @property
     def observations(self) -> np.ndarray:
         """The row of each observation: a row's number, as many times as its weight."""
-        if (total := self.weights.sum()) > max(_MAX_COPIES, len(self.y)):
-            raise ValueError(
-                f"the weights stand for {total:,.0f} observations, and no more than "
-                f"{_MAX_COPIES:,} can be listed one by one; exact() and mle() have no such limit"
-            )
-        return np.arange(len(self.y)).repeat(self.weights.astype(np.intp))
+        return np.arange(len(self.y))[observations(self.weights)]
 
 
 def as_counts(name: str, values: Any, rows: Any = None) -> Array:

@@ -1,7 +1,8 @@
 """What a link makes of the coefficients: log odds, probits or log rates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 
@@ -18,20 +19,23 @@ class HasRatios:
     scale: CoefficientScale
 
     def odds_ratios(self, prob: float = 0.95) -> pd.DataFrame:
-        """Tabulate exp(beta) under the logit link, with intervals of mass `prob`."""
-        return self._ratios(self._checked("odds_ratio"), prob)
+        """Tabulate exp(beta) under the logit link, with intervals of mass `prob`.
+
+        A posterior gives the median, as the far tail would decide the mean.
+        """
+        return self._ratios("odds_ratio", prob)
 
     def rate_ratios(self, prob: float = 0.95) -> pd.DataFrame:
-        """Tabulate exp(beta) for counts, with intervals of mass `prob`."""
-        return self._ratios(self._checked("rate_ratio"), prob)
+        """Tabulate exp(beta) for counts, as `odds_ratios` does."""
+        return self._ratios("rate_ratio", prob)
 
-    def _ratios(self, name: str, prob: float) -> pd.DataFrame:
-        raise NotImplementedError
-
-    def _checked(self, name: str) -> str:
+    def _ratios(self: Any, name: str, prob: float) -> pd.DataFrame:
         if name != self.scale.ratio:
             raise ValueError(
                 f"coefficients of the {self.scale.meaning} give no {name.replace('_', ' ')}s: "
                 "use summary()"
             )
-        return name
+        columns = list(self.design.columns)
+        table = self.summary(prob)[: len(columns)].filter(["coef", "median", "lower", "upper"])
+        with np.errstate(over="ignore"):
+            return np.exp(table.rename(columns={"coef": name})).set_axis(columns)

@@ -1,9 +1,6 @@
 """The binomial likelihood with the logit or the probit link, and the posterior that it gives."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from exactbayes.models.core.types import Array
@@ -87,27 +84,10 @@ class Probit(Binomial):
 LINKS = {"logit": Logit(), "probit": Probit()}
 
 
-def name_scale(link: str, success: str) -> str:
-    """Say what the coefficients measure."""
-    return f"{'log odds' if link == 'logit' else 'probit of the probability'} of {success!r}"
-
-
-def check_has_odds(link: str) -> None:
-    if link != "logit":
-        raise ValueError(f"the coefficients of the {link} link are not log odds: use summary()")
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class LogisticExact(GLMExact):
     """The posterior of the coefficients, which are log odds or probits of the label `success`."""
 
-    success: str
-    link: str
-
-    def odds_ratios(self, prob: float = 0.95) -> pd.DataFrame:
-        """Tabulate the median and the equal-tailed interval of exp(beta), by column.
-
-        The mean is left out: the far tail decides it, and under separation it is enormous.
-        """
-        check_has_odds(self.link)
-        return self._ratios(prob)
+    @property
+    def success(self) -> str:
+        """The label whose probability is modelled."""
+        return self.fitted_model().success

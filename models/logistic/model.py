@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import check_known
-from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.missing import Missing
 from exactbayes.models.glm.classical.group_mle import GroupedMLE
@@ -20,7 +19,7 @@ from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.scale import CoefficientScale
 from exactbayes.models.logistic.classical import LogisticMLE
-from exactbayes.models.logistic.exact import LINKS, LogisticExact, name_scale
+from exactbayes.models.logistic.exact import LINKS, LogisticExact
 from exactbayes.models.logistic.response import Response, read_response
 from exactbayes.models.priors.groups import GroupSD
 
@@ -63,6 +62,7 @@ class LogisticRegression(GeneralisedLinearModel):
 
     response: Response
     link: str
+    _results = LogisticExact, GroupedExact
 
     def __init__(
         self,
@@ -113,19 +113,10 @@ class LogisticRegression(GeneralisedLinearModel):
         )
         return other._replace(response=response, y=response.successes)
 
-    @with_model
-    def exact(self) -> LogisticExact | GroupedExact:
-        """Return the posterior and the evidence, by quadrature or importance sampling."""
-        if self.group_priors:
-            return self._grouped_exact()
-        self._check_size()
-        return LogisticExact.solve(
-            self._posterior(), self._rows, self.design, success=self.success, link=self.link
-        )
-
     def mle(self, n_agq: int | None = None) -> LogisticMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
-        fit = LogisticMLE(self.link, self._rows, self.design, self.success)
+        fit = LogisticMLE(self._likelihood, self._rows, self.design, self._scale)
+        fit.success = self.success
         return self._grouped_mle(fit, n_agq) if self.group_priors else fit
 
     def describe(self) -> str:
@@ -142,8 +133,9 @@ class LogisticRegression(GeneralisedLinearModel):
 
     @property
     def _scale(self) -> CoefficientScale:
-        ratio = "odds_ratio" if self.link == "logit" else None
-        return CoefficientScale(name_scale(self.link, self.success), ratio)
+        if self.link == "logit":
+            return CoefficientScale(f"log odds of {self.success!r}", "odds_ratio")
+        return CoefficientScale(f"probit of the probability of {self.success!r}", None)
 
     @property
     def _rows(self) -> Rows:

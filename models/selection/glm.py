@@ -83,13 +83,12 @@ class GLMSelection:
     def exact(self) -> GLMSelectionExact:
         """Sum over the subsets."""
         full, fitter, caveat = self.full, self._fitter, ""
-        estimand = f"log odds of {full.success!r}" if isinstance(full, LogisticRegression) else ""
-        if not estimand:
+        if isinstance(full, PoissonRegression):
             rank = int(np.linalg.matrix_rank(fitter.rows.matrix))
             pearson = pearson_dispersion(fitter.rows, fitter.full_fit, rank)
-            estimand, caveat = "log rate", f"with every term, {describe_dispersion(*pearson)}"
-        recoding = self.candidates.recoding
-        return GLMSelectionExact.of(full.design, recoding, self._fitted, estimand, caveat)
+            caveat = f"with every term, {describe_dispersion(*pearson)}"
+        parts = self.candidates.recoding, self._fitted, full._scale.meaning, caveat
+        return GLMSelectionExact.of(full.design, full._rows, *parts)
 
     def log_evidence(self, subsets: SubsetPrior) -> float:
         """Return the log evidence under another prior over the subsets."""

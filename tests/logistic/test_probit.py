@@ -42,5 +42,5 @@ def test_the_origin_of_an_offset_changes_nothing():
 def test_separation_and_odds_ratios_are_refused():
     with pytest.raises(SeparationError):
         probit("am ~ wt + gear").mle()
-    with pytest.raises(ValueError, match="not log odds"):
+    with pytest.raises(ValueError, match="give no odds ratios"):
         probit("am ~ wt").mle().odds_ratios()

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
-from exactbayes.models import GPrior, JZSPrior, SpikeSlabRegression
+from exactbayes.models import GPrior, JZSPrior, NormalPrior, SpikeSlabRegression
 from tests.selection.cases import FORMULA, MTCARS, OneByOne, every_slab, simulated
 
 
@@ -58,3 +58,22 @@ def test_map_is_the_mode_of_the_best_subset(prior):
     assert_allclose(exact.map(), expected, rtol=1e-6)
     table = exact.best_models()
     assert_allclose(np.log(table["bf10"]), table["log_bf10"], atol=1e-12)
+
+
+def test_leaving_a_count_out_reweighs_the_subsets():
+    def fit(rows):
+        prior = NormalPrior(0, 1)
+        return SpikeSlabRegression.from_formula(
+            "carb ~ vs + am", rows, prior, family="poisson"
+        ).exact()
+
+    loo = (whole := fit(MTCARS)).loo()
+    rest = fit(MTCARS.drop(index=(worst := int(loo.elpd_i.values.argmin()))))
+    allowed = stats.t.isf(1e-3 / 2, 7) * np.linalg.norm([whole.error, rest.error, loo.error])
+    assert abs(loo.elpd_i[worst] - (whole.log_evidence - rest.log_evidence)) < allowed < 0.05
+
+
+def test_a_row_that_alone_decides_a_logistic_coefficient_is_refused():
+    model = SpikeSlabRegression(np.eye(2), [[90, 10], [3, 97]], NormalPrior(0, 1))
+    with pytest.raises(ValueError, match="too far for reweighting"):
+        model.exact().loo()

@@ -1,7 +1,7 @@
 """The posterior of a regression for counts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -29,15 +29,6 @@ _UNLIKELY, _NOTABLE = 0.01, 1.1
 _STRATA = np.linspace(-2.1, 2.8, 8)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class CountExact(GLMExact):
-    """The posterior of coefficients that are logs of rates and of their ratios."""
-
-    def rate_ratios(self, prob: float = 0.95) -> pd.DataFrame:
-        """Tabulate the median and the equal-tailed interval of exp(beta), by column."""
-        return self._ratios(prob)
-
-
 class HasDispersion:
     """A Poisson result that says how well that law fits."""
 
@@ -61,8 +52,7 @@ class HasDispersion:
         return describe_dispersion(*self._pearson).splitlines()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class PoissonExact(CountExact, HasDispersion):
+class PoissonExact(GLMExact, HasDispersion):
     """The posterior of a Poisson regression, with a measure of how well that law fits."""
 
     @cached_property
@@ -87,8 +77,7 @@ class _HasShape:
         return [text.format(*self.shape())]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class NegativeBinomialExact(CountExact, _HasShape):
+class NegativeBinomialExact(GLMExact, _HasShape):
     """The posterior of the coefficients ``beta`` and of ``rate_cv``, which is shape ** -0.5."""
 
     _posterior: ShapePosterior
@@ -133,7 +122,6 @@ class NegativeBinomialExact(CountExact, _HasShape):
         return [LinearForms(each) for each in pieces], shares, cv_squared
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class GroupedPoissonExact(GroupedExact, HasDispersion):
     """The posterior of a Poisson regression with group terms, and how well that law fits."""
 
@@ -142,7 +130,6 @@ class GroupedPoissonExact(GroupedExact, HasDispersion):
         return pearson_dispersion(*self._given.central_fit())
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class GroupedNegativeBinomialExact(GroupedExact, _HasShape):
     """The posterior of a negative binomial regression with group terms."""
 
@@ -151,11 +138,8 @@ def describe_dispersion(dispersion: float, p_value: float) -> str:
     """State a Poisson fit's dispersion, and what follows if it is too large."""
     if pd.isna(dispersion):
         return "dispersion unknown: no degree of freedom is left"
-    text, warning = (
-        f"dispersion {dispersion:.3g} (Pearson; 1 for Poisson counts)",
-        _warning(dispersion, p_value),
-    )
-    return f"{text}\n{warning}" if warning else text
+    text = f"dispersion {dispersion:.3g} (Pearson; 1 for Poisson counts)"
+    return f"{text}\n{warning}" if (warning := _warning(dispersion, p_value)) else text
 
 
 def _warning(dispersion: float, p_value: float) -> str | None:

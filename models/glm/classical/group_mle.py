@@ -98,11 +98,6 @@ class GroupedMLE(HasRatios):
             f"(n_agq={self.n_agq}), AIC {self.aic:.5g}"
         )
 
-    def _ratios(self, name: str, prob: float) -> pd.DataFrame:
-        table = self.summary(prob)[["coef", "lower", "upper"]]
-        with np.errstate(over="ignore"):
-            return np.exp(table.rename(columns={"coef": name}))
-
     def _parameters(self, points: Array) -> Parameters:
         cuts = np.cumsum([len(self.design.columns), self._free.sum()])
         u, entries, rate_cv = np.split(points, cuts, axis=1)

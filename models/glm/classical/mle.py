@@ -14,9 +14,10 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.classical.separation import SeparationError, find_separation
 from exactbayes.models.glm.exact.likelihood import Likelihood
-from exactbayes.models.glm.exact.newton import Ascent, first_guess, maximise
+from exactbayes.models.glm.exact.newton import CHUNK, Ascent, first_guess, maximise
 from exactbayes.models.glm.exact.span import span
 from exactbayes.models.glm.rows import Rows
+from exactbayes.models.glm.scale import CoefficientScale, HasRatios
 
 _USUAL_STEPS = 15  # more than these suggest separation
 _MAX_STEPS = 200  # enough for the slightest overlap that the test for separation can see
@@ -32,11 +33,13 @@ class ChiSquaredTest(NamedTuple):
     p_value: float
 
 
-class GLMMaximumLikelihood(ABC):
+class GLMMaximumLikelihood(HasRatios, ABC):
     """The maximum of a likelihood. Building one raises ValueError if there is no single maximum."""
 
-    def __init__(self, likelihood: Likelihood, rows: Rows, design: Design) -> None:
-        self.design, self._likelihood, self._rows = design, likelihood, rows
+    def __init__(
+        self, likelihood: Likelihood, rows: Rows, design: Design, scale: CoefficientScale
+    ) -> None:
+        self.design, self.scale, self._likelihood, self._rows = design, scale, likelihood, rows
         top = self._climb(rows, self._pilot() or self._start(rows, design.intercept), _USUAL_STEPS)
         # A small last step proves that a maximum exists, unless it comes so late that
         # rounding has hidden a row.
@@ -142,27 +145,26 @@ class GLMMaximumLikelihood(ABC):
 
     def __repr__(self) -> str:
         return (
-            f"{self.summary().to_string()}\ndeviance {self.deviance:.5g} on {self.df_resid} "
-            f"degrees of freedom (null {self.null_deviance:.5g}), AIC {self.aic:.5g}"
+            f"{self.scale.meaning}\n{self.summary().to_string()}\n"
+            f"deviance {self.deviance:.5g} on {self.df_resid} degrees of freedom "
+            f"(null {self.null_deviance:.5g}), AIC {self.aic:.5g}"
         )
 
     @property
     def _n_parameters(self) -> int:
         return len(self.design.columns)
 
-    def _ratios(self, name: str, prob: float) -> pd.DataFrame:
-        table = self.summary(prob)[["coef", "lower", "upper"]]
-        with np.errstate(over="ignore"):
-            return np.exp(table.rename(columns={"coef": name}))
-
     def _with_expected_information(self, top: Ascent) -> Ascent:
         rows = self._rows
         if (each := self._likelihood.expected_information(top.eta, rows.trials)) is None:
             return top
         # The observed information has whitened the columns, so squaring them loses no digits.
-        whitened = top.root.T @ rows.matrix.T
-        whitened *= np.sqrt(each * rows.weights)
-        factor = np.linalg.cholesky(whitened @ whitened.T, upper=True)
+        information, roots = 0.0, np.sqrt(each * rows.weights)
+        for start in range(0, len(roots), CHUNK):
+            whitened = top.root.T @ rows.matrix[start : start + CHUNK].T
+            whitened *= roots[start : start + CHUNK]
+            information += whitened @ whitened.T
+        factor = np.linalg.cholesky(information, upper=True)
         return top._replace(root=top.root @ np.linalg.inv(factor))
 
     def _deviance(self, eta: Array) -> float:

@@ -30,7 +30,7 @@ class GroupedPoints:
         self.posterior, self.integral = posterior, integral
         self.reported = posterior.reported(integral.points)
         points, self.weights = integral.rule(size)
-        self._at = posterior.parameters(points)
+        self.at = posterior.parameters(points)
         self._last: tuple[int, Array, Array] | None = None
 
     def marginal(self, name: str, entry: int) -> LineDensity:
@@ -47,16 +47,14 @@ class GroupedPoints:
     def predictive(self, codes: np.ndarray, forms: Array) -> Predictive:
         """Predict rows of these groups, where eta is `forms` times one, u and the effects."""
         distinct, back = np.unique(np.column_stack([codes, forms]), axis=0, return_inverse=True)
-        likelihood, at = self.posterior.groups.likelihood, self._at
+        likelihood, at = self.posterior.groups.likelihood, self.at
         # A new count's law depends on rate_cv, and so may its mean: each stratum has its own.
         ranks = np.argsort(at.rate_cv.sum(axis=1), kind="stable")
         strata = np.array_split(ranks, _STRATA if at.rate_cv.size else 1)
         shares = np.array([self.weights[own].sum() for own in strata])
         tables: list[list[Tabulated]] = [[] for _ in strata]
         for rows in np.split(distinct, np.flatnonzero(np.diff(distinct[:, 0])) + 1):
-            effects, weights = self._cloud(int(rows[0, 0]))
-            beta = np.broadcast_to(at.beta, (len(effects), *at.beta.shape))
-            points = np.dstack([beta, effects.mT])
+            points, weights = self.joint(int(rows[0, 0]))
             for table, own, share in zip(tables, strata, shares, strict=True):
                 rule = np.vstack(points[:, own]), weights[:, own].ravel() / share
                 table.append(tabulate(rows[:, 1], rows[:, 2:], *rule, likelihood.inverse_link))
@@ -66,6 +64,12 @@ class GroupedPoints:
             rate_cv = np.sqrt(self.weights[own] @ at.rate_cv[own] ** 2 / share).sum()
             parts.append(Predictive(latent, likelihood.with_rate_cv(rate_cv).outcome(latent)))
         return Predictive.average(parts, shares.tolist()) if len(parts) > 1 else parts[0]
+
+    def joint(self, code: int) -> tuple[Array, Array]:
+        """Return (j, m, p + k) points of u and a group's effects, and their (j, m) weights."""
+        effects, weights = self._cloud(code)
+        u = np.broadcast_to(self.at.beta, (len(effects), *self.at.beta.shape))
+        return np.dstack([u, effects.mT]), weights
 
     def central_fit(self) -> tuple[Rows, Array, float]:
         """Return the rows, eta at the posterior's centre, and the fit's degrees of freedom."""
@@ -79,9 +83,9 @@ class GroupedPoints:
         if self._last is None or self._last[0] != code:
             rng, groups = np.random.default_rng(0), self.posterior.groups
             if code < 0:
-                effects, weights = _new_effects(self._at, rng)
+                effects, weights = _new_effects(self.at, rng)
             else:
-                effects, weights = _weighted_effects(groups.block(code, code + 1), self._at, rng)
+                effects, weights = _weighted_effects(groups.block(code, code + 1), self.at, rng)
             self._last = code, effects[:, :, 0], weights[:, 0] * self.weights
         return self._last[1:]
 

@@ -27,7 +27,6 @@ _MIN_BUDGET, _MAX_BUDGET = 20_000, 300_000  # points, however many or few rows t
 _PILOT_POINTS, _CHECKED_POINTS = 24, 192  # at which finer rules are tried, before and after
 _SPREAD = 8e-3  # of the cheap likelihood's error: it moves no mean by more sds than this
 _CONVERGED = 5e-4  # a change in the log likelihood from one rule to the next that ends the search
-_COSTLY = 3000  # evaluations of a row for each point, from which a polynomial is worth trying
 _MAX_DEGREE, _MAX_TERMS = 6, 800  # a larger polynomial costs as much as it saves
 _POINTS_PER_TERM = 3  # so that the residuals show how well it fits
 _WIDENING = 1.3  # of the points to which it is fitted, so that they cover the tails
@@ -157,7 +156,7 @@ class _NormalScores:
 def _cheap_likelihoods(
     posterior: GroupedPosterior, scores: _NormalScores
 ) -> Iterator[tuple[LogDensity, int, int]]:
-    """Yield ever better log likelihoods, with the order of each and the points it can afford."""
+    """Yield ever better log likelihoods, each with an order to check it by and its budget."""
     pilot, log_proposal = scores.scatter(_PILOT_POINTS, 1.0)
     weights = special.softmax(posterior.log_joint(pilot) - log_proposal)
     values, groups = _refine(posterior, pilot, weights, 0)[0], posterior.groups
@@ -165,19 +164,19 @@ def _cheap_likelihoods(
     least = next(order for order, x in values.items() if not _sd(best - x, weights) > _SPREAD / 2)
     for order in groups.orders(least):
         cost = len(groups.rows.y) * (order ** groups.columns.shape[1] + 5)
-        rule = partial(posterior.log_likelihood, order=order)
-        if order == least and cost > _COSTLY and (fit := _polynomial(posterior, rule, scores)):
-            yield fit, order, max(int(10 * _WORK / cost), _MIN_BUDGET)
-        yield rule, order, max(int(_WORK / cost), _MIN_BUDGET)
+        rule, finer = partial(posterior.log_likelihood, order=order), max(order, [*values][-2])
+        if order == least and (fit := _polynomial(posterior, rule, scores, min(cost, _MAX_TERMS))):
+            yield fit, finer, max(int(10 * _WORK / cost), _MIN_BUDGET)
+        yield rule, finer, max(int(_WORK / cost), _MIN_BUDGET)
 
 
 def _polynomial(
-    posterior: GroupedPosterior, rule: LogDensity, scores: _NormalScores
+    posterior: GroupedPosterior, rule: LogDensity, scores: _NormalScores, most_terms: int
 ) -> LogDensity | None:
     """Fit the log likelihood by the lowest degree that serves. Far points are left to the rule."""
     values, size = np.empty(0), scores.scatter(1, 1.0)[0].size
     for degree in itertools.count(3):
-        if degree > _MAX_DEGREE or (terms := math.comb(size + degree, degree)) > _MAX_TERMS:
+        if degree > _MAX_DEGREE or (terms := math.comb(size + degree, degree)) > most_terms:
             return None
         points = scores.scatter(_POINTS_PER_TERM * terms + _PILOT_POINTS, _WIDENING)[0]
         values = np.r_[values, rule(points[len(values) :])]

@@ -166,7 +166,7 @@ class Groups:
 
     def log_likelihood(self, at: Parameters, order: int, settled: float = _SETTLED) -> Array:
         """Return the (m,) log likelihoods, with constants, by `order` nodes for each effect."""
-        nodes, log_weights = _gauss_hermite(order, self.columns.shape[1])
+        nodes, log_weights = gauss_hermite(order, self.columns.shape[1])
         total = np.zeros(len(at.beta))
         for block in self.blocks:
             for batch in block.batches(len(total), len(nodes)):
@@ -196,7 +196,7 @@ class Groups:
 
 
 @cache
-def _gauss_hermite(order: int, k: int) -> tuple[Array, Array]:
+def gauss_hermite(order: int, k: int) -> tuple[Array, Array]:
     """Return the product rule's (j, k) nodes, and (j,) log weights for Lebesgue measure."""
     nodes, weights = special.roots_hermitenorm(order)
     grid = np.indices([order] * k).reshape(k, -1).T

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,14 @@ from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.exact.group_effects import GroupedPoints, draw_effects
 from exactbayes.models.glm.exact.group_integral import integrate_groups
 from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
+from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.scale import CoefficientScale, HasRatios
 from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.numerics.thinning import kish_size
 from exactbayes.models.questions.result import Questions
+
+if TYPE_CHECKING:
+    from exactbayes.models.glm.exact.loo import GLMLeaveOneOut
 
 # Points times rows, and the limits on the points, for the integral and again for the effects.
 _WORK, _FEWEST_POINTS, _MOST_POINTS = 2e7, 2048, 8192
@@ -33,10 +37,13 @@ class GroupedExact(Questions, HasRatios):
 
     design: Design
     scale: CoefficientScale
+    _rows: Rows
     _given: GroupedPoints
 
     @classmethod
-    def solve(cls, posterior: GroupedPosterior, design: Design, scale: CoefficientScale) -> Self:
+    def solve(
+        cls, posterior: GroupedPosterior, rows: Rows, design: Design, scale: CoefficientScale
+    ) -> Self:
         """Integrate the posterior and label the result."""
         size = int(np.clip(_WORK / len(posterior.groups.rows.y), _FEWEST_POINTS, _MOST_POINTS))
         integral = integrate_groups(posterior, size)
@@ -65,6 +72,7 @@ class GroupedExact(Questions, HasRatios):
             coords=coords,
             design=design,
             scale=scale,
+            _rows=rows,
             _given=given,
         )
 
@@ -81,16 +89,22 @@ class GroupedExact(Questions, HasRatios):
 
         A row whose group was not fitted, or is not given, belongs to a new group.
         """
-        matrix, posterior = self.design.transform(new), self._given.posterior
         codes, columns = zip(*(term.at(new) for term in self.design.groups), strict=True)
-        mean, root = posterior.coefficients
-        centres = self.design.offset_at(new) + matrix @ mean
-        forms = np.column_stack([centres, matrix @ root, np.hstack(columns) @ posterior.basis])
+        forms = self._forms(self.design.offset_at(new), self.design.transform(new), columns)
         return self._given.predictive(codes[0], forms)
 
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate `predictive`, with intervals of mass `prob`."""
         return indexed_like(new, self.predictive(new).table(prob))
+
+    def loo(self) -> GLMLeaveOneOut:
+        """Predict each observation from all the others, the rest of its own group among them."""
+        from exactbayes.models.glm.exact.group_loo import leave_out_each
+
+        rows, terms = self._rows, self.design.groups
+        forms = self._forms(rows.offset, rows.matrix, [term.matrix for term in terms])
+        rows = rows._replace(offset=forms[:, 0], matrix=forms[:, 1:])
+        return leave_out_each(self._given, rows, terms[0].codes, self.design.index)
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         posterior, points = self._given.posterior, self._given.integral.draw(size, rng)
@@ -100,16 +114,16 @@ class GroupedExact(Questions, HasRatios):
             draws[f"effect_{term.name}"] = effects @ posterior.basis[places].T
         return draws
 
-    def _ratios(self, name: str, prob: float) -> pd.DataFrame:
-        quantiles = self.summary(prob)[["median", "lower", "upper"]][: len(self.design.columns)]
-        with np.errstate(over="ignore"):
-            return np.exp(quantiles).set_axis(list(self.design.columns))
-
     def _combination(self, row: Array) -> Marginal:
         return self._given.integral.marginal(self._given.reported["beta"][0] @ row)
 
     def _draw_coefficients(self, size: int, rng: np.random.Generator) -> Array:
         return self._given.posterior.reported(self._given.integral.draw(size, rng))["beta"][0]
+
+    def _forms(self, offset: Array | float, matrix: Array, columns: Sequence[Array]) -> Array:
+        """Return (n, 1 + p + k) rows whose eta is their product with one, u and the effects."""
+        (mean, root), basis = self._given.posterior.coefficients, self._given.posterior.basis
+        return np.column_stack([offset + matrix @ mean, matrix @ root, np.hstack(columns) @ basis])
 
     def _tabulate(self, prob: float, effects: bool) -> pd.DataFrame:
         chosen = [name for name in self.marginals if name.startswith("effect_") == effects]

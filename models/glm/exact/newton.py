@@ -13,7 +13,7 @@ from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.qr import triangular_factor
 
-_CHUNK = 2048  # rows whose whitened copy stays in the cache
+CHUNK = 2048  # rows whose whitened copy stays in the cache
 _SETTLED = 1e-8  # a relative step whose square, the next step, is rounding error
 _ROUNDING_MAY_SHOW = 1e-4  # a relative step below this that fails to halve is rounding error
 
@@ -74,8 +74,8 @@ def _whitened_derivatives(
     likelihood: Likelihood, rows: Rows, eta: Array, root: Array
 ) -> tuple[Array, Array]:
     gradient, curvature = np.zeros(len(root)), np.zeros(root.shape)
-    for start in range(0, len(eta), _CHUNK):
-        chunk = slice(start, start + _CHUNK)
+    for start in range(0, len(eta), CHUNK):
+        chunk = slice(start, start + CHUNK)
         slope, weights = likelihood.weighted_derivatives(eta[chunk], rows.pick(chunk))
         whitened = root.T @ rows.matrix[chunk].T
         gradient += whitened @ slope

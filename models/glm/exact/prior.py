@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.glm.exact.laplace import Gaussian, Posterior
 from exactbayes.models.glm.exact.likelihood import Likelihood
@@ -14,7 +15,7 @@ from exactbayes.models.numerics.stretch import Stretch
 from exactbayes.models.priors.coefficients import NormalPrior
 
 # Nats by which a wider scale must win to be taken in part, and in full. Ordinary data give less.
-SOME_CONFLICT, FULL_CONFLICT = 0.5, 1.5
+_SOME_CONFLICT, _FULL_CONFLICT = 0.5, 1.5
 MAX_WIDENING = 1e4  # telling so steep an effect from a step takes about a million rows
 
 
@@ -61,7 +62,15 @@ def default_prior(likelihood: Likelihood, rows: Rows, design: Design) -> DesignS
     from scipy.optimize import minimize_scalar
 
     best = minimize_scalar(loss, bounds=(0, np.log(MAX_WIDENING)), options={"xatol": 1e-3})
-    gain = -best.fun - fit.laplace_log_evidence()
-    share = np.interp(gain, [SOME_CONFLICT, FULL_CONFLICT], [0, 1])
-    # Rounded, so that the scale that is printed states the very same model.
-    return replace(usual, scale=float(f"{usual.scale * np.exp(share * best.x):.3g}"))
+    share = share_of_widening(-best.fun - fit.laplace_log_evidence())
+    return replace(usual, scale=as_printed(usual.scale * np.exp(share * best.x)))
+
+
+def share_of_widening(gain: Array) -> Array:
+    """Return how much of the best log widening is taken, given the nats by which it wins."""
+    return np.interp(gain, [_SOME_CONFLICT, _FULL_CONFLICT], [0, 1])
+
+
+def as_printed(scale: float) -> float:
+    """Round a scale, so that the one that is printed states the very same model."""
+    return float(f"{scale:.3g}")

@@ -19,6 +19,7 @@ from exactbayes.models.glm.exact.evidence import MIN_POINTS, integrate_posterior
 from exactbayes.models.glm.exact.laplace import Posterior
 from exactbayes.models.glm.exact.predictive import LinearForms
 from exactbayes.models.glm.rows import Rows
+from exactbayes.models.glm.scale import CoefficientScale, HasRatios
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.numerics.line import LineDensity, Transform
@@ -32,17 +33,20 @@ _ROWS_PER_BLOCK = 10_000  # each new row holds a table of quantiles while it is 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GLMExact(Questions):
+class GLMExact(Questions, HasRatios):
     """The posterior of the coefficients ``beta``, and the evidence."""
 
     design: Design
+    scale: CoefficientScale
     _rows: Rows
     _posterior: Posterior
     _integral: Integral  # over the posterior's coordinates u
 
     @classmethod
-    def solve(cls, posterior: Posterior, rows: Rows, design: Design, **fields: Any) -> Self:
-        """Integrate the posterior and label the result; `fields` are those of a subclass."""
+    def solve(
+        cls, posterior: Posterior, rows: Rows, design: Design, scale: CoefficientScale
+    ) -> Self:
+        """Integrate the posterior and label the result."""
         integral = integrate_posterior(posterior, MIN_POINTS)
         forms = zip(labels("beta", design.columns), *posterior.coefficients, strict=True)
         builders = {name: partial(_marginal, integral, mean, row) for name, mean, row in forms}
@@ -55,10 +59,10 @@ class GLMExact(Questions):
             dims={"beta": ["coefficient"]},
             coords={"coefficient": design.columns},
             design=design,
+            scale=scale,
             _rows=rows,
             _posterior=posterior,
             _integral=integral,
-            **fields,
         )
 
     def map(self) -> pd.Series:
@@ -100,12 +104,6 @@ class GLMExact(Questions):
     def _other_marginals(integral: Integral) -> dict[str, Callable[[], LineDensity]]:
         """Return what builds the marginal of each parameter of the likelihood's own."""
         return {}
-
-    def _ratios(self, prob: float) -> pd.DataFrame:
-        """Tabulate the median and interval of exp(beta), whose mean the far tail would decide."""
-        quantiles = self.summary(prob)[["median", "lower", "upper"]][: len(self.design.columns)]
-        with np.errstate(over="ignore"):
-            return np.exp(quantiles).set_axis(list(self.design.columns))
 
     def _combination(self, row: Array) -> LineDensity:
         mean, root = self._posterior.coefficients

@@ -9,24 +9,31 @@ from exactbayes.models.numerics.qr import triangular_factor
 ROUNDING = 1e-13  # a direction this small beside its columns' own size is rounding error
 
 
+def standardise(rows: Rows, intercept: int | None) -> tuple[Array, Array, Array, Array]:
+    """Centre the columns over the trials, if there is an intercept, and scale them.
+
+    Returns their (p, p) triangular factor, and the (p,) centres, units and sizes before centring.
+    """
+    shares = rows.trials * rows.weights / (rows.trials @ rows.weights)
+    centres = np.zeros(rows.matrix.shape[1])
+    if intercept is not None:
+        centres = np.where(np.arange(len(centres)) == intercept, 0.0, shares @ rows.matrix)
+    factor = triangular_factor(rows.matrix, shift=centres, row_scales=np.sqrt(shares))
+    spreads = np.hypot.reduce(factor, axis=0)
+    sizes = np.where(np.hypot(spreads, centres) > 0, np.hypot(spreads, centres), 1.0)
+    return factor, centres, np.where(spreads > ROUNDING * sizes, spreads, sizes), sizes
+
+
 def span(rows: Rows, intercept: int | None) -> tuple[Array, int]:
     """Return a basis (p, p) of the coefficients, and the rank of the rows.
 
     Over the trials, ``matrix @ basis`` has `rank` orthogonal columns of mean square one, and then
     columns of zeros.
     """
-    size = rows.matrix.shape[1]
-    shares = rows.trials * rows.weights / (rows.trials @ rows.weights)
-    centres, uncentre = np.zeros(size), np.eye(size)
-    if intercept is not None:
-        centres = np.where(np.arange(size) == intercept, 0.0, shares @ rows.matrix)
-        uncentre[intercept] -= centres
-    factor = triangular_factor(rows.matrix, shift=centres, row_scales=np.sqrt(shares))
-    spreads = np.hypot.reduce(factor, axis=0)
-    sizes = np.hypot(spreads, centres)
-    sizes[sizes == 0] = 1.0
+    factor, centres, units, sizes = standardise(rows, intercept)
     rank = np.linalg.matrix_rank(factor / sizes, tol=ROUNDING)
-    scales = np.where(spreads > ROUNDING * sizes, spreads, sizes)
-    _, lengths, axes = np.linalg.svd(factor / scales)
+    _, lengths, axes = np.linalg.svd(factor / units)
     lengths[rank:] = 1.0
-    return uncentre @ (axes.T / scales[:, None] / lengths), int(rank)
+    basis = axes.T / units[:, None] / lengths
+    basis[intercept or 0] -= centres @ basis
+    return basis, int(rank)

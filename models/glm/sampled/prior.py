@@ -16,25 +16,32 @@ def mean_and_cholesky(prior: Prior, rows: Rows, design: Design) -> tuple[Array, 
     """Return (p,) and lower triangular (p, p), without forming the covariance."""
     if isinstance(prior, NormalPrior):
         return prior.mean, np.diag(prior.sd)
-    counts, size = rows.trials * rows.weights, len(design.columns)
-    centres = np.zeros(size)
-    if design.intercept is not None:
-        centres = np.average(rows.matrix, axis=0, weights=counts)
-        centres[design.intercept] = 0
-    moments = gram_root(rows.matrix - centres, counts / counts.sum(), np.zeros((size, size)))
-    sd = np.hypot.reduce(moments)
-    magnitude = np.where(np.hypot(sd, centres) > 0, np.hypot(sd, centres), 1.0)
-    seen = np.linalg.svdvals(moments / magnitude) > _ROUNDING
+    moments, centres, unit, seen = standard_moments(rows, design.intercept)
     if not seen.all():
         design.check_powers()
-    unit = np.where(sd > _ROUNDING * magnitude, sd, magnitude)
-    _, spreads, components = np.linalg.svd(moments / unit)
+    _, spreads, components = np.linalg.svd(moments)
     # Each principal component of the standardised columns has an effect of sd `scale`.
     effects = prior.scale * components / np.where(seen, spreads, 1.0)[:, None] / unit
     if design.intercept is not None:
         effects[:, design.intercept] -= effects @ centres
     lower = np.linalg.qr(effects, mode="r").T
     return prior.mean(design), lower * np.sign(np.diag(lower))
+
+
+def standard_moments(rows: Rows, intercept: int | None) -> tuple[Array, Array, Array, Array]:
+    """Return a (p, p) root of the standardised columns' moments, and their centres and units.
+
+    The last (p,) array marks the singular values that are more than rounding.
+    """
+    counts, size = rows.trials * rows.weights, rows.matrix.shape[1]
+    centres = np.zeros(size)
+    if intercept is not None:
+        centres = np.average(rows.matrix, axis=0, weights=counts) * (np.arange(size) != intercept)
+    moments = gram_root(rows.matrix - centres, counts / counts.sum(), np.zeros((size, size)))
+    sd = np.hypot.reduce(moments)
+    magnitude = np.where(np.hypot(sd, centres) > 0, np.hypot(sd, centres), 1.0)
+    unit = np.where(sd > _ROUNDING * magnitude, sd, magnitude)
+    return moments / unit, centres, unit, np.linalg.svdvals(moments / magnitude) > _ROUNDING
 
 
 def gram_root(matrix: Array, weights: Array, start: Array) -> Array:

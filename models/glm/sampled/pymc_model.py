@@ -56,21 +56,28 @@ def build(
 ) -> pm.Model:
     """Return the model of coefficients ``beta`` and observed ``y``, in the user's units."""
     mean, cholesky = mean_and_cholesky(prior, rows, design)
-    labels, each = design.obs_labels, rows.observations
-    if (rows.weights != 1).any():
-        rows, labels = rows.pick(each), range(len(each))
-    with pm.Model(coords={"coefficient": design.columns, "obs": labels}) as model:
-        X = pm.Data("X", rows.matrix, dims=("obs", "coefficient"))
-        y = pm.Data("y_observed", rows.y.astype(np.int64), dims="obs")
+    with pm.Model(coords={"coefficient": design.columns}) as model:
         if isinstance(prior, NormalPrior):
             beta = pm.Normal("beta", prior.mean, prior.sd, dims="coefficient")
         else:
             beta = pm.MvNormal("beta", mean, chol=cholesky, dims="coefficient")
-        eta = X @ beta
-        if rows.offset.any():
-            eta += pm.Data("offset", rows.offset, dims="obs")
-        for group in groups:
-            eta += add_group_effects(group, each)
-        family, parameters = likelihood.distribution(eta, rows)
-        family("y", **parameters, observed=y, shape=X.shape[0], dims="obs")
+        add_response(likelihood, rows, design, beta, groups)
     return model
+
+
+def add_response(
+    likelihood: PyMCLikelihood, rows: Rows, design: Design, beta: Any, groups: Sequence[GroupPrior]
+) -> None:
+    """Add the data, any group effects and the observed ``y`` to the open model."""
+    labels, each = design.obs_labels, rows.observations
+    if (rows.weights != 1).any():
+        rows, labels = rows.pick(each), range(len(each))
+    pm.modelcontext(None).add_coord("obs", labels)
+    eta = (X := pm.Data("X", rows.matrix, dims=("obs", "coefficient"))) @ beta
+    y = pm.Data("y_observed", rows.y.astype(np.int64), dims="obs")
+    if rows.offset.any():
+        eta += pm.Data("offset", rows.offset, dims="obs")
+    for group in groups:
+        eta += add_group_effects(group, each)
+    family, parameters = likelihood.distribution(eta, rows)
+    family("y", **parameters, observed=y, shape=X.shape[0], dims="obs")

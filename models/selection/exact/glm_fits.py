@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.laplace import merge_repeats
 from exactbayes.models.glm.exact.likelihood import Likelihood
-from exactbayes.models.glm.exact.prior import FULL_CONFLICT, MAX_WIDENING, SOME_CONFLICT
-from exactbayes.models.glm.exact.span import ROUNDING
+from exactbayes.models.glm.exact.prior import MAX_WIDENING, as_printed, share_of_widening
+from exactbayes.models.glm.exact.span import ROUNDING, standardise
 from exactbayes.models.glm.priors import DesignScaledPrior, Prior
 from exactbayes.models.glm.rows import Rows
-from exactbayes.models.numerics.qr import triangular_factor
 from exactbayes.models.priors.coefficients import NormalPrior
 from exactbayes.models.selection.exact.glm_newton import Axes, Batch, Normals
 
@@ -64,14 +63,9 @@ class SubsetFitter:
         self.likelihood, self.prior, self._widens = likelihood, prior, widens
         rows, size = merge_repeats(rows), rows.matrix.shape[1]
         matrix, self.basis = np.pad(rows.matrix, [(0, 0), (0, 1)]), np.eye(size, size + 1)
-        shares, centres = rows.trials * rows.weights / (rows.trials @ rows.weights), 0 * matrix[0]
-        if intercept is not None and not isinstance(prior, NormalPrior):
-            centres = np.where(np.arange(size + 1) == intercept, 0.0, shares @ matrix)
-            self.basis[intercept] -= centres
-        factor = triangular_factor(matrix, shift=centres, row_scales=np.sqrt(shares))
-        spreads = np.hypot.reduce(factor, axis=0)
-        sizes = np.where(np.hypot(spreads, centres) > 0, np.hypot(spreads, centres), 1.0)
-        units = np.where(spreads > ROUNDING * sizes, spreads, sizes)
+        centred = None if isinstance(prior, NormalPrior) else intercept
+        factor, centres, units, sizes = standardise(rows._replace(matrix=matrix), centred)
+        self.basis[centred or 0] -= centres
         if isinstance(prior, NormalPrior):
             units, mean = 1 / np.r_[prior.sd, 1.0], np.r_[prior.mean, 0.0]
         else:
@@ -171,9 +165,7 @@ def _ladder(fits: Fits) -> tuple[NDArray[np.intp], Normals]:
 
 
 def _share(usual: Array, wider: Normals) -> Array:
-    return np.interp(
-        wider.log_evidence - wider.log_sd - usual, [SOME_CONFLICT, FULL_CONFLICT], [0, 1]
-    )
+    return share_of_widening(wider.log_evidence - wider.log_sd - usual)
 
 
 def _widen(fits: Fits) -> Fits:
@@ -192,7 +184,7 @@ def _widen(fits: Fits) -> Fits:
         at = np.clip(at + move, 0, np.log(MAX_WIDENING))
     usual = DesignScaledPrior().scale
     scales = usual * np.exp(_share(fits.normals.log_evidence[wider], best) * at)
-    return _refit(fits, wider, np.log([float(f"{scale:.3g}") / usual for scale in scales]))
+    return _refit(fits, wider, np.log([as_printed(scale) / usual for scale in scales]))
 
 
 def _refit(fits: Fits, which: NDArray[np.intp], log_sd: Array) -> Fits:

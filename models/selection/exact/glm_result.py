@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,38 +16,36 @@ from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.exact.predictive import tabulate
+from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.smoothing import smooth
 from exactbayes.models.numerics.thinning import kish_size
-from exactbayes.models.questions.result import Questions
 from exactbayes.models.selection.exact.glm_sum import REPLICATES, Subsets, Sum
-from exactbayes.models.selection.exact.subsets import indicator_marginals, subset_table
+from exactbayes.models.selection.exact.subsets import InclusionExact, subset_table
+
+if TYPE_CHECKING:
+    from exactbayes.models.glm.exact.loo import GLMLeaveOneOut
 
 _ENOUGH_TO_SMOOTH = 200  # effective points; a term with fewer is too rare for its shape to tell
 _RUNNERS_UP = 10  # subsets integrated beyond those asked for, as Laplace's order is not quite right
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GLMSelectionExact(Questions):
+class GLMSelectionExact(InclusionExact):
     """Marginals of ``included``, and of the model-averaged ``beta`` on the scale of the link.
 
     Attributes
     ----------
-    inclusion, inclusion_error
-        Posterior inclusion probabilities by term, and their numerical standard errors.
     estimand
         What the coefficients add up to, such as the log odds of a label.
     caveat
         For counts, their dispersion about the fit with every term.
     """
 
-    inclusion: pd.Series
-    inclusion_error: pd.Series
     estimand: str
     caveat: str
-    design: Design
-    _tests_contrasts = False  # a contrast is zero when its term is out, so the term's test serves
+    _rows: Rows
     _subsets: Subsets
     _sum: Sum
     _basis: Array  # from working coefficients to the design's
@@ -55,34 +53,33 @@ class GLMSelectionExact(Questions):
 
     @classmethod
     def of(
-        cls, design: Design, recoding: Array, subsets: Subsets, estimand: str, caveat: str
+        cls,
+        design: Design,
+        rows: Rows,
+        recoding: Array,
+        subsets: Subsets,
+        estimand: str,
+        caveat: str,
     ) -> Self:
         """Sum over the subsets, and label the result."""
         total, basis, prior = subsets.total(), recoding @ subsets.fitter.basis, subsets.prior
-        weights, terms = (
-            special.softmax(total.points["log_weight"]),
-            pd.Index(prior.terms, name="term"),
-        )
-        marginals = indicator_marginals(prior.terms, total.inclusion)
+        weights, marginals = special.softmax(total.points["log_weight"]), {}
         has_constant = recoding[:, ~prior.members.any(axis=0)].any(axis=1)
         for j, label in enumerate(labels("beta", design.columns)):
             chance = 1.0 if has_constant[j] else total.inclusion[prior.members[:, j]].prod()
             marginals[label] = Lazy(
                 partial(_coefficient, total.points, weights, basis[j], float(chance))
             )
-        return cls(
-            marginals=marginals,
-            log_evidence=total.log_evidence,
+        return cls._labelled(
+            design,
+            prior.terms,
+            total,
+            marginals,
             method="importance sampling",
-            error=total.error,
             effective_draws=_effective_draws(total.points, weights),
-            dims={"included": ["term"], "beta": ["coefficient"]},
-            coords={"term": list(terms), "coefficient": list(design.columns)},
-            inclusion=pd.Series(total.inclusion, terms, name="inclusion"),
-            inclusion_error=pd.Series(total.inclusion_error, terms, name="error"),
             estimand=estimand,
             caveat=caveat,
-            design=design,
+            _rows=rows,
             _subsets=subsets,
             _sum=total,
             _basis=basis,
@@ -134,6 +131,17 @@ class GLMSelectionExact(Questions):
         points, working = self._sum.points, row @ self._basis
         absent = self._weights @ (points["coefficients"] @ working == 0)
         return _coefficient(points, self._weights, working, 1 - absent)
+
+    def loo(self) -> "GLMLeaveOneOut":
+        """Predict each observation from all the others, which also reweigh the subsets."""
+        from exactbayes.models.glm.exact.loo import BATCHES, from_reweighting, reweighted
+
+        rows, points = self._rows._replace(matrix=self._rows.matrix @ self._basis), self._sum.points
+        estimates, likelihood = [], self._subsets.fitter.likelihood
+        for own in points["replicate"] % BATCHES == np.arange(BATCHES)[:, None]:
+            weights = self._weights[own] / self._weights[own].sum()
+            estimates.append(reweighted(likelihood, rows, points["coefficients"][own], weights))
+        return from_reweighting(np.array(estimates), rows, self.design.index)
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Draw ``included`` and ``beta``."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from exactbayes.models.core.progress import progress
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.evidence import log_kernel
 from exactbayes.models.numerics.integral import log_sum
@@ -57,7 +58,10 @@ class Subsets(NamedTuple):
     def of(cls, fitter: SubsetFitter, prior: SubsetPrior) -> Self:
         """Fit every subset of positive probability."""
         included = cls.listed(fitter, prior)
-        return cls(fitter, prior, included, fitter.rough_log_evidence(prior.columns_of(included)))
+        with progress("Fitting every subset"):
+            return cls(
+                fitter, prior, included, fitter.rough_log_evidence(prior.columns_of(included))
+            )
 
     @staticmethod
     def listed(fitter: SubsetFitter, prior: SubsetPrior) -> NDArray[np.bool_]:
@@ -94,7 +98,8 @@ class Subsets(NamedTuple):
         points = np.clip(_FIRST_WORK / cost, _FEWEST_POINTS, _KEPT_POINTS)
         most = max(_MOST_WORK / cost, 16 * _FEWEST_POINTS)
         while True:
-            found = self._estimate(int(points / REPLICATES / _PACKET), rng)
+            with progress("Integrating the subsets"):
+                found = self._estimate(int(points / REPLICATES / _PACKET), rng)
             worst = float(found.inclusion_error.max())
             excess = max(worst / _INCLUSION_ERROR, found.error / _EVIDENCE_ERROR)
             if excess <= 1 or points >= most:

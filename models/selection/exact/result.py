@@ -17,34 +17,24 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.gaussian_linear.exact.prior import restrict_prior
 from exactbayes.models.gaussian_linear.exact.ridge import RidgePosterior
-from exactbayes.models.questions.result import Questions
 from exactbayes.models.selection.exact.average import ModelAverage
 from exactbayes.models.selection.exact.enumeration import Enumeration
 from exactbayes.models.selection.exact.leave_one_out import leave_each_out
 from exactbayes.models.selection.exact.reservoir import Heaviest
 from exactbayes.models.selection.exact.space import BEST_KEPT, SUBSET, SubsetSpace
-from exactbayes.models.selection.exact.subsets import indicator_marginals, subset_table
+from exactbayes.models.selection.exact.subsets import InclusionExact, subset_table
 
 if TYPE_CHECKING:
     from exactbayes.models.core.loo import LeaveOneOut
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class SelectionExact(Questions):
+class SelectionExact(InclusionExact):
     """Marginals of ``included``, of the model-averaged ``beta``, and of ``sigma`` unless known.
 
-    Attributes
-    ----------
-    inclusion, inclusion_error
-        Posterior inclusion probabilities by term, and their numerical standard errors.
-    effective_draws
-        Applies to quantiles and draws, and where the subsets were sampled to moments too.
+    Its `effective_draws` apply to quantiles and draws, and for sampled subsets to moments too.
     """
 
-    inclusion: pd.Series
-    inclusion_error: pd.Series
-    design: Design
-    _tests_contrasts = False  # a contrast is zero when its term is out, so the term's test serves
     _space: SubsetSpace
     _best: NDArray
     _average: ModelAverage
@@ -52,21 +42,15 @@ class SelectionExact(Questions):
     @classmethod
     def of(cls, design: Design, space: SubsetSpace) -> Self:
         """Survey the subsets, and keep what the result needs."""
-        survey, terms = space.survey(), pd.Index(space.subsets.terms, name="term")
-        average = ModelAverage(space, survey)
-        indicators = indicator_marginals(space.subsets.terms, survey.inclusion)
-        return cls(
-            marginals=indicators | average.marginals(design.columns),
-            log_evidence=survey.log_evidence,
+        average = ModelAverage(space, survey := space.survey())
+        return cls._labelled(
+            design,
+            space.subsets.terms,
+            survey,
+            average.marginals(design.columns),
             method=survey.method,
-            error=survey.error,
             effective_draws=average.effective_draws(),
             arbitrary_constant=space.scales.arbitrary_constant,
-            dims={"included": ["term"], "beta": ["coefficient"]},
-            coords={"term": list(terms), "coefficient": list(design.columns)},
-            inclusion=pd.Series(survey.inclusion, terms, name="inclusion"),
-            inclusion_error=pd.Series(survey.inclusion_error, terms, name="error"),
-            design=design,
             _space=space,
             _best=survey.best,
             _average=average,
@@ -133,11 +117,8 @@ class SelectionExact(Questions):
         """Draw ``included``, ``beta`` and, unless it is known, ``sigma``."""
         records, beta, sigma = self._average.components.draw(size, rng)
         included = self._space.indicators(records["number"]).astype(int)
-        noise = {"sigma": sigma} if "sigma" in self.marginals else {}
-        return {
-            "included": included,
-            "beta": beta @ self._space.candidates.recoding.T,
-        } | noise
+        draws = {"included": included, "beta": beta @ self._space.candidates.recoding.T}
+        return draws | ({"sigma": sigma} if "sigma" in self.marginals else {})
 
     def _combination(self, row: Array) -> Marginal:
         return self._average.predictive(row[None], np.zeros(1)).latent

@@ -1,15 +1,19 @@
 """The prior probabilities of subsets, and the tables of a result, whatever the likelihood."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from exactbayes.models.core.result import Marginal, labels
+from exactbayes.models.core.result import labels
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.design import Design
 from exactbayes.models.numerics.mixture import Mixture
+from exactbayes.models.questions.result import Questions
 from exactbayes.models.selection.exact.counting import count_models, log_chance_of_respect
 from exactbayes.models.selection.subset_prior import SubsetPrior
 
@@ -38,9 +42,35 @@ def log_prior_parts(prior: SubsetPrior) -> tuple[Array, Array]:
     return log_odds, np.full(len(sizes), log_empty)
 
 
-def indicator_marginals(terms: Sequence[str], inclusion: Array) -> dict[str, Marginal]:
-    """Return the marginals of ``included``, from the (n_terms,) inclusion probabilities."""
-    return dict(zip(labels("included", terms), map(Mixture.bernoulli, inclusion), strict=True))
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class InclusionExact(Questions):
+    """A posterior over subsets, with each term's `inclusion` probability.
+
+    `inclusion_error` has their numerical standard errors, which are zero where all is summed.
+    """
+
+    inclusion: pd.Series
+    inclusion_error: pd.Series
+    design: Design
+    _tests_contrasts = False  # a contrast is zero when its term is out, so the term's test serves
+
+    @classmethod
+    def _labelled(
+        cls, design: Design, terms: Sequence[str], found: Any, marginals: dict, **fields: Any
+    ) -> Self:
+        """Take the evidence, the inclusion probabilities and their errors from `found`."""
+        index, laws = pd.Index(terms, name="term"), map(Mixture.bernoulli, found.inclusion)
+        return cls(
+            marginals=dict(zip(labels("included", terms), laws, strict=True)) | marginals,
+            log_evidence=found.log_evidence,
+            error=found.error,
+            dims={"included": ["term"], "beta": ["coefficient"]},
+            coords={"term": list(terms), "coefficient": list(design.columns)},
+            inclusion=pd.Series(found.inclusion, index, name="inclusion"),
+            inclusion_error=pd.Series(found.inclusion_error, index, name="error"),
+            design=design,
+            **fields,
+        )
 
 
 def subset_table(

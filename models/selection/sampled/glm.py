@@ -19,8 +19,8 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.gaussian_linear.sampled.rotation import log_standard_normal
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
-from exactbayes.models.glm.sampled.prior import gram_root
-from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
+from exactbayes.models.glm.sampled.prior import standard_moments
+from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood, add_response
 from exactbayes.models.glm.sampled.sampling_form import pilot_mode
 from exactbayes.models.priors.coefficients import NormalPrior
 from exactbayes.models.selection.candidates import Candidates
@@ -28,8 +28,6 @@ from exactbayes.models.selection.sampled.bits import form_over_subsets
 from exactbayes.models.selection.sampled.indicators import add_indicators
 from exactbayes.models.selection.sampled.slab import Slab
 from exactbayes.models.selection.subset_prior import SubsetPrior
-
-_ROUNDING = 1e-13  # of a column's own size: any less variation than this is none
 
 
 class GLMStatement(NamedTuple):
@@ -49,22 +47,15 @@ class GLMStatement(NamedTuple):
 
     def model(self) -> pm.Model:
         """Return the model of ``included``, ``slab``, ``beta`` and the observed ``y``."""
-        slab, rows, labels = self._slab(), self.rows, self.design.obs_labels
-        if (rows.weights != 1).any():
-            rows, labels = rows.pick(rows.observations), range(len(rows.observations))
-        coords = {"term": self.subsets.terms, "coefficient": self.design.columns, "obs": labels}
+        slab = self._slab()
+        coords = {"term": self.subsets.terms, "coefficient": self.design.columns}
         with pm.Model(coords=coords | {"direction": range(len(slab.flat))}) as model:
             mean, root, unseen_root = self._given(pt, slab, add_indicators(self.subsets))
             beta = mean + root @ pm.Normal("slab", dims="direction")
             if slab.has_unseen:
                 beta += unseen_root @ pm.Normal("unseen", dims="direction")
             beta = pm.Deterministic("beta", self.candidates.recoding @ beta, dims="coefficient")
-            eta = (X := pm.Data("X", rows.matrix, dims=("obs", "coefficient"))) @ beta
-            if rows.offset.any():
-                eta += pm.Data("offset", rows.offset, dims="obs")
-            family, parameters = self.likelihood.distribution(eta, rows)
-            y = pm.Data("y_observed", rows.y.astype(np.int64), dims="obs")
-            family("y", **parameters, observed=y, shape=X.shape[0], dims="obs")
+            add_response(self.likelihood, self.rows, self.design, beta, ())
         return model
 
     def form(self) -> SamplingForm:
@@ -117,29 +108,20 @@ class GLMStatement(NamedTuple):
         return (slope + information * fit) @ rows.matrix, rows.matrix.T * information @ rows.matrix
 
     def _slab(self) -> Slab:
-        X, prior, counts = self.candidates.matrix, self.prior, self.rows.trials * self.rows.weights
+        X, prior, intercept = self.candidates.matrix, self.prior, self.candidates.intercept
         size = X.shape[1]
         zeros, identity = np.zeros(size), np.eye(size)
         if isinstance(prior, NormalPrior):
             return Slab(identity, prior.mean / prior.sd, np.diag(prior.sd), identity, zeros, zeros)
-        constant = 1.0 * (np.arange(size) == self.candidates.intercept)
-        centres = np.average(X, axis=0, weights=counts) * (constant.max() - constant)
-        moments = gram_root(X - centres, counts / counts.sum(), np.zeros((size, size)))
-        sd = np.hypot.reduce(moments)
-        whole = np.where(np.hypot(sd, centres) > 0, np.hypot(sd, centres), 1.0)
-        units = np.where(sd > _ROUNDING * whole, sd, whole)
-        rank, tolerance = np.sum(np.linalg.svdvals(moments / whole) > _ROUNDING), 0.0
+        moments, centres, units, seen = standard_moments(self.rows._replace(matrix=X), intercept)
+        constant, rank, tolerance = 1.0 * (np.arange(size) == intercept), int(seen.sum()), 0.0
         if rank < size:
-            weakest, rounding = np.r_[1.0, np.linalg.svdvals(moments / units)][rank : rank + 2]
+            weakest, rounding = np.r_[1.0, np.linalg.svdvals(moments)][rank : rank + 2]
             tolerance = np.sqrt(weakest * max(rounding, np.finfo(float).eps))
-        basis, shift = (
-            (identity - np.outer(constant, centres)) / units,
-            (prior.centre or 0) * constant,
-        )
+        basis = (identity - np.outer(constant, centres)) / units
         axes = fft.dct(identity, norm="ortho", axis=0)  # as in `restate_slab`
-        return Slab(
-            moments / units, zeros, basis, axes, shift, zeros, 1.0, tolerance, bool(rank < size)
-        )
+        shift = (prior.centre or 0) * constant
+        return Slab(moments, zeros, basis, axes, shift, zeros, 1.0, tolerance, rank < size)
 
 
 def _to_slab(xp: Any, u: Any, mean: Any, root: Any, pull: Any, information: Any) -> tuple[Any, Any]:
