@@ -24,6 +24,8 @@ class Analysis(NamedTuple):
         Further results for JSON alone, which the answer states in its own way.
     answer
         What to print, where that is not ``exact.answer()``. The `results` are added to it.
+    unchecked
+        Why the samplers are not to be run, if they are not.
     """
 
     model: Family
@@ -32,6 +34,7 @@ class Analysis(NamedTuple):
     results: Mapping[str, Any]
     restated: Mapping[str, Any] = {}
     answer: Answer | None = None
+    unchecked: str = ""
 
 
 def add_file(parser: argparse.ArgumentParser, **settings: Any) -> None:

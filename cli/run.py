@@ -79,6 +79,8 @@ def _save(result: Any, answer: Answer, args: Namespace) -> None:
 
 
 def _validate(analysis: Analysis, args: Namespace) -> "inference.Validation":
+    if analysis.unchecked:
+        raise ValueError(analysis.unchecked)
     # Importing the samplers makes many objects that last. Collecting among them costs a second.
     gc.disable()
     validate = inference.validate

@@ -1,4 +1,4 @@
-"""Variable selection, summed over every subset of the terms that respects marginality.
+"""Variable selection, over the subsets of the terms that respect marginality.
 
 examples:
   exactbayes select mtcars.csv "mpg ~ . - model"
@@ -62,4 +62,5 @@ def analyse(args: Namespace) -> Analysis:
     answer = exact.answer(args.prob, bayes_factors=False if has_own else None)
     best = {"best_models": restated["best_models"][["probability", "terms"]]}
     answer = replace(answer, details={**answer.details, **best})
-    return Analysis(model, exact, table, results, restated, answer)
+    unchecked = "PyMC would take hours over so many terms" * (exact.method == "Gibbs sampling")
+    return Analysis(model, exact, table, results, restated, answer, unchecked)
