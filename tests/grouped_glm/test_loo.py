@@ -26,7 +26,8 @@ def test_leaving_a_row_out_gives_the_ratio_of_evidences(family, formula):
     order = np.argsort(loo.elpd_i.values)
     for row in order[[0, -1]]:  # the first is integrated afresh, and the last only reweighted
         rest = fit(herds.drop(index=row))
-        # One false alarm in 1000 over the four rows; the error of the total bounds a row's.
-        allowed = stats.t.isf(1e-3 / 8, 7) * np.linalg.norm([whole.error, rest.error, loo.error])
-        assert abs(loo.elpd_i[row] - (whole.log_evidence - rest.log_evidence)) < allowed < 0.2
-    assert loo.p > 1  # so the predictions of the whole fit would not pass
+        # One false alarm in 1000 over the four rows, for weights with a relative sd of one.
+        errors = whole.error, rest.error, whole.effective_draws**-0.5
+        allowed = stats.norm.isf(1e-3 / 8) * np.linalg.norm(errors)
+        assert abs(loo.elpd_i[row] - (whole.log_evidence - rest.log_evidence)) < allowed < 0.1
+    assert loo.p > 0.1 * len(herds)  # so the predictions of the whole fit would not pass
