@@ -12,6 +12,7 @@ from exactbayes.models.core.bayes_factors import with_range
 from exactbayes.models.core.layout import cell
 from exactbayes.models.data.frames import as_plain, holds_labels
 from exactbayes.models.priors.groups import is_group_term
+from exactbayes.models.priors.linear import UnitInformationPrior
 from exactbayes.models.questions.sensitivity import NARROWER, WIDER
 
 # A Bayes factor has a peak, which for a real but modest effect lies between the ends.
@@ -58,10 +59,21 @@ def term_bayes_factors(
     curves = (model.bayes_factor_by_scale(t, _SCALES, marginality=marginality) for t in terms)
     logs = pd.DataFrame([curve["log_bf10"].to_numpy() for curve in curves], terms, _SCALES)
     table = with_range(logs.pop(1.0).to_frame("log_bf10"), dict(logs.items()))
+    table["claim"] = [_claim(model, term) for term in terms]
     left_out = [() if is_group_term(design, term) else design.containing(term) for term in terms]
     return (
         table.assign(left_out_of_both_models=left_out) if marginality and any(left_out) else table
     )
+
+
+def _claim(model: Any, term: str) -> str:
+    if is_group_term(model.design, term):
+        return f"the group effects {term}"
+    if model.design.locate(term)[1] != (model.design.intercept,):
+        return f"an effect of {term}"
+    # The default prior is centred on the data, and so could test nothing.
+    is_moved = isinstance(model.prior, UnitInformationPrior)
+    return "an intercept other than 0" + ", with its prior centred at 0" * is_moved
 
 
 def response_name(model: Any) -> str:

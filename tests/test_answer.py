@@ -43,6 +43,7 @@ def test_a_t_test_names_its_groups_and_quotes_the_bayes_factor_under_three_prior
     test = m.TTest.from_formula("extra ~ group", data, missing="drop", equal_variance=True)
     answer = test.exact().answer(0.9)
     assert answer.data == ["19 rows used, 1 dropped for missing values"]
+    assert "t-test with equal variances (n = 9 and 10)" in answer.sentence
     assert "extra, group 1 less group 2" in answer.question
     np.testing.assert_allclose(
         answer.samples, data.groupby("group").extra.agg(["count", "mean", "std"])

@@ -132,11 +132,15 @@ class SavedExact(Exact):
         if self.saved_answer is not None:
             known = self.saved_answer.keys() & {each.name for each in fields(Answer)}
             return Answer(**{name: self.saved_answer[name] for name in known})
+        details = {
+            key: self.figures[key] for key in ("prob_null", "inclusion") if key in self.figures
+        }
+        answer = replace(super().answer(), details=details)
         if "log_bf10" not in self.figures:
-            return super().answer()
+            return answer
         table = with_range(pd.DataFrame({"log_bf10": self.log_bf10}, [ONE_TEST]), {})
         note = "This file holds no range of the Bayes factor over priors: fit the model again."
-        return replace(super().answer(), bayes_factors=table, notes=[note])
+        return replace(answer, bayes_factors=table, notes=[note])
 
     def _estimates(self, prob: float) -> pd.DataFrame:
         is_test = "prob_null" in self.figures

@@ -9,7 +9,12 @@ from exactbayes.models.anova.layout import Layout
 from exactbayes.models.core.answer import Answer, describe_samples, listed, rows_used
 from exactbayes.models.core.bayes_factors import across, at_each_scale
 
-_QUICK = 20  # models, as three crossed factors make; more are refitted only on request
+# Models that are refitted unasked: those of three crossed factors, or of two if each is sampled.
+_QUICK = {"quadrature": 19, "importance sampling": 5}
+_INCLUSION = (
+    "A term's Bayes factor weighs all models that have it against all that do not, "
+    "and a model's weighs it against the model with no fixed term."
+)
 _BEST = 10  # models shown
 _MOST_CELLS = 24  # a larger design is summarised by the levels of each factor
 
@@ -18,8 +23,9 @@ def facts(model: Any, exact: Any, bayes_factors: Any) -> Answer:
     """Return each term's inclusion Bayes factor, over a range of priors, and the best models."""
     layout, terms = model.layout, [term.name for term in model.layout.fixed]
     effects, notes = None, ["The estimates are those of the model with every term."]
-    if bayes_factors or (bayes_factors is None and len(exact.models) <= _QUICK):
+    if bayes_factors or (bayes_factors is None and len(exact.models) <= _QUICK[exact.method]):
         fits = rescaled(exact)
+        notes.append(_INCLUSION)
         effects = across(fits, lambda fit: fit.effects[["probability", "log_bf10"]])
         details = {"best_models": best_models(fits, _BEST)}
         if any(len(term.variables) > 1 for term in layout.fixed):

@@ -108,7 +108,7 @@ def cell(value: Any, digits: int = 4) -> str:
     if not isinstance(value, float):
         return str(value).removesuffix(" 00:00:00")
     if len(exactly := repr(float(value) + 0.0).removesuffix(".0")) < _SHORT:
-        return exactly
+        return exactly.replace("nan", "n/a")
     if not 1e-4 <= abs(value) < 1e9:
         return f"{value:.{digits - 1}e}"
     return f"{value:.{max(0, digits - 1 - _place(value))}f}"

@@ -51,11 +51,11 @@ def facts(test: Any, exact: Any) -> Answer:
     stated = dict(re.findall(r"^(H[01]), with prior probability .*?: (.*)", test.describe(), re.M))
     return Answer(
         question=question,
-        analysis=f"a Bayesian {_name(test)}",
+        analysis=f"a Bayesian {_name(test)} (n = {_sizes(test)})",
         prior=f"Priors: under H1, {stated['H1']}"
         + f"; under H0, {stated['H0']}" * ("~" in stated["H0"]),
         data=data,
-        samples=test.descriptives(),
+        samples=test.descriptives().rename(index=str),
         bayes_factors=weighed,
         headline=_headline(test, exact),
         notes=notes,
@@ -97,6 +97,14 @@ def _name(test: Any) -> str:
     is_pooled = "sample_log_sd_ratio" not in test.observed
     both = "averaged over equal and unequal" if test.equal_variance is None else "with unequal"
     return f"two-sample t-test {'with equal' if is_pooled else both} variances"
+
+
+def _sizes(test: Any) -> str:
+    samples = test.descriptives()
+    if hasattr(test, "concentration"):
+        return f"{samples.to_numpy().sum():.0f}"
+    are_paired = getattr(test, "paired", hasattr(test, "r"))
+    return " and ".join(map(str, samples["n"].iloc[: 1 if are_paired else 2]))
 
 
 def _headline(test: Any, exact: Any) -> dict[str, str]:
