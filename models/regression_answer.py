@@ -72,7 +72,8 @@ def _claim(model: Any, term: str) -> str:
     if model.design.locate(term)[1] != (model.design.intercept,):
         return f"an effect of {term}"
     # The default prior is centred on the data, and so could test nothing.
-    is_moved = isinstance(model.prior, UnitInformationPrior)
+    is_known = getattr(model, "noise_sd", None) is not None
+    is_moved = is_known and isinstance(model.prior, UnitInformationPrior)
     return "an intercept other than 0" + ", with its prior centred at 0" * is_moved
 
 

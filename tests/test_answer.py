@@ -139,3 +139,8 @@ def test_a_loaded_result_prints_the_same_answer_and_gives_other_intervals(family
     assert (str(loaded), loaded._repr_html_()) == (str(exact), exact._repr_html_())
     expected = exact.answer(0.5).estimates
     pd.testing.assert_frame_equal(loaded.answer(0.5).estimates, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_the_sentence_says_where_a_meta_analysis_tests_under_another_prior():
+    model = m.LinearRegression.from_formula("effect ~ 1", example("schools"), noise_sd="se")
+    assert "with its prior centred at 0" in model.exact().answer(bayes_factors=True).sentence

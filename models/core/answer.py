@@ -97,7 +97,7 @@ class Answer:
             (f"Estimates, {intervals}", [self.estimates, numbers]),
             (f"{layout.title(self.ratio or '')}s, {intervals}", [self._ratios(named=True)]),
             *((layout.title(key), [value]) for key, value in details.items()),
-            ("Model and priors" if self.model else "", [*self.model, self.evidence]),
+            ("Model and priors" if self.model else "Evidence", [*self.model, self.evidence]),
         ]
 
     def check_sections(self, table: bool) -> list[layout.Section]:
