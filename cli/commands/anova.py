@@ -91,7 +91,8 @@ def _fit(args: Namespace) -> tuple[models.Anova, Table]:
     if "." in NAME.sub("", formula):  # which stands for every other column
         named = table.columns
     data = table.read([*(name for name in named if name in table.columns), *labels, *cells])
-    table.check_numbers(data[list(cells)])
+    response = formula.partition("~")[0].strip(" `")
+    table.check_numbers(data.filter(list(cells) or [response]))
     table.complete(data)
     scales = {f"{kind}_scale": getattr(args, f"{kind}_scale") for kind in _SCALES}
     options = {name: scale for name, scale in scales.items() if scale is not None}

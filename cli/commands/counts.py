@@ -70,7 +70,8 @@ def analyse(args: Namespace) -> Analysis:
     if not args.family:
         results["families"], restated["note"] = weighed.table, _BOTH
         answer = replace(answer, finding=f"Poisson and negative binomial were weighed: {_BOTH}")
-    if poisson := weighed.results.get("poisson"):
+    poisson: Any = weighed.results.get("poisson")
+    if poisson:
         restated["poisson_dispersion"] = poisson.dispersion
         restated |= {"warning": poisson.warning} if args.family and poisson.warning else {}
     if hasattr(exact, "shape"):

@@ -27,9 +27,10 @@ def in_numeric_order(labels: pd.Series) -> pd.Series:
 
 
 def refuse_two_spellings(labels: pd.Series) -> None:
-    """Refuse labels that differ only in case, in width, or in quotes and stops around them."""
+    """Refuse labels that differ only in case, width, control codes, or quotes and stops."""
     seen = labels.value_counts().index.astype("str")
-    bare = seen.str.normalize("NFKC").str.casefold().str.strip(" .,;:\"'“”‘’")
+    visible = seen.str.replace(r"\x1b\[[\d;]*m|[\x00-\x1f]", "", regex=True)
+    bare = visible.str.normalize("NFKC").str.casefold().str.strip(" .,;:\"'“”‘’")
     if bare.has_duplicates:
         repeat = bare.duplicated().argmax()
         rare, usual = seen[repeat], seen[bare == bare[repeat]][0]

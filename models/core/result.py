@@ -116,7 +116,7 @@ class Exact:
         `bayes_factors` is True for each term's, or a list of a regression's terms. By default
         tests have theirs, and so have an analysis of variance or a selection of few terms.
         """
-        model = vars(self).get("_model")
+        model: Any = vars(self).get("_model")
         facts = model._facts(self, bayes_factors) if hasattr(model, "_facts") else Answer()
         estimates, notes = self._estimates(prob), [*facts.notes, *getattr(self, "notes", ())]
         if len(estimates) > MAX_ROWS:

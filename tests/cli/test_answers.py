@@ -95,3 +95,10 @@ def test_questions_reach_the_fit(run):
     assert np.exp(row["log_bf10_at_2"]) == pytest.approx(expected["bf10_wider"])
     assert found["average_effects"]["vs: 1 - 0"]["median"] == pytest.approx(1 / row["median"], 1e-3)
     assert found["marginal_means"]["vs: 1"]["median"] == pytest.approx(0.5, abs=0.02)  # 7 of 14
+
+
+@pytest.mark.parametrize("row", ["3,a\0", "3,\x1b[31ma\x1b[0m", "about 3,a"])
+def test_a_slip_in_a_cell_is_refused_with_its_row(run, tmp_path, row):
+    (path := tmp_path / "data.csv").write_text(f"y,g\n1,a\n2,a\n{row}\n5,b\n9,b\n4,b\n")
+    status, result = run(f"anova {path} 'y ~ g'")
+    assert (status, "in row 4" in result["error"]) == (2, True)
