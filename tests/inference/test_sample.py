@@ -1,12 +1,12 @@
 import _thread
 import pickle
-from functools import partial
 import threading
+from functools import partial
 
 import arviz as az
 import numpy as np
-import pandas as pd
 import nutpie
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
