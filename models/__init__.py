@@ -6,4 +6,7 @@ only for the libraries that it needs.
 
 import lazy_loader
 
+from exactbayes.models.core.caches import redirect_unwritable_caches
+
+redirect_unwritable_caches()
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
