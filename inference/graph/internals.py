@@ -10,6 +10,7 @@ from typing import Any
 
 # tests/evidence/test_private_names.py hides each of these in turn.
 _NAMES_BY_MODULE = {
+    "numba.core.codegen": "JITCodeLibrary",
     "nutpie.compile_pymc": "CompiledPyMCModel address_as_void_pointer",
     "pymc.backends.arviz": "coords_and_dims_for_inferencedata find_constants find_observations",
     "pymc.dims.distributions.censored": "DimCensoredRV",

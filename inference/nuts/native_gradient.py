@@ -14,6 +14,7 @@ import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 from pytensor.compile import SharedVariable
 from pytensor.graph import clone_replace, rewrite_graph
@@ -43,6 +44,29 @@ def log_density(n_dim, point, gradient_out, value_out, table):
             return 3
     return 0 if np.isfinite(value_out[0]) else 4
 """
+
+
+class _OwnCopies(internals.JITCodeLibrary):  # type: ignore[name-defined]
+    """Machine code that calls its own copies of the functions that were linked into it.
+
+    Otherwise a call goes to whichever copy the process loaded first. After compiling that is one
+    whose sums have another order, so a seed would give other draws than it does from the cache.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr":
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _Sealed(Compiler):
+    """numba's usual compiler, writing to `_OwnCopies`."""
+
+    def define_pipelines(self) -> list:
+        self.state.library = _OwnCopies(self.state.targetctx.codegen(), "log_density")
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
 
 
 class _Cached(NamedTuple):
@@ -114,14 +138,14 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
     graph, graph_key = internals.numba_funcify_ensure_cache(rewritten.maker.fgraph)
     source = _LOGP_SOURCE.format(views=_views(inputs, n_free))
     # The cached code imports this module by name, so a release that moves it needs new keys.
-    key = graph_key and hashlib.sha256(f"{graph_key}{source}{__name__}".encode()).hexdigest()
+    key = graph_key and hashlib.sha256(f"{graph_key}{source}{_Sealed}".encode()).hexdigest()
     scope = globals() | {
         "graph": graph,
         "carray": numba.carray,
         "at": internals.address_as_void_pointer,
     }
     wrapper = internals.compile_numba_function_src(source, "log_density", scope, cache_key=key)
-    function = numba.cfunc(_LOGP_SIGNATURE, cache=key is not None)(wrapper)
+    function = numba.cfunc(_LOGP_SIGNATURE, cache=key is not None, pipeline_class=_Sealed)(wrapper)
     _recent.append(_Cached(logp, inputs, n_free, function))
     return function
 
