@@ -14,7 +14,8 @@ import numpy as np
 from benchmarks import evidence_peers as peers
 from benchmarks.evidence_suite import SUITE, Case
 from benchmarks.harness import markdown, publish
-from exactbayes.inference import evidence, validate
+from exactbayes.inference import Evidence, evidence, validate
+from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.models import Exact
 
 COMMAND = "python -m benchmarks.evidence_calibration"
@@ -22,27 +23,32 @@ SEEDS, TIMED_SEEDS = range(4000, 4024), range(3000, 3003)
 PYMC_CAP, DYNESTY_CAP = 8, 6  # seconds
 
 
-def runs_of(name: str) -> list[tuple[float, float, bool, bool]]:
-    """Return each run's error, its standard error, and whether it is reliable and validates."""
+def runs_of(name: str) -> tuple[str, list[tuple[float, float, bool, bool]]]:
+    """Return the dimensions, and each run's error, stated error, reliability and validation."""
     case, runs = SUITE[name](), []
     for seed in SEEDS:
         result = evidence(case.model, seed=(seed, *name.encode()), **case.options)
         check = validate(case.model, Exact(marginals=case.marginals), result.idata, seed=seed)
         error = result.log_evidence - case.truth
         runs.append((error, result.standard_error, result.reliable, check.verdict == "agrees"))
-    return runs
+    return dimensions(case, result), runs
+
+
+def dimensions(case: Case, result: Evidence) -> str:
+    size = BatchedModel(case.model).dim
+    return f"{result.sampled_dim} of {size}"
 
 
 def accuracy() -> str:
     rows, every = [], []
     with ProcessPoolExecutor() as processes:
-        for name, runs in zip(SUITE, processes.map(runs_of, SUITE), strict=True):
-            rows.append([name, *summary(runs)])
+        for name, (sampled, runs) in zip(SUITE, processes.map(runs_of, SUITE), strict=True):
+            rows.append([name, sampled, *summary(runs)])
             every += runs
             print(*rows[-1], sep=" | ", flush=True)
-    header = ["model", "runs", "RMS error", "worst error", "mean standard error"]
+    header = ["model", "sampled", "runs", "RMS error", "worst error", "mean standard error"]
     header += ["95% intervals that cover", "flagged", "reliable but wrong", "draws validate"]
-    return markdown(header, [*rows, ["**all**", *summary(every)]])
+    return markdown(header, [*rows, ["**all**", "", *summary(every)]])
 
 
 def summary(runs: list[tuple[float, float, bool, bool]]) -> list[object]:
@@ -73,14 +79,15 @@ PROGRAMS = {
 def beside_peers() -> str:
     rows, covers = [], {program: [] for program in PROGRAMS}
     for name, build in SUITE.items():
-        case, row = build(), [name]
+        case = build()
+        row = [name, dimensions(case, evidence(case.model, seed=0, **case.options))]
         for program, (prepare, cap) in PROGRAMS.items():
             row += cells(partial(prepare, case), case.truth, cap, covers[program])
         rows.append(row)
         print(*row, sep=" | ", flush=True)
     totals = [x for each in covers.values() for x in ("", "", f"{sum(each)} of {len(each)}")]
     header = [f"{program}: {what}" for program in PROGRAMS for what in ("s", "error", "covers")]
-    return markdown(["model", *header], [*rows, ["**all**", *totals]])
+    return markdown(["model", "sampled", *header], [*rows, ["**all**", "", *totals]])
 
 
 def cells(prepare: Callable[[], peers.Estimator], truth: float, cap: float, covers: list) -> list:

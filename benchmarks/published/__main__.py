@@ -14,6 +14,7 @@ import pymc as pm
 from benchmarks.harness import markdown, publish, timed
 from benchmarks.published import MODELS
 from exactbayes.inference import evidence
+from exactbayes.inference.graph.model import BatchedModel
 
 PEER_CAP = 15  # seconds
 HEADER = ["model", "parameters", "sampled", "method", "error", "against", "stated error"]
@@ -45,7 +46,7 @@ def peer_seconds(name: str) -> float | None:
 
 def cells(name: str, with_peer: bool) -> list[object]:
     model, truth = MODELS[name].build()
-    size = sum(value.size for value in model.initial_point().values())
+    size = BatchedModel(model).dim
     try:
         seconds, found = timed(lambda: evidence(model, seed=1), repeats=1, warm_up=False)
     except ValueError as refusal:

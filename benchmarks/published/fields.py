@@ -39,7 +39,11 @@ def nile_level():
 
 @published
 def volatility_walk():
-    """2780 returns of the S&P 500, with t errors (Hoffman and Gelman 2014)."""
+    """2780 returns of the S&P 500, with t errors (Hoffman and Gelman 2014).
+
+    Two returns are exactly zero, so the integral diverges at steps of some hundreds, where no
+    density can be computed in floating point. The truth is the evidence without that region.
+    """
     y = data("MASS", "SP500").iloc[:, -1].to_numpy()
     with pm.Model() as model:
         step, first = pm.Exponential("step", 10), pm.Normal.dist(0, 1)

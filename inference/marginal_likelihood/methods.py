@@ -72,7 +72,7 @@ def evidence(
         a word for each name. Unless this is stated they count as likelihood, and the result is
         not reliable, except where a single Potential is the only place for data.
     precision
-        The standard error to reach. By default the aim is 0.004, or 0.015 for a costly model.
+        The standard error to reach. By default the aim is 0.004, or up to 0.02 if that is costly.
     max_evaluations
         The budget of likelihood evaluations, passed by at most a few sweeps of the particles.
         The default is scaled to the model's cost.

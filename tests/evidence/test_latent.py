@@ -126,6 +126,16 @@ def test_effects_narrower_than_rounding_get_no_weight():
     assert found.sound.tolist() == [True, False]
 
 
+@np.errstate(all="ignore")
+def test_a_mode_beyond_floating_point_has_no_laplace_approximation():
+    with pm.Model() as model:
+        log_sd = pm.Normal("x", 0, pm.LogNormal("scale"), shape=N)
+        pm.Normal("y", 0, pm.math.exp(log_sd), observed=np.arange(N))  # the zero pulls x to -scale²
+    near, far = integrator(model, [0.0])(np.array([[1.0], [4.0]]))[1]
+    assert np.isfinite(near)
+    assert not far > near
+
+
 def test_a_covariate_in_large_units_hides_no_groups():
     rng = np.random.default_rng(0)
     with pm.Model() as model:

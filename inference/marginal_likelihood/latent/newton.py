@@ -38,7 +38,8 @@ def find_modes(effects: Effects, points: Array, x: Array, sds: Array, tolerance:
     sds, sizes = np.tile(sds, (len(x), 1)), np.sqrt(effects.sizes)
     for _ in range(_MAX_STEPS):
         slope, factor, finite = _expand(effects, points[active], x[active], used := sds[active])
-        found.factor[:, active], whitened = factor, cholesky.solve(factor, slope)
+        found.factor[:, active] = np.where(finite, factor, np.nan)
+        whitened = cholesky.solve(factor, slope)
         step, lengths = cholesky.solve(factor, whitened, True), effects.sums(whitened**2) / sizes
         if (far := (lengths > _TRUSTED).any(axis=1)).any():
             step[far] = _shortened(effects, points[active[far]], x[active[far]], step[far])

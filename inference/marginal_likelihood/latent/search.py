@@ -137,9 +137,9 @@ def _mirror_images(target: Marginal, centre: Array, middle: Array) -> Array:
     """Return where a change of sign, or of the labels of components, would put another peak."""
     owners = target.by_coordinate(target.kept.index)
     masks = [*(owners == np.unique(owners)[:, None]), owners >= 0]
-    flipped = [
-        np.where(mask, about - centre, centre) for mask in masks for about in (0, 2 * middle)
-    ]
+    has_sign = target.by_coordinate(target.transform_name) != "log"
+    flips = [(mask & has_sign, about) for mask in masks for about in (0, 2 * middle)]
+    flipped = [np.where(mask, about - centre, centre) for mask, about in flips]
     relabelled = np.concatenate([centre[mask][::-1] for mask in masks[:-1]])
     return np.array([*flipped, relabelled])
 
