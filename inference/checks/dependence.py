@@ -6,6 +6,7 @@ is also cut into a small contingency table, whose cells are compared by an exact
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -159,13 +160,18 @@ def _worst_cell(classes: list[_Class], draws: Mapping[str, NDArray], exact_size:
     )
     gaps = np.abs(np.arcsin(np.sqrt(sampled)) - np.arcsin(np.sqrt(exact)))  # of equal variance
     rows = {}
+
+    @cache
+    def size_of(key: str | int) -> float:
+        return effective_size(1.0 * (draws[key] if isinstance(key, str) else classes[key].sampled))
+
     for cell in np.argsort(-gaps)[:_SCREENED]:
         both = sorted([first[cell], second[cell]])
         a, b = (classes[index] for index in both)
         inside = a.sampled & b.sampled
         # A cell that the chains rarely visit cannot show how long they would stay in it.
-        series = inside, a.sampled, b.sampled, draws[a.name], draws[b.name]
-        size = min(inside.size, *(effective_size(each.astype(float)) for each in series))
+        sizes = effective_size(1.0 * inside), *map(size_of, [*both, a.name, b.name])
+        size = min(inside.size, *sizes)
         row = _two_shares(inside.mean(), size, (a.exact & b.exact).mean(), exact_size)
         row = worst_of(int(n_classes[owner[both]].prod()), row)
         rows[f"{a.label}, {b.label}", "worst cell"] = _of_pair(row, a.source, b.source)

@@ -7,10 +7,12 @@ from the form, so it may cover only part of the space, as one hypothesis of a te
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 
 from exactbayes.inference.checks.verdict import Findings, listed
 from exactbayes.inference.checks.z_scores import ROUNDING, Row
@@ -31,28 +33,44 @@ _WORK = 1e8  # elementwise operations for one set of points: about half a second
 
 
 class LogJoint:
-    """A model's joint log density and deterministics, at untransformed values of its variables."""
+    """A model's joint log density and deterministics, at untransformed values of its variables.
+
+    Stabilising the graph, and confirming it with PyTensor, take most of the time. So they wait for
+    `take_care`: two densities that agree without them need neither.
+    """
 
     def __init__(self, model: pm.Model) -> None:
         self._batched = batched = BatchedModel(model, dict.fromkeys(model.free_RVs))
-        self._function = batched.function([term.sum() for _, term in batched.log_densities])
+        self._terms, self._is_careful = [x.sum() for x in batched.derived_log_densities], False
+        self._function = batched.function(self._terms)
         self.shapes = {rv.name: example.shape for rv, example in batched.examples.items()}
         graphs = batched.in_values(model.deterministics)
         self.graphs = {each.name: x for each, x in zip(model.deterministics, graphs, strict=True)}
         affordable = _WORK / (1 + self._function.cost)
-        self._is_confirmed = False
         self.n_points = int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
 
     def __call__(self, draws: Draws) -> Array:
         """Return the (m,) log density at m draws."""
-        # PyTensor's own evaluation is slow, and confirms the batched one once.
-        function = self._function if self._is_confirmed else self._function.checked
-        self._is_confirmed = True
-        return sum(self._evaluate(function, draws), np.zeros(1))
+        return sum(self._evaluate(self._function, draws), np.zeros(1))
+
+    def take_care(self, draws: Draws) -> Self:
+        """Use the stable graph from now on, once PyTensor has confirmed it at `draws`."""
+        if not self._is_careful:
+            stable = [term.sum() for _, term in self._batched.log_densities]
+            self._function, self._is_careful = self._batched.function(stable), True
+            self._evaluate(self._function.checked, draws)
+        return self
 
     def deterministic(self, name: str, draws: Draws) -> Array:
         """Return the (m, ...) values of one deterministic."""
         return self._evaluate(self._batched.function([self.graphs[name]]), draws)[0]
+
+    def factorial_rounding(self, draws: Draws) -> Array:
+        """Return the (m,) rounding of log Γ terms: those of large counts cancel to a small sum."""
+        terms = [x for x in ancestors(self._terms) if x.owner and x.owner.op == pt.gammaln]
+        values = self._evaluate(self._batched.function(terms), draws)
+        last_places = (np.nan_to_num(np.spacing(x.reshape(len(x), -1))) for x in values)
+        return np.sqrt(sum((each**2).sum(axis=1) for each in last_places))
 
     def _evaluate(self, function: Callable[..., list[Array]], draws: Draws) -> list[Array]:
         free = self._batched.continuous + self._batched.discrete
@@ -62,7 +80,7 @@ class LogJoint:
 
 def log_joint(model: pm.Model, draws: Draws) -> Array:
     """Return the (m,) joint log density at `draws` of the free variables, untransformed."""
-    return LogJoint(model)(draws)
+    return LogJoint(model).take_care(draws)(draws)
 
 
 def scattered_draws(model: pm.Model, size: int, rng: np.random.Generator, widest: float) -> Draws:
@@ -126,10 +144,19 @@ type _Side = tuple[Callable[[Draws], Array], Draws]
 
 @np.errstate(all="ignore")
 def _compare_densities(
-    key: tuple[str, str], textbook: _Side, other: _Side, offset: Array, floor: float
+    key: tuple[str, str],
+    textbook: tuple[LogJoint, Draws],
+    other: _Side,
+    offset: Array,
+    floor: float,
 ) -> Findings:
     """Return the worst of the points at which both sides are finite, and what hides the rest."""
     expected, found = (density(draws) for density, draws in (textbook, other))
+    if not (np.abs(found + offset - expected) <= floor).all():
+        expected, found = (
+            (density.take_care(draws) if isinstance(density, LogJoint) else density)(draws)
+            for density, draws in (textbook, other)
+        )
     expected, found = np.broadcast_arrays(expected, found + offset)
     gaps, finite = found - expected, np.isfinite(found - expected)
     problems = [] if finite.all() else [f"{key[0]}: a log density is not finite at some draws"]
@@ -141,6 +168,7 @@ def _compare_densities(
     resolution = np.median(np.maximum(np.abs(gaps), errors - floor)[finite])
     if (np.abs(gaps) > errors)[finite].any():
         errors = errors + _rounding(*textbook) + _rounding(*other)
+        errors += textbook[0].factorial_rounding(textbook[1])
     if resolution > _BLUNT + 3 * floor:
         problems.append(f"{key[0]}: it matches to_pymc() only to {resolution:.1g} in log density")
     return Findings({key: _worst(expected[finite], found[finite], errors[finite])}, problems)

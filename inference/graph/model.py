@@ -101,13 +101,17 @@ class BatchedModel:
 
         A tensor that is in two Potentials is here twice.
         """
-        rvs, potentials = self.model.basic_RVs, self.model.potentials
+        owners = self.model.basic_RVs + self.model.potentials
+        return tuple(zip(owners, stabilised(self.derived_log_densities), strict=True))
+
+    @cached_property
+    def derived_log_densities(self) -> list[Variable]:
+        """The graphs of `log_densities` as PyMC derives them, which may overflow."""
         terms = internals.transformed_conditional_logp(
-            rvs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
+            self.model.basic_RVs, rvs_to_values=self.values, rvs_to_transforms=self.transforms
         )
-        graphs = [*terms, *self.in_values(potentials)]
-        graphs = stabilised([pt.as_tensor(each, allow_xtensor_conversion=True) for each in graphs])
-        return tuple(zip([*rvs, *potentials], graphs, strict=True))
+        graphs = [*terms, *self.in_values(self.model.potentials)]
+        return [pt.as_tensor(each, allow_xtensor_conversion=True) for each in graphs]
 
     def log_terms(self) -> dict[Variable, Variable]:
         """Return all that each variable and Potential adds to the log density."""

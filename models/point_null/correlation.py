@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import linalg
 
 from exactbayes.models.core.answer import describe_samples
 from exactbayes.models.core.checks import as_count, as_number, as_table, as_vector
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.frames import as_frame, as_plain, check_not_numbers, has_names
 from exactbayes.models.point_null.exact.correlation import CorrelationIntegrals, LKJLine
+from exactbayes.models.point_null.exact.fisher_z import FisherZ
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import BetaSlab, Region, as_slab_shape
 from exactbayes.models.point_null.source import (
-    NoVariationError,
     Roles,
     Source,
     complete_rows,
@@ -27,17 +26,6 @@ from exactbayes.models.point_null.source import (
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood
-
-
-_LARGEST_Z = 17.0  # beyond it r = tanh(z) is within a few roundings of 1
-_COLLINEAR = 1e-10  # of a unit column: less is what rounding leaves of data with a distant origin
-
-
-class FisherZ(NamedTuple):
-    """atanh(r) of n pairs, which keeps the digits that r loses near ±1."""
-
-    z: float
-    n: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,36 +135,12 @@ class CorrelationTest(PointNullTest):
         covariates = {} if self.given is None else {"given": self.given}
         (x, y, *given), n_dropped = complete_rows(self.missing, **columns, **covariates)
         x, y = as_vector("x", x), as_vector("y", y)
-        self._set(x=x, y=y, given=given[0] if given else None)
+        self._set(x=x, y=y)
         self._came_from(Source.of(columns, x.size, n_dropped))
-        if x.size < 3:
-            raise NoVariationError(f"x and y need at least 3 pairs, not {x.size}")
-        first, second = _direction("x", x), _direction("y", y)
-        n_covariates = 0
-        if self.given is not None:
-            first, second, n_covariates = self._residuals(first, second)
-        together, apart = np.linalg.norm(first + second), np.linalg.norm(first - second)
-        if min(together, apart) < 2 * np.exp(-_LARGEST_Z):
-            raise NoVariationError("x and y are perfectly correlated, and r = ±1 has no density")
-        return FisherZ(float(np.log(together / apart)), x.size - n_covariates)
-
-    def _residuals(self, first: Array, second: Array) -> tuple[Array, Array, int]:
-        """Return the unit residuals of both directions, and the rank of the covariates."""
-        given, names = as_table("given", _with_dummies(self.given))
-        self._set(given=given, covariates=names)
-        columns = [
-            _direction(f"covariate {name!r}", z) for name, z in zip(names, given.T, strict=True)
-        ]
-        basis = linalg.orth(np.column_stack(columns), rcond=_COLLINEAR)
-        if first.size - (rank := basis.shape[1]) < 3:
-            raise NoVariationError(
-                f"{rank} covariates need at least {rank + 3} rows, not {first.size}"
-            )
-        left = [each - basis @ (basis.T @ each) for each in (first, second)]
-        for name, residual in zip("xy", left, strict=True):
-            if np.linalg.norm(residual) < _COLLINEAR:
-                raise NoVariationError(f"{name} is a linear function of the covariates")
-        return _direction("x", left[0]), _direction("y", left[1]), rank
+        if given:
+            table, names = as_table("given", _with_dummies(given[0]))
+            self._set(given=table, covariates=names)
+        return FisherZ.of_pairs(x, y, self.given, self.covariates)
 
     def _with_scale(self, scale: float) -> Self:
         return replace(self, x=self.statistic, y=None, given=None, eta=1 / scale)
@@ -203,7 +167,9 @@ class CorrelationTest(PointNullTest):
     def _likelihood(self) -> Likelihood:
         from exactbayes.models.point_null.sampled.correlation import PearsonLikelihood
 
-        return PearsonLikelihood(self.r, self.n)
+        if isinstance(self.x, FisherZ):
+            return PearsonLikelihood(self.r, self.n)
+        return PearsonLikelihood.of(self.x, np.asarray(self.y), self.given)
 
 
 def _as_correlation(name: str, value: Any) -> float:
@@ -222,13 +188,3 @@ def _with_dummies(given: Any) -> Any:
         check_not_numbers(column.name, column)
     used = [c.cat.remove_unused_categories() if c.dtype == "category" else c for c in columns]
     return pd.get_dummies(pd.concat(used, axis=1), prefix_sep=" ", drop_first=True, dtype=float)
-
-
-def _direction(name: str, values: Array) -> Array:
-    """Centre a column and scale it to unit length."""
-    shifted = values - values[0]
-    if not shifted.any():
-        raise NoVariationError(f"{name} is constant, so it has no correlation")
-    shifted /= np.abs(shifted).max()
-    shifted -= shifted.mean()
-    return shifted / np.linalg.norm(shifted)

@@ -158,7 +158,7 @@ class ProportionTest(PointNullTest):
     def _likelihood(self) -> Likelihood:
         from exactbayes.models.point_null.sampled.conjugate import BinomialLikelihood
 
-        return BinomialLikelihood(self.successes, self.trials)
+        return BinomialLikelihood.of(self.successes, self.trials)
 
 
 def read_successes(y: Any, success: Any) -> tuple[Response, str]:

@@ -8,6 +8,7 @@ import numpy as np
 from exactbayes.models.core.checks import as_positive
 
 LARGEST = 1e30  # of a t statistic, a sample size or a standardised scale; squares stay in range
+COLLINEAR = 1e-10  # of a unit column: less is what rounding leaves of data with a distant origin
 DEFAULT_SCALE = float(np.sqrt(0.5))  # of the Cauchy slab on an effect size, as in R's BayesFactor
 IMPROPER = (
     "an improper slab has no normalising constant, which leaves the Bayes factor arbitrary, and "

@@ -345,12 +345,15 @@ class TTest(PointNullTest):
         return TIntegrals(self.t, *self._sizes, slab)
 
     def _likelihood(self) -> Likelihood:
-        from exactbayes.models.point_null.sampled.t_test import TLikelihood, TwoSampleLikelihood
+        from exactbayes.models.point_null.sampled import t_test
 
-        t, n, n_other, _ = self.statistic
-        if self._log_sd_ratio is None:
-            return TLikelihood.of(t, n, n_other)
-        return TwoSampleLikelihood(t, self._log_sd_ratio, n, n_other)
+        y, other, is_pooled = self.y, self.other, self._log_sd_ratio is None
+        if isinstance(y, TStatistic):
+            return t_test.of_statistic(y.t, y.n, y.n_other, self._log_sd_ratio)
+        if isinstance(y, Summary):
+            return t_test.of_summary(y, self.null, is_pooled)
+        samples = [y] if other is None else [y - other] if self.paired else [y, other]
+        return t_test.of_samples(samples, self.null, is_pooled)
 
 
 def _as_flag(name: str, value: Any) -> bool:

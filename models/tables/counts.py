@@ -30,18 +30,19 @@ def as_table_of_counts(values: Any) -> pd.DataFrame:
     if counts.ndim != 2 or min(counts.shape) < 2:
         raise ValueError(f"counts must be a table of at least 2 × 2, not of shape {counts.shape}")
     table = pd.DataFrame(counts, index_of(values), getattr(values, "columns", None))
-    for axis, each in ("row", table), ("column", table.T):
-        if each.index.map(str).has_duplicates:
+    for axis, labels, y in ("row", table.index, counts), ("column", table.columns, counts.T):
+        names = list(map(str, labels))
+        if len(set(names)) < len(names):
             raise ValueError(f"counts repeats a {axis} label")
-        last = str(each.index[-1])
-        if last.casefold() in _TOTALS and (each.iloc[:-1].sum() == each.iloc[-1]).all():
-            raise ValueError(f"the {axis} {last!r} of counts holds the totals: leave it out")
+        if names[-1].casefold() in _TOTALS and (y[:-1].sum(axis=0) == y[-1]).all():
+            raise ValueError(f"the {axis} {names[-1]!r} of counts holds the totals: leave it out")
     return table
 
 
 def check_margins(table: pd.DataFrame) -> None:
     """Refuse a row or a column without observations, which would change the prior."""
-    for axis, totals in ("row", table.sum(axis=1)), ("column", table.sum(axis=0)):
-        if (empty := totals == 0).any():
-            where = name_rows(empty, totals.index.rename(None)).replace("row", axis, 1)
+    y = table.to_numpy()
+    for axis, labels, totals in ("row", table.index, y.sum(1)), ("column", table.columns, y.sum(0)):
+        if not totals.all():
+            where = name_rows(totals == 0, labels.rename(None)).replace("row", axis, 1)
             raise NoVariationError(f"counts has an empty margin: there is nothing in {where}")

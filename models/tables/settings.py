@@ -36,6 +36,11 @@ class Table(NamedTuple):
     with_risk_difference: bool
 
     @property
+    def largest_row(self) -> int:
+        """The row whose variable holds, under H0, the shares that all rows have in common."""
+        return int(self.counts.sum(axis=1).argmax())
+
+    @property
     def observed(self) -> Array:
         """The counts as the likelihood has them: a sample for each fixed row, or else all cells."""
         return self.counts if self.fixed == "rows" else self.counts.ravel()

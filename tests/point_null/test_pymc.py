@@ -10,9 +10,12 @@ import pytest
 from pymc.pytensorf import rewrite_pregrad
 from scipy import integrate, special, stats
 
-from exactbayes.inference import evidence, validate
-from exactbayes.inference.graph.model import BatchedModel
+from exactbayes.inference import Validation, evidence, validate
+from exactbayes.inference.built_model import BuiltModel
+from exactbayes.inference.checks.sampler_runs import SamplerRuns
+from exactbayes.inference.graph.model import BatchedModel, split
 from exactbayes.models import CorrelationTest, NormalMeanTest, ProportionTest, TTest
+from exactbayes.models.point_null.sampled.magnifier import Magnifier
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 
 Y = np.array([0.9, 1.4, 0.2, 0.7, 1.1])
@@ -45,7 +48,7 @@ def log_joint(model, points):
     """Evaluate a model's log density at unconstrained points (m, dim)."""
     batched = BatchedModel(model)
     function = batched.function([sum(term.sum() for term in batched.log_terms().values())])
-    return function(len(points), *points.T)[0]
+    return function(len(points), *split(points, batched.shapes))[0]
 
 
 def log_evidence(model):
@@ -80,13 +83,37 @@ def test_summing_the_indicators_out_adds_up_the_explicit_model(test):
     point = {each.name: 0.3 for each in explicit.continuous_value_vars}
     density = explicit.compile_logp(**UNCOMPILED)
     terms = [density(point | dict(zip(indicators, row, strict=True))) for row in settings]
-    levels = (np.arange(2000) + 0.5) / 2000
-    points = np.c_[np.full((2000, len(point)), 0.3), special.logit(levels)]
-    found = log_joint(summed, points) - np.log(levels * (1 - levels))
+    gumbels = np.random.default_rng(1).gumbel(size=(3000, len(settings)))
+    points = np.c_[np.full((len(gumbels), len(point)), 0.3), gumbels]
+    found = log_joint(summed, points) - stats.gumbel_r.logpdf(gumbels).sum(axis=1)
     np.testing.assert_allclose(found, special.logsumexp(terms), atol=1e-9)
     draws = BatchedModel(summed).variables(points)
-    found = [draws[name].mean() for name in indicators]
-    np.testing.assert_allclose(found, special.softmax(terms) @ settings, atol=1e-3)
+    for name, chance in zip(indicators, special.softmax(terms) @ settings, strict=True):
+        assert stats.binomtest(draws[name].sum(), len(gumbels), chance).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("spread", [0.01, 3.0, 1e6])
+def test_the_magnifier_is_a_change_of_variables(spread):
+    magnifier, u, step = Magnifier(0.4, 0.1, spread), np.linspace(-20, 20, 41) + 0.1, 1e-6
+    x, after = (magnifier.backward(pt.constant(u + k * step)) for k in (0, 1))
+    graphs = [magnifier.forward(x), pt.log((after - x) / step), magnifier.log_jac_det(u)]
+    back, log_slope, log_jacobian = (graph.eval(**UNCOMPILED) for graph in graphs)
+    np.testing.assert_allclose(back, u)
+    np.testing.assert_allclose(log_slope, log_jacobian, atol=1e-5)
+
+
+def test_pymc_starts_a_one_sided_test_inside_its_slab():
+    point = TTest(Y, alternative="less").to_pymc().initial_point()
+    assert np.isfinite(list(point.values())).all()
+
+
+@pytest.mark.parametrize("origin", [0, 1e15])
+def test_each_side_forms_the_same_statistics(origin):
+    a, b, c = origin + np.random.default_rng(1).integers(99, size=(3, 12))
+    tests = TTest(a, null=origin + 40), TTest(a, b[:7], null=3), TTest(a, b, paired=True)
+    for test in *tests, TTest(a, b[:1], equal_variance=True), CorrelationTest(a, b, given=c):
+        for name, value in test.observed.items():
+            assert getattr(test._likelihood(), name) == pytest.approx(value, rel=1e-12)
 
 
 def test_the_model_reads_as_it_is_written_down():
@@ -95,13 +122,14 @@ def test_the_model_reads_as_it_is_written_down():
     assert lines[-1].startswith("t ~ NoncentralT(4, ")
 
 
-def prior_draws(test):
+def prior_draws(test, indicator=True):
     options = {"random_seed": 1, "return_inferencedata": False, "compile_kwargs": UNCOMPILED}
-    return pm.sample_prior_predictive(600, model=test.to_pymc(), **options)
+    return pm.sample_prior_predictive(600, model=test.to_pymc(indicator), **options)
 
 
-def test_prior_draws_are_those_of_the_spike_and_slab():
-    draws = prior_draws(TESTS[0])
+@pytest.mark.parametrize("indicator", [True, False])
+def test_prior_draws_are_those_of_the_spike_and_slab(indicator):
+    draws = prior_draws(TESTS[0], indicator)
     is_null, mu = draws["is_null"] == 1, draws["mu"]
     assert (is_null == (mu == 0.2)).all()
     # Three tests: a false alarm about 3 times in 10,000.
@@ -136,13 +164,13 @@ def test_the_evidence_of_r_is_a_density():
     assert integrate.fixed_quad(density, -1, 1, n=60)[0] == pytest.approx(1, abs=1e-6)
 
 
-@pytest.mark.parametrize(("indicator", "target"), [(False, 0.8), (True, 0.95)])
+@pytest.mark.parametrize("indicator", [False, True])
 @pytest.mark.slow
-def test_pymc_samples_two_groups_cleanly(indicator, target):
+def test_pymc_samples_two_groups_cleanly(indicator):
     cars = pd.read_csv(Path(__file__).parents[2] / "notebooks/data/mtcars.csv")
     samples = cars.mpg[cars.am == 1], cars.mpg[cars.am == 0]
     test = TTest(*samples)
-    options = {"target_accept": target, "chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
+    options = {"chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
     idata = pm.sample(model=test.to_pymc(indicator), **options)
     assert not idata.sample_stats.diverging.any()
     assert validate(test, idata=idata, seed=1).verdict == "agrees"
@@ -188,6 +216,19 @@ def test_the_samplers_agree(test):
     result = validate(test, seed=1)
     assert result.verdict == "agrees", result
     assert not result.idata.sample_stats.diverging.any()
+
+
+def test_the_rounding_of_log_factorials_is_no_disagreement():
+    class Shifted(ProportionTest):
+        def to_pymc(self):
+            with super().to_pymc() as model:
+                pm.Potential("slip", pt.constant(0.1))
+            return model
+
+    for family, refuted in (ProportionTest, False), (Shifted, True):
+        model, rng = BuiltModel(family(5 * 10**11 + 10**6, 10**12)), np.random.default_rng(1)
+        runs = SamplerRuns(model, rng, nuts=True, smc=False, test=True)
+        assert (Validation.judge(runs.densities.rows).verdict == "disagrees") == refuted
 
 
 @pytest.mark.parametrize("test", [TTest.from_statistic(5.5, 30, scale=1e4), TESTS[4]])

@@ -43,13 +43,15 @@ def test_the_samplers_refuse_a_table_whose_density_pymc_would_round():
 def test_each_hypothesis_is_the_model_given_its_indicator():
     test, rng = TESTS["both"], np.random.default_rng(0)
     draws = test.exact().joint_draws(4, rng)
+    draws["share_h0"] = draws["share_h1"][:, 1]
     whole = [log_joint(test.to_pymc(), {**draws, "is_null": np.full(4, k)}) for k in (1, 0)]
     parts = [log_joint(model, draws) for model in test.hypotheses()]
-    # What is left is the prior of the other hypothesis' variables, which no data change.
+    # What is left is the prior of the idle variables, which no data change.
     other = test.with_observed({"counts": np.array([1, 3, 5, 2])})
     for k, model in enumerate(other.hypotheses()):
         left = log_joint(other.to_pymc(), {**draws, "is_null": np.full(4, 1 - k)})
-        np.testing.assert_allclose(left - log_joint(model, draws), whole[k] - parts[k])
+        gaps = left - log_joint(model, draws), whole[k] - parts[k]
+        np.testing.assert_allclose(*gaps)
 
 
 @pytest.mark.parametrize("name", ["columns", "greater"])

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import stats
+from scipy import special, stats
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.sampled.likelihood import Tensor
@@ -25,8 +25,8 @@ class NormalLikelihood(NamedTuple):
         log_peak = stats.norm.logpdf(y, y.mean(), noise_sd).sum()
         return cls(y.mean(), noise_sd / np.sqrt(y.size), noise_sd, log_peak)
 
-    def estimates(self) -> tuple[float]:
-        return (self.mean,)
+    def estimates(self) -> list[tuple[float, float]]:
+        return [(self.mean, self.standard_error)]
 
     def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
         pm.Normal("y", mu=parameters[0], sigma=self.noise_sd, observed=data["y"], dims="obs")
@@ -40,15 +40,22 @@ class BinomialLikelihood(NamedTuple):
 
     successes: Tensor
     trials: Tensor
+    log_choose: Tensor
 
-    def estimates(self) -> tuple[float]:
-        return ((self.successes + 0.5) / (self.trials + 1),)
+    @classmethod
+    def of(cls, k: int, n: int) -> Self:
+        """Take the binomial coefficient from a probability, as log factorials would cancel."""
+        log_powers = special.xlogy(k, p := k / n) + special.xlog1py(n - k, -p)
+        return cls(k, n, np.log(stats.binom.pmf(k, n, p)) - log_powers)
+
+    def estimates(self) -> list[tuple[float, float]]:
+        p = (self.successes + 0.5) / (self.trials + 1)
+        return [(p, np.sqrt(p * (1 - p) / (self.trials + 1)))]
 
     def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
         trials = int(self.trials.data)
         pm.Binomial("successes", n=trials, p=parameters[0], observed=data["successes"])
 
     def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
-        (logit,), (k, n) = parameters, self
-        log_choose = pt.gammaln(n + 1) - pt.gammaln(k + 1) - pt.gammaln(n - k + 1)
+        (logit,), (k, n, log_choose) = parameters, self
         return log_choose - k * pt.softplus(-logit) - (n - k) * pt.softplus(logit)

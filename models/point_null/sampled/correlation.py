@@ -1,13 +1,16 @@
 """The distribution of Pearson's r, which PyMC lacks."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import stats
 
+from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.sampled.likelihood import Tensor, log_cosh
+from exactbayes.models.point_null.settings import COLLINEAR
 
 _MIDPOINTS = np.arange(28) + 0.5  # in steps of 0.55 sds, which reach rounding error
 
@@ -18,8 +21,18 @@ class PearsonLikelihood(NamedTuple):
     r: Tensor
     n: Tensor
 
-    def estimates(self) -> tuple[float]:
-        return (self.r,)
+    @classmethod
+    def of(cls, x: Array, y: Array, given: Array | None) -> Self:
+        """Correlate what least squares on a constant and any (n, k) covariates leaves of both."""
+        columns = np.column_stack([x, y] if given is None else [x, y, given])
+        columns = (columns - columns[0]) / np.ptp(columns, axis=0)
+        columns -= columns.mean(axis=0)
+        pair, covariates = np.split(columns / np.linalg.norm(columns, axis=0), [2], axis=1)
+        slopes, _, rank, _ = np.linalg.lstsq(covariates, pair, rcond=COLLINEAR)
+        return cls(stats.pearsonr(*(pair - covariates @ slopes).T).statistic, x.size - rank)
+
+    def estimates(self) -> list[tuple[float, float]]:
+        return [(self.r, (1 - self.r**2) / np.sqrt(self.n))]
 
     def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
         pm.CustomDist(

@@ -18,8 +18,8 @@ class Likelihood(Protocol):
     once `as_tensors` has made every field a tensor.
     """
 
-    def estimates(self) -> tuple[float, ...]:
-        """Return a classical estimate of each parameter."""
+    def estimates(self) -> list[tuple[float, float]]:
+        """Return a classical estimate of each parameter, with its rough standard error."""
 
     def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
         """Add the observed variables to the current PyMC model."""

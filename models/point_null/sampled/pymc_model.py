@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pymc.distributions.transforms import Interval
 
 from exactbayes.models.point_null.sampled.likelihood import Likelihood, Tensor, as_tensors, log_sum
+from exactbayes.models.point_null.sampled.magnifier import REACH, Magnifier
 from exactbayes.models.point_null.sampled.slabs import (
     CutSlab,
     enumerate_cases,
@@ -21,6 +22,8 @@ from exactbayes.models.point_null.settings import BetaSlab, Region, Slab, SpikeA
 
 # `pm.Truncated` subtracts two probabilities, which leaves ten digits of a mass this small.
 _LEAST_LOG_MASS = np.log(1e-6)
+_HEAVY_TAILS = 1e6  # scales: so far out a Student t's tails are packed too, as if on a log scale
+_LOG_SPREAD = 1.5  # about the sd of the log or the logit of any slab that has been cut
 
 
 def spike_and_slab(
@@ -29,12 +32,12 @@ def spike_and_slab(
     """Return the model whose indicators are free Bernoulli variables."""
     with pm.Model() as model:
         parameters = []
-        for prior in priors:
+        for prior, estimate in zip(priors, likelihood.estimates(), strict=True):
             if prior.prior_null:
                 pm.Bernoulli(prior.indicator, prior.prior_null)
             if len(prior.alternatives) == 2:
                 pm.Bernoulli("is_above", logit_p=np.diff(log_side_probabilities(prior))[0])
-            value, *others = _candidates(prior)
+            value, *others = _candidates(prior, estimate)
             for index, other in enumerate(others, start=1):
                 value = pt.switch(pt.eq(prior.region_index(model), index), other, value)
             parameters.append(pm.Deterministic(prior.name, value))
@@ -45,28 +48,55 @@ def spike_and_slab(
 def summed_out(
     priors: Sequence[SpikeAndSlab], likelihood: Likelihood, observed: Mapping[str, NDArray]
 ) -> pm.Model:
-    """Return the model of the slab variables alone, with the likelihood summed over the cases.
+    """Return the same model with no discrete variable, so that NUTS alone can sample it.
 
-    A uniform variable, on which the density does not depend, draws the indicators given the rest.
+    The case is that with the largest sum of its log probability, given the slab variables and the
+    data, and a Gumbel variable. These have the prior under which each case has its own prior
+    probability, and their posterior is standard whatever the rest: the indicators are summed out.
     """
     cases, log_priors = enumerate_cases(priors)
     with pm.Model() as model:
-        values = [pt.stack(_candidates(p))[k] for p, k in zip(priors, cases.T, strict=True)]
+        candidates = map(_candidates, priors, likelihood.estimates())
+        values = [pt.stack(each)[k] for each, k in zip(candidates, cases.T, strict=True)]
         arguments = [_unbounded(p.slab, x) for p, x in zip(priors, values, strict=True)]
-        log_likelihoods = as_tensors(likelihood).log_likelihood(arguments)
-        log_mixture = log_sum(log_priors + log_likelihoods)
-        levels = pt.exp(log_priors + log_likelihoods - log_mixture).cumsum()[:-1]
-        case = (pm.Uniform("indicator_level") > levels).sum()
+        log_joint = log_priors + as_tensors(likelihood).log_likelihood(arguments)
+        log_chances = log_joint - log_sum(log_joint)
+        gumbels = pm.CustomDist(
+            "gumbels",
+            log_priors,
+            log_chances,
+            class_name="TiltedGumbel",
+            signature="(k),(k)->(k)",
+            random=_draw_gumbels,
+            logp=_log_gumbels,
+            support_point=lambda rv, *_: pt.zeros_like(rv),
+        )
+        case = pt.argmax(log_chances + gumbels)
         for prior, value, index in zip(priors, values, cases.T, strict=True):
             pm.Deterministic(prior.name, value[case])
             if prior.prior_null:
                 pm.Deterministic(prior.indicator, pt.constant(1 * (index == 0))[case])
         _observe(likelihood, observed, [model[prior.name] for prior in priors])
-        pm.Potential("sum_over_indicators", log_mixture - log_likelihoods[case])
     return model
 
 
+def _log_gumbels(gumbels: Tensor, log_priors: Tensor, log_chances: Tensor) -> Tensor:
+    tilt = (log_priors - log_chances)[pt.argmax(log_chances + gumbels)]
+    return tilt - (gumbels + pt.exp(-gumbels)).sum()
+
+
+def _draw_gumbels(
+    log_priors: NDArray, log_chances: NDArray, rng: np.random.Generator, size: Tensor
+) -> NDArray:
+    """Draw the winner from its prior, and then a race of exponential times that it wins."""
+    noise = rng.gumbel(size=(3, *(size or ()), log_priors.shape[-1]))
+    is_winner = (scores := log_priors + noise[0]) == scores.max(axis=-1, keepdims=True)
+    return -np.logaddexp(log_chances - noise[1, ..., :1], np.where(is_winner, -np.inf, -noise[2]))
+
+
 def _observe(likelihood: Likelihood, observed: Mapping[str, NDArray], parameters: list) -> None:
+    # A statistic is observed at the value that this side has formed, not at the exact side's.
+    observed = {name: np.asarray(getattr(likelihood, name, x)) for name, x in observed.items()}
     # As floats, since `pm.Data` would wrap whole numbers round to 32 bits.
     data = {
         name: pm.Data(f"{name}_data", np.array(values, float), dims="obs" if values.ndim else None)
@@ -75,20 +105,37 @@ def _observe(likelihood: Likelihood, observed: Mapping[str, NDArray], parameters
     as_tensors(likelihood).observe(data, parameters)
 
 
-def _candidates(prior: SpikeAndSlab) -> list[Tensor]:
+def _candidates(prior: SpikeAndSlab, estimate: tuple[float, float]) -> list[Tensor]:
     """Add the slab variables, and return the parameter's value on each region."""
     spike = [pt.constant(np.array(prior.null.lower, float))] if prior.null.is_point else []
-    names = prior.slab_variables
-    return spike + [_slab(name, prior.slab, prior.regions[k]) for k, name in names.items()]
+    return spike + [
+        _slab(
+            name, prior.slab, prior.regions[k], _magnifier(prior.slab, prior.regions[k], *estimate)
+        )
+        for k, name in prior.slab_variables.items()
+    ]
 
 
-def _slab(name: str, slab: Slab, region: Region) -> Tensor:
+def _magnifier(slab: Slab, region: Region, estimate: float, error: float) -> Magnifier:
+    """Place the estimate on PyMC's unconstrained scale: a logit or a log, if there are bounds."""
+    if np.isinf(region).all():
+        return Magnifier(estimate, error, slab.scale * (1 if slab.df == np.inf else _HEAVY_TAILS))
+    error = min(error, np.ptp(region) / 4)
+    gaps = np.maximum([estimate - region.lower, region.upper - estimate], error)
+    gaps = np.where(np.isfinite(gaps), np.minimum(gaps, np.ptp(region) - error), np.nan)
+    logs = np.log(gaps) * [1, -1 if np.isfinite(region.lower) else 1]
+    is_whole = region == slab.support
+    spread = np.sqrt(1 / slab.a + 1 / slab.b) if is_whole else _LOG_SPREAD
+    return Magnifier(np.nansum(logs), np.nansum(np.log1p(REACH * error / gaps)) / REACH, spread)
+
+
+def _slab(name: str, slab: Slab, region: Region, transform: Magnifier) -> Tensor:
     """Add a variable that has the slab's distribution, cut to the region."""
     settings: dict[str, Tensor]
     origin, span = 0.0, 1.0
     if isinstance(slab, BetaSlab):
         if slab.a == slab.b == 1:
-            return pm.Uniform(name, *np.array(region))
+            return pm.Uniform(name, *np.array(region), transform=transform)
         origin, span = slab.support.lower, np.ptp(slab.support)
         family, settings = pm.Beta, {"alpha": slab.a, "beta": slab.b}
     elif slab.df == 1:
@@ -99,13 +146,13 @@ def _slab(name: str, slab: Slab, region: Region) -> Tensor:
             family, settings["nu"] = pm.StudentT, slab.df
     settings = {key: np.array(value, float) for key, value in settings.items()}
     if region == slab.support and span == 1:
-        return family(name, **settings)
+        return family(name, **settings, transform=transform)
     whole, cut = family.dist(**settings), CutSlab(slab, region)
     lower, upper = (np.array(end) if np.isfinite(end) else None for end in region)
     # Between two bounds that leave out the slab's mean, `pm.Truncated` may start outside them.
     can_start = np.isinf(region).any() or region.lower <= _centre(slab) <= region.upper
     if span == 1 and can_start and cut.log_mass > _LEAST_LOG_MASS:
-        return pm.Truncated(name, whole, lower=lower, upper=upper)
+        return pm.Truncated(name, whole, lower=lower, upper=upper, transform=transform)
     start = np.median(cut.draw(np.random.default_rng(0), 101))
     return pm.CustomDist(
         name,
@@ -119,6 +166,7 @@ def _slab(name: str, slab: Slab, region: Region) -> Tensor:
         ),
         support_point=lambda rv, *_: pt.full_like(rv, start),
         default_transform=Interval(lower, upper),
+        transform=transform,
     )
 
 

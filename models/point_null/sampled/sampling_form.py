@@ -110,7 +110,7 @@ def _pilot(
     evaluate: Callable[..., list],
 ) -> Array:
     """Fit one case's maps, (n_priors, 8), each with the other parameters at their best so far."""
-    estimates = [line.place(x) for line, x in zip(lines, likelihood.estimates(), strict=True)]
+    estimates = [line.place(x) for line, (x, _) in zip(lines, likelihood.estimates(), strict=True)]
     regions = [prior.regions[k] for prior, k in zip(priors, case, strict=True)]
     ends = [line.place(np.array(region)) for line, region in zip(lines, regions, strict=True)]
     centres = np.array([np.clip(u, *each) for u, each in zip(estimates, ends, strict=True)])

@@ -1,15 +1,17 @@
 """The distributions of a t-test's statistics, which PyMC lacks: noncentral t and Fisher's z."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
-from scipy import special
+from scipy import special, stats
 
-from exactbayes.models.point_null.sampled.likelihood import Tensor, log_sum
+from exactbayes.models.core.types import Array
+from exactbayes.models.point_null.sampled.likelihood import Likelihood, Tensor, log_sum
+from exactbayes.models.point_null.settings import Summary
 
 _NODES, _WEIGHTS = special.roots_sh_legendre(56)  # enough for rounding error over `_REACH`
 _REACH = 8.5  # standard deviations on each side of a peak, beyond which it is below rounding
@@ -23,12 +25,8 @@ class TLikelihood(NamedTuple):
     df: Tensor
     size: Tensor
 
-    @classmethod
-    def of(cls, t: float, n: int, n_other: int | None) -> Self:
-        return cls(t, n + n_other - 2, 1 / (1 / n + 1 / n_other)) if n_other else cls(t, n - 1, n)
-
-    def estimates(self) -> tuple[float]:
-        return (self.t / self.size**0.5,)
+    def estimates(self) -> list[tuple[float, float]]:
+        return [(self.t / self.size**0.5, np.sqrt((1 + self.t**2 / (2 * self.df)) / self.size))]
 
     def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
         _observe_t(data["t"], self.df, parameters[0] * pt.sqrt(self.size), 1.0)
@@ -45,10 +43,12 @@ class TwoSampleLikelihood(NamedTuple):
     n: Tensor
     n_other: Tensor
 
-    def estimates(self) -> tuple[float, float]:
+    def estimates(self) -> list[tuple[float, float]]:
         sizes, ratio = np.array(self[2:], float), self.sample_log_sd_ratio
-        pooled = 2 * special.expit([2 * ratio, -2 * ratio]) @ (sizes - 1) / (sizes.sum() - 2)
-        return self.t * np.sqrt(pooled * (1 / sizes).sum()), ratio
+        variances = 2 * special.expit([2 * ratio, -2 * ratio])  # in units of their mean
+        delta = self.t * np.sqrt(variances @ (sizes - 1) / (sizes.sum() - 2) * (1 / sizes).sum())
+        error = np.sqrt(np.sum((variances + (delta * variances) ** 2 / 8) / sizes))
+        return [(delta, error), (ratio, np.sqrt(np.sum(0.5 / (sizes - 1))))]
 
     def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
         ratio = pm.CustomDist(
@@ -76,6 +76,36 @@ class TwoSampleLikelihood(NamedTuple):
         variance = (share * m + other_share * n) / (n + m)
         scale = pt.sqrt(variance * (squares / share + other_squares / other_share))
         return n + m - 2, delta / pt.sqrt(2 * share / n + 2 * other_share / m), scale
+
+
+def of_statistic(t: float, n: int, n_other: int | None, log_sd_ratio: float | None) -> Likelihood:
+    """Return the likelihood of t, and of the samples' log sd ratio unless that is None."""
+    if n_other is None:
+        return TLikelihood(t, n - 1, n)
+    if log_sd_ratio is None:
+        return TLikelihood(t, n + n_other - 2, 1 / (1 / n + 1 / n_other))
+    return TwoSampleLikelihood(t, log_sd_ratio, n, n_other)
+
+
+def of_summary(summary: Summary, null: float, is_pooled: bool) -> Likelihood:
+    """Form the statistics of two samples, in units of the larger sd."""
+    (mean, other), sds, (n, n_other) = summary
+    sd, sd_other = np.divide(sds, unit := max(sds))
+    first = (mean - other - null) / unit, sd, float(n)
+    t = stats.ttest_ind_from_stats(*first, 0, sd_other, float(n_other)).statistic
+    return of_statistic(t, n, n_other, None if is_pooled else np.log(sd / sd_other))
+
+
+def of_samples(samples: list[Array], null: float, is_pooled: bool) -> Likelihood:
+    """Form the statistics of one sample or two, about their first values so as to keep digits."""
+    unit = max(np.ptp(sample) for sample in samples)
+    scaled = [(sample - sample[0]) / unit for sample in samples]
+    shift = (samples[0][0] - (samples[1][0] if samples[1:] else 0) - null) / unit
+    if len(samples) == 1:
+        t = (scaled[0].mean() + shift) / stats.sem(scaled[0])
+        return of_statistic(t, scaled[0].size, None, None)
+    rows: Any = [(x.mean(), x.std(ddof=1) if x.size > 1 else 0.0, x.size) for x in scaled]
+    return of_summary(Summary(*zip(*rows, strict=True)), -shift, is_pooled)
 
 
 def _observe_t(t: Tensor, *parameters: Tensor) -> None:

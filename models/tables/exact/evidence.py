@@ -22,17 +22,19 @@ type Conjugates = dict[str, tuple[Array, Array]]
 def conjugates(table: Table) -> tuple[Conjugates, Conjugates]:
     """Return, for H0 and for H1, the prior shapes and the counts of each variable by name.
 
-    A variable is a Dirichlet along its last axis, or a gamma if it is a scalar.
+    A variable is a Dirichlet along its last axis, or a gamma if it is a scalar. H1's Dirichlet over
+    the cells is one within each row, times one over the rows; H0 has one set of shares for all.
     """
     y, a, (n_rows, n_columns) = table.counts, table.concentration, table.counts.shape
-    null: Conjugates = {"column_p_h0": (np.full(n_columns, n_rows * (a - 1) + 1), y.sum(axis=0))}
-    alternative: Conjugates = {"p_h1": (np.full(table.observed.shape, a), table.observed)}
+    null: Conjugates = {"share_h1": (np.full(n_columns, n_rows * (a - 1) + 1), y.sum(axis=0))}
+    alternative: Conjugates = {"share_h1": (np.full(y.shape, a), y)}
     if table.fixed != "rows":
-        null["row_p_h0"] = np.full(n_rows, n_columns * (a - 1) + 1), y.sum(axis=1)
+        null["row_p"] = np.full(n_rows, n_columns * (a - 1) + 1), y.sum(axis=1)
+        alternative["row_p"] = np.full(n_rows, n_columns * a), y.sum(axis=1)
     if table.fixed == "none":
         total = np.array(y.sum())
-        null["total_h0"] = np.array(y.size * a - (n_rows - 1) * (n_columns - 1)), total
-        alternative["total_h1"] = np.array(y.size * a), total
+        null["total"] = np.array(y.size * a - (n_rows - 1) * (n_columns - 1)), total
+        alternative["total"] = np.array(y.size * a), total
     return null, alternative
 
 
@@ -67,7 +69,7 @@ def _log_marginal(shapes: Array, y: Array, rate: float) -> float:
 def _log_multiset(y: Array, a: Array | float) -> Array:
     """Return log(Γ(y + a) / (Γ(a) y!)), which is -log((y + a) B(y + 1, a))."""
     x = y + 1
-    errors = stirling_error(x + a) - stirling_error(x) - stirling_error(a)
+    errors = np.subtract.reduce(stirling_error(np.array([x + a, x, a + 0 * x])))
     roots = np.log(x * a / (2 * np.pi * (x + a))) / 2
     return x * np.log1p(a / x) + a * np.log1p(x / a) + roots + errors - np.log(y + a)
 

@@ -55,19 +55,16 @@ class ContingencyExact(HypothesisTestExact):
         return result
 
     def joint_draws(self, size: int, rng: np.random.Generator) -> Draws:
-        """Draw the variables of ``to_pymc()``; those of the other hypothesis have their prior."""
+        """Draw the variables of ``to_pymc()``; those that H0 leaves idle have their prior."""
         table, is_null = self._table, rng.random(size) < self.prob_null
         draws: dict[str, Any] = {"is_null": 1 * is_null}
-        for variables, used in zip(conjugates(table), (is_null, ~is_null), strict=True):
-            for name, (prior, y) in variables.items():
-                x = rng.gamma(prior + np.multiply.outer(used, y))
-                draws[name] = x / (
-                    x.sum(-1, keepdims=True) if prior.ndim else gamma_rate(table) + used
-                )
-        p = self._draw_one_sided(draws["p_h1"], ~is_null, rng) if table.side else draws["p_h1"]
-        p = p.reshape(size, *table.counts.shape)
-        under_null, under_alternative = draws["column_p_h0"][:, None], p / p.sum(2, keepdims=True)
-        draws["share"] = share = np.where(is_null[:, None, None], under_null, under_alternative)
+        for name, shapes in self._posterior_shapes(is_null).items():
+            x = rng.gamma(shapes)
+            draws[name] = x / (gamma_rate(table) + 1 if x.ndim == 1 else x.sum(-1, keepdims=True))
+        own = draws["share_h1"]
+        ordered = self._draw_one_sided(own, ~is_null, rng) if table.side else own
+        share = np.where(is_null[:, None, None], own[:, [table.largest_row]], ordered)
+        draws["share"] = share
         if table.counts.shape == (2, 2):
             draws["log_odds_ratio"] = _log_odds_ratio(share)
         if table.with_risk_difference:
@@ -80,19 +77,27 @@ class ContingencyExact(HypothesisTestExact):
         log_odds = special.logit(self.prior_null) - self.log_bf10
         total = special.log_expit(np.where(is_null, log_odds, -log_odds))
         if table.side:
-            p = draws["p_h1"]
-            is_kept = table.side * _log_odds_ratio(p) >= 0
-            draws["p_h1"] = np.where(is_kept[:, None, None], p, p[:, ::-1])
+            own = draws["share_h1"]
+            is_kept = is_null | (table.side * _log_odds_ratio(own) >= 0)
+            draws["share_h1"] = np.where(is_kept[:, None, None], own, own[:, ::-1])
             total -= ~is_null * (self._log_odds_ratio.log_integral + np.log(2))
-        for variables, used in zip(conjugates(table), (is_null, ~is_null), strict=True):
-            for name, (prior, y) in variables.items():
-                shapes, x = prior + np.multiply.outer(used, y), draws[name]
-                if not prior.ndim:
-                    total += stats.gamma.logpdf(x, shapes, scale=1 / (gamma_rate(table) + used))
-                    continue
-                terms = (special.xlogy(shapes - 1, x) - special.gammaln(shapes)).sum(axis=-1)
-                total += (terms + special.gammaln(shapes.sum(-1))).reshape(len(x), -1).sum(axis=1)
+        for name, shapes in self._posterior_shapes(is_null).items():
+            x = draws[name]
+            if shapes.ndim == 1:
+                total += stats.gamma.logpdf(x, shapes, scale=1 / (gamma_rate(table) + 1))
+                continue
+            terms = (special.xlogy(shapes - 1, x) - special.gammaln(shapes)).sum(axis=-1)
+            total += (terms + special.gammaln(shapes.sum(-1))).reshape(len(x), -1).sum(axis=1)
         return total
+
+    def _posterior_shapes(self, is_null: NDArray[np.bool_]) -> dict[str, Array]:
+        """Return each variable's (m, ...) Dirichlet or gamma shapes, given m hypotheses."""
+        null, alternative = (
+            {name: np.add(*pair) for name, pair in each.items()} for each in conjugates(self._table)
+        )
+        is_largest = np.arange(len(self._shapes))[:, None] == self._table.largest_row
+        null["share_h1"] = np.where(is_largest, null["share_h1"], self._table.concentration)
+        return {name: np.stack([alternative[name], null[name]])[1 * is_null] for name in null}
 
     @property
     def slab(self) -> LineDensity:
@@ -129,7 +134,7 @@ class ContingencyExact(HypothesisTestExact):
         if table.with_risk_difference:
             marginals["risk_difference"] = Lazy(partial(self._averaged, "risk_difference"))
         elif table.counts.size <= _MOST_SHARES:
-            pooled = np.add(*conjugates(table)[0]["column_p_h0"])
+            pooled = np.add(*conjugates(table)[0]["share_h1"])
             shapes = np.stack(np.broadcast_arrays(pooled, self._shapes), axis=-1)
             rest = shapes.sum(axis=1, keepdims=True) - shapes
             cells = (

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import special, stats
+from scipy import special
 
 from exactbayes.models.core.protocol import Completion, SamplingForm
 from exactbayes.models.core.types import Array, Draws
@@ -70,25 +70,26 @@ def sampling_form(table: Table, is_null: bool | None = None) -> SamplingForm:
     return SamplingForm(model, partial(_complete, table, cases), by_algebra=("is_null",))
 
 
-def _dirichlet_counts(table: Table, is_null: bool) -> dict[str, Array]:
-    if not is_null:
-        return {"p_h1": table.observed}
-    rows = {} if table.fixed == "rows" else {"row_p_h0": table.counts.sum(axis=1)}
-    return {"column_p_h0": table.counts.sum(axis=0), **rows}
+def _dirichlets(table: Table, is_null: bool) -> dict[str, tuple[Array, Array]]:
+    """Return the prior shapes and the counts of the Dirichlet variables that the data see."""
+    shapes, y = pymc_model.prior_shapes(table, is_null), table.counts
+    own = shapes["share_h1"]
+    shares = (own[table.largest_row], y.sum(axis=0)) if is_null else (own, y)
+    rows = {"row_p": (shapes["row_p"], y.sum(axis=1))} if "row_p" in shapes else {}
+    return {**rows, "share_h1": shares}
 
 
 def _n_sticks(table: Table, is_null: bool) -> int:
-    return sum(y[..., 1:].size for y in _dirichlet_counts(table, is_null).values())
+    return sum(y[..., 1:].size for _, y in _dirichlets(table, is_null).values())
 
 
 def _sticks(table: Table, is_null: bool, probability: float) -> Sticks:
-    shapes, y = pymc_model.prior_shapes(table), table.observed
+    y = table.observed
     log_constant, parts = np.log(probability) - special.gammaln(y + 1).sum(), []
-    for name, counts in _dirichlet_counts(table, is_null).items():
-        powers = shapes[name] + counts
+    for shapes, counts in _dirichlets(table, is_null).values():
+        powers = shapes + counts
         parts.append([powers[..., :-1].ravel(), powers[..., :0:-1].cumsum(-1)[..., ::-1].ravel()])
-        log_constant += special.gammaln(shapes[name].sum(-1)).sum()
-        log_constant -= special.gammaln(shapes[name]).sum()
+        log_constant -= _log_beta(shapes)
     taken, left = np.concatenate(parts, axis=1)
     centre, width, shift = np.log(taken / left), np.sqrt(1 / taken + 1 / left), 0.0
     gap: Array = np.zeros(2)
@@ -97,7 +98,7 @@ def _sticks(table: Table, is_null: bool, probability: float) -> Sticks:
         centre, width, gap, shift = _one_sided_map(taken, left, table.side)
         log_jacobian, log_constant = np.log(width[0] * np.ptp(gap)), log_constant + np.log(2)
     if table.fixed == "none":
-        shape, rate = shapes[f"total_h{1 - is_null}"], pymc_model.prior_rate(table)
+        shape, rate = pymc_model.prior_shapes(table, is_null)["total"], pymc_model.prior_rate(table)
         power = shape + y.sum()
         total = np.array([power, rate + 1, np.log(power / (rate + 1)), power**-0.5])
         log_constant += shape * np.log(rate) - special.gammaln(shape)
@@ -144,42 +145,52 @@ def _evaluate(table: Table, is_null: bool, sticks: Sticks, z: Tensor, xp: Any) -
 def _complete(
     table: Table, cases: dict[bool, Sticks], draws: Draws, rng: np.random.Generator
 ) -> Completion:
-    """Draw the hypothesis, and the other one's variables from their prior."""
-    z, shapes = draws["coordinates"], pymc_model.prior_shapes(table)
+    """Draw the hypothesis, and from their prior any variables that it leaves idle."""
+    z = draws["coordinates"]
     found = {null: _evaluate(table, null, each, z, _NUMPY) for null, each in cases.items()}
     log_shares = special.log_softmax([each[0] for each in found.values()], axis=0)
     chosen = np.argmax(log_shares + rng.gumbel(size=log_shares.shape), axis=0)
     is_null, log_ratio = np.array(list(cases))[chosen], log_shares[chosen, np.arange(len(z))]
     completed: dict[str, Any] = {"is_null": 1 * is_null}
-    for null in True, False:
-        used, scale = is_null == null, 1 / pymc_model.prior_rate(table)
-        _, log_extra, u, log_total = found.get(null, (0, 0, None, None))
-        log_ratio -= np.where(used, log_extra, 0)
-        for name, y in _dirichlet_counts(table, null).items():
-            gammas = rng.gamma(shapes[name], size=(len(z), *y.shape))
-            completed[name] = p = gammas / gammas.sum(axis=-1, keepdims=True)
-            if u is not None:
-                own, u = np.split(u, [y[..., 1:].size], axis=1)
-                p[used] = _join_sticks(own.reshape(len(z), *y.shape[:-1], -1))[used]
-            log_p, a = np.log(p).reshape(len(z), -1), shapes[name]
-            log_beta = special.gammaln(a).sum() - special.gammaln(a.sum(axis=-1)).sum()
-            log_ratio += np.where(used, -log_p.sum(axis=1), log_p @ (a.ravel() - 1) - log_beta)
-        if table.fixed == "none":
-            prior = stats.gamma(shapes[name := f"total_h{1 - null}"], scale=scale)
-            completed[name] = x = prior.rvs(len(z), rng)
-            if log_total is not None:
-                x[used] = np.exp(log_total[used])
-            log_ratio += np.where(used, -np.log(x), prior.logpdf(x))
-    p = completed["p_h1"].reshape(len(z), *table.counts.shape)
-    share = np.where(
-        is_null[:, None, None], completed["column_p_h0"][:, None], p / p.sum(2)[..., None]
-    )
-    if table.side:  # the form has the rows in order, and the model in either order
-        completed["p_h1"] = np.where(rng.random((len(z), 1, 1)) < 0.5, p, p[:, ::-1])
+    for null, (_, log_extra, u, log_total) in found.items():
+        values, log_volume = _variables(table, null, u, log_total, rng)
+        used = is_null == null
+        log_ratio[used] += (log_volume - log_extra)[used]
+        for name, x in values.items():
+            completed.setdefault(name, x)[used] = x[used]
+    own = completed["share_h1"]
+    share = np.where(is_null[:, None, None], own[:, [table.largest_row]], own)
+    if table.side:  # under H1 the form has the rows in order, and the model in either order
+        is_swapped = ~is_null & (rng.random(len(z)) < 0.5)
+        own[is_swapped] = own[is_swapped, ::-1]
         log_ratio -= ~is_null * np.log(2)
-    return Completion(
-        {**completed, "share": share, **pymc_model.contrasts(table, share, np)}, log_ratio
-    )
+    contrasts = pymc_model.contrasts(table, share, np)
+    return Completion({**completed, "share": share, **contrasts}, log_ratio)
+
+
+def _variables(
+    table: Table, is_null: bool, u: Array, log_total: Array | None, rng: np.random.Generator
+) -> tuple[dict[str, Array], Array]:
+    """Return one hypothesis' variables, and the log density of idle ones less the log Jacobian."""
+    size, values, log_volume = len(u), {}, np.zeros(len(u))
+    for name, (_, y) in _dirichlets(table, is_null).items():
+        own, u = np.split(u, [y[..., 1:].size], axis=1)
+        values[name] = _join_sticks(own.reshape(size, *y.shape[:-1], -1))
+        log_volume -= np.log(values[name]).reshape(size, -1).sum(axis=1)
+    if log_total is not None:
+        values["total"], log_volume = np.exp(log_total), log_volume - log_total
+    if is_null:
+        shapes = pymc_model.prior_shapes(table, False)["share_h1"][1:]
+        idle = rng.gamma(shapes, size=(size, *shapes.shape))
+        idle /= idle.sum(axis=-1, keepdims=True)
+        log_volume += special.xlogy(shapes - 1, idle).sum(axis=(1, 2)) - _log_beta(shapes)
+        values["share_h1"] = np.insert(idle, table.largest_row, values["share_h1"], axis=1)
+    return values, log_volume
+
+
+def _log_beta(shapes: Array) -> float:
+    """Sum the log normalising constants of Dirichlets along the last axis."""
+    return special.gammaln(shapes).sum() - special.gammaln(shapes.sum(axis=-1)).sum()
 
 
 def _join_sticks(u: Array) -> Array:

@@ -1,0 +1,51 @@
+"""A transform with which NUTS needs one step size, whether or not the data see a variable.
+
+While an indicator leaves a slab variable idle, it wanders over its prior; in use, it keeps within
+a few standard errors of the estimate. A step that is tuned to the first diverges in the second. So
+the sampler's coordinate counts standard errors near the estimate, and packs the rest of the prior
+into a narrow band on each side. Like any transform, it changes no distribution and no draw.
+"""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+from pymc.distributions.transforms import Transform
+
+from exactbayes.models.point_null.sampled.likelihood import Tensor
+
+REACH = 7.0  # standard errors, which hold the posterior and any step out of it
+_BAND = 0.5  # the width of the packed prior, which holds the step below a standard error
+
+
+class Magnifier(Transform):
+    """Elementwise on the unconstrained scale, where the prior has about the sd `spread`.
+
+    Beyond `REACH`, the slope grows exponentially until it is spread / `_BAND`.
+    """
+
+    name = "magnified"
+    ndim_supp = 0
+
+    def __init__(self, estimate: ArrayLike, error: ArrayLike, spread: ArrayLike) -> None:
+        self.estimate, self.error = np.asarray(estimate, float), np.asarray(error, float)
+        self.growth = np.asarray(np.log(np.maximum(spread / (_BAND * self.error), 1.0)))
+
+    def backward(self, value: Tensor, *_: Any) -> Tensor:
+        beyond = pt.maximum(abs(value) - REACH, 0) / _BAND
+        growing = pt.minimum(beyond, self.growth)
+        more = pt.expm1(growing) - growing + (beyond - growing) * np.expm1(self.growth)
+        return self.estimate + self.error * (value + pt.sign(value) * _BAND * more)
+
+    def forward(self, value: Tensor, *_: Any) -> Tensor:
+        # PyMC would start a distribution that is cut at its centre on the bound, at infinity.
+        z = pt.switch(pt.isinf(value), 0, (value - self.estimate) / self.error)
+        beyond = pt.maximum(abs(z) - REACH, 0) / _BAND
+        growing = pt.minimum(beyond, np.expm1(self.growth))
+        packed = pt.log1p(growing) + (beyond - growing) * np.exp(-self.growth)
+        return pt.sign(z) * (pt.minimum(abs(z), REACH) + _BAND * packed)
+
+    def log_jac_det(self, value: Tensor, *_: Any) -> Tensor:
+        beyond = pt.maximum(abs(value) - REACH, 0) / _BAND
+        return np.log(self.error) + pt.minimum(beyond, self.growth)
