@@ -2,7 +2,8 @@
 
 A slip makes one intermediate number 30% too large. The functions are those that do floating-point
 arithmetic while a few small models are built, solved and sampled. Whether a slip has moved an
-answer is decided here, by comparing each side with itself as it was.
+answer is decided here, by comparing each side with itself as it was. What both sides share can
+only be data and printed settings, so a slip there has to show in the data or in ``describe()``.
 
 ``python -m benchmarks.planted_slips linear gp`` runs some families and only prints.
 """
@@ -19,7 +20,7 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,12 +33,12 @@ from benchmarks.harness import ROOT, markdown, publish
 from exactbayes import models as m
 from exactbayes.inference import Validation, validate
 from exactbayes.inference.built_model import BuiltModel
-from exactbayes.inference.checks.same_density import log_joint
-from exactbayes.inference.checks.sampler_runs import SamplerRuns
+from exactbayes.inference.checks.same_density import check_exact, log_joint
+from exactbayes.inference.checks.sampler_runs import SamplerRuns, attempt
 from exactbayes.inference.checks.validation import hold_against
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import BatchedModel, split
-from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.protocol import HasHypotheses, SamplingForm
 from exactbayes.models.core.types import Draws
 
 CARS = pd.read_csv(ROOT / "notebooks/data/mtcars.csv")[::2]  # few rows, so that priors matter
@@ -51,15 +52,30 @@ MODELS: dict[str, list[Callable[[], Any]]] = {
         ),
     ],
     "selection": [lambda: m.SpikeSlabRegression.from_formula("mpg ~ wt + qsec + drat", CARS)],
+    "mixed": [lambda: m.LinearRegression.from_formula("mpg ~ wt + (1 | cyl)", CARS)],
+    "anova": [lambda: m.Anova.from_formula("qsec ~ C(am) + wt", CARS)],
     "logistic": [lambda: m.LogisticRegression.from_formula("am ~ wt", CARS)],
+    "counts": [
+        lambda: m.PoissonRegression.from_formula("carb ~ wt", CARS),
+        lambda: m.NegativeBinomialRegression.from_formula("hp ~ wt", CARS),
+    ],
+    "grouped-glm": [lambda: m.PoissonRegression.from_formula("carb ~ 1 + (1 | cyl)", CARS)],
+    "glm-selection": [
+        lambda: m.SpikeSlabRegression.from_formula("am ~ wt + qsec", CARS, family="logistic")
+    ],
     "multivariate": [lambda: m.MultivariateNormal(CARS[["mpg", "qsec"]])],
     "gp": [lambda: m.GaussianProcess(CARS.wt, CARS.mpg)],
-    "point null": [
+    "point-null": [
         lambda: m.TTest(CARS.qsec, null=17.2),
         lambda: m.TTest(CARS.mpg[CARS.am == 0], CARS.mpg[CARS.am == 1]),
         lambda: m.ProportionTest(14, 20),
-        lambda: m.CorrelationTest(CARS.mpg, CARS.qsec),
+        lambda: m.CorrelationTest(CARS.mpg, CARS.qsec, given=CARS.drat),
         lambda: m.NormalMeanTest(CARS.qsec - 17.2, noise_sd=2, slab_sd=1),
+    ],
+    "tables": [
+        lambda: m.ContingencyTest([[3, 8], [4, 3], [9, 2]], "none", 2),
+        lambda: m.ContingencyTest([[4, 1], [2, 6]], "both", 2),
+        lambda: m.TwoProportionTest(2, 9, 6, 11, alternative="greater"),
     ],
 }
 FACTOR = 1.3
@@ -67,8 +83,16 @@ FACTOR = 1.3
 # power line of a default run promises.
 PROBABILITY, NATS = 0.06, 0.06
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
-DRAWS = 20_000  # so that the noise in a probability is a tenth of what counts as a move
-SECONDS = 4  # of CPU, ten times the usual: a search that has lost its way may never end
+DRAWS = 5000  # so that the noise in a probability is a sixth of what counts as a move
+SECONDS = 3  # of CPU, ten times the usual: a search that has lost its way may never end
+OUTCOMES = {
+    "harmless": "no move",
+    "error": "error or no end",
+    "stated": "in the data or printed prior",
+    "disagrees": "disagrees",
+    "inconclusive": "inconclusive",
+    "agrees": "missed",
+}
 LIBRARIES = {"np", "pt", "special", "linalg", "math", "stats"}
 
 
@@ -179,13 +203,7 @@ class Case:
     def __init__(self, build: Callable[[], Any], probes: Probes) -> None:
         self.build, self.exact = build, build().exact()
         self.quantiles = {n: each.ppf(LEVELS) for n, each in self.exact.marginals.items()}
-        self.runs = SamplerRuns(
-            BuiltModel(build()),
-            np.random.default_rng(1),
-            nuts=True,
-            smc=True,
-            test=hasattr(self.exact, "log_bf10") and hasattr(build(), "hypotheses"),
-        )
+        self.runs, self.stated = start_runs(build()), stated(build())
         self.runs.run_nuts(list(self.quantiles), None)
         if not self.exact.arbitrary_constant:
             self.runs.run_smc()
@@ -213,9 +231,8 @@ class Case:
 
     def pymc_side(self, model: Any) -> Answer:
         form = model.sampling_form()
-        forms = [form, form.for_smc, *getattr(model, "hypothesis_forms", tuple)()]
         logs, found = [log_joint(model.to_pymc(), self.runs.posterior_points)], []
-        for each in filter(None, forms):
+        for each in filter(None, [form, form.for_smc]):
             log_evidence, weights, draws = importance_sample(each)
             logs.append([log_evidence])
             found.append(self.shares(draws, weights))
@@ -225,22 +242,45 @@ class Case:
         """Return the mass below fixed quantiles, and below the medians of each pair."""
         columns = columns_of(draws)
         below = [columns[n][:, None] <= cuts for n, cuts in self.cuts.items() if n in columns]
+        if not below:
+            return np.empty(0)
         below = np.concatenate(below, axis=-1).astype(float)
         halves = below[:, len(LEVELS) // 2]
         return np.r_[np.tensordot(weights, below, 1).flat, ((halves.T * weights) @ halves).flat]
 
     def judge_exact_side(self, model: Any) -> Validation:
         """Do as `validate` does, with the samplers' output that the slip cannot have changed."""
-        found = hold_against(model.exact(), self.runs, None, np.random.default_rng(1))
-        return Validation.judge(**found._asdict())
+        exact, rng, runs = model.exact(), np.random.default_rng(1), self.runs
+        found = attempt("", partial(check_exact, runs.textbook, exact, runs.posterior_points, rng))
+        if found.rows and (quick := Validation.judge(**found._asdict())).verdict == "disagrees":
+            return quick
+        return Validation.judge(**hold_against(exact, runs, None, rng)._asdict())
 
     def outcome(self, site: Site) -> str:
-        model, on_pymc_side = self.build(), site in self.pymc_sites
+        model, on_pymc_side = self.build(), site in self.pymc_sites and site.side != "exact"
+        if site.side == "shared" and stated(model) != self.stated:
+            return "stated"
+        if on_pymc_side and start_runs(model).refuted:  # where `validate` would stop
+            return "disagrees"
         moved = site in self.exact_sites and self.exact_side(model).differs(self.exact_answer)
         if not (moved or (on_pymc_side and self.pymc_side(model).differs(self.pymc_answer))):
             return "harmless"
         signal.setitimer(signal.ITIMER_PROF, 0)  # `validate` may have to compile
         return (validate(model, seed=1) if on_pymc_side else self.judge_exact_side(model)).verdict
+
+
+def start_runs(model: Any) -> SamplerRuns:
+    rng, is_test = np.random.default_rng(1), isinstance(model, HasHypotheses)
+    return SamplerRuns(BuiltModel(model), rng, nuts=True, smc=True, test=is_test)
+
+
+def stated(model: Any) -> list:
+    """Return what a user can read of a model: its description, its data and its design."""
+    design = [model.design.matrix] if hasattr(model, "design") else []
+    return [
+        model.describe(),
+        *(np.asarray(x).tolist() for x in [*model.observed.values(), *design]),
+    ]
 
 
 def columns_of(draws: Draws) -> Draws:
@@ -310,18 +350,14 @@ def main(families: list[str]) -> None:
         for side, n in counts.items():
             if not n:
                 continue
-            moved = n["disagrees"] + n["inconclusive"] + n["agrees"]
-            share = f"{(moved - n['agrees']) / moved:.0%}" if moved else ""
-            verdicts = [n[each] for each in ("disagrees", "inconclusive", "agrees")]
-            table.append([family, side, n.total(), n["harmless"], n["error"], *verdicts, share])
+            table.append([family, side, n.total(), *(n[each] for each in OUTCOMES)])
             print(*table[-1], f"({time.process_time():.0f} CPU s)", flush=True)
-    header = ["family", "side", "functions", "no move", "error or no end"]
-    text = markdown([*header, "disagrees", "inconclusive", "agrees", "caught"], table)
+    text = markdown(["family", "side", "functions", *OUTCOMES.values()], table)
     if misses:
         text += "\n\n" + markdown(["family", "side", "function", "slip in", "verdict"], misses)
     print(text)
     if not families:
-        publish("validation.md", "slips", text, "python -m benchmarks.planted_slips")
+        publish("methods/validation.md", "slips", text, "python -m benchmarks.planted_slips")
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def accuracy() -> None:
         rows.append([name, str(count), f"{worst:.0e}", f"{largest:.0e}"])
         print(*rows[-1], flush=True)
     table = markdown(["test", "cases", "largest error", "largest abs(log BF10)"], rows)
-    publish("point-null.md", "accuracy", table, "python -m benchmarks.point_null_accuracy")
+    publish("methods/point-null.md", "accuracy", table, "python -m benchmarks.point_null_accuracy")
 
 
 DESIGNS = [  # n, n_other, sd / sd_other, delta
@@ -120,7 +120,7 @@ def rates() -> None:
         rows.append([f"{n}, {n_other}", f"{ratio:g}", f"{delta:g}", *map("{:.1%}".format, shares)])
         print(*rows[-1], flush=True)
     table = markdown(["sizes", "ratio of sds", "delta", "default", "equal", "unequal"], rows)
-    publish("point-null.md", "rates", table, "python -m benchmarks.point_null_accuracy rates")
+    publish("methods/point-null.md", "rates", table, "python -m benchmarks.point_null_accuracy rates")
 
 
 if __name__ == "__main__":

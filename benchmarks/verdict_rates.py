@@ -126,7 +126,7 @@ def main() -> None:
         f"after {by_ranks:.0f} by ranks (medians of {CALIBRATIONS} seeds, doubling the fits)."
     )
     print(text)
-    publish("validation.md", "rates", text, "python -m benchmarks.verdict_rates")
+    publish("methods/validation.md", "rates", text, "python -m benchmarks.verdict_rates")
 
 
 if __name__ == "__main__":
