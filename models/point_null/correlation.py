@@ -21,7 +21,7 @@ from exactbayes.models.point_null.settings import BetaSlab, Region, as_slab_shap
 from exactbayes.models.point_null.source import (
     Roles,
     Source,
-    complete_rows,
+    without_gaps,
 )
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ class CorrelationTest(PointNullTest):
     def _check_pairs(self) -> FisherZ:
         columns = {"x": self.x, "y": self.y}
         covariates = {} if self.given is None else {"given": self.given}
-        (x, y, *given), n_dropped = complete_rows(self.missing, **columns, **covariates)
+        (x, y, *given), n_dropped = without_gaps(self.missing, **columns, **covariates)
         x, y = as_vector("x", x), as_vector("y", y)
         self._set(x=x, y=y)
         self._came_from(Source.of(columns, x.size, n_dropped))

@@ -16,7 +16,6 @@ from exactbayes.models.core.bayes_factors import tabulate
 from exactbayes.models.core.checks import as_count, as_probability, as_vector, check_known
 from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.types import Array
-from exactbayes.models.data.frames import as_frame, pick
 from exactbayes.models.point_null.exact.result import HypothesisTestExact
 from exactbayes.models.point_null.printing import facts
 from exactbayes.models.point_null.source import NoVariationError, Roles, Source
@@ -62,14 +61,8 @@ class HypothesisTest(ABC):
         """
         from exactbayes.models.point_null.formula import read_roles
 
-        data = as_frame("data", data)
-        for option in "subject", "given":  # which may name columns
-            names = options.get(option)
-            if isinstance(names, str):
-                options[option] = pick(data, [names])[names]
-            elif isinstance(names, list | tuple) and all(isinstance(n, str) for n in names):
-                options[option] = pick(data, names) if names else None
-        return cls.from_roles(read_roles(formula, data), **options)
+        roles, named = read_roles(formula, data, options)
+        return cls.from_roles(roles, **options | named)
 
     def bayes_factor_by_scale(self, scales: ArrayLike | None = None) -> pd.DataFrame:
         """Tabulate `log_bf10`, `bf10` and `prob_null` by slab scale, with all else unchanged.
@@ -120,11 +113,6 @@ class HypothesisTest(ABC):
     def _set(self, **checked: Any) -> None:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-
-    @property
-    def widest_scale(self) -> float:
-        """The largest slab scale that the test allows."""
-        return np.inf
 
     @property
     def _default_scales(self) -> Array:

@@ -16,7 +16,7 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.exact.conjugate import NormalIntegrals
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import StudentSlab, as_slab_scale
-from exactbayes.models.point_null.source import Roles, Source, complete_rows
+from exactbayes.models.point_null.source import Roles, Source, without_gaps
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood
@@ -40,7 +40,7 @@ class NormalMeanTest(PointNullTest):
     slab_mean: float | None = None
 
     def __post_init__(self) -> None:
-        (y,), n_dropped = complete_rows(self.missing, y=self.y)
+        (y,), n_dropped = without_gaps(self.missing, y=self.y)
         self._set(
             y=as_vector("y", y),
             noise_sd=as_positive("noise_sd", self.noise_sd),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -24,7 +24,7 @@ from exactbayes.models.logistic.response import Response, read_response
 from exactbayes.models.point_null.exact.conjugate import BetaIntegrals
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import BetaSlab, as_slab_shape
-from exactbayes.models.point_null.source import Roles, Source, complete_rows, name_of
+from exactbayes.models.point_null.source import Roles, Source, name_of, without_gaps
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood
@@ -57,14 +57,11 @@ class ProportionTest(PointNullTest):
     outcomes: Array | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self._set(slab=by_name("slab", self.slab, ["a", "b"]))
-        if np.shape(self.slab) != (2,):
-            raise ValueError(f"slab must be the two shapes (a, b) of a beta, not {self.slab!r}")
         self._set(
             successes=as_count("successes", self.successes, minimum=0),
             trials=as_count("trials", self.trials),
             null=as_probability("null", self.null),
-            slab=tuple(as_slab_shape("each shape of slab", shape) for shape in self.slab),
+            slab=as_beta_shapes(self.slab, as_slab_shape),
         )
         if self.successes > self.trials:
             raise ValueError(f"successes ({self.successes}) must not exceed trials ({self.trials})")
@@ -77,7 +74,7 @@ class ProportionTest(PointNullTest):
     def from_roles(cls, roles: Roles, success: Any = None, **options: Any) -> Self:
         """Test one column of two labels, or the totals of successes and failures."""
         (y,) = roles.columns(1, 'one column, as in "y ~ 1"')
-        (y,), n_dropped = complete_rows(options.get("missing", "raise"), y=y)
+        (y,), n_dropped = without_gaps(options.get("missing", "raise"), y=y)
         response, counted = read_successes(y, success)
         source = Source((name_of(y, response.success),), counted, len(y), n_dropped)
         test = cls(response.successes.sum(), response.trials.sum(), source=source, **options)
@@ -87,7 +84,7 @@ class ProportionTest(PointNullTest):
     @classmethod
     def from_outcomes(cls, outcomes: ArrayLike, **options: Any) -> Self:
         """Test a sequence of zeros and ones, or of booleans, with the options of the class."""
-        (outcomes,), n_dropped = complete_rows(options.get("missing", "raise"), outcomes=outcomes)
+        (outcomes,), n_dropped = without_gaps(options.get("missing", "raise"), outcomes=outcomes)
         source = Source.of({"y": outcomes}, np.size(outcomes), n_dropped)
         if _holds_text(outcomes):
             raise ValueError(
@@ -159,6 +156,13 @@ class ProportionTest(PointNullTest):
         from exactbayes.models.point_null.sampled.conjugate import BinomialLikelihood
 
         return BinomialLikelihood.of(self.successes, self.trials)
+
+
+def as_beta_shapes(slab: Any, as_shape: Callable[[str, Any], float]) -> tuple[float, ...]:
+    """Return the two shapes of a beta slab, by position or by the names a and b."""
+    if np.shape(shapes := by_name("slab", slab, ["a", "b"])) != (2,):
+        raise ValueError(f"slab must be the two shapes (a, b) of a beta, not {slab!r}")
+    return tuple(as_shape("each shape of slab", shape) for shape in shapes)
 
 
 def read_successes(y: Any, success: Any) -> tuple[Response, str]:

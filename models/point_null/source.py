@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import check_same_rows, name_rows
 from exactbayes.models.data.labelled import with_labels
+from exactbayes.models.data.missing import complete_rows
 
-_DROP = 'missing="drop", or --drop-missing, leaves such rows out'
 _MOST_LEVELS = 3000  # more come from a column of measurements or identifiers
 
 
@@ -64,36 +64,11 @@ def name_of(column: Any, default: str) -> str:
     return (name or default) if isinstance(name, str | None) else f"column {name}"
 
 
-def complete_rows(missing: str, **columns: Any) -> tuple[list[Any], int]:
-    """Return the columns without the rows in which any has a gap, and the number of those rows."""
+def without_gaps(missing: Any, **columns: Any) -> tuple[list[Any], int]:
+    """Return columns of the same rows, less any that `missing` drops, and the number of those."""
     check_same_rows(**columns)
-    tables = [_as_rows(values) for values in columns.values()]
-    gaps = [_gaps(table) for table in tables]
-    if not (absent := np.logical_or.reduce(gaps)).any():
-        return list(columns.values()), 0
-    if missing != "drop":
-        key, table, gap = next(x for x in zip(columns, tables, gaps, strict=True) if x[2].any())
-        raise ValueError(
-            f"{name_of(table, key)} has missing or infinite values in {name_rows(gap, table)}; "
-            f"{_DROP}"
-        )
-    if absent.all():
-        raise ValueError("no row is left once those with missing values are dropped")
-    return [table[~absent] for table in tables], int(absent.sum())
-
-
-def _as_rows(values: Any) -> Any:
-    values = with_labels(values)
-    if isinstance(values, list | tuple):  # in an array, a NaN among labels would become text
-        is_table = any(isinstance(row, list | tuple) for row in values[:1])
-        return (pd.DataFrame if is_table else pd.Series)(values)
-    return values if np.ndim(values) else np.atleast_1d(values)
-
-
-def _gaps(table: Any) -> NDArray[np.bool_]:
-    array = np.asarray(table)
-    absent = ~np.isfinite(array) if array.dtype.kind == "f" else pd.isna(array)
-    return (absent | np.ma.getmask(table)).any(axis=tuple(range(1, array.ndim)))
+    complete, kept = complete_rows(missing, **columns)
+    return complete, 0 if kept is None else int(np.sum(~kept))
 
 
 def factorize(name: str, column: Any) -> tuple[NDArray[np.intp], pd.Index]:
@@ -102,6 +77,8 @@ def factorize(name: str, column: Any) -> tuple[NDArray[np.intp], pd.Index]:
         raise ValueError(f"{name} must be one column of labels, not of shape {np.shape(column)}")
     column = pd.Series(with_labels(column))
     (codes, levels), name = pd.factorize(column, sort=True), name_of(column, name)
+    if (codes < 0).any():
+        raise ValueError(f"{name} has missing values in {name_rows(codes < 0, column)}")
     if len(levels) < 2:
         raise NoVariationError(f"{name} needs at least two different labels")
     if len(levels) > _MOST_LEVELS:
@@ -127,7 +104,7 @@ def split_by_group(
 ) -> tuple[list[pd.Series], Source]:
     """Return the two groups' values; with subjects, as pairs in the order of their first rows."""
     columns = {"y": y, "group": group} | ({} if subject is None else {"subject": subject})
-    (values, labels, *subjects), _ = complete_rows(missing, **columns)
+    (values, labels, *subjects), _ = without_gaps(missing, **columns)
     codes, names = two_groups(labels)
     rows = [np.flatnonzero(codes == code) for code in (0, 1)]
     if subjects:
@@ -148,5 +125,8 @@ def _pair_rows(subject: pd.Series, codes: NDArray[np.intp], missing: str) -> lis
     if not (is_whole := (rows >= 0).all(axis=0)).any():
         raise ValueError(f"no {subject.name} is in both groups, so there are no pairs")
     if missing != "drop" and not is_whole.all():
-        raise ValueError(f"{name_rows(~is_whole[pairs], subject)}: no partner; {_DROP}")
+        raise ValueError(
+            f'{name_rows(~is_whole[pairs], subject)}: no partner; missing="drop", or '
+            "--drop-missing, leaves such rows out"
+        )
     return list(rows[:, is_whole])

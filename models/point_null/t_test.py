@@ -35,8 +35,8 @@ from exactbayes.models.point_null.source import (
     NoVariationError,
     Roles,
     Source,
-    complete_rows,
     split_by_group,
+    without_gaps,
 )
 
 if TYPE_CHECKING:
@@ -281,7 +281,7 @@ class TTest(PointNullTest):
         samples: list[Array] = []
         n_dropped = 0
         for part in parts:
-            kept, count = complete_rows(self.missing, **part)
+            kept, count = without_gaps(self.missing, **part)
             samples += map(as_vector, part, kept)
             n_dropped += count
         y, other = samples[0], None if self.other is None else samples[1]

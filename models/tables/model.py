@@ -17,7 +17,7 @@ from exactbayes.models.core.protocol import SamplingForm
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.hypothesis_test import HypothesisTest
-from exactbayes.models.point_null.source import Roles, Source, complete_rows, factorize, name_of
+from exactbayes.models.point_null.source import Roles, Source, factorize, name_of, without_gaps
 from exactbayes.models.tables.counts import as_counts, as_table_of_counts, check_margins
 from exactbayes.models.tables.exact.result import ContingencyExact
 from exactbayes.models.tables.settings import Table
@@ -94,13 +94,8 @@ class TableTest(HypothesisTest):
         return float(1 / np.mean(self._shapes))
 
     @property
-    def widest_scale(self) -> float:
-        """The slab scale at which the least shape is 1; beyond it H0's prior may be improper."""
-        return float(self.slab_scale * np.min(self._shapes))
-
-    @property
     def _default_scales(self) -> Array:
-        return np.geomspace(self.slab_scale / 100, self.widest_scale, 31)
+        return self.slab_scale * np.geomspace(0.01, np.min(self._shapes), 31)
 
     @property
     @abstractmethod
@@ -184,7 +179,7 @@ class ContingencyTest(TableTest):
     ) -> Self:
         """Cross two (n,) columns of labels, in which each line occurs once or `counts` times."""
         given = {"rows": rows, "columns": columns} | ({} if counts is None else {"counts": counts})
-        (rows, columns, *rest), n_dropped = complete_rows(options.get("missing", "raise"), **given)
+        (rows, columns, *rest), n_dropped = without_gaps(options.get("missing", "raise"), **given)
         (i, index), (j, header) = factorize("rows", rows), factorize("columns", columns)
         cells, weights = i * len(header) + j, as_counts("counts", rest[0]) if rest else None
         table = np.bincount(cells, weights, len(index) * len(header)).reshape(len(index), -1)

@@ -10,9 +10,13 @@ from numpy.typing import ArrayLike
 from exactbayes.models.core.checks import as_count
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array
-from exactbayes.models.data.labelled import by_name
-from exactbayes.models.point_null.proportion import ProportionTest, describe_counts, read_successes
-from exactbayes.models.point_null.source import Roles, Source, complete_rows, two_groups
+from exactbayes.models.point_null.proportion import (
+    ProportionTest,
+    as_beta_shapes,
+    describe_counts,
+    read_successes,
+)
+from exactbayes.models.point_null.source import Roles, Source, two_groups, without_gaps
 from exactbayes.models.tables.counts import as_table_of_counts
 from exactbayes.models.tables.exact.result import TwoProportionExact
 from exactbayes.models.tables.model import TableTest, as_shape
@@ -49,7 +53,8 @@ class TwoProportionTest(TableTest):
                 )
             rows.append([trials - successes, successes])
         counts = pd.DataFrame(rows, ["A", "B"], ["failure", "success"])
-        self._set(counts=as_table_of_counts(counts), fixed="rows", slab=_as_slab(self.slab))
+        slab = as_beta_shapes(self.slab, as_shape)
+        self._set(counts=as_table_of_counts(counts), fixed="rows", slab=slab)
         self._came_from(Source(("A", "B")))
         super().__post_init__()
 
@@ -61,7 +66,7 @@ class TwoProportionTest(TableTest):
             names = pd.Categorical.from_codes(np.repeat([0, 1], len(y)), [y.name, group.name])
             y = pd.concat([y, group])
             group = pd.Series(names, y.index, name="column")
-        (y, group), n_dropped = complete_rows(options.get("missing", "raise"), y=y, group=group)
+        (y, group), n_dropped = without_gaps(options.get("missing", "raise"), y=y, group=group)
         (codes, names), (response, counted) = two_groups(group), read_successes(y, success)
         if response.counted:
             k, n = np.bincount(codes, response.successes), np.bincount(codes, response.trials)
@@ -122,15 +127,10 @@ class TwoProportionTest(TableTest):
         return super()._table._replace(side=_SIDES[self.alternative], with_risk_difference=True)
 
     def _with_scale(self, scale: float) -> Self:
-        return self._with(slab=_as_slab(np.multiply(self.slab, self.slab_scale / scale)))
+        shapes = np.multiply(self.slab, self.slab_scale / scale)
+        return self._with(slab=as_beta_shapes(shapes, as_shape))
 
     def _with(self, **changes: Any) -> Self:
         y = changes.get("counts", self.counts).to_numpy().astype(int).tolist()
         sizes = {"trials_a": sum(y[0]), "trials_b": sum(y[1])}
         return super()._with(successes_a=y[0][1], successes_b=y[1][1], **sizes, **changes)
-
-
-def _as_slab(slab: Any) -> tuple[float, ...]:
-    if np.shape(shapes := by_name("slab", slab, ["a", "b"])) != (2,):
-        raise ValueError(f"slab must be the two shapes (a, b) of a beta, not {slab!r}")
-    return tuple(as_shape("each shape of slab", shape) for shape in shapes)
