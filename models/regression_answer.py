@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from exactbayes.models.core.answer import Answer, describe_samples, listed, priors_in, rows_used
+from exactbayes.models.core.answer import (
+    ON_REQUEST,
+    Answer,
+    describe_samples,
+    listed,
+    priors_in,
+    rows_used,
+)
 from exactbayes.models.core.bayes_factors import with_range
 from exactbayes.models.core.layout import cell
 from exactbayes.models.data.frames import as_plain, holds_labels
@@ -18,6 +25,14 @@ from exactbayes.models.questions.sensitivity import NARROWER, WIDER
 # A Bayes factor has a peak, which for a real but modest effect lies between the ends.
 _SCALES = NARROWER, 0.5, 1.0, WIDER
 _MOST_LEVELS = 12  # of a factor whose groups are summarised; more would bury the result
+_PRIORS = {  # by class, as a paper names them; selection's default has none
+    "UnitInformationPrior": "a unit-information prior scaled to the data",
+    "JZSPrior": "the JZS prior of scale {0.scale:.3g}",
+    "GPrior": "Zellner's g-prior with g = {0.g:.4g}",
+    "DesignScaledPrior": "normal priors of sd {0.scale:.3g} per standardised, decorrelated column",
+    "NoneType": "normal priors scaled to the predictors",
+}
+_OF_COEFFICIENTS = re.compile(r"^(beta|slopes|mean of y|g [~=]).*", re.MULTILINE)
 _FACTOR = re.compile(r"(?:C|factor)\(`?([^`,)]*)")
 
 
@@ -34,10 +49,11 @@ def facts(model: Any, bayes_factors: bool | Sequence[str] | None) -> Answer:
         question=f"How does {response} depend on {_right_side(model)}?",
         analysis=f"a Bayesian {kind if kind.startswith('Poisson') else kind.lower()}"
         f"{f' ({formula})' if formula else f' of {response}'} on {len(design)} rows",
-        prior=priors_in(description),
+        prior=_prior(model.prior, description),
         data=[rows_used(len(design), design.n_dropped)],
         samples=_samples(model, response),
         bayes_factors=term_bayes_factors(model, bayes_factors),
+        on_request=ON_REQUEST,
         headline={f"beta[{column}]": f"{quantity} for {column}" for column in slopes},
         ratio=ratio and ratio.replace("_", " "),
         notes=[f"The coefficients add up to the {meaning}{within}."] * bool(meaning),
@@ -64,6 +80,13 @@ def term_bayes_factors(
     return (
         table.assign(left_out_of_both_models=left_out) if marginality and any(left_out) else table
     )
+
+
+def _prior(prior: Any, description: str) -> str:
+    """Name the coefficients' prior, and quote those of the noise and of any groups."""
+    named = _PRIORS.get(type(prior).__name__, "the prior {0}").format(prior)
+    others = priors_in(_OF_COEFFICIENTS.sub("", description)).removeprefix("Priors: ")
+    return f"The coefficients had {named}" + f"; {others}" * bool(others)
 
 
 def _claim(model: Any, term: str) -> str:

@@ -29,7 +29,8 @@ def test_every_family_states_its_question_data_and_prior_alike_in_text_and_html(
     answer = exact._printed
     assert answer.question.endswith("?")
     assert answer.prior in answer.sentence
-    assert re.search(r"~|r = ", answer.prior)
+    assert "prior" in answer.prior.lower()
+    assert "⁻¹" not in answer.sentence
     assert answer.data[0] in (f"{N} rows used", f"{2 * N} rows used")
     for line in [*re.findall("<(?:p|h3)>(.*?)</", page), *re.findall("<td.*?>(.*?)</", page)]:
         assert words(line) in text
@@ -44,7 +45,7 @@ def test_a_t_test_names_its_groups_and_quotes_the_bayes_factor_under_three_prior
     answer = test.exact().answer(0.9)
     assert answer.data == ["19 rows used, 1 dropped for missing values"]
     assert "t-test with equal variances (n = 9 and 10)" in answer.sentence
-    assert "extra, group 1 less group 2" in answer.question
+    assert "extra, group 1 minus group 2" in answer.question
     np.testing.assert_allclose(
         answer.samples, data.groupby("group").extra.agg(["count", "mean", "std"])
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from exactbayes.models.anova.layout import Layout
-from exactbayes.models.core.answer import Answer, describe_samples, listed, rows_used
+from exactbayes.models.core.answer import ON_REQUEST, Answer, describe_samples, listed, rows_used
 from exactbayes.models.core.bayes_factors import across, at_each_scale
 
 # Models that are refitted unasked: those of three crossed factors, or of two if each is sampled.
@@ -33,7 +33,6 @@ def facts(model: Any, exact: Any, bayes_factors: Any) -> Answer:
     else:
         details = {"inclusion": exact.effects[["prior", "probability"]]}
         details["best_models"] = exact.best_models(_BEST)[["probability", "terms"]]
-        notes.append("answer(bayes_factors=True) gives the Bayes factors, from two more fits.")
     by_scale: dict[float, list[str]] = {}
     for term in (*layout.fixed, *layout.random):
         by_scale.setdefault(term.scale, []).append(term.name)
@@ -49,6 +48,7 @@ def facts(model: Any, exact: Any, bayes_factors: Any) -> Answer:
         data=[rows_used(len(layout.y), layout.n_dropped)],
         samples=_cells(layout),
         bayes_factors=effects,
+        on_request=ON_REQUEST,
         notes=notes,
         details=details,
     )

@@ -11,6 +11,7 @@ from exactbayes.models.core import layout
 from exactbayes.models.core.bayes_factors import by_scale, in_words, plain_number
 
 ONE_TEST = "H1 against H0"  # the label of a test's one Bayes factor
+ON_REQUEST = "These take further fits: ask with answer(bayes_factors=True), or --bayes-factors."
 _IN_SENTENCE = 6  # Bayes factors, or estimates; a reader looks for more in the table
 _INTERVAL = ["median", "lower", "upper"]  # what exp() keeps the meaning of, unlike a mean
 _PRIOR_WORDS = " ~ ", " = "  # what marks a line of ``describe()`` as a prior
@@ -29,6 +30,8 @@ class Answer:
     bayes_factors
         ``bf10``, ``evidence`` in words, ``log_bf10``, ``log_bf10_at_0.5`` and the like for other
         multiples of the prior's scale, and ``depends_on_prior``. ``claim`` says what H1 is.
+    on_request
+        What is shown in their place, where there are none.
     estimates, prob
         As `Exact.summary` gives them, with intervals of mass `prob`.
     headline, finding
@@ -49,6 +52,7 @@ class Answer:
     data: Sequence[str] = ()
     samples: pd.DataFrame | None = None
     bayes_factors: pd.DataFrame | None = None
+    on_request: str = ""
     estimates: pd.DataFrame | None = None
     prob: float = 0.95
     headline: Mapping[str, str] = field(default_factory=dict)
@@ -120,7 +124,7 @@ class Answer:
     def _reading(self) -> list[str]:
         """Say how to read the Bayes factors."""
         if self.bayes_factors is None:
-            return []
+            return [self.on_request]
         if not self._is_one_test:
             return ["BF10 is how many times as probable the data are with the effect as without."]
         log_bf10 = self.bayes_factors["log_bf10"].iloc[0]

@@ -48,12 +48,10 @@ def facts(test: Any, exact: Any) -> Answer:
         details[better] = exact.prob_b_better
     if len(getattr(exact, "by_variance", ())) > 1:
         details["by_variance"] = across(fits, lambda fit: fit.by_variance.drop(columns="prob_null"))
-    stated = dict(re.findall(r"^(H[01]), with prior probability .*?: (.*)", test.describe(), re.M))
     return Answer(
         question=question,
         analysis=f"a Bayesian {_name(test)} (n = {_sizes(test)})",
-        prior=f"Priors: under H1, {stated['H1']}"
-        + f"; under H0, {stated['H0']}" * ("~" in stated["H0"]),
+        prior=_prior(test),
         data=data,
         samples=test.descriptives().rename(index=str),
         bayes_factors=weighed,
@@ -97,6 +95,15 @@ def _name(test: Any) -> str:
     is_pooled = "sample_log_sd_ratio" not in test.observed
     both = "averaged over equal and unequal" if test.equal_variance is None else "with unequal"
     return f"two-sample t-test {'with equal' if is_pooled else both} variances"
+
+
+def _prior(test: Any) -> str:
+    """Put the hypotheses of ``describe()`` into prose; a point null goes without saying."""
+    stated = dict(re.findall(r"^(H[01]), with prior probability .*?: (.*)", test.describe(), re.M))
+    text = f"Under H1, {stated['H1']}" + f"; under H0, {stated['H0']}" * ("~" in stated["H0"])
+    text = re.sub(r"\b0\.\d{4,}", lambda number: f"{float(number[0]):.3g}", text)
+    text = re.sub(r"~ Cauchy\(0, scale (.*?)\)", r"had a Cauchy prior of scale \1", text)
+    return text.replace(" ~ ", " had the prior ")
 
 
 def _sizes(test: Any) -> str:

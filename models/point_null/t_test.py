@@ -186,7 +186,7 @@ class TTest(PointNullTest):
         what = f"difference in mean {response}" if response else "difference of means"
         if self.paired:
             what = f"mean difference in {response}" if response else "mean difference"
-        return f"the {what}, {names[0]} less {names[1]}"
+        return f"the {what}, {names[0]} minus {names[1]}"
 
     def descriptives(self) -> pd.DataFrame:
         """Tabulate each sample's size, mean and sd, then those of the differences of pairs."""

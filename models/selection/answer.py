@@ -17,7 +17,12 @@ def facts(model: Any, exact: Any, bayes_factors: Any) -> Answer:
         bayes_factors = True
     terms = list(free.index) if bayes_factors is True else bayes_factors
     answer = regression_answer.facts(model, terms)
-    chances = listed([f"{chance:.2f} for {term}" for term, chance in free.items()])
+    likely = free.head(max(1, int((free > 0.5).sum())))
+    chances = listed([f"{chance:.2f} for {term}" for term, chance in likely.items()])
+    if len(likely) < len(free):
+        chances += f", and at most {free.iloc[len(likely)]:.2f} for any other term"
+    subsets = str(model.subsets).splitlines()
+    subsets = subsets if subsets[1:] else [f"each term was {x.partition(': ')[0]}" for x in subsets]
     inclusion = exact.inclusion.to_frame("probability")
     if exact.inclusion_error.any():
         inclusion["error"] = exact.inclusion_error
@@ -26,7 +31,7 @@ def facts(model: Any, exact: Any, bayes_factors: Any) -> Answer:
         answer,
         question=f"Which terms belong in a model of {regression_answer.response_name(model)}?",
         finding=f"The posterior inclusion probability is {chances}" * bool(chances),
-        prior=f"{answer.prior}; {'; '.join(str(model.subsets).splitlines())}",
+        prior="; ".join([answer.prior, *subsets]),
         headline={},
         notes=["The estimates average over the models; a term that is left out counts as 0."],
         details={"inclusion": inclusion, "best_models": best},

@@ -95,7 +95,7 @@ class TwoProportionTest(TableTest):
     def effect(self) -> str:
         """What is tested, in words, with the direction of the difference."""
         (a, b), response = self.source[:2]
-        return f"the difference in the proportion {response or 'of successes'}, {b} less {a}"
+        return f"the difference in the proportion {response or 'of successes'}, {b} minus {a}"
 
     def descriptives(self) -> pd.DataFrame:
         """Tabulate the trials, the successes and their proportion in A, then in B."""

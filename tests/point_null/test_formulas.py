@@ -21,7 +21,7 @@ SHUFFLED = SLEEP.sample(frac=1, random_state=1)
 COUNTED = CARS.groupby(["cyl", "am"]).size().rename("n").reset_index()
 TOTALS = {"g": ["b", "a", "b"], "s": [3, 6, 4], "f": [5, 12, 2]}
 KNOWN = {"noise_sd": 2, "slab_sd": 1}
-DIFFERENCE = "the difference in mean extra, group {} less group {}"
+DIFFERENCE = "the difference in mean extra, group {} minus group {}"
 CASES = [
     ("extra ~ 1", SLEEP, {}, TTest(SLEEP.extra), "the mean of extra"),
     ("extra ~ group", SHUFFLED, {}, TTest(ONE, TWO), DIFFERENCE.format(1, 2)),
@@ -31,9 +31,9 @@ CASES = [
         SHUFFLED,
         {"subject": "ID"},
         TTest(ONE - TWO),
-        "the mean difference in extra, group 1 less group 2",
+        "the mean difference in extra, group 1 minus group 2",
     ),
-    ("~ b + a", {"a": ONE, "b": TWO}, {"paired": True}, TTest(TWO - ONE), "b less a"),
+    ("~ b + a", {"a": ONE, "b": TWO}, {"paired": True}, TTest(TWO - ONE), "b minus a"),
     ("log(mpg) ~ 1", CARS, KNOWN, NormalMeanTest(np.log(CARS.mpg), **KNOWN), "mean of log(mpg)"),
     ("~ mpg + wt", CARS, {}, CorrelationTest(CARS.mpg, CARS.wt), "correlation of mpg and wt"),
     (
@@ -45,8 +45,8 @@ CASES = [
     ),
     ("am ~ 1", CARS, {"success": 0}, ProportionTest(19, 32), "the proportion with am = 0"),
     ("cbind(s, f) ~ 1", TOTALS, {}, ProportionTest(13, 32), "the proportion of s"),
-    ("am ~ vs", CARS, {}, TwoProportionTest(6, 18, 7, 14), "with am = 1, vs 1 less vs 0"),
-    ("cbind(s, f) ~ g", TOTALS, {}, TwoProportionTest(6, 18, 7, 14), "of s, g b less g a"),
+    ("am ~ vs", CARS, {}, TwoProportionTest(6, 18, 7, 14), "with am = 1, vs 1 minus vs 0"),
+    ("cbind(s, f) ~ g", TOTALS, {}, TwoProportionTest(6, 18, 7, 14), "of s, g b minus g a"),
     ("~ cyl + am", CARS, {}, ContingencyTest([[3, 8], [4, 3], [12, 2]]), "of cyl and am"),
     ("n ~ cyl + am", COUNTED, {}, ContingencyTest([[3, 8], [4, 3], [12, 2]]), "of cyl and am"),
 ]
