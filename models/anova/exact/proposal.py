@@ -58,7 +58,11 @@ class Proposal(NamedTuple):
         return self.mode + (self.root @ scores).T, self._log_density(scores) - log_volume
 
     def _log_density(self, scores: Array) -> Array:
-        """Return the log density of the mixture at (d, K) distances along the axes."""
+        """Return the log density of the mixture at a stretch's (d, K) distances along the axes.
+
+        It is rescaled so that the stretch integrates the profiles' product to exactly one. That is
+        a control variate, which removes most of the error where the posterior is near the product.
+        """
         size = len(scores)
         steps = np.pad(
             np.log(self.masses / np.diff(_EDGES)), [(0, 0), (1, 1)], constant_values=-np.inf
@@ -66,7 +70,8 @@ class Proposal(NamedTuple):
         near = np.take_along_axis(steps, np.searchsorted(_EDGES, scores), axis=1).sum(axis=0)
         far = special.gammaln(size / 2 + 1) - size / 2 * np.log(2 * np.pi * _WIDTH**2)
         far -= (size / 2 + 1) * np.log1p((scores**2).sum(axis=0) / (2 * _WIDTH**2))
-        return np.logaddexp(near + np.log(_RATIO), far) - np.log(_RATIO + 1)
+        mixture = np.logaddexp(near + np.log(_RATIO), far) - np.log(_RATIO + 1)
+        return mixture + np.log(np.exp(near - mixture).mean())
 
 
 def sobol_points(size: int, stop: int, replicate: int = 0, start: int = 0) -> Array:
