@@ -154,8 +154,12 @@ def _newton(log_density: LogDensity, point: Array, height: float, known: list[Pe
             # The stencil was wider than the peak, and a step could leave it for another.
             root = root @ axes * scales
             continue
-        trials = point + _STEP_LENGTHS[:, None] * step
-        heights = log_density(trials)
+        lengths, promised = _STEP_LENGTHS, np.sum((gradient @ axes * scales) ** 2)
+        heights = log_density(trials := point + lengths[:, None] * step)
+        # On a long, straight slope even the shortest step can overshoot the peak at its foot.
+        while heights.max() <= height and 1 < promised * lengths[0] < np.inf:
+            lengths = lengths * lengths[0] / lengths[-1]
+            heights = log_density(trials := point + lengths[:, None] * step)
         # Whatever lies past a dip belongs to another peak.
         heights[1:][np.logical_or.accumulate(heights[1:] < heights[:-1])] = -np.inf
         rising, misfit = heights.max() > height + _FLAT, np.abs(np.log(scales)).max()

@@ -208,3 +208,13 @@ def test_a_design_that_cannot_be_analysed_is_refused_with_the_cause(
 ):
     with pytest.raises(ValueError, match=message):
         Anova.from_formula(formula, data, **options).exact()
+
+
+def test_the_peak_of_a_null_effect_is_found_at_the_foot_of_its_slope():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(itertools.product(range(900), "abcdef", "uvwxyz"), columns=["id", "a", "b"])
+    data["y"] = rng.normal(size=len(data)) + rng.normal(size=900)[data.id] + 0.1 * (data.a == "a")
+    models = Models(Anova.from_formula("y ~ b + id + id:a + id:b", data, random="id").layout)
+    value, error = models._integral(models.full).log_evidence(2e-3)
+    exact = models.log_evidence(models.full)[0]
+    assert abs(value - models._log_jacobian - exact) < 6.5 * error < 0.013
