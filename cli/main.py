@@ -6,7 +6,9 @@ once it runs, so that ``--help`` is instant.
 """
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -24,6 +26,9 @@ from exactbayes.cli.options import add_common_options
 VERDICT_STATUS = {None: 0, "agrees": 0, "disagrees": 1, "inconclusive": 3}
 BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
 # The library's messages advise in Python's terms.
+_COLLECT_EVERY = (
+    100_000  # new objects; at Python's 700, collecting takes a fifth of a short command
+)
 _OPTION_FOR = {'missing="drop"': "--drop-missing", "success=": "--success"}
 
 _EXIT_HELP = (
@@ -77,6 +82,9 @@ class _KeepDescription(argparse.HelpFormatter):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    if argv is None:  # the process is ours, and nearly all of its objects last until it ends
+        gc.set_threshold(_COLLECT_EVERY)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
         status = _run(arguments)
