@@ -18,7 +18,7 @@ from exactbayes.inference.nuts.convergence import convergence_problems, count_di
 from exactbayes.inference.nuts.sampler import sample
 from exactbayes.inference.trace import labelled_draws, pooled_draws
 from exactbayes.models.core.checks import check_known
-from exactbayes.models.core.protocol import Completion, SamplingForm
+from exactbayes.models.core.protocol import Completion, SamplingForm, Subset
 from exactbayes.models.core.types import Draws
 
 _DRAWS_TO_TRY = (1000, 4000)  # in each chain; most models need no more than the first
@@ -63,7 +63,12 @@ class SamplerRuns:
     @property
     def textbook(self) -> LogJoint:
         """The density of ``to_pymc()``."""
-        return self._log_joint(self.model.pymc)
+        return self._log_joint((self.subset or self.model).pymc)
+
+    @property
+    def subset(self) -> Subset | None:
+        """The part of the data on which the densities are compared, unless that is all of it."""
+        return self.model.form.subset
 
     @cached_property
     def densities(self) -> Findings:
@@ -128,12 +133,15 @@ class SamplerRuns:
         self._driven[name] = form, draws, completion
         return completion
 
+    def _density(self, form: SamplingForm) -> LogJoint:
+        return self._log_joint((form.subset or form).model)
+
     def _check_scattered(self, name: str, form: SamplingForm) -> Findings:
         rng = self._rng.spawn(1)[0]
         draws = scattered_draws(form.model, self.textbook.n_points, rng, _WIDEST)
         completion = form.conditional_draws(draws, rng)
         key = name, "scattered log density"
-        return check_form(key, self.textbook, self._log_joint(form.model), draws, completion)
+        return check_form(key, self.textbook, self._density(form), draws, completion)
 
     def _check_at_draws(
         self, name: str, form: SamplingForm, draws: Draws, completion: Completion
@@ -144,7 +152,7 @@ class SamplerRuns:
         self.posterior_points = self.posterior_points or completed
         few = Completion(completed, np.broadcast_to(completion.log_ratio, size)[rows])
         key = name, "log density"
-        return check_form(key, self.textbook, self._log_joint(form.model), draws, few)
+        return check_form(key, self.textbook, self._density(form), draws, few)
 
 
 def attempt(name: str, check: Callable[[], Findings]) -> Findings:

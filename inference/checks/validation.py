@@ -96,7 +96,7 @@ def hold_against(
         null, alternative = runs.hypotheses
         parts.append(_check_log_ratio("log BF10", exact.log_bf10, exact, alternative, null))
     parts.append(runs.densities)
-    if runs.posterior_points:
+    if runs.posterior_points and not runs.subset:
         check = partial(check_exact, runs.textbook, exact, runs.posterior_points, rng)
         parts.append(attempt("exact posterior", check))
     return Findings.join([*parts, Findings({}, notes=list(_not_run(exact, runs)))])
@@ -104,6 +104,8 @@ def hold_against(
 
 def _not_run(exact: Exact, runs: SamplerRuns) -> Iterator[str]:
     is_test = hasattr(exact, "log_bf10")
+    if runs.densities.rows and runs.subset:
+        yield f"the form that was sampled is held against to_pymc() on {runs.subset.which}"
     if not exact.marginals:
         yield "the posterior is not checked: no marginal is claimed"
     if exact.log_evidence is None:

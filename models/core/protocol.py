@@ -33,6 +33,14 @@ class Completion(NamedTuple):
     log_ratio: Array
 
 
+class Subset(NamedTuple):
+    """``to_pymc()`` and a form's `model` for some of the data, and in words `which`."""
+
+    pymc: pm.Model
+    model: pm.Model
+    which: str
+
+
 class SamplingForm(NamedTuple):
     """The joint density of ``to_pymc()``, constant included, in coordinates that sample well.
 
@@ -53,6 +61,8 @@ class SamplingForm(NamedTuple):
         (its density may jump), or with fewer variables.
     by_algebra
         The variables of ``to_pymc()`` that no sampler moves, as `conditional_draws` draws them.
+    subset
+        Where the two densities are compared, if ``to_pymc()`` is too slow on all the data.
     """
 
     model: pm.Model
@@ -60,6 +70,7 @@ class SamplingForm(NamedTuple):
     pointwise_log_likelihood: Callable[[Draws], Array] | None = None
     for_smc: SamplingForm | None = None
     by_algebra: tuple[str, ...] = ()
+    subset: Subset | None = None
 
 
 @runtime_checkable
