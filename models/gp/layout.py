@@ -24,6 +24,7 @@ type Setting = float | ScalePrior | None
 ROLES = ("amplitude", "length_scale", "period", "alpha")  # in their order within a kernel
 DECAYING = ("SquaredExponential", "Matern", "RationalQuadratic")  # they only fall with distance
 ANCHORED = ("Linear", "Brownian")  # their paths are 0 at an origin
+_MARKOV = ("Matern", "Constant", "WhiteNoise", *ANCHORED)
 
 
 class Leaf(NamedTuple):
@@ -92,6 +93,14 @@ class KernelLayout:
             return [reduce(add, chosen) for chosen in itertools.product(*parts)]
 
         return terms(self.kernel)
+
+    @property
+    def is_markov(self) -> bool:
+        """Whether it is a sum of kernels in one input that take O(n) time."""
+        terms = [[leaf for leaf in term if leaf.kind != "Constant"] for term in self.products()]
+        return all(leaf.columns == (0,) and leaf.kind in _MARKOV for leaf in self.leaves) and all(
+            len(term) <= 1 for term in terms
+        )
 
     def check_domain(self, name: str, x: Array) -> None:
         """Refuse inputs, (n, n_inputs), at which the kernel is not defined."""

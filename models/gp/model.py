@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.models.core import checks
 from exactbayes.models.core.answer import Answer, describe_samples, listed, priors_in, rows_used
-from exactbayes.models.core.protocol import SamplingForm
+from exactbayes.models.core.protocol import SamplingForm, Subset
 from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array, Seed
@@ -26,7 +26,7 @@ from exactbayes.models.gp.exact.search import LikelihoodSurface
 from exactbayes.models.gp.inputs import Inputs
 from exactbayes.models.gp.kernels import Constant, Kernel, Linear, Matern
 from exactbayes.models.gp.layout import ROLES, KernelLayout, Setting
-from exactbayes.models.gp.specification import Mean, ProcessSpecification
+from exactbayes.models.gp.specification import MAX_INTEGRATED_ROWS, Mean, ProcessSpecification
 from exactbayes.models.priors.scale import ScalePrior
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 _RESTARTS = 4  # bands of the length scale, between the closest inputs and the farthest
 _TREND_SIZE = 2.5  # prior sds of y for each sd of an input; a least-squares slope is at most 1
+_MAX_SAMPLED_ROWS = 100_000  # of an O(n) kernel: the samplers then take minutes
+_CHECKED_ROWS = 1000  # the dense density of `to_pymc` then takes about a second to check
 
 
 class GaussianProcess(ProcessSpecification):
@@ -182,7 +184,15 @@ class GaussianProcess(ProcessSpecification):
         self._check_sampled_rows()
         from exactbayes.models.gp.sampled.sampling_form import build
 
-        return build(self, units=default_priors.plausible_values(self)[0])
+        units = default_priors.plausible_values(self)[0]
+        form = build(self, units)
+        if not (self.layout.is_markov and len(self.y) > _CHECKED_ROWS):
+            return form
+        rows = np.random.default_rng(0).choice(len(self.y), _CHECKED_ROWS, replace=False)
+        noise_sd = self.noise_sd[rows] if isinstance(self.noise_sd, np.ndarray) else self.noise_sd
+        few = self._with(x=self.x[rows], y=self.y[rows], noise_sd=noise_sd)
+        which = f"a random {len(rows):,} of the {len(self.y):,} rows"
+        return form._replace(subset=Subset(few.to_pymc(), build(few, units).model, which))
 
     def describe(self) -> str:
         """State the model and its priors in words, one statement a line."""
@@ -247,9 +257,12 @@ class GaussianProcess(ProcessSpecification):
         return GaussianProcessMLE(values.iloc[moving], values.iloc[-1], peak.height, surface, peak)
 
     def _check_sampled_rows(self) -> None:
-        """Refuse a PyMC model, always dense, that no sampler would finish."""
+        """Refuse a PyMC model that no sampler would finish."""
         instead = "That is the limit for PyMC and the samplers: use exact() or optimize() alone."
-        routes.check_dense_rows("x", len(self.y), instead, routes.MAX_INTEGRATED_ROWS)
+        if not self.layout.is_markov:
+            routes.check_dense_rows("x", len(self.y), instead, MAX_INTEGRATED_ROWS)
+        if len(self.y) > _MAX_SAMPLED_ROWS:
+            raise ValueError(f"x has {len(self.y):,} rows, over {_MAX_SAMPLED_ROWS:,}. {instead}")
 
     def _positions(self, wanted: Sequence[str]) -> set[int]:
         """Return the positions of the numbers that have these names or roles."""

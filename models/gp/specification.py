@@ -19,6 +19,7 @@ type Mean = float | Callable[[Array], ArrayLike]
 # The likelihood takes the noise sd to be (noise_sd^p + noise_floor^p)^(1/p): the larger of the
 # two, with a gradient. With this p, a noise sd of 1.5 floors changes by 0.5%.
 FLOOR_POWER = 8
+MAX_INTEGRATED_ROWS = 3000  # of a dense matrix, which integrals and samplers factor again and again
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

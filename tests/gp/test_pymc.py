@@ -70,13 +70,27 @@ def test_the_sides_agree_far_from_the_origin_with_a_mean_function_and_noise_by_r
         np.testing.assert_allclose(np.sqrt(np.diag(covariance)), sd, rtol=1e-8)
 
 
-def test_the_closed_form_gradient_matches_finite_differences():
-    form = with_priors(fixed_model("a length for each", n=70)).sampling_form().model
+@pytest.mark.parametrize("name", ["a length for each", "markov sum"])
+def test_the_closed_form_gradient_matches_finite_differences(name):
+    form = with_priors(fixed_model(name, n=70)).sampling_form().model
     point = {value.name: 0.1 for value in form.value_vars}
     gradient = form.compile_fn(form.dlogp(), inputs=form.value_vars, mode=UNCOMPILED)(point)
     logp = form.compile_fn(form.logp(), inputs=form.value_vars, mode=UNCOMPILED)
     slopes = [logp(point | {k: 0.1 + 1e-6}) - logp(point | {k: 0.1 - 1e-6}) for k in point]
     np.testing.assert_allclose(gradient, np.array(slopes) / 2e-6, atol=1e-6)
+
+
+def test_a_long_series_is_sampled_whole_and_held_against_the_dense_model_on_a_subset(monkeypatch):
+    from exactbayes.inference import validate
+
+    model = fixed_model("matern 5/2", n=50_000, noise_sd=np.linspace(0.2, 0.4, 50_000))
+    result = validate(model, seed=1)
+    assert result.verdict == "agrees"
+    assert any("1,000 of the 50,000 rows" in note for note in result.notes)
+    with pytest.raises(ValueError, match="dense covariance matrix"):
+        log_joint(model.to_pymc())
+    monkeypatch.setattr("exactbayes.models.gp.sampled.semiseparable._POLYNOMIAL", (1, 1, 0.33))
+    assert "nothing was sampled" in str(validate(model, seed=1).notes)
 
 
 def test_a_singular_covariance_has_no_density_in_the_form():
@@ -111,7 +125,7 @@ def test_plain_pymc_sampling_matches_the_exact_posterior_at_default_priors():
 def test_the_default_model_passes_validation_with_a_log_likelihood_for_every_row():
     from exactbayes.inference import validate
 
-    data = example("mcycle")[::3]
+    data = example("mcycle")[::-3]
     model = GaussianProcess(data.times, data.accel)
     result = validate(model, seed=1)
     assert result.verdict == "agrees"

@@ -11,13 +11,11 @@ a tuple with one entry per state: its length is part of its type, so that numba 
 and keeps the state in registers.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import carray, njit, types
-from numba.extending import intrinsic
+from numba import carray, njit
 
 from exactbayes.models.core.types import Array
+from exactbayes.models.gp.stack_memory import States, stack_memory
 
 # LINK_1 and LINK_2 are 1 if the next state, and the one after it, are in the same block.
 # With s = t - ORIGIN, g is G + G_SLOPE · s and h is H + H_SLOPE · s.
@@ -27,25 +25,8 @@ N_COLUMNS = 9
 # The columns of what the smoother returns for each row.
 MEAN, VARIANCE, SOLVED, INVERSE_DIAGONAL = range(4)
 
-type States = tuple[int, ...]
-
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nsz"})
 _inlined = njit(error_model="numpy", fastmath={"contract", "nsz"}, forceinline=True)
-
-
-@intrinsic
-def _stack_memory(_: Any, states: Any) -> Any:
-    """Reserve zeros for a square matrix, or three rows, on the stack, where LLVM can see them."""
-
-    def generate(context: Any, builder: Any, *_: Any) -> Any:
-        size = len(states) * max(3, len(states))
-        doubles = context.get_value_type(types.UniTuple(types.float64, size))
-        with builder.goto_entry_block():
-            block = builder.alloca(doubles)
-        builder.store(doubles(None), block)
-        return builder.bitcast(block, doubles.element.as_pointer())
-
-    return types.CPointer(types.float64)(states), generate
 
 
 @_inlined
@@ -138,12 +119,12 @@ def run_filter(
     `record` is empty, or (n, n_states + 1, n_states) to receive what the smoother needs.
     """
     size = len(states)
-    bands = carray(_stack_memory(states), (3, size))
-    explained = carray(_stack_memory(states), (size, size))
-    mean = carray(_stack_memory(states), (size,))
-    g = carray(_stack_memory(states), (size,))
-    h = carray(_stack_memory(states), (size,))
-    cross = carray(_stack_memory(states), (size,))
+    bands = carray(stack_memory(states), (3, size))
+    explained = carray(stack_memory(states), (size, size))
+    mean = carray(stack_memory(states), (size,))
+    g = carray(stack_memory(states), (size,))
+    h = carray(stack_memory(states), (size,))
+    cross = carray(stack_memory(states), (size,))
     squares, log_determinant, determinant, cancellation, count = 0.0, 0.0, 1.0, 0.0, 0
     for row in range(len(t)):
         _transition(states, system, t[row] - t[max(row - 1, 0)], bands)
@@ -195,13 +176,13 @@ def run_smoother(
         logarithms of its block's variance and of its block's rate.
     """
     size = len(states)
-    bands = carray(_stack_memory(states), (3, size))
-    information = carray(_stack_memory(states), (size, size))
-    pull = carray(_stack_memory(states), (size,))
-    g = carray(_stack_memory(states), (size,))
-    h = carray(_stack_memory(states), (size,))
-    cross = carray(_stack_memory(states), (size,))
-    spread = carray(_stack_memory(states), (size,))
+    bands = carray(stack_memory(states), (3, size))
+    information = carray(stack_memory(states), (size, size))
+    pull = carray(stack_memory(states), (size,))
+    g = carray(stack_memory(states), (size,))
+    h = carray(stack_memory(states), (size,))
+    cross = carray(stack_memory(states), (size,))
+    spread = carray(stack_memory(states), (size,))
     rows, gradient = np.empty((len(t), 4)), np.zeros((2, size))
     for row in range(len(t) - 1, -1, -1):
         explained, mean, row_noise = record[row], record[row, size], noise[min(row, len(noise) - 1)]

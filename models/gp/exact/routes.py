@@ -5,16 +5,15 @@ from typing import Literal
 import numpy as np
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.gp.exact.covariance import Terms, covariance_matrix, expand
+from exactbayes.models.gp.exact.covariance import covariance_matrix, expand
 from exactbayes.models.gp.exact.dense import Dense, normal_draws
 from exactbayes.models.gp.exact.markov_paths import markov_paths
 from exactbayes.models.gp.exact.solver import Solver
-from exactbayes.models.gp.layout import ANCHORED, KernelLayout
-from exactbayes.models.gp.specification import ProcessSpecification
+from exactbayes.models.gp.layout import KernelLayout
+from exactbayes.models.gp.specification import MAX_INTEGRATED_ROWS, ProcessSpecification
 from exactbayes.models.priors.scale import ScalePrior
 
 MAX_DENSE_ROWS = 15_000  # 1.8 GB for each matrix
-MAX_INTEGRATED_ROWS = 3000  # integrating and sampling factor the matrix some ten thousand times
 # With fewer rows, the job on the dense route is over before numba has loaded the filter.
 FILTER_REPAYS_FROM = {"evaluate": 1000, "optimize": 250, "integrate": 1}
 _LINEAR_TIME = "a sum of Matern, Brownian, Linear, Constant and WhiteNoise kernels in one input"
@@ -25,7 +24,7 @@ def choose_solver(
 ) -> Solver:
     """Return the faster of the solvers that the kernel allows."""
     n = len(model.y)
-    if _is_markov(expand(model.layout), model.x) and n >= FILTER_REPAYS_FROM[job]:
+    if model.layout.is_markov and n >= FILTER_REPAYS_FROM[job]:
         from exactbayes.models.gp.exact.state_space import StateSpace
 
         return StateSpace.of(model)
@@ -40,7 +39,7 @@ def choose_solver(
 
 def solver_for_paths(model: ProcessSpecification, solver: Solver, grid: Array) -> Solver:
     """Return the solver to draw paths with, where the grid counts as much as the data."""
-    repays = _is_markov_grid(solver.terms, grid) and len(grid) >= FILTER_REPAYS_FROM["evaluate"]
+    repays = _is_markov_grid(model.layout, grid) and len(grid) >= FILTER_REPAYS_FROM["evaluate"]
     return choose_solver(model, "integrate") if repays else solver
 
 
@@ -52,7 +51,7 @@ def prior_draws(layout: KernelLayout, x: Array, count: int, rng: np.random.Gener
         values = np.array(
             [s.ppf(rng.random()) if isinstance(s, ScalePrior) else s for s in settings]
         )
-        if _is_markov_grid(terms, x):
+        if _is_markov_grid(layout, x):
             return markov_paths(terms, values, x[:, 0], size, rng)
         joint = covariance_matrix(terms, values, x)
         return normal_draws(joint, float(joint.diagonal().max()), size, rng)
@@ -70,14 +69,8 @@ def check_dense_rows(name: str, rows: int, instead: str, limit: int = MAX_DENSE_
         )
 
 
-def _is_markov(terms: Terms, x: Array) -> bool:
-    """Say whether the kernel has a state-space form on these inputs."""
-    allowed = ("Matern", "Constant", "WhiteNoise", *ANCHORED)
-    return x.shape[1] == 1 and all(term.kind in allowed for term in terms)
-
-
-def _is_markov_grid(terms: Terms, grid: Array) -> bool:
+def _is_markov_grid(layout: KernelLayout, grid: Array) -> bool:
     """Say whether paths take O(m), and refuse a grid that is too fine for those that do not."""
-    if not (is_markov := _is_markov(terms, grid)):
+    if not layout.is_markov:
         check_dense_rows("new", len(grid), f"Use a coarser grid, or {_LINEAR_TIME}.")
-    return is_markov
+    return layout.is_markov

@@ -1,9 +1,8 @@
 """A PyTensor operation for the normal log density, with its gradient in closed form.
 
-The derivative by the covariance K is (K⁻¹y y'K⁻¹ - K⁻¹)/2, which costs two thirds of n³ after the
-Cholesky factor. Differentiating through the factor costs several times that. LAPACK is called
-directly because numba has no inverse from a Cholesky factor, and one built from its matrix products
-takes twice as long.
+The derivative by a dense covariance K is (K⁻¹y y'K⁻¹ - K⁻¹)/2, which costs two thirds of n³ after
+the Cholesky factor. LAPACK is called directly because numba has no inverse from a Cholesky factor,
+and its general inverse makes a gradient two or three times as slow.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,42 +20,77 @@ from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache
 from pytensor.tensor.rewriting.basic import register_specialize
 
 from exactbayes.models.core.types import Array
+from exactbayes.models.gp.sampled.semiseparable import sweep, sweep_back
 
-_CACHE_VERSION = 3  # PyTensor keeps compiled code: raise this when the functions below change
+_CACHE_VERSION = 4  # PyTensor keeps compiled code: raise this when either route's code changes
 
 
 class NormalLogDensity(Op):
-    """The log density at `y`, (n,), of a zero-mean normal with covariance ``entries[index]``.
+    """The log density of a zero-mean normal; -inf where its covariance is singular.
 
-    `index` is (n, n), and only its upper triangle is read. The result is -inf for a singular
-    covariance. `with_gradient` adds a second output, the gradient by `entries`.
+    The first input holds the unknown `entries`, and the others are data. With no `n_states` those
+    are an (n, n) `index` and `y`, and the covariance is the upper triangle of ``entries[index]``.
+    Otherwise the inputs are those of `semiseparable.sweep`. `with_gradient` adds a second output,
+    the gradient by `entries`.
     """
 
-    __props__ = ("with_gradient",)
+    __props__ = ("n_states", "with_gradient")
 
-    def __init__(self, with_gradient: bool = False) -> None:
-        self.with_gradient = with_gradient
+    def __init__(self, n_states: int, with_gradient: bool = False) -> None:
+        self.n_states, self.with_gradient = n_states, with_gradient
 
-    def make_node(self, entries: Any, index: Any, y: Any) -> Apply:
+    def make_node(self, *inputs: Any) -> Apply:
         outputs = [pt.dscalar(), pt.dvector()] if self.with_gradient else [pt.dscalar()]
-        return Apply(self, [pt.as_tensor(each) for each in (entries, index, y)], outputs)
+        return Apply(self, [pt.as_tensor(each) for each in inputs], outputs)
 
     def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
         return [(), shapes[0]][: len(node.outputs)]
 
     def perform(self, node: Apply, inputs: Sequence[NDArray], outputs: list[list[Any]]) -> None:
-        results = _with_gradient(*inputs) if self.with_gradient else [_value(*inputs)]
-        for output, result in zip(outputs, results, strict=True):
-            output[0] = np.asarray(result)
+        results = self.function()(*inputs)
+        for output, result in zip(
+            outputs, results if self.with_gradient else [results], strict=True
+        ):
+            output[0] = result
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[connected] * len(node.outputs) for connected in (True, False, True)]
+        return [[k == 0] * len(node.outputs) for k in range(len(node.inputs))]
 
     def pullback(self, inputs: Sequence[Any], outputs: Any, cotangents: Sequence[Any]) -> list[Any]:
-        by_y = grad_not_implemented(self, 2, inputs[2])
+        by_data = [disconnected_type() for _ in inputs[1:]]
         if self.with_gradient:
-            return [grad_not_implemented(self, 0, inputs[0]), disconnected_type(), by_y]
-        return [cotangents[0] * NormalLogDensity(True)(*inputs)[1], disconnected_type(), by_y]
+            return [grad_not_implemented(self, 0, inputs[0]), *by_data]
+        return [cotangents[0] * NormalLogDensity(self.n_states, True)(*inputs)[1], *by_data]
+
+    def function(self) -> Callable:
+        """Return the Python function, which numba can compile too."""
+        states = (0,) * self.n_states
+
+        def value(entries: Array, rows: Array) -> Array:
+            return np.asarray(sweep(states, entries.copy(), rows, np.empty((0, 0, 0))))
+
+        def both(entries: Array, rows: Array) -> tuple[Array, Array]:
+            entries, tape = entries.copy(), np.empty((len(rows), len(states) + 1, len(states) + 2))
+            total = sweep(states, entries, rows, tape)
+            gradient = (
+                sweep_back(states, entries, rows, tape)[0] if total > -np.inf else 0 * entries
+            )
+            return np.asarray(total), gradient
+
+        return ((value, both) if states else (_value, _with_gradient))[self.with_gradient]
+
+    def given_others(self, entries: Array, *data: NDArray) -> Array:
+        """Return log p(y[i] | other y), (n,), for the rows in the order of the data."""
+        if states := (0,) * self.n_states:
+            tape = np.empty((len(data[0]), len(states) + 1, len(states) + 2))
+            sweep(states, entries, *data, tape)
+            solved, by_variance = sweep_back(states, entries, *data, tape)[1]
+            precision = solved**2 - 2 * by_variance
+        else:
+            _, matrix, solved = _factor(entries, *data)
+            _solve_and_invert(matrix, solved)
+            precision = np.diag(matrix)
+        return (np.log(precision / (2 * np.pi)) - solved**2 / precision) / 2
 
 
 @register_specialize
@@ -64,73 +98,46 @@ class NormalLogDensity(Op):
 def share_the_cholesky_factor(graph: Any, node: Apply) -> list[Any] | None:
     """Where the gradient is computed anyway, take the value from the same call."""
     twins = (client for client, _ in graph.clients[node.inputs[0]] if client.inputs == node.inputs)
-    twin = next((client for client in twins if client.op == NormalLogDensity(True)), None)
+    wanted = NormalLogDensity(node.op.n_states, True)
+    twin = next((client for client in twins if client.op == wanted), None)
     return None if node.op.with_gradient or twin is None else twin.outputs[:1]
 
 
 @register_funcify_default_op_cache_key(NormalLogDensity)
 def _compile(op: NormalLogDensity, **_: Any) -> tuple[Callable, int]:
-    return _with_gradient if op.with_gradient else _value, _CACHE_VERSION
+    return njit(op.function()) if op.n_states else op.function(), _CACHE_VERSION
 
 
-def _routine(library: str, name: str, n_arguments: int) -> Any:
-    """Link to SciPy's BLAS or LAPACK by name: code that holds an address could not be cached."""
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+def _routine(name: str) -> Any:
+    """Link to SciPy's LAPACK by name: code that holds an address could not be cached."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
     binding.add_symbol(f"exactbayes_{name}", address)
-    return types.ExternalFunction(f"exactbayes_{name}", types.void(*[types.intp] * n_arguments))
+    return types.ExternalFunction(f"exactbayes_{name}", types.void(*[types.intp] * 5))
 
 
-# Fortran takes everything by address, and sees our upper triangle as its lower one.
-_POTRF, _LAUUM = _routine("lapack", "dpotrf", 5), _routine("lapack", "dlauum", 5)
-_TRTRI, _TRMM = _routine("lapack", "dtrtri", 6), _routine("blas", "dtrmm", 11)
-_LETTERS, _SIGNS = np.frombuffer(b"LRN", np.uint8).copy(), np.array([1.0, -1.0])
-_BLOCK = 32  # rows; see `_solve_and_invert`
+_POTRF, _POTRI = _routine("dpotrf"), _routine("dpotri")
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 
-def log_density_given_others(entries: Array, index: NDArray, y: Array) -> Array:
-    """Return log p(y[i] | other y), (n,), under the same normal distribution."""
-    _, matrix, solved = _factor(entries, index, y)
-    _solve_and_invert(matrix, solved)
-    return (np.log(np.diag(matrix) / (2 * np.pi)) - solved**2 / np.diag(matrix)) / 2
+@_compiled
+def _lapack(matrix: Array, invert: bool) -> bool:
+    """Factor the upper triangle in place, or `invert` from that factor; say if it succeeded."""
+    # Fortran takes everything by address, and sees our upper triangle as its lower one.
+    letter, counts = np.array([ord("L")], np.uint8), np.array([len(matrix), 0], np.int32)
+    lower, size = np.intp(letter.ctypes.data), np.intp(counts.ctypes.data)
+    if invert:
+        _POTRI(lower, size, np.intp(matrix.ctypes.data), size, size + counts.itemsize)
+    else:
+        _POTRF(lower, size, np.intp(matrix.ctypes.data), size, size + counts.itemsize)
+    return counts[1] == 0 and letter[0] > 0  # reading both also keeps them alive until here
 
 
 @_compiled
-def _at(array: NDArray, position: int) -> np.intp:
-    return np.intp(array.ctypes.data) + position * array.itemsize
-
-
-@_compiled
-def _cholesky(matrix: Array) -> bool:
-    """Factor the upper triangle in place, and say whether that succeeded."""
-    counts = np.array([len(matrix), 0], np.int32)
-    _POTRF(_at(_LETTERS, 0), _at(counts, 0), _at(matrix, 0), _at(counts, 0), _at(counts, 1))
-    return counts[1] == 0
-
-
-@_compiled
-def _solve_and_invert(matrix: Array, solved: Array) -> bool:
-    """Turn U⁻ᵀy into K⁻¹y, and the factor U into the upper triangle of K⁻¹, in place.
-
-    The second is LAPACK's dpotri, in smaller blocks than OpenBLAS takes: its own spend most of
-    their time outside matrix products at a few hundred rows.
-    """
-    n, counts = len(matrix), np.array([len(matrix), 0, 0, 0], np.int32)
-    for i in range(n - 1, -1, -1):
+def _solve_and_invert(matrix: Array, solved: Array) -> None:
+    """Turn U⁻ᵀy into K⁻¹y, and the factor U into the upper triangle of K⁻¹, in place."""
+    for i in range(len(matrix) - 1, -1, -1):
         solved[i] = (solved[i] - matrix[i, i + 1 :] @ solved[i + 1 :]) / matrix[i, i]
-    size, width, height, status = _at(counts, 0), _at(counts, 1), _at(counts, 2), _at(counts, 3)
-    lower = left = _at(_LETTERS, 0)
-    right, plain, plus, minus = _at(_LETTERS, 1), _at(_LETTERS, 2), _at(_SIGNS, 0), _at(_SIGNS, 1)
-    for stop in range(n, 0, -_BLOCK):
-        start = max(stop - _BLOCK, 0)
-        counts[1], counts[2] = stop - start, n - stop
-        block, done = _at(matrix, start * (n + 1)), _at(matrix, stop * (n + 1))
-        beside = _at(matrix, start * n + stop)
-        _TRTRI(lower, plain, width, block, size, status)
-        _TRMM(left, lower, plain, plain, height, width, minus, done, size, beside, size)
-        _TRMM(right, lower, plain, plain, height, width, plus, block, size, beside, size)
-    _LAUUM(lower, size, _at(matrix, 0), size, status)
-    return counts[3] == 0  # reading the counts also keeps them alive until here
+    _lapack(matrix, True)
 
 
 @_compiled
@@ -142,7 +149,7 @@ def _factor(entries: Array, index: NDArray, y: Array) -> tuple[float, Array, Arr
         row, places = upper[i, i:], index[i, i:]
         for j in range(n - i):
             row[j] = entries[places[j]]
-    if not _cholesky(upper):
+    if not _lapack(upper, False):
         return -np.inf, upper, whitened
     total = -n * np.log(2 * np.pi) / 2
     for i in range(n):

@@ -7,13 +7,19 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.ops import wrap_py
+from pytensor.raise_op import CheckAndRaise
 
-from exactbayes.models.gp.layout import KernelLayout
 from exactbayes.models.gp.sampled.covariance import Tensor, covariance, describe_pairs, floored
-from exactbayes.models.gp.specification import ProcessSpecification
+from exactbayes.models.gp.specification import MAX_INTEGRATED_ROWS, ProcessSpecification
 from exactbayes.models.priors.scale import ScalePrior
 
 _RELATIVE_JITTER = 1e-11  # the least with which a smooth kernel can be factored on a fine grid
+# A long series still needs its PyMC model, to label the draws of the O(n) form.
+_REFUSE = CheckAndRaise(
+    ValueError,
+    f"to_pymc() has a dense covariance matrix, for which the limit is {MAX_INTEGRATED_ROWS:,} "
+    "rows: use exact(), or give the model itself to sample, evidence or validate",
+)
 
 
 def build(model: ProcessSpecification) -> pm.Model:
@@ -21,6 +27,11 @@ def build(model: ProcessSpecification) -> pm.Model:
     coords = {"obs": np.arange(len(model.y)), "input": model.inputs.columns}
     with pm.Model(coords=coords) as pymc_model:
         x = pm.Data("x", model.x, dims=("obs", "input"))
+        x = (
+            _REFUSE(x, x.shape[0] <= MAX_INTEGRATED_ROWS)
+            if len(model.y) > MAX_INTEGRATED_ROWS
+            else x
+        )
         *values, noise_sd = (
             setting.to_pymc(name)
             if isinstance(setting, ScalePrior)
@@ -35,7 +46,7 @@ def build(model: ProcessSpecification) -> pm.Model:
         mean = (
             _Mean(model, x) if callable(model.mean) else pm.gp.mean.Constant(np.float64(model.mean))
         )
-        gp = _Marginal(mean_func=mean, cov_func=_Covariance(model.layout, values, model.x.shape[1]))
+        gp = _Marginal(mean_func=mean, cov_func=_Covariance(model, values))
         y = pm.Data("y_observed", model.y, dims="obs")
         gp.marginal_likelihood("y", X=x, y=y, sigma=noise, jitter=0.0, dims="obs")
     pymc_model.gp = gp
@@ -64,9 +75,9 @@ class _Marginal(pm.gp.Marginal):
 
 
 class _Covariance(pm.gp.cov.Covariance):
-    def __init__(self, layout: KernelLayout, values: Sequence[Tensor], n_inputs: int) -> None:
-        super().__init__(input_dim=n_inputs)
-        self.layout, self.values = layout, values
+    def __init__(self, model: ProcessSpecification, values: Sequence[Tensor]) -> None:
+        super().__init__(input_dim=model.x.shape[1])
+        self.layout, self.values = model.layout, values
 
     def full(self, X: Any, Xs: Any = None) -> Tensor:
         left, right = _as_rows(X), _as_rows(X if Xs is None else Xs)
