@@ -14,24 +14,13 @@ from exactbayes.models.gp.specification import MAX_INTEGRATED_ROWS, ProcessSpeci
 from exactbayes.models.priors.scale import ScalePrior
 
 _RELATIVE_JITTER = 1e-11  # the least with which a smooth kernel can be factored on a fine grid
-# A long series still needs its PyMC model, to label the draws of the O(n) form.
-_REFUSE = CheckAndRaise(
-    ValueError,
-    f"to_pymc() has a dense covariance matrix, for which the limit is {MAX_INTEGRATED_ROWS:,} "
-    "rows: use exact(), or give the model itself to sample, evidence or validate",
-)
 
 
 def build(model: ProcessSpecification) -> pm.Model:
     """Return the PyMC model, with the ``pm.gp.Marginal`` as its attribute ``gp``."""
     coords = {"obs": np.arange(len(model.y)), "input": model.inputs.columns}
     with pm.Model(coords=coords) as pymc_model:
-        x = pm.Data("x", model.x, dims=("obs", "input"))
-        x = (
-            _REFUSE(x, x.shape[0] <= MAX_INTEGRATED_ROWS)
-            if len(model.y) > MAX_INTEGRATED_ROWS
-            else x
-        )
+        x = _limited(pm.Data("x", model.x, dims=("obs", "input")))
         *values, noise_sd = (
             setting.to_pymc(name)
             if isinstance(setting, ScalePrior)
@@ -42,7 +31,7 @@ def build(model: ProcessSpecification) -> pm.Model:
             noise_sd = floored(noise_sd, np.float64(model.noise_floor))
         noise = pm.gp.cov.WhiteNoise(noise_sd)
         if isinstance(model.noise_sd, np.ndarray):
-            noise = _RowNoise(noise_sd, x, pm.Data("noise_sd", model.noise_sd, dims="obs"))
+            noise = _RowNoise(noise_sd, x, _limited(pm.Data("noise_sd", model.noise_sd, dims="obs")))
         mean = (
             _Mean(model, x) if callable(model.mean) else pm.gp.mean.Constant(np.float64(model.mean))
         )
@@ -118,6 +107,17 @@ class _Mean(pm.gp.mean.Mean):
             return pt.as_tensor(np.array(self.model.mean_at(X.data)))
         function = wrap_py([X.type], [pt.dvector])(lambda rows: np.array(self.model.mean_at(rows)))
         return function(X)
+
+
+def _limited(data: Tensor) -> Tensor:
+    """Let a long series label the draws of its O(n) form, but refuse to evaluate it."""
+    if len(data.get_value(borrow=True)) <= MAX_INTEGRATED_ROWS:
+        return data
+    refusal = (
+        f"to_pymc() has a dense covariance matrix, for which the limit is {MAX_INTEGRATED_ROWS:,} "
+        "rows: use exact(), or give the model itself to sample, evidence or validate"
+    )
+    return CheckAndRaise(ValueError, refusal)(data, data.shape[0] <= MAX_INTEGRATED_ROWS)
 
 
 def _as_rows(inputs: Any) -> Tensor:
