@@ -9,7 +9,7 @@ from exactbayes.models.numerics.peaks import LogDensity
 from exactbayes.models.numerics.proposal import Proposal
 from exactbayes.models.numerics.thinning import kish_size
 
-_REPLICATES = 16  # enough to estimate their spread to a fifth
+REPLICATES = 16  # enough to estimate their spread to a fifth
 _FIRST_PAIRS = 64  # one for each slot of the proposal's shares
 _MAX_ROUNDS = 20  # of adaptation, which gains nothing after about ten
 _MAX_COMPONENTS = 8  # each costs a whitening of every point
@@ -30,8 +30,8 @@ def importance_sample(
     proposal, spent = _adapt(log_density, start, tolerance, budget // 3, rng)
     proposal = proposal.defended()
     size = len(start.peaks[0].location)
-    streams = [_Stream(size, rng) for _ in range(_REPLICATES)]
-    log_sums, heaviest = np.full(_REPLICATES, -np.inf), -np.inf
+    streams = [Stream(size, rng) for _ in range(REPLICATES)]
+    log_sums, heaviest = np.full(REPLICATES, -np.inf), -np.inf
     points: list[Array] = []
     log_weights: list[Array] = []
     count, pairs = 0, _FIRST_PAIRS
@@ -44,17 +44,17 @@ def importance_sample(
             points.append(batch)
             log_weights.append(ratios)
             weights = special.softmax(np.hstack(log_weights)).ravel()
-            trusted = _has_light_tail(weights)
+            trusted = has_light_tail(weights)
         log_total = special.logsumexp(log_sums)
         # Skewed weights make Student's interval too short by about the heaviest ones not yet seen.
         unseen = np.exp(heaviest - log_total)
-        error, bound = replicate_error(_REPLICATES * np.exp(log_sums - log_total))
+        error, bound = replicate_error(REPLICATES * np.exp(log_sums - log_total))
         error, bound = np.hypot(error, unseen), bound + 2 * unseen
-        pairs = _power_of_two(min(count, _BATCH_NUMBERS // size) / (2 * _REPLICATES))
-        pairs = min(pairs, _power_of_two((budget - spent - count) / (2 * _REPLICATES)))
+        pairs = _power_of_two(min(count, _BATCH_NUMBERS // size) / (2 * REPLICATES))
+        pairs = min(pairs, _power_of_two((budget - spent - count) / (2 * REPLICATES)))
         if (trusted and bound <= tolerance and count >= min_points) or pairs < _FIRST_PAIRS:
             break
-    replicate = np.arange(_REPLICATES, dtype=np.int8).repeat(len(weights) // _REPLICATES)
+    replicate = np.arange(REPLICATES, dtype=np.int8).repeat(len(weights) // REPLICATES)
     kept = weights > 1e-12 / len(weights)
     cloud = np.hstack(points).reshape(-1, size)[kept]
     return Integral(
@@ -75,7 +75,7 @@ def _power_of_two(limit: float) -> int:
     return 2 ** int(np.log2(max(limit, 1)))
 
 
-class _Stream:
+class Stream:
     """One scrambled Sobol' sequence, kept clear of 0 and 1."""
 
     def __init__(self, size: int, rng: np.random.Generator) -> None:
@@ -104,12 +104,12 @@ def _adapt(
     spent, stalls, best = 0, 0, 0.0
     for _ in range(_MAX_ROUNDS):
         sampler = proposal.defended()
-        points = sampler.transform(_Stream(size, rng).take(pairs))
+        points = sampler.transform(Stream(size, rng).take(pairs))
         values = log_density(points)
         log_weights = values - sampler.log_density(points)
         spent += len(points)
         efficiency = kish_size(special.softmax(log_weights)) / len(points)
-        proposal = _improve(proposal, points, values, log_weights, efficiency)
+        proposal = improve(proposal, points, values, log_weights, efficiency)
         stalls = 0 if efficiency > 1.1 * best or efficiency < 0.2 else stalls + 1
         best = max(best, efficiency)
         needed = (1 / efficiency - 1) * (3 / tolerance) ** 2
@@ -119,7 +119,7 @@ def _adapt(
     return proposal, spent
 
 
-def _improve(
+def improve(
     proposal: Proposal, points: Array, values: Array, log_weights: Array, efficiency: float
 ) -> Proposal:
     """Fit the next proposal, with more components where the sample can support them."""
@@ -138,7 +138,7 @@ def _improve(
     return proposal.with_best_tails(points, log_weights + values) if power == 1 else proposal
 
 
-def _has_light_tail(weights: Array) -> bool:
+def has_light_tail(weights: Array) -> bool:
     """Tell whether Hill's index of the largest weights lets their mean settle."""
     count = int(3 * np.sqrt(len(weights)))
     largest = np.partition(weights, -count - 1)[-count - 1 :]

@@ -1,6 +1,6 @@
 """Integrate a density over R^d: by quadrature in low dimensions, else by importance sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from exactbayes.models.core.types import Array
+from exactbayes.models.numerics.emulation import emulated_sample
 from exactbayes.models.numerics.importance import importance_sample
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.lattice import lattice_quadrature
@@ -32,6 +33,8 @@ def integrate(
     budget: int = 1_000_000,
     acceptable: float = 0.05,
     min_points: int = 0,
+    costly: bool = False,
+    advance: Callable[[float], None] = lambda _: None,
 ) -> Integral:
     """Integrate ``exp(log_density)`` over R^d. The same call always gives the same result.
 
@@ -49,8 +52,12 @@ def integrate(
         Work also stops before it would take more than about this many evaluations.
     acceptable
         A larger bound at that point raises ValueError.
+    costly
+        Whether the budget would take over ten seconds, so that sampling should try an emulator.
+    advance
+        Is told the share of the budget that has been spent.
     """
-    density = _Watched(log_density)
+    density = _Watched(log_density, lambda count: advance(min(count / budget, 1.0)))
     given: Any = starts
     peaks = list(given) if isinstance(given[0], Peak) else find_peaks(density, given)
     if not peaks:
@@ -58,7 +65,9 @@ def integrate(
     result = None
     while result is None:
         try:
-            result = _integrate_around(density, peaks, tolerance, budget, acceptable, min_points)
+            result = _integrate_around(
+                density, peaks, tolerance, budget, acceptable, min_points, costly
+            )
         except _HigherGround as higher:
             density.ceiling = np.inf
             found = find_peaks(density, higher.point, peaks)
@@ -85,8 +94,8 @@ class _HigherGround(Exception):
 class _Watched:
     """A log density that counts its evaluations, takes bounded batches and never returns NaN."""
 
-    def __init__(self, log_density: LogDensity) -> None:
-        self._log_density = log_density
+    def __init__(self, log_density: LogDensity, report: Callable[[int], None]) -> None:
+        self._log_density, self._report = log_density, report
         self.evaluations = 0
         self.ceiling = np.inf
 
@@ -95,6 +104,7 @@ class _Watched:
         batches = (points[start : start + _BATCH] for start in range(0, len(points), _BATCH))
         with np.errstate(all="ignore"):
             values = np.concatenate([self._log_density(batch) for batch in batches])
+        self._report(self.evaluations)
         values = np.where(np.isnan(values), -np.inf, values)
         if values.max() == np.inf:
             raise ValueError("cannot integrate: the density is infinite at some points")
@@ -110,6 +120,7 @@ def _integrate_around(
     budget: int,
     acceptable: float,
     min_points: int,
+    costly: bool,
 ) -> Integral:
     """Try a lattice where the budget could pay for one, and sample if that does not serve."""
     heights = density(np.array([peak.location for peak in peaks]))
@@ -122,7 +133,8 @@ def _integrate_around(
         if results[0].bound <= max(acceptable, tolerance) and np.isfinite(results[0].bound):
             return results[0]
     left = budget - density.evaluations
-    sampled = importance_sample(density, mixture, tolerance, left, min_points)
+    sampled = emulated_sample(density, mixture, left) if costly and not results else None
+    sampled = sampled or importance_sample(density, mixture, tolerance, left, min_points)
     return min([sampled, *results], key=lambda result: result.bound)
 
 
