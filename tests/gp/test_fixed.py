@@ -58,6 +58,20 @@ def test_gradients_match_finite_differences(name, route):
     np.testing.assert_allclose(solver.gradient(values)[2], slopes / 2e-6, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["periodic", "product of a sum", "markov sum"])
+def test_calendar_months_with_gaps_share_their_lags_and_lose_nothing(name):
+    months = np.arange("2000-01", "2005-01", dtype="datetime64[M]").astype("datetime64[D]")
+    x = np.random.default_rng(0).permutation(months.astype(float) / 64 - 170)[:56]
+    x[1] = x[0]
+    model = GaussianProcess(x, np.sin(x), kernel=KERNELS[name], noise_sd=0.3)
+    solver, values = Dense.of(model), np.array(model.settings)
+    assert solver._lags.pairs[0].size < 56**2 / 10
+    assert solver.gradient(values)[0] == pytest.approx(by_inverse(model, x)[0], abs=1e-8)
+    steps = np.exp(1e-6 * np.eye(len(values)))
+    slopes = solver.log_likelihoods(values * steps)[0] - solver.log_likelihoods(values / steps)[0]
+    np.testing.assert_allclose(solver.gradient(values)[2], slopes / 2e-6, rtol=1e-5, atol=1e-5)
+
+
 @pytest.mark.parametrize("route", [Dense, StateSpace])
 def test_leave_one_out_matches_refitting(route):
     model = fixed_model("markov sum", noise_sd=ROW_NOISE)

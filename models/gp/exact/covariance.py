@@ -85,13 +85,13 @@ def covariance_matrix(terms: Terms, values: Array, x: Array, other: Array | None
 
 
 def blocks(x: Array, other: Array | None = None) -> Iterator[tuple[tuple[slice, slice], Pairs]]:
-    """Cover the matrix with bands of rows; without `other`, only as far as the diagonal."""
+    """Cover the matrix with bands of rows; without `other`, only from the diagonal on."""
     step = max(1, _BLOCK_ENTRIES // len(x if other is None else other))
     for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        right = x[: rows.stop] if other is None else other
-        same = other is None and np.eye(len(x[rows]), len(right), start, dtype=bool)
-        yield (rows, slice(len(right))), (x[rows, None], right, same)
+        rows, first = slice(start, start + step), start if other is None else 0
+        right = x[first:] if other is None else other
+        same = other is None and np.eye(len(x[rows]), len(right), dtype=bool)
+        yield (rows, slice(first, None)), (x[rows, None], right, same)
 
 
 def _factor(leaf: Leaf, values: Array, pairs: Pairs) -> tuple[Any, Iterator[tuple[int, Array]]]:
@@ -100,9 +100,9 @@ def _factor(leaf: Leaf, values: Array, pairs: Pairs) -> tuple[Any, Iterator[tupl
     if leaf.kind == "WhiteNoise":
         return same, iter(())
     if leaf.kind in ANCHORED:
-        left, right = (side[..., leaf.columns] - leaf.origin for side in (left, right))
-        product = np.minimum(left, right) if leaf.kind == "Brownian" else left * right
-        return product.sum(axis=-1), iter(())
+        combine: Any = np.minimum if leaf.kind == "Brownian" else mul
+        sides = ((left[..., j] - leaf.origin, right[..., j] - leaf.origin) for j in leaf.columns)
+        return reduce(add, itertools.starmap(combine, sides)), iter(())
     gaps = [left[..., column] - right[..., column] for column in leaf.columns]
     shape = values[leaf.shape[0]] if leaf.shape else np.nan
     # A periodic kernel is a squared exponential in the chords of a circle.

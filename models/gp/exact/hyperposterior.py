@@ -1,5 +1,6 @@
 """The posterior of the free hyperparameters, integrated over their logarithms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,8 @@ from exactbayes.models.priors.scale import HalfCauchy, InverseGamma
 
 _TOLERANCE = 1e-5  # of the log evidence; the marginals and predictions need points this dense
 _SECONDS = 4.0  # of likelihoods that are always worth spending on accuracy
+_COSTLY = 10.0  # seconds of likelihoods, a few times what an emulator of them takes
+_EMULATED = range(5, 13)  # free hyperparameters: fewer get a lattice, and more defeat the emulator
 _MAX_EVALUATIONS = 400_000  # however cheap they are, as each takes memory
 _NUDGE = 1e-7  # relative: it changes every rounding, and its square is itself a rounding error
 
@@ -31,14 +34,22 @@ class Hyperposterior(LikelihoodSurface):
         each = [prior.logpdf(x) for prior, x in zip(priors, np.exp(points).T, strict=True)]
         return np.column_stack(each) + (points if self.jacobian else 0)
 
-    def integrate(self) -> Integral:
+    def integrate(self, advance: Callable[[float], None] = lambda _: None) -> Integral:
         """Integrate around every mode that a search finds; the error includes rounding."""
         # A wide survey: a mode that is missed would make the evidence silently wrong.
         modes = self.with_swapped_terms(self.modes(16, np.random.default_rng(0), surveyed=40))
         starts = np.array([mode.location for mode in modes])
         least = {1: 500, 2: 3000, 3: 10_000}.get(len(self.free), 30_000)
         budget = int(np.clip(_SECONDS / self.solver.cost, least, _MAX_EVALUATIONS))
-        run = partial(integrate, self.heights, starts, min_points=min(least, budget // 4))
+        costly = budget * self.solver.cost > _COSTLY and len(self.free) in _EMULATED
+        run = partial(
+            integrate,
+            self.heights,
+            starts,
+            min_points=min(least, budget // 4),
+            costly=costly,
+            advance=advance,
+        )
         # With little noise, more points would only chase the rounding of the likelihood.
         (rounding,) = self.solver.log_likelihoods(self.values(starts[:1]))[1]
         try:

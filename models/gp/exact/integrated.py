@@ -9,6 +9,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from exactbayes.models.core.checks import check_known
+from exactbayes.models.core.progress import progress
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.gp.exact.fixed import GaussianProcessExact
 from exactbayes.models.gp.exact.hyperposterior import Hyperposterior
@@ -37,15 +38,19 @@ class IntegratedExact(GaussianProcessExact):
         """Integrate, looking for modes among the `plausible` values."""
         solver, free = choose_solver(model, "integrate"), list(model.free.values())
         posterior = Hyperposterior(solver, model.settings, free, plausible, model.noise_floor)
-        with threadpool_limits(1 if len(model.y) < _THREADS_PAY else None):
-            integral = posterior.integrate()
+        with (
+            threadpool_limits(1 if len(model.y) < _THREADS_PAY else None),
+            progress("Integrating the hyperparameters") as advance,
+        ):
+            integral = posterior.integrate(advance)
         builders = {n: partial(posterior.marginal, integral, k) for k, n in enumerate(model.free)}
         return cls(
             marginals=LazyMarginals(builders),
             log_evidence=integral.log_integral,
             method=integral.method,
             error=integral.error,
-            effective_draws=integral.effective_draws,
+            # What makes the evidence unsure, as an emulator or rounding does, blurs these too.
+            effective_draws=1 / (1 / integral.effective_draws + integral.error**2),
             model=model,
             solver=solver,
             posterior=posterior,

@@ -31,7 +31,9 @@ def build(model: ProcessSpecification) -> pm.Model:
             noise_sd = floored(noise_sd, np.float64(model.noise_floor))
         noise = pm.gp.cov.WhiteNoise(noise_sd)
         if isinstance(model.noise_sd, np.ndarray):
-            noise = _RowNoise(noise_sd, x, _limited(pm.Data("noise_sd", model.noise_sd, dims="obs")))
+            noise = _RowNoise(
+                noise_sd, x, _limited(pm.Data("noise_sd", model.noise_sd, dims="obs"))
+            )
         mean = (
             _Mean(model, x) if callable(model.mean) else pm.gp.mean.Constant(np.float64(model.mean))
         )

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from exactbayes.models.core.progress import progress
 from exactbayes.models.core.result import Marginal
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.multivariate.classical import roots
@@ -54,9 +55,14 @@ class _LKJPosterior:
         self.density, self.peaks = find_modes(moments, prior)
         tolerance = _QUADRATURE_TOLERANCE if len(prior.sd) == 2 else _SAMPLING_TOLERANCE
         try:
-            self.integral = integrate(
-                self.density, self.peaks, tolerance=tolerance, min_points=_MIN_POINTS
-            )
+            with progress("Integrating the covariance") as advance:
+                self.integral = integrate(
+                    self.density,
+                    self.peaks,
+                    tolerance=tolerance,
+                    min_points=_MIN_POINTS,
+                    advance=advance,
+                )
         except ValueError as error:
             raise ValueError(
                 f"{error}. The usual cause is a prior for the means or sds that is far from the "
