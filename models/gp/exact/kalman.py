@@ -43,46 +43,26 @@ def _transition(states: States, system: Array, step: float, bands: Array) -> Non
 
 
 @_inlined
-def _advance(states: States, bands: Array, vector: Array) -> None:
-    """Multiply by A in place."""
-    for i in range(len(states)):
+def _times(states: States, bands: Array, transposed: bool, vector: Array) -> None:
+    """Multiply by A or its transpose in place."""
+    for count in range(len(states)):
+        i = len(states) - 1 - count if transposed else count
         total = bands[0, i] * vector[i]
         for k in range(1, 3):
-            if i + k < len(states):
-                total += bands[k, i] * vector[i + k]
+            j = i - k if transposed else i + k
+            if 0 <= j < len(states):
+                total += bands[k, min(i, j)] * vector[j]
         vector[i] = total
 
 
 @_inlined
-def _retreat(states: States, bands: Array, vector: Array) -> None:
-    """Multiply by the transpose of A in place."""
-    for back in range(len(states)):
-        i = len(states) - 1 - back
-        total = bands[0, i] * vector[i]
-        for k in range(1, 3):
-            if i >= k:
-                total += bands[k, i - k] * vector[i - k]
-        vector[i] = total
-
-
-@_inlined
-def _advance_both(states: States, bands: Array, vector: Array, matrix: Array) -> None:
-    """Replace the vector v by A v and the matrix M by A M A'."""
-    _advance(states, bands, vector)
+def _move(states: States, bands: Array, transposed: bool, vector: Array, matrix: Array) -> None:
+    """Replace the vector v by A v and the matrix M by A M A', or likewise with the transpose."""
+    _times(states, bands, transposed, vector)
     for i in range(len(states)):
-        _advance(states, bands, matrix[i])
+        _times(states, bands, transposed, matrix[i])
     for i in range(len(states)):
-        _advance(states, bands, matrix[:, i])
-
-
-@_inlined
-def _retreat_both(states: States, bands: Array, vector: Array, matrix: Array) -> None:
-    """Replace the vector v by A'v and the matrix M by A'M A."""
-    _retreat(states, bands, vector)
-    for i in range(len(states)):
-        _retreat(states, bands, matrix[i])
-    for i in range(len(states)):
-        _retreat(states, bands, matrix[:, i])
+        _times(states, bands, transposed, matrix[:, i])
 
 
 @_inlined
@@ -128,7 +108,7 @@ def run_filter(
     squares, log_determinant, determinant, cancellation, count = 0.0, 0.0, 1.0, 0.0, 0
     for row in range(len(t)):
         _transition(states, system, t[row] - t[max(row - 1, 0)], bands)
-        _advance_both(states, bands, mean, explained)
+        _move(states, bands, False, mean, explained)
         if len(record):
             for i in range(size):
                 record[row, size, i] = mean[i]
@@ -216,5 +196,5 @@ def run_smoother(
                 change -= moved * (pull[i] * pull[j] - information[i, j])
             gradient[1, i] += system[i, RATE] * step * change
         _transition(states, system, step, bands)
-        _retreat_both(states, bands, pull, information)
+        _move(states, bands, True, pull, information)
     return rows, gradient
