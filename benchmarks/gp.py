@@ -10,7 +10,7 @@ import xarray as xr
 
 from benchmarks import evidence_peers as peers
 from benchmarks.harness import Cost, Row, if_installed, timed
-from exactbayes.inference import evidence, sample
+from exactbayes.inference import evidence, sample, validate
 from exactbayes.models import GaussianProcess, kernels
 
 
@@ -91,7 +91,7 @@ def sampler_rows() -> Iterator[Row]:
 
     compiled = nutpie.compile_pymc_model(plain)
     sample(GaussianProcess(x[::4], y[::4]), seed=1)
-    run = {"draws": 500, "chains": 2, "seed": 1}
+    run = {"draws": 300, "tune": 200, "chains": 2, "seed": 1}
     ours = timed(lambda: sample(model, **run), 1, warm_up=False)
     theirs = timed(lambda: nutpie.sample(compiled, progress_bar=False, **run), 1, warm_up=False)
     job = "NUTS, GP, n = 200, per 1000 effective draws"
@@ -105,8 +105,48 @@ def sampler_rows() -> Iterator[Row]:
     )
 
 
+def validation_row() -> Row:
+    """Time is linear in n if ten times the rows take at most ten times as long."""
+
+    def seconds(n: int) -> float:
+        taken, result = timed(lambda: validate(GaussianProcess(*simulate(n, 10)), seed=1), 1, False)
+        assert result.verdict == "agrees", result.reasons
+        return taken
+
+    peer = Cost(10 * seconds(500))
+    return Row(
+        "`validate`, default GP, n = 5000", "ten runs at n = 500", Cost(seconds(5000)), peer, 1
+    )
+
+
+def mauna_loa_row() -> Row:
+    """Plain importance sampling takes 30,000 likelihoods for this error. A hundred are timed."""
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process import kernels as theirs
+    from statsmodels.datasets import co2
+
+    months = co2.load_pandas().data["co2"].resample("MS").mean().dropna()[:461]
+    kernel = kernels.SquaredExponential() + kernels.Periodic(period=365.25) + kernels.Matern(nu=1.5)
+    model = GaussianProcess(months.index, months, kernel=kernel)
+    seconds, exact = timed(model.exact, 1, warm_up=False)
+    terms = theirs.RBF(1e4), theirs.ExpSineSquared(2, 365.25), theirs.Matern(150, nu=1.5)
+    same = sum((30.0 * term for term in terms), theirs.WhiteKernel(0.04))
+    peer = GaussianProcessRegressor(same, optimizer=None).fit(model.x, model.y - model.mean)
+    each = timed(lambda: peer.log_marginal_likelihood(same.theta), 100)[0]
+    job = "GP with trend and season, 7 hyperparameters integrated, n = 461"
+    return Row(
+        job,
+        "30,000 likelihoods in scikit-learn",
+        Cost(seconds, exact.error),
+        Cost(30_000 * each),
+        10,
+    )
+
+
 def rows() -> Iterator[Row]:
     yield likelihood_row()
     yield optimize_row("Matérn 3/2", 1.5, 2000, 0, 50)
     yield optimize_row("squared exponential", np.inf, 600, 4, 2)
     yield from sampler_rows()
+    yield validation_row()
+    yield mauna_loa_row()

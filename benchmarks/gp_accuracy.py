@@ -91,7 +91,7 @@ def main() -> None:
     ]
     table = markdown(header, rows)
     print(table)
-    publish("gaussian-process.md", "accuracy", table, "python -m benchmarks.gp_accuracy")
+    publish("methods/gaussian-process.md", "accuracy", table, "python -m benchmarks.gp_accuracy")
 
 
 if __name__ == "__main__":

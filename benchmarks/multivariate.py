@@ -10,7 +10,7 @@ import pymc as pm
 from benchmarks.harness import Cost, Row, timed
 from exactbayes.inference import evidence, sample
 from exactbayes.inference.nuts.convergence import effective_size
-from exactbayes.models import MultivariateNormal
+from exactbayes.models import Exact, MultivariateNormal, NormalInverseWishart
 
 
 def correlated_rows(n, k):
@@ -66,6 +66,20 @@ def evidence_row(n, k):
     return Row(f"evidence, multivariate normal, {n} × {k}", "pm.sample_smc", ours, theirs, target=2)
 
 
+def summary_row(n, k):
+    """The peer is timed on every tenth marginal."""
+    model = MultivariateNormal(correlated_rows(n, k), NormalInverseWishart())
+    seconds, table = timed(lambda: model.exact().summary())
+    marginals, labels = model.exact().marginals, table.index[::10]
+    tenth, direct = timed(
+        lambda: Exact(marginals={x: marginals[x] for x in labels}).summary(), 1, False
+    )
+    ours = Cost(seconds, (table.loc[labels] - direct).abs().max(axis=None))
+    job = f"`summary`, conjugate multivariate normal, {n} × {k}"
+    return Row(job, "a quadrature for each marginal", ours, Cost(10 * tenth), target=10)
+
+
 def rows() -> Iterator[Row]:
     yield nuts_row(5000, 8)
     yield evidence_row(50, 3)
+    yield summary_row(500, 100)

@@ -1,4 +1,4 @@
-"""Hold the LKJ evidence against SMC, and write the table in docs/multivariate.md."""
+"""Hold the LKJ evidence against SMC, and write the table in docs/methods/multivariate.md."""
 
 from benchmarks.harness import markdown, publish
 from exactbayes.inference import evidence
@@ -19,4 +19,6 @@ def measure(n, k, correlation):
 
 if __name__ == "__main__":
     table = markdown(HEADER, [measure(*case) for case in CASES])
-    publish("multivariate.md", "accuracy", table, "python -m benchmarks.multivariate_accuracy")
+    publish(
+        "methods/multivariate.md", "accuracy", table, "python -m benchmarks.multivariate_accuracy"
+    )

@@ -58,6 +58,8 @@ def analyse(args: Namespace) -> Analysis:
     outputs = [response, args.noise_column] if args.noise_column else [response]
     table = Table.open(args, outputs + inputs)
     inputs = [name for name in table.columns if name not in outputs] if inputs == ["."] else inputs
+    if not inputs:
+        raise ValueError(f"{table.name} has no column for '.' to stand for")
     frame = table.read(outputs + inputs)
     table.check_numbers(frame[outputs])
     table.check_numbers(frame[inputs], dates=True)
