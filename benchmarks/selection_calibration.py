@@ -14,8 +14,6 @@ from exactbayes.models import BetaBinomial, JZSPrior, SpikeSlabRegression
 from exactbayes.models.priors.coefficients import GPrior, NormalInverseGamma
 from tests.selection.cases import sampler_of
 
-DECIDED = 1e-3  # a probability this near to 0 or 1 rests on rare visits, and is judged by its miss
-
 
 def cases():
     rng, select = np.random.default_rng(3), SpikeSlabRegression
@@ -45,17 +43,15 @@ def row(name, model, seeds):
     exact = model.exact()
     truth, surveys = exact.inclusion.to_numpy(), [sampler_of(model).survey(s) for s in range(seeds)]
     misses = np.array([each.inclusion for each in surveys]) - truth
-    is_open = np.minimum(truth, 1 - truth) > DECIDED
-    z = misses[:, is_open] / np.array([each.inclusion_error[is_open] for each in surveys])
+    z = misses / np.array([each.inclusion_error for each in surveys])
     known = [each for each in surveys if each.log_evidence is not None]
     evidence = np.array([(each.log_evidence - exact.log_evidence) / each.error for each in known])
     numbers = np.sqrt(np.mean(z**2)), np.abs(z).max(), np.abs(misses).max()
-    decided = np.abs(misses[:, ~is_open]).max(initial=0)
     spread = np.sqrt(np.mean(evidence**2)) if known else np.nan
-    return name, z.size, *(f"{x:.2g}" for x in (*numbers, decided, spread))
+    return name, z.size, *(f"{x:.2g}" for x in (*numbers, spread))
 
 
 if __name__ == "__main__":
     seeds = int(sys.argv[1]) if sys.argv[1:] else 10
-    header = "case", "probabilities", "rms z", "largest z", "largest miss", "decided", "evidence"
+    header = "case", "probabilities", "rms z", "largest z", "largest miss", "evidence's rms z"
     print(markdown(header, [row(name, model, seeds) for name, model in cases()]))

@@ -17,7 +17,7 @@ LIMIT = stats.t.isf(1e-3 / 2 / 60, sampler.CHAINS - 1)
 @pytest.fixture
 def short_runs(monkeypatch):
     monkeypatch.setattr(gibbs, "advance", gibbs.advance.py_func)
-    for name, value in {"DRAWS": 8, "_AIM": 1.0, "_WORST": 0.1}.items():
+    for name, value in {"DRAWS": 8, "_AIM": 1.0, "_FAIR": 1.0, "_WORST": 0.1}.items():
         monkeypatch.setattr(sampler, name, value)
 
 

@@ -19,8 +19,10 @@ from exactbayes.models.selection.exact.space import SUBSET, SubsetSpace, Survey
 from exactbayes.models.selection.exact.subsets import log_prior_parts
 
 CHAINS, DRAWS = 32, 128  # their spread gives each error to an eighth; the draws kept from each
-_AIM, _WORST = 0.002, 0.01  # standard errors of inclusion: work stops; there is no answer
-_MOST_WORK = 1e11  # matrix entries in one run, about half a minute
+# Standard errors of inclusion: the aim; what is worth more than the usual work; past any answer.
+_AIM, _FAIR, _WORST = 0.002, 0.005, 0.01
+_USUAL_WORK, _MOST_WORK = 2e10, 1.5e11  # matrix entries in one run: about 6 and 45 seconds
+_MARGIN, _MAX_GROWTH = 1.5, 30  # of a run's length: over what seems needed; over the last run's
 _FIRST_POWER, _LAST_POWER = 0.3, 10.0  # of the posterior, to leave a poor start; to find the top
 _FEWEST_VISITS = 100  # to subsets of known weight, for a normal error in the evidence
 _ALIASED = 1e-9  # a pivot of unit columns that is rounding, where some columns are collinear
@@ -49,13 +51,16 @@ class SubsetSampler(SubsetSpace):
         rng, ones, sweeps = np.random.default_rng(seed), np.ones(DRAWS), 1
         run = self._run(self._starts(rng), np.geomspace(_FIRST_POWER, 1, DRAWS // 4), 2, rng)
         earlier = self._run(run.states[:, -1], ones[: DRAWS // 2], sweeps, rng)
-        most, sweeps = max(_MOST_WORK / (2 * earlier.work), 2), 2
+        (usual, most), sweeps = np.array([_USUAL_WORK, _MOST_WORK]) / (2 * earlier.work), 2
         while True:
             run = self._run(earlier.states[:, -1], ones, sweeps, rng)
-            errors = run.chances.std(axis=0, ddof=1) / np.sqrt(CHAINS)
-            if (excess := errors.max() / _AIM) <= 1 or sweeps >= int(most):
+            # The spread cannot show subsets so rare that no chain has met them.
+            errors = np.hypot(run.chances.std(axis=0, ddof=1) / np.sqrt(CHAINS), 1 / self.capacity)
+            for_aim, for_fair = _MARGIN * sweeps * (errors.max() / np.array([_AIM, _FAIR])) ** 2
+            wanted = min(max(min(for_aim, usual), for_fair), most, _MAX_GROWTH * sweeps)
+            if wanted < _MARGIN * sweeps:
                 break
-            earlier, sweeps = run, int(min(sweeps * np.clip(1.5 * excess**2, 2, 30), most))
+            earlier, sweeps = run, int(np.ceil(wanted))
         top = self._run(earlier.states[:, -1], np.geomspace(1, _LAST_POWER, DRAWS // 4), 1, rng)
         records, numbers = self._record([run, earlier, top])
         free, drawn = self.subsets.free, numbers[: CHAINS * DRAWS].reshape(CHAINS, DRAWS)
