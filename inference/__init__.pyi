@@ -6,6 +6,7 @@ from .checks.validation import validate as validate
 from .checks.verdict import Validation as Validation
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import compare_models as compare_models
+from .comparison.sensitivity import evidence_by_scale as evidence_by_scale
 from .marginal_likelihood import Evidence as Evidence
 from .marginal_likelihood import ImproperPriorError as ImproperPriorError
 from .marginal_likelihood import evidence as evidence

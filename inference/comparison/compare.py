@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from exactbayes.inference.marginal_likelihood import Evidence
 
 # Those of `evidence` that can hold for several models at once.
-_OPTIONS = "method", "potentials", "precision", "max_evaluations", "max_seconds", "runs", "executor"
+OPTIONS = "method", "potentials", "precision", "max_evaluations", "max_seconds", "runs", "executor"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,7 +107,7 @@ def compare_models(
         Passed to `evidence` for each PyMC model, such as ``precision`` or ``potentials``.
     """
     for option in options:
-        check_known("option", option, _OPTIONS)
+        check_known("option", option, OPTIONS)
     named = dict(models) if isinstance(models, Mapping | pd.Series) else dict(enumerate(models))
     if len(named) < 2:
         raise ValueError("models must hold at least two models")

@@ -25,6 +25,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 
 from exactbayes.inference.graph.compiled import COMPILED_LOCK
+from exactbayes.inference.graph.search import is_black_box
 
 type Evaluate = Callable[..., list[Any]]
 
@@ -180,8 +181,9 @@ def performer(node: Apply) -> Evaluate:
         return [np.asarray(x) if np.isscalar(x) else x for (x,) in storage]
 
     # An operation with a graph inside keeps one compiled function, which parallel runs would share.
+    # Nor need a user's code be thread-safe.
     is_compiled = isinstance(getattr(node.op, "core_op", node.op), HasInnerGraph)
-    return partial(_one_at_a_time, perform) if is_compiled else perform
+    return partial(_one_at_a_time, perform) if is_compiled or is_black_box(node.op) else perform
 
 
 def _one_at_a_time(perform: Evaluate, *values: Any) -> list[Any]:

@@ -59,7 +59,7 @@ class BatchedModel:
         self.values = dict(model.rvs_to_values)
         for rv, transform in (transforms or {}).items():
             self.values[rv] = (transform.forward(rv, *rv.owner.inputs) if transform else rv).type()
-        self.continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
+        self.continuous = [rv for rv in model.free_RVs if self.values[rv].dtype.startswith("float")]
         self.discrete = [rv for rv in model.free_RVs if rv not in self.continuous]
         self.examples = dict(zip(model.free_RVs, self._starting_values({}, 0), strict=True))
         self.shapes = self.shapes_of(self.continuous)
@@ -163,7 +163,9 @@ class BatchedModel:
         values = [np.asarray(draws[rv.name]) for rv in self.model.free_RVs]
         graphs = self.unconstrained(self.continuous)
         function = BatchedFunction(self.model.free_RVs, graphs, [value[0] for value in values])
-        return join(len(values[0]), function.checked(len(values[0]), *values))
+        is_random = any(not rv.dtype.startswith("float") for rv in self.continuous)
+        rng = np.random.default_rng(0) if is_random else None  # for a place within the step
+        return join(len(values[0]), function.checked(len(values[0]), *values, rng=rng))
 
     def initial_point(self, seed: int) -> Array:
         """Return the point (dim,) at which PyMC would start: the centre, but for any `initval`."""

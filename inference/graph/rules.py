@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from exactbayes.inference.graph import indexing, internals, linalg
 from exactbayes.inference.graph.compiled import Compiled
 from exactbayes.inference.graph.elementwise import elementwise, reduction
 from exactbayes.inference.graph.interpreter import Evaluate, blockwise_loop, performer
+from exactbayes.inference.graph.search import is_black_box
 from exactbayes.inference.graph.tape import (
     NotBatchable,
     Randomness,
@@ -46,6 +48,8 @@ from exactbayes.inference.graph.tape import (
 type Rule = Callable[[Tape, Apply, list[Any]], Sequence[Value] | None]
 
 _CALL_COST = 10_000  # a Python call takes as long as this many elementwise operations
+# Only a clock can tell a black box's cost. With two grades, noise seldom changes a result.
+SLOW_COST, _SLOW_SECONDS = 1e7, 1e-3
 
 
 def trace(tape: Tape, outputs: Sequence[Variable], given: Mapping[Variable, Value]) -> list[Value]:
@@ -122,7 +126,11 @@ def _point_by_point(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     # Operations without a rule are mostly factorisations, whose work grows as size^1.5.
     size = max(math.prod(getattr(value, "shape", ())) for value in values)
     cost = _CALL_COST + size**1.5 / 30
-    joined, results = _looped(tape, _performer(node), values, node.outputs, cost)
+    perform = _performer(node)
+    if is_black_box(node.op) and not is_random:
+        times = (timeit(partial(perform, *map(tape.example, values)), number=1) for _ in range(3))
+        cost = SLOW_COST if all(seconds > _SLOW_SECONDS for seconds in times) else cost
+    joined, results = _looped(tape, perform, values, node.outputs, cost)
     if not is_random and any(None in getattr(x.type, "shape", ()) for x in node.outputs):
         tape.guards.append(joined)
     return results

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from pymc.ode import DifferentialEquation
 from pytensor import scalar as ps
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.traversal import toposort, walk
 from pytensor.tensor.elemwise import Elemwise
@@ -12,6 +14,13 @@ def operation(x: Variable) -> Op | None:
     """Return the operation that gives `x`: the scalar one if it is elementwise."""
     op = x.owner and x.owner.op
     return op.scalar_op if isinstance(op, Elemwise) else op
+
+
+def is_black_box(op: Op) -> bool:
+    """Say whether an operation runs a user's own code, as ``pm.ode`` and a custom ``Op`` do."""
+    op = getattr(op, "core_op", op)
+    is_foreign = type(op).__module__.partition(".")[0] not in ("pytensor", "pymc", "exactbayes")
+    return is_foreign or isinstance(op, FromFunctionOp | DifferentialEquation)
 
 
 def is_square(node: Apply) -> bool:

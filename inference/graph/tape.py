@@ -94,6 +94,10 @@ class Tape:
         self._steps.append(Step(function, arguments, result.index, (), width, width + cost))
         return result
 
+    def example(self, value: Value) -> Any:
+        """Return an array's value at the example point."""
+        return self._examples[value.index][..., 0] if isinstance(value, Slot) else value
+
     def cast(self, value: Value, dtype: np.dtype) -> Value:
         """Convert a value to `dtype`."""
         return value if value.dtype == dtype else self.call(lambda x: x.astype(dtype), value)

@@ -11,7 +11,7 @@ from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.modes import mode_search
 from exactbayes.inference.marginal_likelihood.optimal_bridge import Bridge
 from exactbayes.inference.marginal_likelihood.proposal.clusters import fewest_points
-from exactbayes.inference.marginal_likelihood.record import MODES, Check, Estimate
+from exactbayes.inference.marginal_likelihood.record import COVERAGE, MODES, Check, Estimate
 from exactbayes.inference.marginal_likelihood.reliability import edges
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
@@ -19,12 +19,13 @@ from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.weights import log_mean, standard_error, thinned
 from exactbayes.inference.nuts.convergence import convergence_problems, count_divergences
 from exactbayes.inference.trace import labelled_draws, pooled_draws
-from exactbayes.models.core.types import Array
+from exactbayes.models.core.types import Array, Draws
 
 _LARGEST_ERROR = 0.05  # twice that of SMC, as the user's draws limit what can be reached
 _DRAWS_PER_GIVEN = 4  # draws from the proposal are independent and cheap
 _MISSED_SHARE = 0.02  # of the evidence: well within that error
 _N_COMPARED = 500  # draws that step round the angles: enough to see a share of 2%
+_VISITS = 20  # draws in the inner half of a peak, which no stray excursion leaves there
 _AT_BOUND = 37.0  # the log odds at which a proportion rounds to one
 _FOREIGN = (
     "the draws belong to other data or were changed after sampling: use pm.sample on this very "
@@ -38,8 +39,12 @@ def bridge_sample(
     idata: xr.DataTree,
     effort: Effort,
     rng: np.random.Generator,
+    others: Draws | None = None,
 ) -> tuple[Estimate, Array]:
-    """Integrate prior times likelihood, and check the draws; also return them as points."""
+    """Integrate prior times likelihood, and check the draws; also return them as points.
+
+    `others` are posterior draws by another method, which the chains must not have missed.
+    """
     names = [rv.name for rv in target.batched.model.free_RVs]
     if "posterior" not in getattr(idata, "children", ()):
         raise ValueError("method='bridge' needs idata, a DataTree of draws as pm.sample returns")
@@ -48,7 +53,7 @@ def bridge_sample(
     chains, share_at_bound = _points(target, idata, names)
     if not target.confirm(chains.reshape(-1, target.dim)):
         path = path._replace(densities=target.densities)
-    bridge = Bridge(target.log_joint, chains, path.layout)
+    bridge = Bridge(target.log_joint, chains, path.layout, path.densities.gradient)
     budget = effort.budget(path)
     size = min(_DRAWS_PER_GIVEN * bridge.given.size, max(effort.patience(path), bridge.given.size))
     log_value, error = bridge.estimate(size := max(2, min(size, budget)), rng)
@@ -66,6 +71,7 @@ def bridge_sample(
         Check.that("standard error", error <= wanted, too_few),
         _modes(bridge, path, points, log_value, effort, rng),
         _agreement(bridge, log_value, error),
+        *([_coverage(bridge, target, target.batched.points(others))] if others else []),
         edges.check_edges(target, points),
     )
     return Estimate(log_value, error, checks), points
@@ -86,7 +92,8 @@ def _modes(
     peaks += mode_search.find_aliases(path, points, effort.for_search(path), rng)
     if not peaks and not path.angles:
         return Check(MODES, "not run")
-    share = mode_search.missed_share(bridge.proposal, peaks, log_value)
+    unvisited = [x for x in peaks if np.sum(x.squared_distances(points) < path.dim) < _VISITS]
+    share = mode_search.missed_share(bridge.proposal, unvisited, log_value)
     if path.angles:
         few = path.evaluate(thinned(points, _N_COMPARED).copy())
         moved = ParticleMover(path, effort.budget(path), rng, None).wrap_round(few, 1.0)
@@ -94,6 +101,14 @@ def _modes(
         share += np.mean(log_weights > bridge.given.max())
     fault = f"the chains missed a mode, or {_FOREIGN}"
     return Check.that(MODES, share < _MISSED_SHARE, fault)
+
+
+def _coverage(bridge: Bridge, target: Target, points: Array) -> Check:
+    log_weights = target.log_joint(points) - bridge.proposal.log_density(points)
+    share = 1 - np.mean(log_weights <= bridge.given.max())
+    return Check.that(
+        COVERAGE, share < _MISSED_SHARE, f"the chains miss {share:.0%} of SMC's draws"
+    )
 
 
 def _agreement(bridge: Bridge, log_value: float, error: float) -> Check:

@@ -11,7 +11,12 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.built_model import AnyModel, as_built
-from exactbayes.inference.marginal_likelihood import approximations, bridge_sampling, record
+from exactbayes.inference.marginal_likelihood import (
+    approximations,
+    bridge_sampling,
+    record,
+    second_try,
+)
 from exactbayes.inference.marginal_likelihood.clock import Clock, SoFar
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.latent.sampling import integrate_effects
@@ -19,7 +24,13 @@ from exactbayes.inference.marginal_likelihood.latent.structure import find_effec
 from exactbayes.inference.marginal_likelihood.marginalise.normal import NotIntegrable
 from exactbayes.inference.marginal_likelihood.prior_mass import path_and_prior_mass
 from exactbayes.inference.marginal_likelihood.record import Check, Estimate, Evidence
-from exactbayes.inference.marginal_likelihood.reliability import edges, penalties, singularities
+from exactbayes.inference.marginal_likelihood.reliability import (
+    edges,
+    penalties,
+    remedies,
+    singularities,
+    states,
+)
 from exactbayes.inference.marginal_likelihood.smc.runs import integrate
 from exactbayes.inference.marginal_likelihood.target import priors
 from exactbayes.inference.marginal_likelihood.target.missing import (
@@ -29,6 +40,7 @@ from exactbayes.inference.marginal_likelihood.target.missing import (
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
+from exactbayes.inference.marginal_likelihood.weights import thinned
 from exactbayes.inference.observations import observations
 from exactbayes.inference.trace import in_chains, posterior_tree
 from exactbayes.models.core.checks import as_count, as_generator, as_positive, check_known
@@ -38,6 +50,10 @@ MAX_DIM = 500  # a proposal's fit costs the cube of this, and needs particles in
 _WITHIN_REACH = 120  # parameters, up to which SMC may succeed where integrating effects did not
 _MANY_NORMAL = 100  # effects, from which the few thousand integrals of `latent` beat SMC's many
 _CHAINS = 4  # that the draws are laid out in, so that ArviZ can compare them
+
+
+class _TooManyParameters(ValueError):
+    """The model is past the limit of the method that was asked for."""
 
 
 def evidence(
@@ -62,7 +78,9 @@ def evidence(
         variables are summed out. A prior that does not integrate to one, such as one with the
         ``ordered`` transform, is divided by its measured mass.
     method
-        ``"smc"``: tempered SMC, then importance sampling. ``"bridge"``: bridge sampling from
+        ``"smc"``: tempered SMC, then importance sampling; where that falls short and the work is
+        not limited, NUTS and bridge sampling.
+        ``"bridge"``: bridge sampling from
         `idata`. ``"laplace"``: the normal approximation at the highest peak. ``"pymc-smc"``:
         ``pm.sample_smc``, for comparison. The last two are never called reliable.
     idata
@@ -137,10 +155,41 @@ def _evidence(
         terms = Terms(form.model if form else view, roles, trusted=bool(form))
         if idata is not None:
             return _record(_estimate(Target(terms), method, idata, effort, rng)[0], method, idata)
-        estimate, draws = _estimate_and_draw(terms, method, effort, rng)
+        estimate, draws, method = _with_second_try(terms, method, effort, rng)
     draws = form.conditional_draws(draws, rng).draws if form else draws
     draws = with_missing(built.pymc, view, draws, rng)
     return _record(estimate, method, posterior_tree(built, in_chains(draws, _CHAINS)))
+
+
+def _with_second_try(
+    terms: Terms, method: str, effort: Effort, rng: np.random.Generator
+) -> tuple[Estimate, Draws, str]:
+    """Turn to NUTS and bridge sampling where SMC falls short, unless the caller limits the work."""
+    is_free = method == "smc" and not effort.max_evaluations and effort.clock.deadline == np.inf
+    try:
+        first, draws = _estimate_and_draw(terms, method, effort, rng)
+        if not (is_free and second_try.may_cure(first)):
+            return first, draws, method
+    except _TooManyParameters:
+        if not is_free:
+            raise
+        first, draws = None, {}
+    target = Target(terms)
+    outcome = second_try.nuts_draws(target, rng)
+    if not isinstance(outcome, str):
+        second, points = _estimate(target, "bridge", outcome, effort, rng, draws)
+        if not (first and second.fault):
+            return second, target.variables(thinned(points, record.N_DRAWS), rng), second_try.METHOD
+        outcome = second.fault
+    if first is None:
+        raise ValueError(
+            f"model has {target.dim} continuous parameters, and method='smc' takes at most "
+            f"{MAX_DIM}. Nor does NUTS serve, as {outcome}: integrate some out, or use "
+            "method='bridge' with draws of your own"
+        )
+    note = f". NUTS with bridge sampling does not serve either: {outcome}"
+    checks = tuple(x._replace(fault=x.fault and x.fault + note) for x in first.checks)
+    return first._replace(checks=checks), draws, method
 
 
 def _estimate_and_draw(
@@ -175,7 +224,12 @@ def _estimate_and_draw(
 
 
 def _estimate(
-    target: Target, method: str, idata: xr.DataTree | None, effort: Effort, rng: np.random.Generator
+    target: Target,
+    method: str,
+    idata: xr.DataTree | None,
+    effort: Effort,
+    rng: np.random.Generator,
+    others: Draws | None = None,
 ) -> tuple[Estimate, Array]:
     """Return the log evidence with all its checks, and posterior points."""
     roles = Check.that(record.POTENTIALS, not target.terms.caveat, target.terms.caveat or "")
@@ -185,14 +239,14 @@ def _estimate(
         passed = [Check(name, "passed") for name in record.ALWAYS_LISTED if name != roles.name]
         return Estimate(log_value, 0.0, (*passed, roles), sampled_dim=0), points
     if target.dim > MAX_DIM and idata is None:
-        raise ValueError(
+        raise _TooManyParameters(
             f"model has {target.dim} continuous parameters, and method={method!r} takes at "
             f"most {MAX_DIM}: integrate some out, or use method='bridge'"
         )
     path, mass = path_and_prior_mass(target, effort.for_half(), rng)
     share = effort.given(mass)
     if idata is not None:
-        joint, points = bridge_sampling.bridge_sample(target, path, idata, share, rng)
+        joint, points = bridge_sampling.bridge_sample(target, path, idata, share, rng, others)
     elif method == "laplace":
         joint, points = approximations.laplace(path, share, rng)
     else:
@@ -210,10 +264,15 @@ def _estimate(
 def _smc(
     target: Target, path: TemperingPath, effort: Effort, rng: np.random.Generator
 ) -> tuple[Estimate, Array]:
-    joint, points, proposal = integrate(path, effort, rng)
-    if edges.is_near_rounding(target, points):  # prior draws stop there, unlike their density
-        joint, points, _ = integrate(path._replace(start=proposal), effort, rng)
-    return joint._replace(checks=(edges.check_edges(target, points), *joint.checks)), points
+    found = integrate(path, effort, rng)
+    if edges.is_near_rounding(target, found.points):  # prior draws stop there, unlike their density
+        found = integrate(path._replace(start=found.proposal), effort, rng)
+    checks = (
+        edges.check_edges(target, found.points),
+        *remedies.with_remedy(found, target, path.oscillating),
+        *states.check_states(target, found),
+    )
+    return found.estimate._replace(checks=checks), found.points
 
 
 def _record(estimate: Estimate, method: str, idata: xr.DataTree) -> Evidence:

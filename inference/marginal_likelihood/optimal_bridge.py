@@ -4,14 +4,15 @@ Importance sampling needs the proposal to cover the density's tails. With draws 
 need only overlap. The standard error is that of Frühwirth-Schnatter (2004).
 """
 
-from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
-from exactbayes.inference.marginal_likelihood.proposal.mixture import fit_proposal
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
 from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.models.core.types import Array
 
@@ -26,11 +27,19 @@ class Bridge:
     (chain, draw, dim), and `log_density` never returns NaN.
     """
 
-    def __init__(self, log_density: Callable[[Array], Array], chains: Array, layout: FlowLayout):
+    def __init__(
+        self,
+        log_density: AtPoints,
+        chains: Array,
+        layout: FlowLayout,
+        gradient: AtPoints | None = None,
+    ) -> None:
         n_chains, n_draws, dim = chains.shape
         early, late = (half.reshape(-1, dim) for half in np.split(chains, [n_draws // 2], axis=1))
         self._log_density = log_density
         self.proposal = fit_proposal(early, np.ones(len(early)), layout)
+        if gradient and (normal := _normal_from_slopes(early, gradient(early))):
+            self.proposal = max(self.proposal, normal, key=lambda x: x.log_density(late).mean())
         self.given = self._log_weights(late).reshape(n_chains, -1)
         self.drawn = np.empty(0)
 
@@ -46,6 +55,35 @@ class Bridge:
         log_density = self._log_density(points)
         log_weights = log_density - self.proposal.log_density(points)
         return np.where(log_density > -np.inf, log_weights, -np.inf)
+
+
+class _Linear(NamedTuple):
+    """A flow that takes `centre` + z @ `axes` to z."""
+
+    centre: Array
+    axes: Array
+    layout: FlowLayout
+
+    def to_latent(self, points: Array) -> tuple[Array, Array]:
+        latent = np.linalg.solve(self.axes.T, (points - self.centre).T).T
+        return latent, np.full(len(points), -np.linalg.slogdet(self.axes)[1])
+
+    def to_points(self, latent: Array) -> Array:
+        return self.centre + latent @ self.axes
+
+
+def _normal_from_slopes(points: Array, slopes: Array) -> FlowMixture | None:
+    """Fit the normal whose gradient is closest to the density's at the points (Hyvärinen 2005).
+
+    The noise in a sample covariance costs dim² / 4m nats. In this one it cancels, as far as the
+    density is normal: the precision P solves P cov(points) P = cov(slopes).
+    """
+    if not np.isfinite(slopes).all():
+        return None
+    root = np.linalg.qr(points - (centre := points.mean(axis=0)), mode="r")
+    values, vectors = np.linalg.eigh(np.cov((slopes @ root.T).T) * (len(points) - 1))
+    flow: Any = _Linear(centre, (vectors / values**0.25).T @ root, FlowLayout.plain(len(centre)))
+    return FlowMixture([flow], np.ones(1)) if values.min() > 0 and root.diagonal().all() else None
 
 
 def solve_bridge(given: Array, drawn: Array) -> tuple[float, float]:

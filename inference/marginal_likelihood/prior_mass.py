@@ -7,6 +7,8 @@ then the ratio of two integrals: of prior times likelihood, and of the prior alo
 import numpy as np
 
 from exactbayes.inference.graph.model import join
+from exactbayes.inference.graph.rules import SLOW_COST
+from exactbayes.inference.graph.search import is_black_box
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.optimal_bridge import Bridge
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
@@ -26,20 +28,21 @@ def path_and_prior_mass(
     target: Target, effort: Effort, rng: np.random.Generator
 ) -> tuple[TemperingPath, Estimate]:
     """Return a path that starts at or near the prior, and the log of the prior's mass."""
-    periodic = find_angles(target), find_oscillating(target)
+    is_slow = target.densities.cost >= SLOW_COST and target.terms.has(is_black_box)
+    traits = find_angles(target), find_oscillating(target), is_slow
     known = sum(target.terms.log_masses.values(), 0.0)
     if target.sampler and target.draws_follow_prior and _has_unit_mass(target, rng):
-        path = TemperingPath(target.layout, target.densities, target.sampler, *periodic)
+        path = TemperingPath(target.layout, target.densities, target.sampler, *traits)
         return path, Estimate(known, 0.0, (Check(PRIOR_MASS, "passed"),))
     drawn = _forward_draws(target, 50 * target.dim + 1000, rng)
     to_prior = TemperingPath(target.layout, target.prior_alone(), _around(drawn, target, rng))
-    mass, points, proposal = integrate(to_prior, effort, rng)
+    mass, points, proposal, _ = integrate(to_prior, effort, rng)
     log_weights = to_prior._replace(start=proposal).evaluate(drawn).log_ratio - mass.log_value
     cause = check_prior_penalties(target, points).fault or mass.fault
     if not cause and np.mean(log_weights > np.log(_OUT_OF_REACH)) > 0.01:
         cause = "some of its own draws lie outside the part that was integrated"
     fault = f"the prior's total mass could not be measured: {cause}"
-    path = TemperingPath(target.layout, target.densities, proposal, *periodic)
+    path = TemperingPath(target.layout, target.densities, proposal, *traits)
     return path, Estimate(
         known + mass.log_value, mass.error, (Check.that(PRIOR_MASS, not cause, fault),)
     )

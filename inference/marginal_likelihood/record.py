@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 if TYPE_CHECKING:
     import xarray as xr
 
-# The checks that every result reports on, whatever its method, so that one that was skipped shows.
 PRIOR_MASS, POTENTIALS, PENALTIES = "mass of the prior", "roles of the Potentials", "penalties"
 SCALES, EDGES, MODES = "vanishing scales", "density beside the draws", "search for other modes"
+REACHED, TAIL, ERROR = "posterior reached", "tail of the weights", "standard error"
+AGREEMENT, COVERAGE = "agreement of runs", "coverage of the draws"
+# The checks that every result reports on, whatever its method, so that one that was skipped shows.
 ALWAYS_LISTED = PRIOR_MASS, POTENTIALS, PENALTIES, SCALES, EDGES, MODES
 N_DRAWS = 4000  # in a result: as many as PyMC's four chains give
 
@@ -67,8 +69,8 @@ class Evidence:
     reason
         Why the estimate is not reliable; None if it is.
     method
-        What was done: the method asked for, or ``"latent"`` where the default integrated many
-        latent effects and sampled the rest by importance sampling.
+        What was done: the method asked for; ``"latent"`` where the default integrated many latent
+        effects and sampled the rest; ``"nuts-bridge"`` where it turned to NUTS and bridge sampling.
     idata
         Posterior draws of the free variables and the deterministics, as a DataTree.
     checks

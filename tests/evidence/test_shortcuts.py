@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from exactbayes.inference import ImproperPriorError, evidence
 from exactbayes.inference.graph.model import total
@@ -72,3 +72,37 @@ def test_an_icar_prior_with_islands_or_an_unknown_scale_is_refused():
         evidence(on_a_map(np.eye(5, k=2, dtype=int)))
     with pytest.raises(ImproperPriorError, match=r"write sigma \* pm.ICAR"):
         evidence(on_a_map(np.eye(5, k=1, dtype=int), lambda: pm.HalfNormal("sigma")))
+
+
+def test_a_million_values_alone_are_summed_exactly():
+    with pm.Model() as model:
+        pm.DiscreteUniform("y", 1, pm.DiscreteUniform("n", 1, 10**6), observed=[9e4, 3e5, 2e5])
+    result, sizes = evidence(model, seed=1), np.arange(3e5, 1e6 + 1)
+    assert result.log_evidence == pytest.approx(np.log((sizes**-3).sum() / 1e6), abs=1e-9)
+    median = sizes[np.searchsorted(np.cumsum(sizes**-3), (sizes**-3).sum() / 2)]
+    assert stats.binomtest(int((result.idata.posterior["n"] < median).sum()), 4000).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("unit", [1, 2000])
+def test_a_million_values_beside_a_real_parameter_are_sampled(unit):
+    first, second, both = unit * 60, unit * 50, unit * 30  # caught on each of two occasions
+    with pm.Model() as model:
+        n, p = pm.DiscreteUniform("n", first + second - both, 10**6), pm.Beta("p", 1, 1)
+        pm.Binomial("first", n, p, observed=first)
+        pm.Binomial("again", [first, n - first], p, observed=[both, second - both])
+    n = np.arange(first + second - both, 10**6 + 1)
+    ways = stats.binom.logpmf(
+        [[first], [both], [second - both]], [n, 0 * n + first, n - first], 0.5
+    )
+    chance = special.betaln(first + second + 1, 2 * n - first - second + 1) + 2 * n * np.log(2)
+    assert_close(
+        found := evidence(model, seed=1), special.logsumexp(ways.sum(0) + chance, b=1 / len(n))
+    )
+    assert found.idata.posterior["n"].dtype.kind == "i"
+
+
+def test_one_value_in_a_million_that_the_draws_miss_is_flagged():
+    with pm.Model() as model:
+        is_it = pt.eq(pm.DiscreteUniform("k", 1, 10**6), 777_123)
+        pm.Normal("y", pm.Normal("x", 0, 0.1) + 6 * is_it, 1, observed=6.0)
+    assert evidence(model, seed=1).checks["every value of 'k'"] == "failed"

@@ -153,7 +153,7 @@ def run_on(mean, stop=None):
         pm.Normal("y", pm.Normal("x", 0, 5), 0.01, observed=mean)
     target = Target(Terms(model, None))
     path = TemperingPath(target.layout, target.densities, target.sampler)
-    goal = StoppingRule(0.01, 0.01, 0, 1000)
+    goal = StoppingRule(0.01, 0.01, 0, 1000, 750)
     rng = np.random.default_rng(int(abs(mean)))
     return smc._run(path, 300, [], None, 10**5, goal, rng, Clock(SoFar()), stop)
 

@@ -5,7 +5,6 @@ mixture, has far too many of those; but if each term of the density involves onl
 every indicator is summed on its own, which costs one evaluation per value.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -14,6 +13,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
+from scipy.special import softmax
 
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.mixture_components import MAX_COMPONENTS
@@ -22,6 +22,7 @@ from exactbayes.inference.marginal_likelihood.weights import choose, log_sum
 from exactbayes.models.core.types import Array
 
 MAX_STATES = 4096  # each costs an evaluation at every point
+MAX_VALUES = 2**21  # of the states where there is one point, or of a variable that is sampled
 _BATCH = 2**18  # numbers held at once, which stay in cache
 _PROBES = 128  # a link between two positions escapes each probe with probability 7/8 or so
 
@@ -43,14 +44,16 @@ class SummedOut:
         ranges = [_values_of(rv, batched) for rv in batched.discrete]
         separate = _by_site(batched, prior, likelihood, ranges)
         sizes = [1 if separate else math.prod(shape) for shape in self._discrete_shapes]
-        if math.prod(len(each) ** n for each, n in zip(ranges, sizes, strict=True)) > MAX_STATES:
+        most = MAX_STATES if batched.dim or separate else MAX_VALUES
+        if math.prod(len(each) ** n for each, n in zip(ranges, sizes, strict=True)) > most:
             names = ", ".join(repr(rv.name) for rv in batched.discrete)
             raise ValueError(
-                f"the discrete variables {names} have more than {MAX_STATES} joint states and "
+                f"the discrete variables {names} have more than {most} joint states and "
                 "cannot be summed one entry at a time: sum them out in the model"
             )
         entries = [each for each, n in zip(ranges, sizes, strict=True) for _ in range(n)]
-        states = np.array(list(itertools.product(*entries)))
+        states = np.indices(list(map(len, entries))).reshape(len(entries), -1).T
+        states += [each.start for each in entries]
         self._states = np.split(states, np.cumsum(sizes)[:-1], axis=1)  # each (n_states, n)
         self._n_sites = math.prod(self._discrete_shapes[0]) if separate else 1
         self._function = separate or batched.function(
@@ -82,6 +85,10 @@ class SummedOut:
 
     def draw(self, points: Array, rng: np.random.Generator) -> tuple[Array, list[NDArray]]:
         """Return the points, and a draw of each discrete variable given them, (m, *its shape)."""
+        if self._n_sites == 1 and not points.shape[1]:  # all the points are the same
+            shares = softmax(np.add(*self._by_state(points[:1])[:2]).ravel())
+            states = np.searchsorted(np.nan_to_num(shares.cumsum(), nan=1), rng.random(len(points)))
+            return points, self._values(states, len(points))
         chosen = []
         for batch in self._batches(points):
             log_joint = np.add(*self._by_state(batch)[:2])
@@ -122,6 +129,13 @@ class SummedOut:
             np.where(np.isnan(x), -np.inf, x).reshape(n_states, len(points), *x.shape[1:])
             for x in self._function(size, *continuous, *discrete)
         ]
+
+
+def too_many_to_sum(batched: BatchedModel) -> dict[Variable, range]:
+    """Return the values of each single discrete variable that must be sampled instead."""
+    ranges = {rv: _values_of(rv, batched) for rv in batched.discrete if batched.size([rv]) == 1}
+    many = {rv: each for rv, each in ranges.items() if MAX_STATES < len(each) <= MAX_VALUES}
+    return many if batched.dim or len(batched.discrete) > 1 else {}
 
 
 def _values_of(rv: Variable, batched: BatchedModel) -> range:

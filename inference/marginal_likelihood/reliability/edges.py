@@ -29,12 +29,14 @@ def check_edges(target: Target, points: Array) -> Check:
     log_prior, log_likelihood = target.densities(beyond)
     failed = (log_prior > -np.inf) & ~(log_likelihood < np.inf) | ~(log_prior < np.inf)
     failed |= _near_bound(target, beyond) & (log_prior == -np.inf)
-    return Check.that(
-        EDGES,
-        failed.sum() <= NOTABLE * len(points),
-        "the density is undefined, or lost to rounding, right beside the posterior: look for a "
-        "parameter whose draws are extreme or at a bound, and narrow its prior",
+    if failed.sum() <= NOTABLE * len(points):
+        return Check(EDGES, "passed")
+    shifts = np.nan_to_num(np.abs(beyond[failed] - middle) / points.std(axis=0)).mean(axis=0)
+    fault = (
+        "the density is undefined, or lost to rounding, right beside the posterior, where "
+        f"{target.name_of(int(shifts.argmax()))} is extreme or at a bound: narrow its prior"
     )
+    return Check(EDGES, "failed", fault)
 
 
 def _near_bound(target: Target, points: Array) -> np.ndarray:

@@ -98,14 +98,14 @@ def _search(
         log_mass = _log_mass(target, spike, depths)
         if log_mass == np.inf:
             return (
-                f"the evidence is infinite: the scale set by {_name(target, spike.scale)} can "
+                f"the evidence is infinite: the scale set by {target.name_of(spike.scale)} can "
                 "reach zero where the model fits tied or single values exactly. Keep it from "
                 "zero, as an inverse gamma prior does, or model the rounding of the data"
             )
         if log_mass > log_evidence + np.log(_NOTABLE):
             return (
                 f"the draws miss a spike of the posterior, where the scale set by "
-                f"{_name(target, spike.scale)} is near zero and the model fits tied or single "
+                f"{target.name_of(spike.scale)} is near zero and the model fits tied or single "
                 "values exactly: keep it further from zero, or model the rounding of the data"
             )
     return ""
@@ -180,12 +180,3 @@ def _log_integral(target: Target, point: Array, others: np.ndarray) -> float:
         return float(target.log_joint(point[None])[0] + np.log(scale).sum())
     peaks = climb(log_density, None, point[None, others], scale)
     return peaks[0].log_mass if peaks else -np.inf
-
-
-def _name(target: Target, coordinate: int) -> str:
-    names = [
-        f"{rv.name}[{', '.join(map(str, index))}]" if index else rv.name
-        for rv in target.kept
-        for index in np.ndindex(target.batched.examples[rv].shape)
-    ]
-    return repr(names[coordinate])

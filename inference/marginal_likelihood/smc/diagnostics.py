@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtrc
 
+from exactbayes.inference.marginal_likelihood import record
 from exactbayes.inference.marginal_likelihood.record import Check
 from exactbayes.inference.marginal_likelihood.smc import importance, tempering
 from exactbayes.inference.marginal_likelihood.target.path import Particles
@@ -13,6 +15,7 @@ LARGEST_ERROR = 0.025  # beyond this, too few weights count for their variance t
 _FALSE_ALARM = 1e-3  # it costs only another round
 _UNREACHED = 0.01  # share of the posterior, and so the bias in nats, that is let pass
 _N_COMPARED = 1000  # draws from each run: enough to see that share
+_N_NEGLECTED = 80  # draws: 2% of a result's
 
 
 class Run(NamedTuple):
@@ -27,7 +30,7 @@ class Run(NamedTuple):
 def check_runs(runs: list[Run], earlier: list[Run]) -> tuple[Check, ...]:
     """Check runs against each other; `earlier` runs add their draws to the check of coverage."""
     reached = Check.that(
-        "posterior reached",
+        record.REACHED,
         all(run.tempered.power == 1 for run in runs),
         "the budget ran out before the particles reached the posterior: raise max_evaluations",
     )
@@ -45,11 +48,16 @@ def check_tails(runs: list[Run]) -> Check:
     """Fail weights with a heavy tail, which understate their error even after refits."""
     shape = np.max([run.weighted.tail for run in runs])
     return Check.that(
-        "tail of the weights",
+        record.TAIL,
         shape <= importance.HEAVY_TAIL,
-        f"the importance weights have a heavy tail (Pareto shape {shape:.2f}), so part of the "
-        "posterior, such as the neck of a funnel, is out of reach: reparameterise the model",
+        f"the importance weights have a heavy tail (Pareto shape {shape:.2f})",
     )
+
+
+def neglected(runs: list[Run], draws: Particles) -> NDArray[np.intp]:
+    """Return the rows of the posterior `draws` that some run's proposal reaches least."""
+    log_weights = [draws.log_weights(x.weighted.proposal, x.weighted.prior_share) for x in runs]
+    return np.argsort(np.max(log_weights, axis=0))[-_N_NEGLECTED:]
 
 
 def _possible_region(runs: list[Run]) -> Check:
@@ -67,10 +75,9 @@ def _agreement(runs: list[Run]) -> Check:
     precisions = np.array([run.weighted.error for run in runs]) ** -2.0
     scatter = precisions @ (estimates - precisions @ estimates / precisions.sum()) ** 2
     return Check.that(
-        "agreement of runs",
+        record.AGREEMENT,
         chdtrc(len(runs) - 1, scatter) > _FALSE_ALARM,
-        f"independent runs differ by {np.ptp(estimates):.2g}, more than their errors allow: the "
-        "posterior may have modes or tails that some of them missed",
+        f"independent runs differ by {np.ptp(estimates):.2g}, more than their errors allow",
     )
 
 
@@ -89,10 +96,10 @@ def _coverage(runs: list[Run], earlier: list[Run]) -> Check:
         groups += [other.weighted.draws for other in credible if other is not run]
         shares.append(max(_share_outweighing(group, run.weighted) for group in groups))
     return Check.that(
-        "coverage of the draws",
+        record.COVERAGE,
         all(x <= _UNREACHED + 2 * run.weighted.error for x, run in zip(shares, runs, strict=True)),
         f"{max(shares):.0%} of one run's posterior draws lie where another's proposal does not "
-        "reach: the posterior has modes or tails that are hard to cover",
+        "reach",
     )
 
 

@@ -14,10 +14,11 @@ from exactbayes.inference.marginal_likelihood.modes.mode_search import cover
 from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints, LaplacePeak
 from exactbayes.inference.marginal_likelihood.optimal_bridge import solve_bridge
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
-from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.smc.hamiltonian import N_CHAINS, segments
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.smc.tempering import TemperingResult
+from exactbayes.inference.marginal_likelihood.smc.unwinding import fit_unwound
 from exactbayes.inference.marginal_likelihood.smc.weighted_draws import StoppingRule, WeightedDraws
 from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
 
@@ -117,7 +118,7 @@ def _fit(
 ) -> FlowMixture:
     """Fit with a layout that is `settled`, or else search for one."""
     equal, layout = np.ones(len(particles.points)), settled or mover.path.layout
-    proposal = fit_proposal(particles.points, equal, layout, search=settled is None)
+    proposal = fit_unwound(mover.path, particles.points, equal, layout, settled is None)
     typical_log_weight = np.median(particles.log_weights(proposal, _PRIOR_SHARES[0]))
     return cover(proposal, peaks, float(typical_log_weight), mover.rng)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from exactbayes.inference.marginal_likelihood import record
@@ -16,6 +17,7 @@ from exactbayes.inference.marginal_likelihood.clock import Clock
 from exactbayes.inference.marginal_likelihood.effort import Effort, work_per_point
 from exactbayes.inference.marginal_likelihood.modes import mode_search
 from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak
+from exactbayes.inference.marginal_likelihood.modes.slow import search_slowly
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.record import MODES, N_DRAWS, Check, Estimate
 from exactbayes.inference.marginal_likelihood.smc import diagnostics, tempering
@@ -23,12 +25,13 @@ from exactbayes.inference.marginal_likelihood.smc.diagnostics import Run
 from exactbayes.inference.marginal_likelihood.smc.importance import importance_sample
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.smc.weighted_draws import StoppingRule
-from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
+from exactbayes.inference.marginal_likelihood.target.path import TemperingPath, concatenate
 from exactbayes.inference.marginal_likelihood.weights import log_mean
 from exactbayes.models.core.progress import Advance, progress
 from exactbayes.models.core.types import Array
 
 _AIM, _FALLBACK = 0.004, 0.015  # standard errors, where the caller names none
+_EFFECTIVE, _FEW_EFFECTIVE = 0.75, 0.25  # shares of the draws; the latter under a slow black box
 _THREADS_PAY = 8e6  # below this much work per sweep, threads only contend for the interpreter
 _MAX_ROUNDS = 3  # the last has sixteen times the particles of the first
 _MISSED_SHARE = 0.005  # of the evidence: about the standard error that is aimed for
@@ -40,6 +43,7 @@ class SmcResult(NamedTuple):
     estimate: Estimate
     points: Array  # (N_DRAWS, dim)
     proposal: FlowMixture
+    neglected: NDArray[np.intp] | None  # if a check failed, the points that were hardest to reach
 
 
 def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> SmcResult:
@@ -50,9 +54,12 @@ def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> 
     """
     size, budget, for_search = effort.particles(path), effort.budget(path), effort.for_search(path)
     n_climbs, goal = effort.climbs_for_laplace_start(path), _goal(path, effort)
-    peaks = mode_search.search_modes(path, for_search, rng, n_climbs)
+    if path.is_slow and n_climbs:
+        peaks, peak = search_slowly(path, n_climbs, rng)
+    else:
+        peaks = mode_search.search_modes(path, for_search, rng, n_climbs)
+        peak = mode_search.sole_peak(peaks) if n_climbs else None
     budget -= n_climbs * mode_search.evaluations_per_climb(path)
-    peak = mode_search.sole_peak(peaks) if n_climbs else None
     at_peak = peak and tempering.LaplaceStart(peak, effort.sweeps_from_prior(path))
     rounds: list[SmcResult] = []
     earlier: list[Run] = []
@@ -73,10 +80,16 @@ def integrate(path: TemperingPath, effort: Effort, rng: np.random.Generator) -> 
         growth, hopeless = (1, None) if at_peak else (4, diagnostics.check_tails(runs).fault)
         needed = growth * (for_search + 1.5 * sum(run.n_tempering for run in runs))
         if hopeless or len(rounds) == _MAX_ROUNDS or budget < needed or effort.clock.is_up():
-            return min(rounds, key=lambda each: np.nan_to_num(each.estimate.error, nan=np.inf))
+            return min(rounds, key=_unsteadiness)
         earlier, at_peak = earlier + runs, None
         size, for_search = growth * size, growth * for_search
         peaks += mode_search.search_modes(path, for_search, rng)
+
+
+def _unsteadiness(result: SmcResult) -> tuple[bool, float]:
+    """Weights with a heavy tail understate their error."""
+    is_heavy = any(x.fault and x.name == record.TAIL for x in result.estimate.checks)
+    return is_heavy, np.nan_to_num(result.estimate.error, nan=np.inf)
 
 
 def _goal(path: TemperingPath, effort: Effort) -> StoppingRule:
@@ -86,6 +99,7 @@ def _goal(path: TemperingPath, effort: Effort) -> StoppingRule:
         fallback_error=(effort.precision or _FALLBACK) * widening,
         patience=effort.patience(path) // effort.runs,
         n_draws=-(-N_DRAWS // effort.runs),
+        n_effective=N_DRAWS * (_FEW_EFFECTIVE if path.is_slow else _EFFECTIVE) / effort.runs,
     )
 
 
@@ -96,21 +110,22 @@ def _check_aliases(runs: list[Run], aliases: list[LaplacePeak]) -> Check:
     return Check.that(
         MODES,
         all(share < _MISSED_SHARE for share in shares),
-        "the draws missed a mode that climbing finds: narrow the prior, or raise max_evaluations",
+        "the draws missed a mode that climbing finds",
     )
 
 
 def _combined(runs: list[Run], checks: tuple[Check, ...], precision: float | None) -> SmcResult:
     estimates = np.array([run.weighted.log_evidence for run in runs])
     error = float(np.linalg.norm(softmax(estimates) * [run.weighted.error for run in runs]))
+    draws, neglected = concatenate([run.weighted.draws for run in runs]).take(slice(N_DRAWS)), None
     if record.first_fault(checks):  # the error is then at least the spread of the runs
         error = float(np.fmax(error, estimates.std(ddof=1)))
+        neglected = diagnostics.neglected(runs, draws)
     wanted = precision or diagnostics.LARGEST_ERROR
     fault = f"the budget ran out at a standard error above {wanted:g}: raise max_evaluations"
-    checks += (Check.that("standard error", error <= wanted, fault),)
-    points = np.concatenate([run.weighted.draws.points for run in runs])[:N_DRAWS]
+    checks += (Check.that(record.ERROR, error <= wanted, fault),)
     estimate = Estimate(log_mean(estimates), error, checks)
-    return SmcResult(estimate, points, runs[0].weighted.proposal)
+    return SmcResult(estimate, draws.points, runs[0].weighted.proposal, neglected)
 
 
 def _run(

@@ -14,8 +14,9 @@ from scipy.special import softmax
 from exactbayes.inference.marginal_likelihood.modes.mode_search import flow_at
 from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
-from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
+from exactbayes.inference.marginal_likelihood.smc.unwinding import fit_unwound
 from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
 from exactbayes.inference.marginal_likelihood.weights import kish_size, log_mean, resample
 from exactbayes.models.core.progress import Advance
@@ -78,7 +79,7 @@ def _temper(mover: ParticleMover, size: int, report: Advance) -> TemperingResult
         log_evidence += log_mean(step * particles.log_ratio)
         weights = softmax(step * particles.log_ratio)
         search = n_stages >= next_search and (mover.acceptance < _GOOD_FIT or not failed_searches)
-        proposal = fit_proposal(particles.points, weights, layout, search)
+        proposal = fit_unwound(mover.path, particles.points, weights, layout, search)
         if search:
             failed_searches = 0 if len(proposal.flows) > 1 else failed_searches + 1
             next_search = n_stages + min(1 + failed_searches, 4)

@@ -21,6 +21,7 @@ class StoppingRule(NamedTuple):
     fallback_error: float  # the one that will do after `patience` evaluations
     patience: int
     n_draws: int  # posterior draws to return
+    n_effective: float  # the least that they must be worth
 
 
 class WeightedDraws:
@@ -46,7 +47,7 @@ class WeightedDraws:
         """Project how many more draws the goal needs."""
         variance = np.fmin(self.size**2 * softmax(self.log_weights).var(ddof=1), self.size)
         modest = max(variance / goal.fallback_error**2, goal.patience)
-        for_draws = 0.75 * goal.n_draws * (1 + variance)
+        for_draws = goal.n_effective * (1 + variance)
         needed = max(min(variance / goal.error**2, modest), for_draws)
         return max(0, int(np.ceil(needed)) - self.size)
 

@@ -55,6 +55,7 @@ class TemperingPath(NamedTuple):
     start: FlowMixture | BatchedFunction
     angles: Angles | None = None
     oscillating: tuple[int, ...] = ()
+    is_slow: bool = False  # the density calls a black box that takes milliseconds
 
     @property
     def dim(self) -> int:

@@ -33,17 +33,22 @@ class Angles(NamedTuple):
     def shift(self, points: Array, first: Array, second: Array, factors: Array) -> Array:
         """Add `factors` (m, 1) times `first` - `second` to points (m, dim), round the circles."""
         moved = points + factors * (first - second)
-        shortest = (self._turns(first) - self._turns(second) + 0.5) % 1 - 0.5
-        turns = (self._turns(points) + factors * shortest) % 1
-        moved[:, self.columns] = np.where(self.log_odds, logit(turns), 2 * np.pi * (turns - 0.5))
+        shortest = (self.turns(first) - self.turns(second) + 0.5) % 1 - 0.5
+        moved[:, self.columns] = self.turned(points, factors * shortest)
         return moved
+
+    def turned(self, points: Array, turns: Array) -> Array:
+        """Return the angles' own coordinates (m, n_angles), moved round by these `turns`."""
+        turns = (self.turns(points) + turns) % 1
+        return np.where(self.log_odds, logit(turns), 2 * np.pi * (turns - 0.5))
 
     def log_jacobian(self, points: Array) -> Array:
         """Return the log derivative (m,) of the turns, up to a constant."""
         own = points[:, self.columns[self.log_odds]]
         return (log_expit(own) + log_expit(-own)).sum(axis=1)
 
-    def _turns(self, points: Array) -> Array:
+    def turns(self, points: Array) -> Array:
+        """Return the angles (m, n_angles) as fractions of their range."""
         own = points[:, self.columns]
         return np.where(self.log_odds, expit(own), own / (2 * np.pi) + 0.5)
 

@@ -13,7 +13,6 @@ import pymc as pm
 from numpy.typing import NDArray
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable
-from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 
 from exactbayes.inference.graph.function import BatchedFunction, spread_rows
@@ -117,6 +116,15 @@ class Target:
         sizes = [self.batched.size([rv]) for rv in self.kept]
         return np.repeat(np.array([of_variable(rv) for rv in self.kept]), sizes)
 
+    def name_of(self, coordinate: int) -> str:
+        """Return the quoted name of a coordinate's variable, with its index."""
+        names = [
+            f"{rv.name}[{', '.join(map(str, index))}]" if index else rv.name
+            for rv in self.kept
+            for index in np.ndindex(self.batched.examples[rv].shape)
+        ]
+        return repr(names[coordinate])
+
     def transform_name(self, rv: Variable) -> str:
         """Return PyMC's name for a variable's transform, such as "logodds"; empty for none."""
         transform = self.batched.transforms[rv]
@@ -177,8 +185,7 @@ class Target:
         return _Continuous(function, gradient, component_shares(self.batched, totals, self.kept))
 
     def _gradient(self, log_joint: Variable, cost: float) -> OfPoints | None:
-        ops = (each.owner.op for each in ancestors([log_joint]) if each.owner)
-        if self.dim < _GRADIENT_PAYS or any(isinstance(op, Scan) for op in ops):
+        if self.dim < _GRADIENT_PAYS or self.terms.has(lambda op: isinstance(op, Scan)):
             return None  # the gradient of a scan would have to be compiled
         try:
             slopes = gradients(log_joint, self.batched.values_of(self.kept))

@@ -1,18 +1,20 @@
 """A PyMC model's log density, sorted into prior and likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Variable
+from pytensor.graph import Op, Variable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 
 from exactbayes.inference.graph.model import BatchedModel, merged, total
 from exactbayes.inference.graph.quadratic import is_quadratic
 from exactbayes.inference.graph.rows import merged_sum
 from exactbayes.inference.graph.sums import summed
+from exactbayes.inference.marginal_likelihood.marginalise.discrete import too_many_to_sum
 from exactbayes.inference.marginal_likelihood.target import priors, spatial
+from exactbayes.inference.marginal_likelihood.target.dequantised import Dequantised
 
 # Coordinates. One makes no funnel, and the pattern of the precision is read as a dense matrix.
 _FEWEST_NORMAL, _MOST_NORMAL = 2, 5000
@@ -40,7 +42,10 @@ class Terms:
         self, model: pm.Model, potentials: priors.Potentials, trusted: bool = False
     ) -> None:
         self.prior_potentials, self.caveat = priors.split_potentials(model, potentials)
-        self.batched = BatchedModel(model, priors.integrable_transforms(model))
+        self.batched = BatchedModel(model, transforms := priors.integrable_transforms(model))
+        if many := too_many_to_sum(self.batched):
+            transforms |= {rv: Dequantised(values) for rv, values in many.items()}
+            self.batched = BatchedModel(model, transforms)
         self.trusted, self._sums = trusted, dict[Variable, Variable]()
         terms, prior = list(self.batched.log_densities), []
         for each in model.free_RVs + self.prior_potentials:
@@ -99,6 +104,10 @@ class Terms:
         n_rest = self.batched.dim - n_normal
         worthwhile = n_rest and max(_FEWEST_NORMAL, n_rest / 2) <= n_normal <= _MOST_NORMAL
         return normal if worthwhile else []
+
+    def has(self, is_kind: Callable[[Op], bool]) -> bool:
+        """Say whether the density holds an operation of some kind."""
+        return any(is_kind(node.op) for node in toposort([*self.prior.values(), *self.likelihood]))
 
     def has_unit_mass(self, rv: Variable) -> bool:
         """Say whether a variable's term in `prior` is known to integrate to one."""
