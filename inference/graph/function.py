@@ -180,6 +180,7 @@ class _Program:
                 self.results = trace(tape, graph.outputs, given)
         self.inputs = [slot.index for slot in slots]
         self.steps = tape.steps_for(self.results)
+        self._splits: dict[int, tuple[list[Step], list[Step]]] = {}
         self.is_compiled, self.may_change_shape = compiled, bool(tape.guards)
         chunk = _CHUNK_ELEMENTS // max((step.width for step in self.steps), default=1)
         self._chunk = chunk if chunk >= _SHORTEST_CHUNK else 1
@@ -197,19 +198,21 @@ class _Program:
         with np.errstate(all="ignore"):
             for start in range(0, size, self._chunk):
                 rows = slice(start, min(start + self._chunk, size))
-                chunk = [np.ascontiguousarray(np.moveaxis(x[rows], 0, -1)) for x in values]
+                chunk = [np.ascontiguousarray(_rolled(x[rows], 1)) for x in values]
                 held: Held = dict(zip(self.inputs, chunk, strict=False))
                 _run(once, held := held | {Tape.RANDOMNESS: Randomness(rng, rows.stop - start)})
                 for k in range(count):
                     last = zip(self.inputs[len(values) :], alternatives, strict=True)
                     done = _run(repeated, held | {i: x[k][..., None] for i, x in last})
                     for output, x in zip(outputs, self.results, strict=True):
-                        value = np.moveaxis(done[x.index], -1, 0) if isinstance(x, Slot) else x
+                        value = _rolled(done[x.index], -1) if isinstance(x, Slot) else x
                         output[k, rows] = value
         return [output.reshape(count * size, *output.shape[2:]) for output in outputs]
 
     def split_steps(self, n_first: int) -> tuple[list[Step], list[Step]]:
         """Return the steps that need only the first inputs, freeing nothing, and the rest."""
+        if n_first in self._splits:
+            return self._splits[n_first]
         reached, independent, dependent = set(self.inputs[n_first:]), [], []
         for step in self.steps:
             if any(isinstance(x, Slot) and x.index in reached for x in step.arguments):
@@ -217,7 +220,7 @@ class _Program:
                 dependent.append(step)
             else:
                 independent.append(step._replace(finished=()))
-        return independent, dependent
+        return self._splits.setdefault(n_first, (independent, dependent))
 
 
 def spread_rows(size: int) -> NDArray[np.intp]:
@@ -228,6 +231,12 @@ def spread_rows(size: int) -> NDArray[np.intp]:
 def _lacks_perform(graph: _Traceable) -> bool:
     ops = (node.op for node in toposort(graph.outputs, blockers=graph.inputs))
     return any(type(op).perform is Op.perform and not isinstance(op, IfElse) for op in ops)
+
+
+def _rolled(x: NDArray, shift: int) -> NDArray:
+    """Move the first axis to the end (1) or back (-1), without the slow checks of ``moveaxis``."""
+    axes = list(range(x.ndim))
+    return x.transpose(axes[shift:] + axes[:shift])
 
 
 def _run(steps: list[Step], held: Held) -> Held:

@@ -1,5 +1,6 @@
 """Record NumPy calls on arrays whose last axis runs over points."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ class Slot:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
 
 type Value = Slot | NDArray  # an array is the same at every point

@@ -155,7 +155,7 @@ def _evidence(
         terms = Terms(form.model if form else view, roles, trusted=bool(form))
         if idata is not None:
             return _record(_estimate(Target(terms), method, idata, effort, rng)[0], method, idata)
-        estimate, draws, method = _with_second_try(terms, method, effort, rng)
+        estimate, draws = _with_second_try(terms, method, effort, rng)
     draws = form.conditional_draws(draws, rng).draws if form else draws
     draws = with_missing(built.pymc, view, draws, rng)
     return _record(estimate, method, posterior_tree(built, in_chains(draws, _CHAINS)))
@@ -163,13 +163,13 @@ def _evidence(
 
 def _with_second_try(
     terms: Terms, method: str, effort: Effort, rng: np.random.Generator
-) -> tuple[Estimate, Draws, str]:
+) -> tuple[Estimate, Draws]:
     """Turn to NUTS and bridge sampling where SMC falls short, unless the caller limits the work."""
     is_free = method == "smc" and not effort.max_evaluations and effort.clock.deadline == np.inf
     try:
         first, draws = _estimate_and_draw(terms, method, effort, rng)
         if not (is_free and second_try.may_cure(first)):
-            return first, draws, method
+            return first, draws
     except _TooManyParameters:
         if not is_free:
             raise
@@ -179,7 +179,8 @@ def _with_second_try(
     if not isinstance(outcome, str):
         second, points = _estimate(target, "bridge", outcome, effort, rng, draws)
         if not (first and second.fault):
-            return second, target.variables(thinned(points, record.N_DRAWS), rng), second_try.METHOD
+            draws = target.variables(thinned(points, record.N_DRAWS), rng)
+            return second._replace(method=second_try.METHOD), draws
         outcome = second.fault
     if first is None:
         raise ValueError(
@@ -189,7 +190,7 @@ def _with_second_try(
         )
     note = f". NUTS with bridge sampling does not serve either: {outcome}"
     checks = tuple(x._replace(fault=x.fault and x.fault + note) for x in first.checks)
-    return first._replace(checks=checks), draws, method
+    return first._replace(checks=checks), draws
 
 
 def _estimate_and_draw(

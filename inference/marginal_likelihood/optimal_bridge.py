@@ -17,6 +17,7 @@ from exactbayes.inference.nuts.convergence import effective_size
 from exactbayes.models.core.types import Array
 
 _BATCH = 2**19  # numbers held at once
+_SEARCHED = 200  # dimensions, beyond which the draws are too few to show clusters or curves
 _MANY_CHAINS = 50  # their spread then gives a standard error to within a tenth
 
 
@@ -37,7 +38,7 @@ class Bridge:
         n_chains, n_draws, dim = chains.shape
         early, late = (half.reshape(-1, dim) for half in np.split(chains, [n_draws // 2], axis=1))
         self._log_density = log_density
-        self.proposal = fit_proposal(early, np.ones(len(early)), layout)
+        self.proposal = fit_proposal(early, np.ones(len(early)), layout, dim <= _SEARCHED)
         if gradient and (normal := _normal_from_slopes(early, gradient(early))):
             self.proposal = max(self.proposal, normal, key=lambda x: x.log_density(late).mean())
         self.given = self._log_weights(late).reshape(n_chains, -1)

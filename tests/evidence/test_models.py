@@ -144,7 +144,7 @@ def test_an_indicator_for_each_of_many_observations_is_summed_on_its_own():
     [
         (lambda: pm.Poisson("count", 3), "'count' has no fixed, finite set"),
         (lambda: pm.Bernoulli("z", 0.5, shape=30).sum(), "'z' have more than 4096 joint states"),
-        (lambda: pm.Normal("x", shape=501).sum(), "501 continuous parameters"),
+        (lambda: pm.Normal("x", shape=2001).sum(), "2001 continuous parameters"),
         (lambda: pt.log(-pm.HalfNormal("x")), "likelihood is zero or undefined"),
     ],
 )

@@ -62,7 +62,7 @@ def search_modes(
         starts += _tops_of_components(log_density, components, drawn.points[:64], high - low)
     if not starts:
         return peaks
-    return distinct(peaks + climb(log_density, gradient, np.array(starts), high - low))
+    return distinct(peaks + climb(log_density, gradient, np.array(starts), high - low, known))
 
 
 def find_aliases(

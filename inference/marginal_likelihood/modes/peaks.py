@@ -6,7 +6,7 @@ The method is Newton's, by finite differences along axes that adapt to the curva
 needs no unit. The differences are those of the gradient where there is one, else of the density.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ _USUAL_STEPS = 10  # for budgeting only
 _MAX_PEAKS = 64  # more than a proposal has components for
 _STEP_LENGTHS = np.array([0, 0.01, 0.1, 0.4, 1, 2.5])  # the line search, in Newton steps
 _DIFFERENCE = 0.01  # standard deviations: small for the curvature, and large for the rounding
+_AT_TOP = 0.1  # a squared distance, within which the steps that are left only polish
 _BATCH = 2**18  # numbers held at once, which stay in cache
 
 type AtPoints = Callable[[Array], Array]
@@ -52,16 +53,22 @@ def evaluations_per_climb(dim: int, has_gradient: bool) -> int:
 
 
 def climb(
-    log_density: AtPoints, gradient: AtPoints | None, starts: Array, scale: Array
+    log_density: AtPoints,
+    gradient: AtPoints | None,
+    starts: Array,
+    scale: Array,
+    known: Sequence[LaplacePeak] = (),
 ) -> list[LaplacePeak]:
     """Return the peaks that `starts` (m, dim) lead to, largest mass first.
 
-    `scale` (dim,) is the spread of the starts, and `log_density` never returns NaN.
+    `scale` (dim,) is the spread of the starts, and `log_density` never returns NaN. A climb is
+    dropped once it is close to the top of a peak that is `known`, or that another has reached.
     """
     heights = log_density(starts)
     points, heights = starts[heights > -np.inf], heights[heights > -np.inf]
     axes = np.tile(np.diag(scale / 10), (len(points), 1, 1))
     converged, active = np.zeros(len(points), bool), np.arange(len(points))
+    kept, tops = np.ones(len(points), bool), list(known)
     for _ in range(_MAX_STEPS * (1 if gradient is None else 2)):
         if not active.size:
             break
@@ -69,10 +76,15 @@ def climb(
             log_density, gradient, points[active], axes[active], heights[active]
         )
         points[active], axes[active], heights[active] = state
+        if (done := active[converged[active]]).size and not tops:
+            tops = [LaplacePeak(points[done[0]], axes[done[0]], heights[done[0]], True)]
         active = active[~converged[active]]
-    return distinct(
-        [LaplacePeak(*each) for each in zip(points, axes, heights, converged, strict=True)]
-    )
+        for top in tops:
+            is_higher = heights[active] > top.log_height + _AT_TOP / 10
+            kept[active] &= (top.squared_distances(points[active]) > _AT_TOP) | is_higher
+        active = active[kept[active]]
+    rows = zip(points[kept], axes[kept], heights[kept], converged[kept], strict=True)
+    return distinct([LaplacePeak(*each) for each in rows])
 
 
 def distinct(peaks: list[LaplacePeak]) -> list[LaplacePeak]:

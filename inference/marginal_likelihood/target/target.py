@@ -18,6 +18,7 @@ from pytensor.scan.op import Scan
 from exactbayes.inference.graph.function import BatchedFunction, spread_rows
 from exactbayes.inference.graph.mixture_components import component_shares
 from exactbayes.inference.graph.model import OfPoints, gradients, join, split
+from exactbayes.inference.graph.search import is_black_box
 from exactbayes.inference.marginal_likelihood.marginalise.discrete import SummedOut
 from exactbayes.inference.marginal_likelihood.marginalise.normal import IntegratedOut
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import find_hierarchy
@@ -28,7 +29,9 @@ from exactbayes.models.core.types import Array, Draws
 
 _TRIAL_DRAWS = 256  # enough to see a prior that loses 3% of its draws outside the support
 _PATTERN_DRAWS = 6  # of those, at which the densities are tried out
-_GRADIENT_PAYS = 12  # in fewer dimensions, differences cost less than building its graph
+# In fewer dimensions, differences cost less than building its graph; the second is for a density
+# of more than `_COSTLY` operations, beside which that building is nothing.
+_GRADIENT_PAYS, _COSTLY = (12, 4), 1e5
 
 
 class _Continuous(NamedTuple):
@@ -185,7 +188,8 @@ class Target:
         return _Continuous(function, gradient, component_shares(self.batched, totals, self.kept))
 
     def _gradient(self, log_joint: Variable, cost: float) -> OfPoints | None:
-        if self.dim < _GRADIENT_PAYS or self.terms.has(lambda op: isinstance(op, Scan)):
+        is_costly = cost > _COSTLY and not self.terms.has(is_black_box)
+        if self.dim < _GRADIENT_PAYS[is_costly] or self.terms.has(lambda op: isinstance(op, Scan)):
             return None  # the gradient of a scan would have to be compiled
         try:
             slopes = gradients(log_joint, self.batched.values_of(self.kept))
