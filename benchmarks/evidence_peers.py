@@ -13,7 +13,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.smc.kernels import IMH
 from pytensor.graph.replace import graph_replace
-from scipy import special
+from scipy import special, stats
 
 from benchmarks.harness import Cost
 from exactbayes.inference import evidence
@@ -99,6 +99,32 @@ def dynesty(log_likelihood: Callable, dim: int) -> Estimator:
         sampler = NestedSampler(log_likelihood, np.copy, dim, rstate=np.random.default_rng(seed))
         sampler.run_nested(print_progress=False)
         return sampler.results.logz[-1], sampler.results.logzerr[-1]
+
+    log_likelihood(np.full(dim, 0.5))
+    return run
+
+
+def nautilus(log_likelihood: Callable, dim: int) -> Estimator:
+    """Importance nested sampling with neural networks, at its defaults."""
+    from nautilus import Sampler
+
+    def run(seed):
+        sampler = Sampler(np.copy, log_likelihood, dim, pass_dict=False, seed=seed)
+        sampler.run()
+        return sampler.log_z, sampler.n_eff**-0.5
+
+    log_likelihood(np.full(dim, 0.5))
+    return run
+
+
+def pocomc(log_likelihood: Callable, dim: int) -> Estimator:
+    """SMC that is preconditioned by a normalising flow, at its defaults."""
+    from pocomc import Prior, Sampler
+
+    def run(seed):
+        sampler = Sampler(Prior([stats.uniform()] * dim), log_likelihood, random_state=seed)
+        sampler.run(progress=False)
+        return sampler.evidence()
 
     log_likelihood(np.full(dim, 0.5))
     return run
