@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from exactbayes.inference.observations import check_comparable
+from exactbayes.models.core import layout
+from exactbayes.models.core.bayes_factors import in_words, plain_number
 from exactbayes.models.core.checks import as_generator, as_positive, check_known
 from exactbayes.models.core.predictive import Predictive
 from exactbayes.models.core.protocol import Model
@@ -28,6 +30,10 @@ if TYPE_CHECKING:
 
 # Those of `evidence` that can hold for several models at once.
 OPTIONS = "method", "potentials", "precision", "max_evaluations", "max_seconds", "runs", "executor"
+_SENSITIVITY = (
+    "How this depends on the priors was not computed: see evidence_by_scale(model, name) for a "
+    "PyMC model, and bayes_factor_by_scale for a term of a regression."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,8 +81,29 @@ class Comparison:
         if self.notes:
             raise ValueError(f"the models cannot be ranked: {self.notes[0]}")
 
+    def _sections(self) -> list[layout.Section]:
+        table = self.table[["log_evidence", "error", "probability"]].copy()
+        table["log_evidence"] = table["log_evidence"].map("{:.3f}".format)
+        table.insert(2, "BF against first", self.table["log_bf"].map(plain_number))
+        return [("", [self._verdict(), *self.notes]), ("", [table]), ("", [_SENSITIVITY])]
+
+    def _verdict(self) -> str:
+        if self.notes:
+            return "The models cannot be ranked."
+        first, second = self.table.index[:2]
+        log_bf, probability = -self.table["log_bf"].iloc[1], self.table["probability"].iloc[0]
+        weight = in_words(log_bf).replace(" ", " evidence ").replace("none", "no evidence for")
+        return (
+            f"Model {first} is the most probable ({probability:.3g}). The data are "
+            f"{plain_number(log_bf)} times as probable under it as under the runner-up, model "
+            f"{second}: {weight} it."
+        )
+
     def __repr__(self) -> str:
-        return "\n".join([self.table.to_string(float_format="{:.6g}".format), *self.notes])
+        return layout.as_text(self._sections(), 80)
+
+    def _repr_html_(self) -> str:
+        return layout.as_html(self._sections())
 
 
 class _Entry(NamedTuple):
