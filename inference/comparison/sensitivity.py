@@ -15,6 +15,7 @@ from exactbayes.inference.comparison.compare import OPTIONS
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.marginal_likelihood import Evidence, evidence, weights
 from exactbayes.inference.marginal_likelihood.smc.importance import HEAVY_TAIL
+from exactbayes.inference.marginal_likelihood.target.missing import without_missing
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.inference.nuts.convergence import effective_size
@@ -75,12 +76,11 @@ def evidence_by_scale(
     if np.ndim(scales) != 1 or not len(scales):
         raise ValueError("scales must be a list of positive numbers")
     rows: dict[float, _Row] = {}
-    latest = None
+    latest: tuple[float, Evidence] | None = None
     for scale in sorted({as_positive("each of scales", each) for each in scales}, reverse=True):
         scaled = _scaled_model(model, name, scale)
-        if not (
-            row := latest and _reweighted(scaled, name, latest[0] / scale, latest[1], options, rng)
-        ):
+        row = latest and _reweighted(scaled, name, latest[0] / scale, latest[1], options, rng)
+        if row is None:
             run = evidence(scaled, seed=rng, **options)
             row = _Row(
                 run.log_evidence, run.standard_error, run.method, run.reliable, run.reason or ""
@@ -137,20 +137,23 @@ def _reweighted(
     """Estimate from a `run` whose prior was `ratio` times as wide; None if that is not reliable."""
     if (rv := model[name]) not in model.free_RVs:
         return None
-    target = Target(Terms(model, options.get("potentials")))
+    target = Target(Terms(without_missing(model), options.get("potentials")))
     if not (target.sampler and target.draws_follow_prior) or target.may_lack_constant:
         return None  # the prior's mass was measured, and it may change with the scale
     narrow, wide = (pm.logp(_widened(rv, name, x), rv, warn_rvs=False).sum() for x in (1, ratio))
     draws = pooled_draws(run.idata, model)
     values = [draws[each.name] for each in model.free_RVs]
-    function = BatchedFunction(model.free_RVs, [narrow - wide], [x[0] for x in values])
-    log_weights = function.checked(len(values[0]), *values)[0]
+    try:
+        function = BatchedFunction(model.free_RVs, [narrow - wide], [x[0] for x in values])
+        log_weights = function.checked(len(values[0]), *values)[0]
+        in_prior = BatchedFunction([], [narrow - wide], [])(_N_PRIOR_DRAWS, rng=rng)[0]
+    except (ValueError, NotImplementedError):  # a parent is observed, or cannot be drawn
+        return None
     log_mean = weights.log_mean(log_weights)
     relative = np.exp(log_weights - log_mean).reshape(run.idata["posterior"].sizes["chain"], -1)
     size = min(effective_size(relative), relative.size)
     error = float(np.hypot(run.standard_error, relative.std() / np.sqrt(size)))
     # A mode too slight for any draw can take over if the narrower prior favours it enough.
-    in_prior = BatchedFunction([], [narrow - wide], [])(_N_PRIOR_DRAWS, rng=rng)[0]
     unseen = np.exp(np.nanmax(in_prior) - log_mean) / size
     is_light = weights.tail_index(log_weights) <= HEAVY_TAIL
     if is_light and max(unseen, error) <= (options.get("precision") or _LARGEST_ERROR):

@@ -19,7 +19,7 @@ from exactbayes.inference.graph.interpreter import Interpreter
 from exactbayes.inference.graph.rewrites import stabilised
 from exactbayes.models.core.types import Array, Draws
 
-_MAX_STORED = 2**25  # numbers in the draws of one deterministic: 256 MB
+MAX_STORED = 2**25  # numbers in the draws of one deterministic: 256 MB
 _NEGLIGIBLE = 1e-5  # nats: far below any stated error
 
 
@@ -144,7 +144,7 @@ class BatchedModel:
         wanted = dict(zip(named, self.in_values(named), strict=True))
         function = self.function(list(wanted.values()))
         for variable, shape in zip(named, function.shapes, strict=True):
-            if variable not in self.examples and len(points) * math.prod(shape) > _MAX_STORED:
+            if variable not in self.examples and len(points) * math.prod(shape) > MAX_STORED:
                 del wanted[variable]
         if len(wanted) < len(named):
             function = self.function(list(wanted.values()))

@@ -22,7 +22,8 @@ def laplace(
         raise ValueError("the posterior has no smooth peak for method='laplace': use method='smc'")
     fault = "Laplace's method is an approximation, and its error is unknown"
     unchecked = Check("standard error", "not run", fault)
-    return Estimate(peak.log_mass, np.nan, (unchecked,)), peak.draw(N_DRAWS, rng)
+    points = peak.to_points(rng.standard_normal((N_DRAWS, path.dim)))
+    return Estimate(peak.log_mass, np.nan, (unchecked,)), points
 
 
 def run_pymc_smc(model: pm.Model, chains: int, rng: np.random.Generator) -> tuple[Estimate, Draws]:

@@ -181,7 +181,7 @@ def _with_second_try(
         if not (first and second.fault):
             draws = target.variables(thinned(points, record.N_DRAWS), rng)
             return second._replace(method=second_try.METHOD), draws
-        outcome = second.fault
+        outcome = f"it fails on {next(x.name for x in second.checks if x.fault)!r}"
     if first is None:
         raise ValueError(
             f"model has {target.dim} continuous parameters, and method='smc' takes at most "

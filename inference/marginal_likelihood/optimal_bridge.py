@@ -4,13 +4,11 @@ Importance sampling needs the proposal to cover the density's tails. With draws 
 need only overlap. The standard error is that of Frühwirth-Schnatter (2004).
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints
+from exactbayes.inference.marginal_likelihood.modes.peaks import AtPoints, LaplacePeak
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture, fit_proposal
 from exactbayes.inference.nuts.convergence import effective_size
@@ -58,21 +56,6 @@ class Bridge:
         return np.where(log_density > -np.inf, log_weights, -np.inf)
 
 
-class _Linear(NamedTuple):
-    """A flow that takes `centre` + z @ `axes` to z."""
-
-    centre: Array
-    axes: Array
-    layout: FlowLayout
-
-    def to_latent(self, points: Array) -> tuple[Array, Array]:
-        latent = np.linalg.solve(self.axes.T, (points - self.centre).T).T
-        return latent, np.full(len(points), -np.linalg.slogdet(self.axes)[1])
-
-    def to_points(self, latent: Array) -> Array:
-        return self.centre + latent @ self.axes
-
-
 def _normal_from_slopes(points: Array, slopes: Array) -> FlowMixture | None:
     """Fit the normal whose gradient is closest to the density's at the points (Hyvärinen 2005).
 
@@ -83,8 +66,8 @@ def _normal_from_slopes(points: Array, slopes: Array) -> FlowMixture | None:
         return None
     root = np.linalg.qr(points - (centre := points.mean(axis=0)), mode="r")
     values, vectors = np.linalg.eigh(np.cov((slopes @ root.T).T) * (len(points) - 1))
-    flow: Any = _Linear(centre, (vectors / values**0.25).T @ root, FlowLayout.plain(len(centre)))
-    return FlowMixture([flow], np.ones(1)) if values.min() > 0 and root.diagonal().all() else None
+    normal = LaplacePeak(centre, (vectors / values**0.25).T @ root, np.nan, False)
+    return normal.as_proposal() if values.min() > 0 and root.diagonal().all() else None
 
 
 def solve_bridge(given: Array, drawn: Array) -> tuple[float, float]:

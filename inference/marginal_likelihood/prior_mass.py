@@ -18,10 +18,10 @@ from exactbayes.inference.marginal_likelihood.smc.runs import integrate
 from exactbayes.inference.marginal_likelihood.target.path import TemperingPath
 from exactbayes.inference.marginal_likelihood.target.periodic import find_angles, find_oscillating
 from exactbayes.inference.marginal_likelihood.target.target import Target
+from exactbayes.inference.marginal_likelihood.weights import OUT_OF_REACH
 from exactbayes.models.core.types import Array
 
 _N_DRAWS = 20_000  # they show a constant that is off by about 0.01
-_OUT_OF_REACH = 1000  # a weight, over the mean weight, that no draw from a fair proposal has
 
 
 def path_and_prior_mass(
@@ -39,7 +39,7 @@ def path_and_prior_mass(
     mass, points, proposal, _ = integrate(to_prior, effort, rng)
     log_weights = to_prior._replace(start=proposal).evaluate(drawn).log_ratio - mass.log_value
     cause = check_prior_penalties(target, points).fault or mass.fault
-    if not cause and np.mean(log_weights > np.log(_OUT_OF_REACH)) > 0.01:
+    if not cause and np.mean(log_weights > OUT_OF_REACH) > 0.01:
         cause = "some of its own draws lie outside the part that was integrated"
     fault = f"the prior's total mass could not be measured: {cause}"
     path = TemperingPath(target.layout, target.densities, proposal, *traits)

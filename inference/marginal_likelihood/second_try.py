@@ -15,6 +15,7 @@ from exactbayes.inference.trace import labelled_draws
 
 METHOD = "nuts-bridge"
 _MAX_DIM = 2000  # the draws then give three points a coordinate to fit the bridge's proposal to
+_MOST_MEASURED = 200  # parameters of an unnormalised prior, whose mass SMC must still measure
 _CHAINS, _DRAWS = 12, 1000  # they all choose the same of two mirrored modes once in 2000 times
 _TRIAL_CHAINS, _TRIAL_DRAWS = 4, 100  # a tenth of the work, which shows most failures
 _HOPELESS = 1.3  # an R-hat in the trial that ten times the draws do not bring down to 1.01
@@ -34,8 +35,12 @@ def may_cure(estimate: record.Estimate) -> bool:
 def nuts_draws(target: Target, rng: np.random.Generator) -> xr.DataTree | str:
     """Return the draws, or else say why NUTS is of no use."""
     model = target.batched.model
-    if obstacle := _obstacle(target):
-        return obstacle
+    if target.dim > _MAX_DIM:
+        return f"there are more than {_MAX_DIM} parameters"
+    if target.dim > _MOST_MEASURED and not (target.sampler and target.draws_follow_prior):
+        return "the mass of so large a prior cannot be measured"
+    if model.discrete_value_vars or target.terms.has(lambda x: is_black_box(x) or type(x) is Scan):
+        return "it does not suit discrete variables, a scan or a black box"
     for chains, draws in (_TRIAL_CHAINS, _TRIAL_DRAWS), (_CHAINS, _DRAWS):
         options = {"target_accept": _ACCEPTANCE, "compute_convergence_checks": False}
         try:
@@ -49,13 +54,3 @@ def nuts_draws(target: Target, rng: np.random.Generator) -> xr.DataTree | str:
         if count_divergences(idata):
             return "the chains diverge"
     return idata
-
-
-def _obstacle(target: Target) -> str | None:
-    if target.dim > _MAX_DIM:
-        return f"there are more than {_MAX_DIM} parameters"
-    if target.batched.model.discrete_value_vars:
-        return "there are discrete variables"
-    if target.terms.has(lambda op: isinstance(op, Scan) or is_black_box(op)):
-        return "it is too slow through a scan or a black box"
-    return None

@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from exactbayes.models.core.types import Array
 
+OUT_OF_REACH = np.log(1000)  # a log weight, over the mean, that no draw from a fair proposal has
 _NOTHING = -100.0  # a log ratio that adds nothing to a sum; exp is slow where it underflows
 
 

@@ -81,7 +81,7 @@ def test_the_bridge_recovers_mass_that_a_narrow_proposal_misses():
     drawn = WeightedDraws(mover, proposal, 0.02, 2000)
     drawn.grow(4000)
     assert log_mean(drawn.log_weights) < truth - 0.3
-    gradient, goal = mover.path.densities.gradient, StoppingRule(0.05, 0.05, 0, 2000)
+    gradient, goal = mover.path.densities.gradient, StoppingRule(0.05, 0.05, 0, 2000, 1500)
     bridged = importance._bridge(mover, gradient, drawn, lagging, goal)
     assert abs(bridged.log_evidence - truth) < Z_MAX * bridged.error < 0.3
 

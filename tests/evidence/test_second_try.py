@@ -1,6 +1,5 @@
 """What `evidence` does, and says, where SMC alone falls short."""
 
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -64,7 +63,7 @@ def test_chains_take_the_place_of_flagged_runs_only_if_they_miss_no_mode(signs, 
         assert_close(result, np.log(2) + stats.norm.logpdf(2, 0, 1.01**0.5))
     else:
         assert (result.method, result.reliable) == ("smc", False)
-        assert "the chains miss" in result.reason
+        assert record.COVERAGE in result.reason
 
 
 @pytest.mark.parametrize("fault", [record.SCALES, record.MODES, record.EDGES])

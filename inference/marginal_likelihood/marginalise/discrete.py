@@ -22,7 +22,7 @@ from exactbayes.inference.marginal_likelihood.weights import choose, log_sum
 from exactbayes.models.core.types import Array
 
 MAX_STATES = 4096  # each costs an evaluation at every point
-MAX_VALUES = 2**21  # of the states where there is one point, or of a variable that is sampled
+MAX_VALUES = 2**21  # of a single variable, which is summed once if alone, and else sampled
 _BATCH = 2**18  # numbers held at once, which stay in cache
 _PROBES = 128  # a link between two positions escapes each probe with probability 7/8 or so
 
@@ -44,7 +44,7 @@ class SummedOut:
         ranges = [_values_of(rv, batched) for rv in batched.discrete]
         separate = _by_site(batched, prior, likelihood, ranges)
         sizes = [1 if separate else math.prod(shape) for shape in self._discrete_shapes]
-        most = MAX_STATES if batched.dim or separate else MAX_VALUES
+        most = MAX_STATES if batched.dim or separate or sum(sizes) > 1 else MAX_VALUES
         if math.prod(len(each) ** n for each, n in zip(ranges, sizes, strict=True)) > most:
             names = ", ".join(repr(rv.name) for rv in batched.discrete)
             raise ValueError(
@@ -135,7 +135,7 @@ def too_many_to_sum(batched: BatchedModel) -> dict[Variable, range]:
     """Return the values of each single discrete variable that must be sampled instead."""
     ranges = {rv: _values_of(rv, batched) for rv in batched.discrete if batched.size([rv]) == 1}
     many = {rv: each for rv, each in ranges.items() if MAX_STATES < len(each) <= MAX_VALUES}
-    return many if batched.dim or len(batched.discrete) > 1 else {}
+    return many if len(batched.examples) > 1 else {}
 
 
 def _values_of(rv: Variable, batched: BatchedModel) -> range:

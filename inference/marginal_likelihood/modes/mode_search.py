@@ -17,8 +17,6 @@ from exactbayes.inference.marginal_likelihood.modes.peaks import (
     climb,
     distinct,
 )
-from exactbayes.inference.marginal_likelihood.proposal.flow import Flow, fit_flow
-from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
 from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.target.path import Particles, TemperingPath
 from exactbayes.models.core.types import Array
@@ -143,13 +141,6 @@ def sole_peak(peaks: Sequence[LaplacePeak]) -> LaplacePeak | None:
     return reached[0]
 
 
-def flow_at(peak: LaplacePeak, rng: np.random.Generator) -> Flow:
-    """Return the normal approximation at a peak as a flow."""
-    dim = len(peak.centre)
-    points = peak.draw(100 * dim + 200, rng)
-    return fit_flow(points, np.ones(len(points)), FlowLayout.plain(dim))
-
-
 def _uncovered(
     proposal: FlowMixture, peaks: Sequence[LaplacePeak], log_evidence: float
 ) -> list[LaplacePeak]:
@@ -162,12 +153,7 @@ def _uncovered(
     return [peak for peak, top in zip(heavy, ceilings, strict=True) if peak.log_height > top]
 
 
-def cover(
-    proposal: FlowMixture,
-    peaks: Sequence[LaplacePeak],
-    log_evidence: float,
-    rng: np.random.Generator,
-) -> FlowMixture:
+def cover(proposal: FlowMixture, peaks: Sequence[LaplacePeak], log_evidence: float) -> FlowMixture:
     """Add a component for each peak that the proposal neglects."""
     for _ in range(_MAX_ADDED):
         if not (peaks := _uncovered(proposal, peaks, log_evidence)):
@@ -179,5 +165,5 @@ def cover(
             total = np.logaddexp(log_evidence, peak.log_mass)
             share, log_evidence = np.clip(np.exp(peak.log_mass - total), 0.03, 0.9), total
         shares = np.append((1 - share) * proposal.shares, share)
-        proposal = FlowMixture([*proposal.flows, flow_at(peak, rng)], shares)
+        proposal = FlowMixture([*proposal.flows, *peak.as_proposal().flows], shares)
     return proposal

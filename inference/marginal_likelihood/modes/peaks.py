@@ -7,10 +7,13 @@ needs no unit. The differences are those of the gradient where there is one, els
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from exactbayes.inference.marginal_likelihood.proposal.flow import Flow
+from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
+from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.models.core.types import Array
 
 _MAX_STEPS = 25  # twice as many with a gradient, which makes them cheap
@@ -40,11 +43,23 @@ class LaplacePeak(NamedTuple):
 
     def squared_distances(self, points: Array) -> Array:
         """Return Mahalanobis distances (m,), squared."""
-        z = (points - self.centre) @ np.linalg.inv(self.axes)
-        return np.einsum("ij,ij->i", z, z)
+        z = self.to_latent(points)[0]
+        return np.vecdot(z, z)
 
-    def draw(self, size: int, rng: np.random.Generator) -> Array:
-        return self.centre + rng.standard_normal((size, len(self.centre))) @ self.axes
+    @property
+    def layout(self) -> FlowLayout:
+        return FlowLayout.plain(len(self.centre))
+
+    def to_latent(self, points: Array) -> tuple[Array, Array]:
+        z = (points - self.centre) @ np.linalg.inv(self.axes)
+        return z, np.full(len(points), -np.linalg.slogdet(self.axes)[1])
+
+    def to_points(self, latent: Array) -> Array:
+        return self.centre + latent @ self.axes
+
+    def as_proposal(self) -> FlowMixture:
+        """The last three members make a peak a linear flow."""
+        return FlowMixture([cast("Flow", self)], np.ones(1))
 
 
 def evaluations_per_climb(dim: int, has_gradient: bool) -> int:

@@ -7,13 +7,12 @@ from exactbayes.inference.marginal_likelihood.record import Check
 from exactbayes.inference.marginal_likelihood.smc.runs import SmcResult
 from exactbayes.inference.marginal_likelihood.target.dequantised import Dequantised
 from exactbayes.inference.marginal_likelihood.target.target import Target
-from exactbayes.inference.marginal_likelihood.weights import resample, thinned
+from exactbayes.inference.marginal_likelihood.weights import OUT_OF_REACH, resample, thinned
 from exactbayes.models.core.types import Array
 
 _WORTH, _AFFORDABLE = 3e8, 3e10  # work as in effort.py: for several draws, and for the first
 _MOST_DRAWS = 8  # of the other parameters, at each of which all the values are tried
 _BATCH = 2**16  # values at once
-_OUT_OF_REACH = 1000  # a weight, over the mean weight, that no draw from a fair proposal has
 _NOTABLE = 0.01  # share of the posterior, and so the bias in nats
 
 
@@ -46,4 +45,4 @@ def _out_of_reach(target: Target, found: SmcResult, point: Array, column: int, s
     heights = np.concatenate([target.log_joint(at(part)) for part in parts])
     drawn = resample(softmax(heights - np.log(places * (1 - places))), 1000, 0.5)
     log_weights = heights[drawn] - found.proposal.log_density(at(places[drawn]))
-    return float(np.mean(log_weights > found.estimate.log_value + np.log(_OUT_OF_REACH)))
+    return float(np.mean(log_weights > found.estimate.log_value + OUT_OF_REACH))

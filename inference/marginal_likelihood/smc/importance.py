@@ -120,7 +120,7 @@ def _fit(
     equal, layout = np.ones(len(particles.points)), settled or mover.path.layout
     proposal = fit_unwound(mover.path, particles.points, equal, layout, settled is None)
     typical_log_weight = np.median(particles.log_weights(proposal, _PRIOR_SHARES[0]))
-    return cover(proposal, peaks, float(typical_log_weight), mover.rng)
+    return cover(proposal, peaks, float(typical_log_weight))
 
 
 def _refit(

@@ -11,10 +11,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import softmax
 
-from exactbayes.inference.marginal_likelihood.modes.mode_search import flow_at
 from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak
 from exactbayes.inference.marginal_likelihood.proposal.layout import FlowLayout
-from exactbayes.inference.marginal_likelihood.proposal.mixture import FlowMixture
 from exactbayes.inference.marginal_likelihood.smc.moves import ParticleMover
 from exactbayes.inference.marginal_likelihood.smc.unwinding import fit_unwound
 from exactbayes.inference.marginal_likelihood.target.path import Particles, concatenate
@@ -62,8 +60,7 @@ def reach_posterior(
         tempered, mover.budget = _temper(mover, size, report), budget
         if tempered.power == 1:
             return tempered
-    normal = FlowMixture([flow_at(at_peak.peak, mover.rng)], np.ones(1))
-    mover.path = path._replace(start=normal)
+    mover.path = path._replace(start=at_peak.peak.as_proposal())
     tempered, mover.path = _temper(mover, size, report), path
     return tempered._replace(particles=mover.evaluate(tempered.particles.points), from_prior=False)
 

@@ -10,10 +10,9 @@ from pytensor.tensor.random.op import RandomVariable
 
 from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.function import BatchedFunction
+from exactbayes.inference.graph.model import MAX_STORED
 from exactbayes.inference.marginal_likelihood.target.priors import is_hand_written
 from exactbayes.models.core.types import Draws
-
-_MAX_STORED = 2**25  # numbers in the draws of one deterministic: 256 MB
 
 
 def without_missing(model: pm.Model) -> pm.Model:
@@ -42,9 +41,7 @@ def with_missing(model: pm.Model, view: pm.Model, draws: Draws, rng: np.random.G
     values = [np.asarray(known[rv.name]) for rv in view.basic_RVs]
     examples = [value[0] for value in values]
     shapes = BatchedFunction(view.basic_RVs, left_out, examples).shapes
-    wanted = [
-        x for x, s in zip(left_out, shapes, strict=True) if size * math.prod(s) <= _MAX_STORED
-    ]
+    wanted = [x for x, s in zip(left_out, shapes, strict=True) if size * math.prod(s) <= MAX_STORED]
     drawn = BatchedFunction(view.basic_RVs, wanted, examples)(size, *values, rng=rng)
     return {**draws, **{x.name: value for x, value in zip(wanted, drawn, strict=True)}}
 
