@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 EXACT, SAMPLED, FLAGGED, GUIDE = "#222222", "#3b82c4", "#d1495b", "#999999"
 MAX_PANELS = 12  # a page of them, at three to a row
@@ -44,6 +45,15 @@ def labelled_rows(labels: Iterable[object], width: float = 6.4) -> tuple[Figure,
     axes.set_yticks(range(len(texts)), texts)
     axes.set_ylim(len(texts) - 0.5, -0.5)
     return figure, axes
+
+
+def log_x(axes: Axes, low: float, high: float) -> None:
+    """Make the x axis logarithmic, with plain numbers at steps that suit its range."""
+    decades = LogLocator(subs=(1,) if high > 1e3 * low else (1, 2, 5))
+    ticks = decades if high > 6 * low else MaxNLocator(5, steps=[1, 2, 5, 10])
+    axes.set_xscale("log")
+    axes.xaxis.set(major_locator=ticks, minor_locator=NullLocator())
+    axes.xaxis.set_major_formatter("{x:g}")
 
 
 def legend(figure: Figure) -> None:

@@ -42,9 +42,9 @@ def plot_prior_posterior(result: Any, prob: float = 0.95) -> Figure:
     x = np.linspace(ends.min() - margin, ends.max() + margin, 400)
     x = np.union1d(x, np.linspace(low, high, 200))
     figure, axes = canvas.panel()
-    density = posterior.pdf(x)
-    axes.plot(x, prior.pdf(x), "--", color=EXACT, lw=1.2, label="prior")
-    axes.plot(x, density, color=SAMPLED, label="posterior")
+    is_h1 = (x <= null[0]) | (x >= null[1])  # a loaded density is interpolated across the gap
+    axes.plot(x, prior.pdf(x) * is_h1, "--", color=EXACT, lw=1.2, label="prior")
+    axes.plot(x, posterior.pdf(x) * is_h1, color=SAMPLED, label="posterior")
     inside = np.linspace(lower, upper, 200)
     text = f"median and {prob:.0%}: {_interval(median, lower, upper)}"
     axes.fill_between(inside, posterior.pdf(inside), color=SAMPLED, alpha=0.25, lw=0, label=text)
@@ -62,7 +62,7 @@ def plot_prior_posterior(result: Any, prob: float = 0.95) -> Figure:
 
 
 def plot_forest(result: Any, names: Sequence[str] | None = None, prob: float = 0.95) -> Figure:
-    """Plot medians and intervals, a row each, with their numbers and a line at zero if it is near.
+    """Plot medians and intervals, a row each, with their numbers and a line at no effect.
 
     Parameters
     ----------
@@ -89,7 +89,10 @@ def plot_forest(result: Any, names: Sequence[str] | None = None, prob: float = 0
     centre, lower, upper = table.get("median", table.get("mean")), table["lower"], table["upper"]
     axes.hlines(range(len(table)), lower, upper, color=SAMPLED)
     axes.plot(centre, range(len(table)), "o", color=SAMPLED)
-    if max(lower.min(), -upper.max()) < upper.max() - lower.min():
+    if table.attrs.get("is_ratio"):
+        canvas.log_x(axes, min(lower.min(), 1), max(upper.max(), 1))
+        axes.axvline(1, color=GUIDE, lw=1, zorder=0)
+    elif max(lower.min(), -upper.max()) < upper.max() - lower.min():
         axes.axvline(0, color=GUIDE, lw=1, zorder=0)
     numbers = axes.secondary_yaxis("right")
     texts = [_interval(*each) for each in zip(centre, lower, upper, strict=True)]

@@ -65,10 +65,8 @@ def plot_bayes_factor(table: Any, term: str | None = None) -> Figure:
         axes.set_xlabel("observations")
         axes.locator_params(axis="x", integer=True)
     else:
-        axes.set(xscale="log", xlabel=plain(label, 70))
-        axes.xaxis.set_major_formatter("{x:g}")
-        if table.index.max() < 1e3 * table.index.min():
-            axes.xaxis.get_major_locator().set_params(subs=(1, 2, 5))  # type: ignore[call-arg]
+        axes.set_xlabel(plain(label, 70))
+        canvas.log_x(axes, table.index.min(), table.index.max())
     if own is not None:
         text = f"your prior, scale {own[0]:.3g}: BF10 = {_as_factor(own[1])}"
         axes.plot(*own, "o", color=FLAGGED, label=text)

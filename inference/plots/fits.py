@@ -16,7 +16,7 @@ from exactbayes.inference.plots.canvas import EXACT, GUIDE, MAX_PANELS, SAMPLED,
 from exactbayes.inference.plots.sources import Rows, as_given, exact_of, refitted, thinned
 from exactbayes.models.core.checks import as_array, check_known, check_same_rows
 
-_CURVE_POINTS = 60  # a regression's curve looks smooth, and a GLM integrates for each
+_CURVE_POINTS = 30  # a regression's curve looks smooth, and a GLM integrates for each
 _MAP_POINTS = 40  # along each side
 
 
@@ -39,10 +39,10 @@ def plot_fit(fit: Any, x: Any = None, y: ArrayLike | None = None, prob: float = 
     else:
         check_same_rows(x=x, y=y)
         inputs, name = pd.DataFrame(x), getattr(y, "name", None) or "y"
-        kinds = {each: column.dtype.kind not in "iufmM" for each, column in inputs.items()}
+        kinds = {n: [] if x.dtype.kind in "iufmM" else list(x.unique()) for n, x in inputs.items()}
         rows = Rows(inputs, pd.Series(np.ravel(y), name=name), kinds)
     has_offset = getattr(getattr(fit, "design", None), "offset", None) is not None
-    if list(rows.predictors.values()) == [False] and not has_offset:
+    if rows.are_numbers(1) and not has_offset:
         return _plot_curve(fit, rows, prob)
     figure, axes = canvas.panel()
     table = fit.predict(as_given(thinned(rows.inputs)), prob)
@@ -158,11 +158,11 @@ def _plot_curve(fit: Any, rows: Rows, prob: float, until: Any = None) -> Figure:
 
 def _process_points(rows: Rows) -> int:
     """Follow a process between its observations, as far as a figure's width can show that."""
-    return int(np.clip(3 * len(rows.inputs), 2 * _CURVE_POINTS, 600))
+    return int(np.clip(3 * len(rows.inputs), 120, 600))
 
 
 def _only_numbers(rows: Rows, count: int) -> list[Any]:
-    if list(rows.predictors.values()) != [False] * count:
+    if not rows.are_numbers(count):
         raise ValueError(
             f"this plot is for {count} numeric input{'s' * (count > 1)}, "
             f"not {list(rows.predictors)}: see plot_effects"

@@ -1,6 +1,7 @@
 """The figures that suit a result, by caption, for a report."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -45,8 +46,9 @@ def _regression_figures(exact: Any, model: Any, prob: float, terms: Iterable[str
         yield f"The Bayes factor for {term} by prior width", evidence.plot_bayes_factor(exact, term)
     if hasattr(model, "kernel") or getattr(getattr(model, "design", None), "source", None):
         yield from _fit_figures(exact, prob)
-        if len(model.y) <= _MAX_RESIDUALS:
-            yield "Residuals", residuals.plot_residuals(exact)
+        if len(model.observed["y"]) <= _MAX_RESIDUALS:
+            with suppress(ValueError):  # where the family refuses to leave one out
+                yield "Residuals", residuals.plot_residuals(exact)
 
 
 def check_figures(result: Any) -> Figures:
@@ -62,13 +64,12 @@ def check_figures(result: Any) -> Figures:
 
 
 def _fit_figures(exact: Any, prob: float) -> Figures:
-    kinds = list(Rows.of(exact).predictors.values())
-    kernel = getattr(exact.fitted_model(), "kernel", None)
-    if kinds == [False]:
+    rows, kernel = Rows.of(exact), getattr(exact.fitted_model(), "kernel", None)
+    if rows.are_numbers(1):
         yield "The fit", fits.plot_fit(exact, prob=prob)
         if " + " in str(kernel):
             yield "Components", fits.plot_components(exact, prob=prob)
-    elif kinds == [False, False] and kernel is not None:
+    elif rows.are_numbers(2) and kernel is not None:
         yield "The fit", fits.plot_map(exact)
-    elif kinds:
+    elif rows.predictors:
         yield "Conditional effects", fits.plot_effects(exact, prob=prob)

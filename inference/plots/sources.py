@@ -8,6 +8,7 @@ import pandas as pd
 from exactbayes.inference.checks.verdict import Validation
 from exactbayes.inference.plots.canvas import MAX_POINTS
 from exactbayes.models.core.result import Exact
+from exactbayes.models.questions.predictors import Predictors
 
 
 def exact_of(result: Any) -> Any:
@@ -34,14 +35,14 @@ class Rows(NamedTuple):
     response
         For successes out of trials, their share.
     predictors
-        Whether each input that varies is a factor. Offsets and grouping factors are not here.
+        The levels of each input that varies, if it is a factor. Offsets and groups are not here.
     groups
         The grouping factors, which new rows leave out so as to belong to a new group.
     """
 
     inputs: pd.DataFrame
     response: pd.Series
-    predictors: dict[Any, bool]
+    predictors: dict[Any, list]
     groups: tuple[str, ...] = ()
 
     @classmethod
@@ -52,10 +53,12 @@ class Rows(NamedTuple):
         source = design.source if design else {"X": vars(model).get("_x")}
         if "formula" in source:
             inputs, name = source["data"][design.kept], source["formula"].partition("~")[0]
-            predictors = _predictors(design)
+            found = Predictors.of(design, np.ones(len(design)))
+            predictors = {each: found.levels.get(each, []) for each in found.data}
         elif source.get("X") is not None:
-            inputs, name = pd.DataFrame(source["X"]), getattr(model, "response_name", "y")
-            predictors = dict.fromkeys(inputs, False)
+            inputs, given = pd.DataFrame(source["X"]), vars(model).get("_arguments", {}).get("y")
+            name = str(getattr(given, "name", None) or vars(model).get("_response", "y"))
+            predictors = {each: [] for each in inputs}
         else:
             raise ValueError("this plot needs a regression without features=, or a GaussianProcess")
         with np.errstate(invalid="ignore"):
@@ -66,11 +69,15 @@ class Rows(NamedTuple):
             inputs, pd.Series(y, inputs.index, name=name.strip("` ")), varying, tuple(groups)
         )
 
+    def are_numbers(self, count: int) -> bool:
+        """Say whether there are just so many predictors, and none is a factor."""
+        return len(self.predictors) == count and not any(self.predictors.values())
+
     def grid(self, name: Any, size: int, until: Any = None) -> pd.Series:
         """Return a factor's levels, or `size` values over an input's range and on to `until`."""
         column = self.inputs[name]
         if self.predictors[name]:
-            return column.drop_duplicates().sort_values(ignore_index=True)
+            return pd.Series(self.predictors[name], name=name)
         low, high = column.min(), column.max()
         if until is not None:
             end = pd.Series([until]).astype(column.dtype if column.dtype.kind in "mM" else float)[0]
@@ -97,11 +104,3 @@ def as_given(rows: pd.DataFrame) -> Any:
 def thinned(rows: Any) -> Any:
     """Keep as many evenly spaced rows of a frame or a Series as a plot can show."""
     return rows.iloc[np.unique(np.linspace(0, len(rows) - 1, MAX_POINTS, dtype=int))]
-
-
-def _predictors(design: Any) -> dict[str, bool]:
-    found: dict[str, bool] = {}
-    for factor in design._encoder.factors.values():
-        for column in factor.expression.columns.values():
-            found[column] = found.get(column, False) or hasattr(factor, "levels")
-    return found

@@ -38,4 +38,6 @@ class HasRatios:
         columns = list(self.design.columns)
         table = self.summary(prob)[: len(columns)].filter(["coef", "median", "lower", "upper"])
         with np.errstate(over="ignore"):
-            return np.exp(table.rename(columns={"coef": name})).set_axis(columns)
+            ratios = np.exp(table.rename(columns={"coef": name})).set_axis(columns)
+        ratios.attrs = {"title": name.replace("_", " "), "is_ratio": True}
+        return ratios

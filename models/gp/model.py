@@ -233,7 +233,8 @@ class GaussianProcess(ProcessSpecification):
         x = vars(self)["_x"]
         noise_sd = None if self.noise_floor else self.noise_sd  # only the default has a floor
         settings = {"kernel": self.kernel, "noise_sd": noise_sd, "mean": self.mean}
-        return Recipe("GaussianProcess", {"x": x, "y": self.y, **settings})
+        y = pd.Series(self.y, checks.index_of(x), name=vars(self)["_response"])
+        return Recipe("GaussianProcess", {"x": x, "y": y, **settings})
 
     def _with_trend(self) -> Kernel:
         """Add a level, and a slope in each input that varies, with wide normal priors."""

@@ -212,6 +212,9 @@ class Questions(Exact):
         if not rows:
             raise ValueError("the model has no predictor that varies")
         table = self._summarise(np.array(rows), marginals, region, prob, float(scale == "ratio"))
+        title = {"ratio": "ratio", "response": "difference on the scale of the response"}
+        table.attrs["title"] = f"{title.get(scale, 'difference')}, with {prob:.0%} interval"
+        table.attrs["is_ratio"] = scale == "ratio"
         if test and is_linear and self._tests_contrasts:
             usable = np.array(rows) * table["median"].notna().to_numpy()[:, None]
             with np.errstate(over="ignore"):

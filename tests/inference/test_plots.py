@@ -200,3 +200,11 @@ def test_long_labels_break_between_words():
         "beta[education_level[",
         "T.postgraduate degree]]",
     ]
+
+
+def test_ratios_get_a_log_axis_and_a_line_at_one():
+    exact = PoissonRegression.from_formula("breaks ~ wool", example("warpbreaks")).exact()
+    for ratios in exact.rate_ratios(), exact.contrasts("wool", scale="ratio", bayes_factor=False):
+        axes = plots.plot_forest(ratios).axes[0]
+        assert (axes.get_xscale(), axes.lines[-1].get_xdata()[0]) == ("log", 1)
+        assert "ratio" in axes.get_xlabel()
