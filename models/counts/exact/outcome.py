@@ -83,7 +83,7 @@ class _Counts:
     def _count_up(self, q: Array) -> Array:
         """Return quantiles up to `_SMALL`, from the recurrence of the probabilities."""
         cv_squared = np.maximum(self.cv_squared, _MAX_MEAN**-2)  # Poisson's law as a limit
-        excess, found, total = cv_squared * self.nodes, np.zeros(q.shape), 0.0
+        excess, found, total = cv_squared * self.nodes, np.zeros(q.shape), 0 * self.nodes[:, 0]
         mass, ratio = np.exp(-np.log1p(excess) / cv_squared), self.nodes / (1 + excess)
         for count in range(_SMALL):
             total += mass @ self.weights

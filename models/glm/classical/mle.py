@@ -159,7 +159,7 @@ class GLMMaximumLikelihood(HasRatios, ABC):
         if (each := self._likelihood.expected_information(top.eta, rows.trials)) is None:
             return top
         # The observed information has whitened the columns, so squaring them loses no digits.
-        information, roots = 0.0, np.sqrt(each * rows.weights)
+        information, roots = np.zeros(top.root.shape), np.sqrt(each * rows.weights)
         for start in range(0, len(roots), CHUNK):
             whitened = top.root.T @ rows.matrix[start : start + CHUNK].T
             whitened *= roots[start : start + CHUNK]

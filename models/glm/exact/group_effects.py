@@ -42,7 +42,7 @@ class GroupedPoints:
         """Return the posterior of one effect of one group."""
         effects, weights = self._cloud(code)
         values = (self.posterior.basis[column] @ effects).reshape(-1, 1)
-        return _gather([tabulate(np.zeros(1), np.ones((1, 1)), values, weights.ravel())], 0)
+        return _gather([tabulate(0.0, np.ones((1, 1)), values, weights.ravel())], 0)
 
     def predictive(self, codes: np.ndarray, forms: Array) -> Predictive:
         """Predict rows of these groups, where eta is `forms` times one, u and the effects."""
@@ -56,7 +56,7 @@ class GroupedPoints:
         for rows in np.split(distinct, np.flatnonzero(np.diff(distinct[:, 0])) + 1):
             points, weights = self.joint(int(rows[0, 0]))
             for table, own, share in zip(tables, strata, shares, strict=True):
-                rule = np.vstack(points[:, own]), weights[:, own].ravel() / share
+                rule = np.concatenate(points[:, own]), weights[:, own].ravel() / share
                 table.append(tabulate(rows[:, 1], rows[:, 2:], *rule, likelihood.inverse_link))
         parts = []
         for table, own, share in zip(tables, strata, shares, strict=True):

@@ -33,9 +33,11 @@ def leave_out_each(
                 shares = weights[:, some].ravel() / given.weights[some].sum()
                 law = groups.likelihood.with_rate_cv(rate_cv)
                 with np.errstate(all="ignore"):  # a row whose weights overflow is integrated below
-                    table[:, own] = loo.reweighted(law, group, np.vstack(points[:, some]), shares)
+                    table[:, own] = loo.reweighted(
+                        law, group, np.concatenate(points[:, some]), shares
+                    )
             is_far = ~(estimates[:, 4, own].mean(axis=0) <= loo.MAX_INFLATION)
-            for row in np.flatnonzero(is_far & (group.weights > 0)):
+            for row in np.flatnonzero(is_far & (group.weights > 0)).tolist():
                 found = [_integrated(given, some, group, row) for some in batches]
                 estimates[:, [0, 1, 2, 4], own[row]] = found
             advance((code + 1) / groups.size)

@@ -46,7 +46,11 @@ class LinearForms:
 
 
 def tabulate(
-    offsets: Array, rows: Array, points: Array, weights: Array, transform: Transform = IDENTITY
+    offsets: Array | float,
+    rows: Array,
+    points: Array,
+    weights: Array,
+    transform: Transform = IDENTITY,
 ) -> Tabulated:
     """Return the distributions of ``transform.forward(offset + row @ point)`` for (m, d) rows.
 
@@ -69,9 +73,9 @@ def tabulate(
             z /= (np.abs(z) + 1) * (1 / _HALF)
             mass = np.bincount((z + _HALF).astype(np.intp), weights, len(middles))
             ends = np.interp(levels, mass.cumsum(), edges[1:])
-            at, mass = (middles, mass) if sd[row] < _MAX_BINNED_SD else (standard, weights)
+            at, shares = (middles, mass) if sd[row] < _MAX_BINNED_SD else (standard, weights)
             values = transform.forward(location[row] + sd[row] * at.clip(ends[0], ends[-1]))
-            quantiles[row], moments[:, row] = ends, _mean_and_sd(values, mass)
+            quantiles[row], moments[:, row] = ends, _mean_and_sd(values, shares)
     return Tabulated(location[:, None] + sd[:, None] * quantiles, moments[0], moments[1], transform)
 
 

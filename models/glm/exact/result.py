@@ -107,7 +107,7 @@ class GLMExact(Questions, HasRatios):
 
     def _combination(self, row: Array) -> LineDensity:
         mean, root = self._posterior.coefficients
-        return _marginal(self._integral, row @ mean, row @ root)
+        return _marginal(self._integral, float(row @ mean), row @ root)
 
     def _read(self, new: Any) -> tuple[Array, Array]:
         rows = self.design.transform(new)

@@ -28,7 +28,7 @@ def mean_and_cholesky(prior: Prior, rows: Rows, design: Design) -> tuple[Array, 
     return prior.mean(design), lower * np.sign(np.diag(lower))
 
 
-def standard_moments(rows: Rows, intercept: int | None) -> tuple[Array, Array, Array, Array]:
+def standard_moments(rows: Rows, intercept: int | None) -> tuple[np.ndarray, ...]:
     """Return a (p, p) root of the standardised columns' moments, and their centres and units.
 
     The last (p,) array marks the singular values that are more than rounding.

@@ -197,7 +197,7 @@ def _tally(swept: Flags, term_of: NDArray, included: Flags, aliased: NDArray) ->
     for column in range(len(swept)):
         if included[term_of[column]] and not swept[column]:
             aliased[n_aliased], n_aliased = column, n_aliased + 1
-    return included.sum() - 1, n_aliased
+    return int(included.sum()) - 1, n_aliased
 
 
 @_helper

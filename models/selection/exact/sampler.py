@@ -132,7 +132,8 @@ class SubsetSampler(SubsetSpace):
 
     def _record(self, runs: list[_Run]) -> tuple[NDArray, NDArray[np.intp]]:
         """Return the records of the distinct subsets, and the number of each draw's."""
-        states, fits = (np.vstack([np.vstack(run[part]) for run in runs]) for part in (0, 1))
+        states = np.vstack([np.concatenate(run.states) for run in runs])
+        fits = np.vstack([np.concatenate(run.fits) for run in runs])
         packed = np.packbits(states, axis=1)
         _, first, numbers = np.unique(packed, return_index=True, return_inverse=True, axis=0)
         chosen, records = states[first, :-2], np.zeros(len(first), SUBSET)
@@ -162,13 +163,13 @@ class SubsetSampler(SubsetSpace):
 def _partners(products: Array, n_always: int, starts: NDArray[np.intp]) -> Array:
     """Return cumulative chances that grow with two terms' marginal and partial correlations."""
     ridged = products + np.sqrt(_ALIASED) * np.eye(len(products))
-    precision, appeal = np.linalg.inv(ridged)[n_always:, n_always:], 0.0
+    precision, appeal = np.linalg.inv(ridged)[n_always:, n_always:], np.zeros(1)
     for matrix in (np.linalg.inv(precision), precision):
         squares = matrix**2 / np.outer(matrix.diagonal(), matrix.diagonal())
         squares = np.maximum.reduceat(np.maximum.reduceat(squares, starts), starts, axis=1)
         np.fill_diagonal(squares, _ALIASED)
         odds = squares / (_NEARLY_ONE - squares)
-        appeal += odds / odds.sum(axis=1, keepdims=True) / 2
+        appeal = appeal + odds / odds.sum(axis=1, keepdims=True) / 2
     return np.cumsum(appeal, axis=1)
 
 

@@ -92,7 +92,8 @@ class Slab:
         With ``s = c + d * residual``, the log density of the data and the node is, but for a
         constant, ``a - b * rank - log_det - e * log(s) - f * s``.
         """
-        scales, penalty, a = self.scales, np.array([self.scales.fixed_penalty]), 0.0
+        scales, penalty = self.scales, np.array([self.scales.fixed_penalty])
+        a: Any = 0.0
         if self.has_nodes:
             ranks, residuals = np.meshgrid([scales.n_flat, most], [least, self.total])
             nodes, steps = self._nodes({"rank": ranks.ravel(), "residual": residuals.ravel()}, None)
@@ -100,12 +101,16 @@ class Slab:
             penalty, a = scales.penalty_at(log_scale), scales.log_prior(log_scale)
         g = self.multiple / penalty
         b, c = (np.log1p(g) / 2, self.total / (1 + g)) if self.multiple < np.inf else (0.0, 0.0)
+        tail: list[Any]
         if scales.conjugate:
-            c, e, f = c + scales.df * scales.noise_variance(penalty, 0 * penalty), scales.df / 2, 0
+            c, tail = (
+                c + scales.df * scales.noise_variance(penalty, 0 * penalty),
+                [scales.df / 2, 0],
+            )
         else:
-            a, e, f = a - scales.n / 2 * np.log(penalty), 0, 1 / (2 * penalty)
+            a, tail = a - scales.n / 2 * np.log(penalty), [0, 1 / (2 * penalty)]
         a = a + b * scales.n_flat
-        return np.column_stack(np.broadcast_arrays(a, b, c, 1 / (1 + 1 / g), e, f))
+        return np.column_stack(np.broadcast_arrays(a, b, c, 1 / (1 + 1 / g), *tail))
 
     def log_noise_densities(self, log_sd: Array, components: Fit) -> Array:
         """Return the (k, m) log densities of log σ at (k, 1) points, for each component."""
