@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
 from exactbayes.inference.marginal_likelihood.latent.newton import Normal, find_modes
-from exactbayes.inference.marginal_likelihood.latent.structure import Effects
+from exactbayes.inference.marginal_likelihood.latent.structure import Effects, Slopes
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.inference.marginal_likelihood.weights import choose, log_sum
@@ -67,7 +67,8 @@ class Conditional:
         in_groups = order[np.argsort(effects.groups[order], kind="stable")]
         self._places[in_groups] = np.arange(effects.dim) - np.repeat(sizes.cumsum() - sizes, sizes)
         pays = len(anchor) >= max(_GRADIENT_PAYS, sizes.max() / n_probes)
-        self.gradient = self._gradient if pays and effects.all_slopes else None
+        slopes = effects.all_slopes() if pays else None
+        self.gradient = slopes and partial(self._gradient, slopes)
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         parts = []
@@ -145,17 +146,17 @@ class Conditional:
         log_joint = outside + by_group.sum(axis=1) + self.effects.log_jacobian
         return Integrals(log_joint, by_group, x, at_x, sound)
 
-    def _gradient(self, points: Array) -> Array:
-        return np.vstack([self._differentiate(batch) for batch in self.batches(points, Rule(1))])
+    def _gradient(self, slopes: Slopes, points: Array) -> Array:
+        return np.vstack([self._differentiate(slopes, x) for x in self.batches(points, Rule(1))])
 
-    def _differentiate(self, points: Array) -> Array:
+    def _differentiate(self, all_slopes: Slopes, points: Array) -> Array:
         """Return the gradient for θ, averaged to second order over x given θ (Fisher's identity).
 
         That is the gradient of Laplace's approximation. All groups take their steps at once.
         """
         mean, factor, _ = self.laplace(points, tolerance=_SMOOTH)
-        slopes, dim = partial(self.effects.all_slopes, points), points.shape[1]
-        here, curvature = slopes(mean), 0.0
+        slopes, dim = partial(all_slopes, points), points.shape[1]
+        curvature = 0 * (here := slopes(mean))
         for place in range(self.effects.sizes.max()):
             unit = np.tile(self._places == place, (len(mean), 1))
             step = self._solve(factor, _PROBE * unit, transposed=True)

@@ -25,6 +25,8 @@ from exactbayes.inference.marginal_likelihood.marginalise.sparsity import find_p
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models.core.types import Array
 
+type Slopes = Callable[[Array, Array], Array]
+
 _FEWEST = 10  # entries: a shorter array is as easily sampled
 _FEWEST_SINGLE = 50  # effects that meet no other, below which SMC standardises them as quickly
 _MOST = 10_000  # effects: their draws fill 320 MB, and several copies are held
@@ -102,9 +104,8 @@ class Effects:
         """Return the gradient of a soft constraint on a sum, which would link all its terms."""
         return -np.outer(x @ self.pattern.tie, self.pattern.tie)
 
-    @cached_property
-    def all_slopes(self) -> Callable[[Array, Array], Array] | None:
-        """The gradient for θ and then x, where there is one."""
+    def all_slopes(self) -> Slopes | None:
+        """Build the gradient for θ and then x, where there is one."""
         with suppress(NullTypeGradError, NotImplementedError):
             graphs = gradients(total([*self._outside, *self._own]), self._inputs)
             return partial(self._at, self._function(graphs))
