@@ -46,7 +46,7 @@ def log_density(n_dim, point, gradient_out, value_out, table):
 """
 
 
-class _OwnCopies(internals.JITCodeLibrary):  # type: ignore[name-defined]
+class _OwnCopies(internals.JITCodeLibrary):
     """Machine code that calls its own copies of the functions that were linked into it.
 
     Otherwise a call goes to whichever copy the process loaded first. After compiling that is one

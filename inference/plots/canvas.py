@@ -58,7 +58,7 @@ def log_x(axes: Axes, low: float, high: float) -> None:
 
 def legend(figure: Figure) -> None:
     """Put the key to the first panel under the figure."""
-    tight = {"columnspacing": 1, "handlelength": 1.3, "handletextpad": 0.5}
+    tight: dict = {"columnspacing": 1, "handlelength": 1.3, "handletextpad": 0.5}
     keys = figure.axes[0].get_legend_handles_labels()
     figure.legend(*keys, loc="outside lower center", ncols=4, frameon=False, fontsize=9, **tight)
 

@@ -29,7 +29,7 @@ def plot_evidence(estimates: Mapping[str, Evidence] | Any, exact: Any = None) ->
     if not isinstance(estimates, Mapping):
         if getattr(estimates, "evidence", None) is None:
             raise ValueError("estimates must be evidences by name, or a validation that has one")
-        estimates, exact = {"estimate": estimates.evidence}, estimates.exact
+        return plot_evidence({"estimate": estimates.evidence}, estimates.exact)
     figure, axes = canvas.labelled_rows(
         f"{name}{'' if each.reliable else ' (unreliable)'}" for name, each in estimates.items()
     )
@@ -124,7 +124,7 @@ def _label_bayes_factors(axes: Axes) -> None:
     low, high = min(low, *shown.values()), max(high, *shown.values())
     low, high = low - (high - low) / 25, high + (high - low) / 25
     powers = MaxNLocator(6, integer=True).tick_values(low / np.log(10), high / np.log(10))
-    ticks = {_as_factor(y): y for y in powers.round() * np.log(10) if low <= y <= high}
+    ticks = {_as_factor(y): y for y in np.round(powers) * np.log(10) if low <= y <= high}
     ticks |= shown if high - low < 22 else {}  # on a longer axis their labels would collide
     axes.set_yticks(list(ticks.values()), list(ticks))
     axes.set(ylim=(low, high), ylabel="BF10 (above 1 favours H1)")

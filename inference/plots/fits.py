@@ -20,7 +20,7 @@ _CURVE_POINTS = 30  # a regression's curve looks smooth, and a GLM integrates fo
 _MAP_POINTS = 40  # along each side
 
 
-def plot_fit(fit: Any, x: Any = None, y: ArrayLike | None = None, prob: float = 0.95) -> Figure:
+def plot_fit(fit: Any, x: Any = None, y: Any = None, prob: float = 0.95) -> Figure:
     """Plot data with the intervals for the latent mean and for a new observation.
 
     One input of numbers or dates gives a curve. Otherwise the observations are plotted against

@@ -70,4 +70,4 @@ def _predictive_draws(result: Any, exact: Any, model: Any) -> np.ndarray:
         idata = sample(model, seed=0) if is_anova else exact_draws(exact, _DRAWS, 1, seed=0)
     if "posterior_predictive" not in idata.children:
         raise ValueError("the rows are too many for residuals from predictive draws")
-    return idata["posterior_predictive"]["y"].values.reshape(-1, len(model.observed["y"]))
+    return np.asarray(idata["posterior_predictive"]["y"]).reshape(-1, len(model.observed["y"]))

@@ -54,7 +54,7 @@ class Statistic(NamedTuple):
         return cdf
 
     def _parameters(self, effect: Any) -> Array:
-        test = self.test(0)
+        test: Any = self.test(0)
         if isinstance(effect, str):
             is_null = effect == "null"
             return np.array([test.null]) if is_null else test.exact().slab_prior.ppf(_PRIOR_LEVELS)
@@ -113,7 +113,7 @@ def _correlation(n: int, **options: Any) -> Statistic:
 def _normal_mean(n: int, *, noise_sd: float, null: float = 0.0, **options: Any) -> Statistic:
     error = as_positive("noise_sd", noise_sd) / np.sqrt(n)
     return Statistic(
-        lambda s: NormalMeanTest([null + error * np.sinh(s)], noise_sd=error, null=null, **options),
+        lambda s: NormalMeanTest(null + error * np.sinh([s]), noise_sd=error, null=null, **options),
         lambda s, mu: special.ndtr(np.sinh(s) - (mu - null) / error),
     )
 
