@@ -49,7 +49,7 @@ def pooled_draws(idata: xr.DataTree, model: pm.Model | None = None) -> dict[str,
         dims = model.named_vars_to_dims.get(name, ()) if model else ()
         own = dims if set(dims) == set(variable.dims) - {"chain", "draw"} else (...,)
         values = variable.transpose("chain", "draw", *own).values
-        pooled[str(name)] = values.reshape(-1, *values.shape[2:])
+        pooled[str(name)] = values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
     return pooled
 
 

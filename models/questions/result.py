@@ -144,6 +144,7 @@ class Questions(Exact):
         shares, offset = predictors.weights / predictors.weights.sum(), predictors.offset
 
         def differences() -> Iterator[Difference]:
+            changes: dict[str, tuple]
             for name in varying if variables is None else predictors.names(variables):
                 if name in predictors.levels:
                     first, *others = predictors.levels[name]
@@ -180,7 +181,7 @@ class Questions(Exact):
             raise ValueError('scale="ratio" is for a model of log odds or of log rates')
         return {"response": inverse_link, "ratio": EXP}.get(scale)
 
-    def _marginal(self, row: Array, transform: Transform | None) -> Marginal:
+    def _marginal(self, row: Array, transform: Transform | None) -> Any:
         found = self._combination(row) if row.any() else _Sample(np.zeros(1))
         if transform is None:
             return found
@@ -267,7 +268,7 @@ class _Sample(NamedTuple):
         return np.quantile(self.values, q)
 
 
-def _through_link(difference: Difference, draws: Array, link: Transform) -> _Sample:
+def _through_link(difference: Difference, draws: Array, link: Any) -> Any:
     """Return a difference of means on the response's scale, at (K, p) draws of beta."""
     (first, second, weights, offset), parts = difference, []
     for block in np.array_split(draws, len(draws) * len(first) // _BLOCK + 1):
