@@ -130,6 +130,8 @@ def coefficient_prior(
 ) -> CoefficientPrior:
     """Restate what it says of beta; `constant` holds the (p,) weights that make ones, if any."""
     n, p = data.X.shape
+    if p == 0:  # the formula has group terms alone, and MvNormal needs an entry
+        return CoefficientPrior(np.zeros(0), np.ones(0))
     match prior:
         case NormalPrior():
             return CoefficientPrior(prior.mean, prior.sd)
