@@ -24,6 +24,7 @@ _BODY = np.abs(_NORMAL_GRID) < 1.5  # the quantiles between those tails
 # Past the first kurtosis, moments lose their power to a few extreme draws, so normal scores join
 # them. Past the second, the tails of a numerical reference are too uncertain to use moments at all.
 _HEAVY, _VERY_HEAVY = 4.0, 10.0
+_LEAST_LEFT = 0.1  # beside an atom: less would leave too few draws to estimate a moment
 _ULPS = 4096  # floats; a marginal that spans fewer is a constant, and its spread is rounding
 _SLACK = 1e-3  # between a numerical cdf and its inverse; far below what draws can show
 
@@ -73,7 +74,9 @@ class Reference:
         mean, sd = float(self.marginal.mean()), float(self.marginal.std())
         kurtosis = shape.kurtosis if np.isfinite(sd) else np.inf
         rows = {}
-        if kurtosis < _VERY_HEAVY or sd == 0:
+        # An atom divides the kurtosis by the mass that it leaves, and makes no tail heavier.
+        left = 1.0 if self.is_smooth else max(1 - self.bins.weights.max(), _LEAST_LEFT)
+        if kurtosis * left < _VERY_HEAVY or sd == 0:
             rows["mean"], rows["sd"] = self._moment_rows(values, mean, sd, shape)
         if kurtosis > _HEAVY and sd != 0:
             rows |= self.score_rows(values)

@@ -11,6 +11,7 @@ from arviz_base import from_dict
 from scipy import stats
 
 from exactbayes.inference import validate
+from exactbayes.inference.checks.marginal_checks import Reference
 from exactbayes.models import Exact, Mixture, SpikeSlabRegression
 
 CORRELATION = 0.6
@@ -247,3 +248,15 @@ def test_labels_stay_text_in_every_rendering():
 def test_a_bad_claim_is_refused(exact, message):
     with pytest.raises(ValueError, match=message):
         check(exact, {"sigma": np.ones((4, 10))})
+
+
+def test_an_atom_does_not_hide_a_wrong_sd():
+    class TooWide(Mixture):
+        def std(self):
+            return 1.3 * super().std()
+
+    rng, parts = np.random.default_rng(1), ([0.0, 0.3], [0.0, 1.0])
+    values = rng.normal(0.3, 1, (4, 1000)) * (rng.random((4, 1000)) < 0.2)
+    right, wrong = (Reference("x", each(*parts, weights=[0.8, 0.2])) for each in (Mixture, TooWide))
+    # A false alarm about once in 10,000.
+    assert abs(right.rows(values)["sd"].z) < 3.9 < abs(wrong.rows(values)["sd"].z)
