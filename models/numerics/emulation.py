@@ -6,7 +6,7 @@ trains the next one. So the integral is unbiased, and its error is known, howeve
 """
 
 from math import comb
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,7 +91,7 @@ def emulated_sample(log_density: LogDensity, start: Proposal, budget: int) -> In
             values[~chosen] += change.clip(-_MAX_CHANGE, _MAX_CHANGE)
             replicate = np.arange(REPLICATES, dtype=np.int8).repeat(2 * pairs)
             cloud = points, last.weights, replicate, start.log_parts(points).argmax(axis=0)
-            kept = (each[last.weights > 1e-12 / count] for each in cloud)
+            kept: Any = (each[last.weights > 1e-12 / count] for each in cloud)
             return Integral(
                 log_integral, error, 3 * error, "importance sampling", len(known), *kept
             )

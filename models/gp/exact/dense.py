@@ -34,7 +34,7 @@ class _Cholesky(NamedTuple):
 class _Lags(NamedTuple):
     terms: Terms  # those that depend on the distance alone
     pairs: Pairs  # (1, k): a pair at each distinct distance
-    index: NDArray[np.intp]  # (n, n), into the pairs
+    places: NDArray[np.intp]  # (n, n), into the pairs
 
 
 class Dense(Solver):
@@ -62,7 +62,7 @@ class Dense(Solver):
         for block, pairs in blocks(self.x) if self._direct else ():
             gradient -= covariance_gradient(self._direct, values, pairs, weights[block])
         if lags := self._lags:
-            by_lag = np.bincount(lags.index.ravel(), weights.ravel())[None]
+            by_lag = np.bincount(lags.places.ravel(), weights.ravel())[None]
             gradient -= covariance_gradient(lags.terms, values, lags.pairs, by_lag)
         gradient[-1] = -2 * values[-1] ** 2 * (weights.diagonal() * self.noise_shape).sum()
         return log_likelihood, rounding, gradient
@@ -125,7 +125,7 @@ class Dense(Solver):
     def _factor(self, values: Array) -> _Cholesky:
         n, noise = len(self.x), values[-1] ** 2 * self.noise_shape
         if lags := self._lags:
-            matrix = covariance(lags.terms, values, lags.pairs).take(lags.index, mode="clip")
+            matrix = covariance(lags.terms, values, lags.pairs).take(lags.places, mode="clip")
         else:
             matrix = np.zeros((n, n))
         for block, pairs in blocks(self.x) if self._direct else ():

@@ -83,7 +83,7 @@ class IntegratedExact(GaussianProcessExact):
 
         def are_joined(one: int, other: int) -> bool:
             heights = self.posterior.heights(np.linspace(median([one]), median([other]), 20))
-            return heights.min() > heights[[0, -1]].min() - _VALLEY
+            return bool(heights.min() > heights[[0, -1]].min() - _VALLEY)
 
         masses = np.bincount(part, weights)
         groups: dict[int, list[int]] = {}  # the integral's peaks, by the heaviest that they join

@@ -13,6 +13,7 @@ from operator import mul
 import numpy as np
 import pytensor.tensor as pt
 from numba import carray, njit
+from numpy.typing import NDArray
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.gp.layout import ANCHORED, Leaf
@@ -26,7 +27,7 @@ _VARIANCE, _RATE, _POWER = range(3)  # parts of the entries; the noise and white
 _FLAGS = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 
 
-def tabulate(model: ProcessSpecification) -> tuple[Array, Array]:
+def tabulate(model: ProcessSpecification) -> tuple[NDArray[np.intp], Array]:
     """Return the order of the data, and in that order the (n, 3 + 2 n_states) rows to `sweep`."""
     order = np.argsort(model.x[:, 0], kind="stable")
     t, left, right = model.x[order, 0], [], []
