@@ -92,13 +92,14 @@ class Conditional:
         size = max(1, _BATCH // max(held, self._cholesky.n_held))
         return (points[start : start + size] for start in range(0, len(points), size))
 
-    def move_to(self, point: Array, axes: Array | None = None) -> None:
-        """Start from the mode at `point`, and follow its changes along `axes`, if given."""
+    def move_to(self, point: Array, axes: Array | None = None) -> bool:
+        """Start from the mode at `point`, if that is found; follow its changes along any `axes`."""
         if (at := self.laplace(point[None], tolerance=_SMOOTH)).converged[0]:
             self.anchor, self.mode, self._sds = point, at.mean[0], 1 / at.roots[0]
         if axes is not None:
             ahead, behind = (self.laplace(point + side * axes).mean for side in (1, -1))
             self.drift = np.linalg.solve(axes, (ahead - behind) / 2)
+        return bool(at.converged[0])
 
     def fit_shift(self, rng: np.random.Generator) -> None:
         """Move the mean to where the expected gradient is zero, as variational inference does."""

@@ -87,7 +87,6 @@ def find_peak(target: Marginal, drawn: Array, n_starts: int) -> tuple[Peak | Non
     peaks: list[Peak] = []
 
     def climb_from(start: Array) -> int:
-        conditional.mode = conditional.effects.start
         place = _climb(target, start, np.minimum(high - low, 1e6), peaks)
         found.setdefault(place, conditional.mode)
         return place
@@ -100,6 +99,7 @@ def find_peak(target: Marginal, drawn: Array, n_starts: int) -> tuple[Peak | Non
     conditional.mode = conditional.effects.start
     heights = target.log_joint(np.vstack([best.centre, images]))
     for image in images[heights[1:] > heights[0] - 10 - target.dim]:
+        conditional.mode = conditional.effects.start
         climb_from(image)
     masses = np.array([peak.normal.log_mass for peak in peaks])
     best, conditional.mode = peaks[top := int(masses.argmax())], found[top]
@@ -126,11 +126,13 @@ def has_one_mode(conditional: Conditional, points: Array, rng: np.random.Generat
 
 
 def _tamed(conditional: Conditional, centre: Array, point: Array) -> Array:
-    """Draw a point towards the centre: under a vague prior it may lie where all overflows."""
+    """Draw a point towards the centre: under a vague prior it may lie where no mode is found."""
     tried = centre + np.outer([1, 0.2, 0.03, 1e-3, 1e-5, 1e-8], point - centre)
-    x = np.tile(conditional.effects.start, (len(tried), 1))
+    conditional.mode = conditional.effects.start
+    x = np.tile(conditional.mode, (len(tried), 1))
     heights = conditional.effects.log_densities(tried, x).sum(axis=1)
-    return tried[np.argmax(heights > heights[-1] - 3 * abs(heights[-1]))]
+    tame = tried[heights > heights[-1] - 3 * abs(heights[-1])]
+    return next((each for each in tame if conditional.move_to(each)), centre)
 
 
 def _mirror_images(target: Marginal, centre: Array, middle: Array) -> Array:
@@ -153,9 +155,8 @@ def _climb(target: Marginal, point: Array, spread: Array, peaks: list[Peak]) -> 
     def is_known(point: Array) -> bool:
         return place_of(point) >= 0
 
-    if peaks and not is_known(
-        point
-    ):  # its curvature serves far better than that of a distant point
+    # In many dimensions a new chart costs more than a whole climb along a known peak's axes.
+    if peaks and target.densities.gradient and not is_known(point):
         n_steps = 30 + 2 * target.dim
         point = _ascend(peaks[0].chart, peaks[0].normal.axes, point, n_steps, is_known)
     scale = spread
