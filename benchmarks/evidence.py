@@ -63,7 +63,7 @@ def rows() -> Iterator[Row]:
     # PyTorch and JAX come last, because PyMC must not fork once their threads are running.
     logistic = partial(peers.on_unit_cube, SUITE[SMALL[0]]().model)
     for label, peer in ("nautilus", peers.nautilus), ("pocoMC", peers.pocomc):
-        yield from beside(SMALL[0], label, on_cube(peer, logistic), 40, 10)
+        yield from beside(SMALL[0], label, on_cube(peer, logistic), 35, 10)
     for name, design in list(REGRESSIONS.items())[:2]:
         data = regression_data(np.random.default_rng(DATA_SEED), *design)
         nested = on_cube(peers.dynesty, partial(peers.regression_on_unit_cube, *data))

@@ -93,7 +93,7 @@ def evidence_by_scale(
 def _widened(rv: Variable, name: str, scale: float) -> Variable:
     """Return a random variable like `rv`, but `scale` times as wide."""
     op, scale = rv.owner.op, np.float64(scale)
-    width = next((rest for kinds, *rest in _WIDTHS if isinstance(op, kinds)), None)
+    width = next((each for each in _WIDTHS if isinstance(op, each[0])), None)
     if not (width or isinstance(op, pm.Uniform)):
         raise ValueError(
             f"it is not clear how to widen the prior of {name!r}: put the setting that controls "
@@ -101,7 +101,7 @@ def _widened(rv: Variable, name: str, scale: float) -> Variable:
         )
     parameters = list(op.dist_params(rv.owner))
     if width:
-        place, power = width
+        _, place, power = width
         parameters[place] = [x * scale**power for x in parameters[place]]
     else:  # a range that starts at zero is that of a positive quantity
         fixed = pt.switch(pt.eq(parameters[0], 0), 0, pt.add(*parameters) / 2)

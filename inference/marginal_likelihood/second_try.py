@@ -1,5 +1,7 @@
 """Posterior draws by NUTS, for bridge sampling where SMC falls short."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
@@ -42,7 +44,10 @@ def nuts_draws(target: Target, rng: np.random.Generator) -> xr.DataTree | str:
     if model.discrete_value_vars or target.terms.has(lambda x: is_black_box(x) or type(x) is Scan):
         return "it does not suit discrete variables, a scan or a black box"
     for chains, draws in (_TRIAL_CHAINS, _TRIAL_DRAWS), (_CHAINS, _DRAWS):
-        options = {"target_accept": _ACCEPTANCE, "compute_convergence_checks": False}
+        options: dict[str, Any] = {
+            "target_accept": _ACCEPTANCE,
+            "compute_convergence_checks": False,
+        }
         try:
             idata = sample(model, draws, chains, seed=rng, **options)
         except (ValueError, NullTypeGradError, NotImplementedError) as error:
