@@ -121,26 +121,25 @@ def validation_row() -> Row:
 
 def mauna_loa_row() -> Row:
     """Plain importance sampling takes 30,000 likelihoods for this error. A hundred are timed."""
-    from sklearn.gaussian_process import GaussianProcessRegressor
-    from sklearn.gaussian_process import kernels as theirs
     from statsmodels.datasets import co2
 
     months = co2.load_pandas().data["co2"].resample("MS").mean().dropna()[:461]
     kernel = kernels.SquaredExponential() + kernels.Periodic(period=365.25) + kernels.Matern(nu=1.5)
     model = GaussianProcess(months.index, months, kernel=kernel)
     seconds, exact = timed(model.exact, 1, warm_up=False)
-    terms = theirs.RBF(1e4), theirs.ExpSineSquared(2, 365.25), theirs.Matern(150, nu=1.5)
-    same = sum((30.0 * term for term in terms), theirs.WhiteKernel(0.04))
-    peer = GaussianProcessRegressor(same, optimizer=None).fit(model.x, model.y - model.mean)
-    each = timed(lambda: peer.log_marginal_likelihood(same.theta), 100)[0]
+
+    def scikit_learn() -> Cost:
+        from sklearn.gaussian_process import GaussianProcessRegressor
+        from sklearn.gaussian_process.kernels import RBF, ExpSineSquared, Matern, WhiteKernel
+
+        terms = RBF(1e4), ExpSineSquared(2, 365.25), Matern(150, nu=1.5)
+        same = sum((30.0 * term for term in terms), WhiteKernel(0.04))
+        peer = GaussianProcessRegressor(same, optimizer=None).fit(model.x, model.y - model.mean)
+        return Cost(30_000 * timed(lambda: peer.log_marginal_likelihood(same.theta), 100)[0])
+
     job = "GP with trend and season, 7 hyperparameters integrated, n = 461"
-    return Row(
-        job,
-        "30,000 likelihoods in scikit-learn",
-        Cost(seconds, exact.error),
-        Cost(30_000 * each),
-        10,
-    )
+    ours, theirs = Cost(seconds, exact.error), if_installed(scikit_learn)
+    return Row(job, "30,000 likelihoods in scikit-learn", ours, theirs, 10)
 
 
 def rows() -> Iterator[Row]:
