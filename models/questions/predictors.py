@@ -11,6 +11,7 @@ import pandas as pd
 
 from exactbayes.models.core.checks import check_known
 from exactbayes.models.core.types import Array
+from exactbayes.models.data.column_kind import ColumnKind
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import as_plain, holds_labels
 from exactbayes.models.gaussian_linear.exact.reduction import reduce_rows
@@ -21,6 +22,9 @@ _MAX_ROWS = 1000  # of a table; all pairs of 45 levels make 990
 # Of a covariate's sd, or of its value if that is less, so that log(x) is as accurate near zero.
 # The error of a central difference is about its square, and that of rounding 1e-16 over it.
 _STEP = 1e-5
+# Over a step this much longer, the difference quotient is 16 times smaller at a jump and 4 times
+# at the square root of zero, where a true slope stays the same.
+_LONGER, _STEEPER = 16, 1.5
 _ESTIMABLE = 1e-6  # of a row's length: a smaller part outside the data's span is rounding
 
 
@@ -31,7 +35,7 @@ class Predictors:
     Attributes
     ----------
     data, weights, offset
-        The variables in the n fitted rows; each row's (n,) frequency; and its (n,) offset.
+        The variables in the n fitted rows that have weight; their (n,) frequencies and offsets.
     levels
         Each factor's levels, in order. Every other variable is a covariate.
     rows
@@ -62,9 +66,13 @@ class Predictors:
 
         Numbers with two values are a factor, as are those that the formula declares to be one.
         """
-        offset = np.zeros(len(design)) if design.offset is None else design.offset
+        used = weights > 0
+        weights, offset = (
+            weights[used],
+            (0 * used if design.offset is None else design.offset)[used],
+        )
         if "X" in design.source:
-            data = pd.DataFrame(design.matrix, columns=list(design.columns))
+            data = pd.DataFrame(design.matrix[used], columns=list(design.columns))
             reads = [frozenset([name]) for name in data]
             return cls(data, weights, offset, _few_values(data), pd.DataFrame.to_numpy, reads)
         if not design.source:
@@ -78,14 +86,14 @@ class Predictors:
             for term, blocks in encoder.terms.items()
             for _ in design.terms[term]
         ]
-        data = design.source["data"][design.kept]
-        data = data[[name for name in data if any(name in each for each in uses.values())]]
+        fitted = _typed(design.source["data"][design.kept], encoder)
+        data = fitted[used]
         levels, stepwise = _few_values(data), set(data.select_dtypes(exclude="number"))
         for source, factor in encoder.factors.items():
             if isinstance(factor, Categories):
                 stepwise |= uses[source]
-                seen = data[list(uses[source])].drop_duplicates()
-                if seen.shape == (len(factor.levels), 1):
+                if fitted[list(uses[source])].drop_duplicates().shape == (len(factor.levels), 1):
+                    seen = data[list(uses[source])].drop_duplicates()
                     levels[seen.columns[0]] = seen.iloc[factor.values(seen).argsort(), 0].tolist()
         return cls(data, weights, offset, levels, design.transform, reads, stepwise)
 
@@ -130,17 +138,23 @@ class Predictors:
         """Return the (n, p) design rows if the variable `name` had these values."""
         return self.rows(self.data.assign(**{name: values}))
 
-    def around(self, name: str) -> tuple[Array, Array]:
-        """Return (n,) values just above and below a covariate's own, and within its range."""
-        if name in self.stepwise:
-            raise ValueError(
-                f"{name} has no slope in this formula: compare two of its values with "
-                f"contrasts({name!r}, at={{{name!r}: [low, high]}})"
-            )
+    def around(self, name: str) -> tuple[Array, Array, Array]:
+        """Return the (n, p) rows just above and below a covariate's values, and the (n,) steps."""
+        if name not in self.stepwise:
+            near, far = (self._around(name, size) for size in (_STEP, _LONGER * _STEP))
+            steep, gentle = ((1 / step) @ np.abs(high - low) for high, low, step in (near, far))
+            if steep.any() and (steep <= _STEEPER * gentle).all():
+                return near
+        raise ValueError(
+            f"{name} has no slope in this formula, at least at some of its values: compare two of "
+            f"them with contrasts({name!r}, at={{{name!r}: [low, high]}})"
+        )
+
+    def _around(self, name: str, size: float) -> tuple[Array, Array, Array]:
         x = self.data[name].to_numpy(float)
-        step = _STEP * np.abs(x).clip(_STEP * x.std(), x.std())
-        step = np.maximum(step, np.spacing(np.abs(x)))
-        return np.minimum(x + step, x.max()), np.maximum(x - step, x.min())
+        step = np.maximum(size * np.abs(x).clip(_STEP * x.std(), x.std()), np.spacing(np.abs(x)))
+        above, below = np.minimum(x + step, x.max()), np.maximum(x - step, x.min())
+        return self.fitted_rows(name, above), self.fitted_rows(name, below), above - below
 
     def _values(self, at: Mapping[str, Any]) -> dict[str, list[Any]]:
         if not isinstance(at, Mapping):
@@ -153,10 +167,9 @@ class Predictors:
         return found
 
     def _mean(self, name: str) -> Any:
-        column = self.data[name]
-        return (
-            column.iloc[0] + ((column - column.iloc[0]) * self.weights / self.weights.mean()).mean()
-        )
+        column, shares = self.data[name], self.weights / self.weights.mean()
+        least = column.min()  # times cannot be added, and unsigned numbers cannot go below zero
+        return least + ((column - least) * shares).mean()
 
 
 def check_size(count: int) -> None:
@@ -172,6 +185,16 @@ def estimable(design: Design, weights: Array, rows: Array) -> np.ndarray:
     lengths[lengths == 0] = 1.0
     unseen, scaled = np.linalg.qr(lengths[:, None] * reduction.null_space()).Q, rows / lengths
     return np.linalg.norm(scaled @ unseen, axis=1) <= _ESTIMABLE * np.linalg.norm(scaled, axis=1)
+
+
+def _typed(data: pd.DataFrame, encoder: Any) -> pd.DataFrame:
+    """Return the columns that the terms read, with each covariate as floats or as pandas' times."""
+    kinds = [each for x in encoder.factors.values() for each in x.expression.kinds.items()]
+    data = data[[name for name in data if name in dict(kinds)]]
+    for name, kind in dict(kinds).items():
+        if (name, ColumnKind.LABELS) not in kinds and data[name].nunique() > 2:
+            data[name] = (kind.read if kind is ColumnKind.NUMBERS else kind.typed)(name, data[name])
+    return data
 
 
 def _few_values(data: pd.DataFrame) -> dict[str, list[Any]]:

@@ -137,25 +137,24 @@ class Questions(Exact):
         """Tabulate each predictor's effect, averaged over the fitted rows with the rest as it is.
 
         A covariate's effect is its slope, and a factor's the change from its first level to each
-        other one. The options are those of `contrasts`.
+        other one. An offset stays as it is. The options are those of `contrasts`.
         """
         predictors, labels = self._predictors, []
         varying = [name for name, column in predictors.data.items() if column.nunique() > 1]
         shares, offset = predictors.weights / predictors.weights.sum(), predictors.offset
 
         def differences() -> Iterator[Difference]:
-            changes: dict[str, tuple]
             for name in varying if variables is None else predictors.names(variables):
-                if name in predictors.levels:
-                    first, *others = predictors.levels[name]
-                    changes = {f"{_label(x)} - {_label(first)}": (x, first, 1.0) for x in others}
-                else:
-                    above, below = predictors.around(name)
-                    changes = {"slope": (above, below, above - below)}
-                for label, (*ends, step) in changes.items():
-                    labels.append((name, label))
-                    high, low = (predictors.fitted_rows(name, end) for end in ends)
+                if name not in predictors.levels:
+                    high, low, step = predictors.around(name)
+                    labels.append((name, "slope"))
                     yield Difference(high, low, shares / step, offset)
+                    continue
+                first, *others = predictors.levels[name]
+                low = predictors.fitted_rows(name, first)
+                for level in others:
+                    labels.append((name, f"{_label(level)} - {_label(first)}"))
+                    yield Difference(predictors.fitted_rows(name, level), low, shares, offset)
 
         table = self._differences(differences(), scale, region, prob, bayes_factor)
         return table.set_axis(pd.MultiIndex.from_tuples(labels, names=["predictor", "effect"]))

@@ -179,3 +179,54 @@ def test_a_prior_may_be_keyed_by_term(family):
     prior = eb.NormalPrior(0, {"Intercept": 9, "cyl": 2, "C(cyl)[T.8]": 3, "poly(wt, 2)": 1})
     model = family.from_formula("carb ~ C(cyl) + poly(wt, 2)", CARS, prior)
     assert model.prior.sd.tolist() == [9, 2, 3, 1, 1]
+
+
+def visits():
+    rng = np.random.default_rng(0)
+    days = rng.choice([0, 1, 2, 300], 60)
+    data = pd.DataFrame({"x": rng.integers(0, 7, 60), "g": rng.choice(list("abc"), 60)})
+    day = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")
+    return data.assign(day=day, y=data.x + days / 30 + rng.normal(size=60))
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"x": lambda data: data.x.astype("uint8")},
+        {"x": lambda data: data.x.astype(object)},
+        {"day": lambda data: data.day.dt.strftime("%Y-%m-%d")},
+        {"day": lambda data: data.day.dt.date},
+        {"day": lambda data: data.day.dt.to_period("D")},
+    ],
+)
+def test_a_covariate_is_at_its_mean_however_it_is_stored(stored):
+    data = visits()
+    exact = eb.LinearRegression.from_formula("y ~ g + x + day", data.assign(**stored)).exact()
+    at_means = {"g": list("abc"), "x": data.x.mean(), "day": data.day.mean()}
+    np.testing.assert_allclose(exact.marginal_means("g")["mean"], exact.predict(at_means)["mean"])
+    slope = exact.average_effects("x", bayes_factor=False)["mean"]
+    np.testing.assert_allclose(slope, exact.mean["x"], rtol=1e-5)
+
+
+def test_rows_without_weight_add_no_level():
+    data = visits().assign(w=np.arange(60) % 3)
+    data = data.assign(g=data.g.mask(data.w == 0, "d"), x=np.where(data.w == 0, 5, data.x > 4))
+    weighted = eb.LinearRegression.from_formula("y ~ g + x", data, weights="w").exact()
+    repeated = eb.LinearRegression.from_formula("y ~ g + x", data.loc[data.index.repeat(data.w)])
+    for names in (), "g":
+        expected = repeated.exact().marginal_means(names)
+        pd.testing.assert_frame_equal(weighted.marginal_means(names), expected)
+
+
+@pytest.mark.parametrize("terms", ["x + I(x >= 3)", "I(x > 2.5)", "floor(x / 2)", "sqrt(x)"])
+def test_a_jump_or_an_infinite_slope_has_no_average(terms):
+    exact = eb.LinearRegression.from_formula(f"y ~ {terms}", visits()).exact()
+    with pytest.raises(ValueError, match="x has no slope"):
+        exact.average_effects()
+
+
+def test_a_kink_or_a_jump_between_the_values_leaves_a_slope():
+    data = visits()
+    exact = eb.LinearRegression.from_formula("y ~ pmax(x, 3) + I(x > 2.5)", data).exact()
+    share = (data.x > 3).mean() + (data.x == 3).mean() / 2
+    np.testing.assert_allclose(exact.average_effects()["mean"], share * exact.mean["pmax(x, 3)"])
