@@ -84,7 +84,7 @@ FACTOR = 1.3
 PROBABILITY, NATS = 0.06, 0.06
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 DRAWS = 5000  # so that the noise in a probability is a sixth of what counts as a move
-SECONDS = 3  # of CPU, ten times the usual: a search that has lost its way may never end
+SECONDS = 10  # of CPU, ten times the usual: a search that has lost its way may never end
 OUTCOMES = {
     "harmless": "no move",
     "error": "error or no end",

@@ -164,13 +164,14 @@ def test_the_evidence_of_r_is_a_density():
     assert integrate.fixed_quad(density, -1, 1, n=60)[0] == pytest.approx(1, abs=1e-6)
 
 
-@pytest.mark.parametrize("indicator", [False, True])
+# Two indicators share one step size, and at the default target a chain may still diverge.
+@pytest.mark.parametrize(("indicator", "target"), [(False, 0.8), (True, 0.95)])
 @pytest.mark.slow
-def test_pymc_samples_two_groups_cleanly(indicator):
+def test_pymc_samples_two_groups_cleanly(indicator, target):
     cars = pd.read_csv(Path(__file__).parents[2] / "notebooks/data/mtcars.csv")
     samples = cars.mpg[cars.am == 1], cars.mpg[cars.am == 0]
     test = TTest(*samples)
-    options = {"chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
+    options = {"target_accept": target, "chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
     idata = pm.sample(model=test.to_pymc(indicator), **options)
     assert not idata.sample_stats.diverging.any()
     assert validate(test, idata=idata, seed=1).verdict == "agrees"
