@@ -75,7 +75,7 @@ class Reference:
         kurtosis = shape.kurtosis if np.isfinite(sd) else np.inf
         rows = {}
         # An atom divides the kurtosis by the mass that it leaves, and makes no tail heavier.
-        left = 1.0 if self.is_smooth else max(1 - self.bins.weights.max(), _LEAST_LEFT)
+        left = 1.0 if self.is_smooth else max(1 - float(self.bins.weights.max()), _LEAST_LEFT)
         if kurtosis * left < _VERY_HEAVY or sd == 0:
             rows["mean"], rows["sd"] = self._moment_rows(values, mean, sd, shape)
         if kurtosis > _HEAVY and sd != 0:

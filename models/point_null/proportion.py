@@ -77,7 +77,8 @@ class ProportionTest(PointNullTest):
         (y,), n_dropped = without_gaps(options.get("missing", "raise"), y=y)
         response, counted = read_successes(y, success)
         source = Source((name_of(y, response.success),), counted, len(y), n_dropped)
-        test = cls(response.successes.sum(), response.trials.sum(), source=source, **options)
+        counts = int(response.successes.sum()), int(response.trials.sum())
+        test = cls(*counts, source=source, **options)
         test._set(outcomes=None if response.counted else response.successes)
         return test
 

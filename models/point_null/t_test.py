@@ -352,7 +352,7 @@ class TTest(PointNullTest):
             return t_test.of_statistic(y.t, y.n, y.n_other, self._log_sd_ratio)
         if isinstance(y, Summary):
             return t_test.of_summary(y, self.null, is_pooled)
-        samples = [y] if other is None else [y - other] if self.paired else [y, other]
+        samples: list[Any] = [y] if other is None else [y - other] if self.paired else [y, other]
         return t_test.of_samples(samples, self.null, is_pooled)
 
 

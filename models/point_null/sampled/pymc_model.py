@@ -18,7 +18,7 @@ from exactbayes.models.point_null.sampled.slabs import (
     enumerate_cases,
     log_side_probabilities,
 )
-from exactbayes.models.point_null.settings import BetaSlab, Region, Slab, SpikeAndSlab
+from exactbayes.models.point_null.settings import BetaSlab, Region, Slab, SpikeAndSlab, StudentSlab
 
 # `pm.Truncated` subtracts two probabilities, which leaves ten digits of a mass this small.
 _LEAST_LOG_MASS = np.log(1e-6)
@@ -118,14 +118,15 @@ def _candidates(prior: SpikeAndSlab, estimate: tuple[float, float]) -> list[Tens
 
 def _magnifier(slab: Slab, region: Region, estimate: float, error: float) -> Magnifier:
     """Place the estimate on PyMC's unconstrained scale: a logit or a log, if there are bounds."""
-    if np.isinf(region).all():
+    if isinstance(slab, StudentSlab) and region == slab.support:
         return Magnifier(estimate, error, slab.scale * (1 if slab.df == np.inf else _HEAVY_TAILS))
     error = min(error, np.ptp(region) / 4)
     gaps = np.maximum([estimate - region.lower, region.upper - estimate], error)
     gaps = np.where(np.isfinite(gaps), np.minimum(gaps, np.ptp(region) - error), np.nan)
     logs = np.log(gaps) * [1, -1 if np.isfinite(region.lower) else 1]
-    is_whole = region == slab.support
-    spread = np.sqrt(1 / slab.a + 1 / slab.b) if is_whole else _LOG_SPREAD
+    spread = _LOG_SPREAD
+    if isinstance(slab, BetaSlab) and region == slab.support:
+        spread = np.sqrt(1 / slab.a + 1 / slab.b)
     return Magnifier(np.nansum(logs), np.nansum(np.log1p(REACH * error / gaps)) / REACH, spread)
 
 
