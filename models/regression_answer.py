@@ -42,21 +42,24 @@ def facts(model: Any, bayes_factors: bool | Sequence[str] | None) -> Answer:
     formula, response = design.source.get("formula"), response_name(model)
     kind = re.split(r" of \d", description, maxsplit=1)[0]
     meaning, ratio = getattr(model, "_scale", ("", None))
-    within = ", within a group" * bool(design.groups)
-    quantity = f"the {ratio.replace('_', ' ')}" if ratio else "the coefficient"
-    slopes = [c for j, c in enumerate(design.columns) if j != design.intercept] or design.columns
+    within = " within a group" * bool(design.groups)
+    slopes = [c for j, c in enumerate(design.columns) if j != design.intercept]
+    # Without an intercept exp(beta) can be a group's own odds or rate, and no ratio.
+    ratio = ratio.replace("_", " ") if ratio and slopes and design.intercept is not None else None
+    quantity = f"the {ratio or 'coefficient'}"
     return Answer(
         question=f"How does {response} depend on {_right_side(model)}?",
         analysis=f"a Bayesian {kind if kind.startswith('Poisson') else kind.lower()}"
-        f"{f' ({formula})' if formula else f' of {response}'} on {len(design)} rows",
+        f"{f' ({formula})' if formula else f' of {response}'} on {len(design)} rows"
+        + f", to model the {meaning}{within}"
+        * bool(meaning),
         prior=_prior(model.prior, description),
         data=[rows_used(len(design), design.n_dropped)],
         samples=_samples(model, response),
         bayes_factors=term_bayes_factors(model, bayes_factors),
         on_request=ON_REQUEST,
-        headline={f"beta[{column}]": f"{quantity} for {column}" for column in slopes},
-        ratio=ratio and ratio.replace("_", " "),
-        notes=[f"The coefficients add up to the {meaning}{within}."] * bool(meaning),
+        headline={f"beta[{c}]": f"{quantity} for {c}" for c in slopes or design.columns},
+        ratio=ratio,
     )
 
 

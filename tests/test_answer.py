@@ -111,13 +111,54 @@ def test_the_check_is_one_line_after_the_answer_unless_it_fails(z, verdict):
     assert check.verdict == verdict
     assert "agree" not in answer.check
     assert ("do not rely" in answer.check) == fails
-    assert words(str(answer)) == words(
-        f"{exact} {answer.check} {'- ' * fails}{''.join(check.reasons)}"
-    )
+    line = f"{answer.check} {'- ' * fails}{''.join(check.reasons)}"
+    assert words(str(check)) == words(f"{line} {exact}" if fails else f"{exact} {line}")
     assert "row by row" in answer.text(checks=True)
     page = answer.html()
     assert (page.index("Arithmetic check") < page.index(answer.question)) == fails
     assert "<details><summary>" in page
+
+
+def test_the_check_of_a_users_own_claim_leads_with_its_verdict():
+    claim = m.Exact(marginals={"p": stats.beta(4, 8)})
+    check = Validation.judge({("p", "mean"): Row(0.0, 9.0, 1.0, 9.0)}, exact=claim)
+    assert str(check).startswith("verdict: disagrees")
+    assert "estimate" in str(check).partition("row by row")[2]
+
+
+def test_a_t_test_gives_the_observed_difference_in_the_units_of_the_data():
+    a, b = SLEEP.extra[:10].to_numpy(), SLEEP.extra[10:].to_numpy()
+    for test, classical, what in [
+        (m.TTest(a, b, equal_variance=True), stats.ttest_ind(a, b, equal_var=False), "difference"),
+        (m.TTest(a, b, paired=True), stats.ttest_rel(a, b), "difference"),
+        (m.TTest(a), stats.ttest_1samp(a, 0), "mean"),
+    ]:
+        mean = np.mean(classical.confidence_interval())
+        expected = (
+            f"observed {what} is {mean:.2f} (standard error {mean / classical.statistic:.2f})"
+        )
+        assert expected in test.exact().answer().sentence
+
+
+def test_no_probability_is_rounded_to_a_certainty():
+    table = pd.DataFrame({"prob_positive": [2e-16, 0.5, 1.0], "probability": [0.0, 0.25, 7.0]})
+    shown = words(m.Answer(details={"contrasts": table}).text())
+    assert shown.endswith("< 0.0001 < 0.0001 0.5000 0.2500 > 0.9999 7")
+
+
+def test_a_logistic_answer_names_the_outcome_and_calls_only_ratios_ratios():
+    text = words(str(m.LogisticRegression.from_formula("am ~ wt", MTCARS).exact()))
+    assert "on 32 rows, to model the log odds of '1'." in text
+    assert "Intercept" not in text.partition("Odds ratios")[2].partition("Model and priors")[0]
+    by_group = m.LogisticRegression.from_formula("am ~ 0 + C(vs)", MTCARS).exact()
+    assert "ratio" not in str(by_group).lower()
+
+
+def test_a_loaded_regression_answers_questions(tmp_path):
+    exact = m.LinearRegression.from_formula("mpg ~ C(cyl)", MTCARS).exact()
+    save(exact, tmp_path / "fit.nc")
+    found = load(tmp_path / "fit.nc").marginal_means("cyl")
+    pd.testing.assert_frame_equal(found, exact.marginal_means("cyl"))
 
 
 def test_labels_stay_text():
@@ -145,3 +186,10 @@ def test_a_loaded_result_prints_the_same_answer_and_gives_other_intervals(family
 def test_the_sentence_says_where_a_meta_analysis_tests_under_another_prior():
     model = m.LinearRegression.from_formula("effect ~ 1", example("schools"), noise_sd="se")
     assert "with its prior centred at 0" in model.exact().answer(bayes_factors=True).sentence
+
+
+def test_an_anovas_sigma_has_few_components_and_the_distribution_of_its_draws():
+    exact = m.Anova.from_formula("mpg ~ C(cyl) + wt", MTCARS).exact()
+    sigma, drawn = exact.marginals["sigma"], exact.joint_draws(5000, np.random.default_rng(0))
+    assert sigma.weights.size < 1000  # saving takes 481 quantiles of it
+    assert stats.kstest(drawn["sigma"], sigma.cdf).pvalue > 0.001

@@ -60,6 +60,7 @@ def analyse(args: Namespace) -> Analysis:
     exact = model.exact()
     restated = {"best_models": exact.best_models(args.top), "effects": exact.effects}
     fits, results = rescaled(exact), {}
+    shown = {"best_models": best_models(fits, args.top)}
     if args.means:
         means = {term: exact.means(*term.split(":"), prob=args.prob) for term in args.means}
         results["model_averaged_means"] = stacked(means, "cell", ", ")
@@ -68,10 +69,19 @@ def analyse(args: Namespace) -> Analysis:
         results["pairwise_differences"] = stacked(pairs, "difference", " - ")
     if args.order:
         factor, *levels = args.order
-        results["order"] = across(fits, lambda fit: fit.order(factor, levels).to_frame().T)
+        orders = {scale: fit.order(factor, levels) for scale, fit in fits.items()}
+        restated["order"] = across(orders, lambda order: order.to_frame().T)
+        shown["order"] = across(orders, _against_each)
     answer = exact.answer(args.prob, bayes_factors=True)
-    answer = replace(answer, details={**answer.details, "best_models": best_models(fits, args.top)})
+    answer = replace(answer, details={**answer.details, **shown})
     return Analysis(model, exact, table, results, restated, answer)
+
+
+def _against_each(order: Any) -> Any:
+    """Give each of an order's two Bayes factors a row that names its rival."""
+    rivals = {"log_bf10": "no effect", "log_bf_unconstrained": "any order"}
+    logs = order[list(rivals)].rename(lambda key: f"{order.name}, against {rivals[key]}")
+    return logs.to_frame("log_bf10").assign(probability=order["probability"])
 
 
 def _fit(args: Namespace) -> tuple[models.Anova, Table]:

@@ -36,7 +36,7 @@ def analyse(args: Namespace) -> Analysis:
     new = read_new_rows(args, names, grouping, as_text={*labels, *grouping}, known=list(data))
     answer = Answer(
         question="What does the fit predict at these rows?",
-        analysis=f"the fit that is saved in {args.file}",
+        analysis=f"{saved.analysis or 'the fit'}, as saved in {args.file}",
         data=[*saved.data, *regression.new_levels(model, new)],
         prob=args.prob,
         model=saved.model,

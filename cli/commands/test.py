@@ -136,6 +136,7 @@ def analyse(args: Namespace) -> Analysis:
         note = f"The estimates, the model and any check are those of {test.effect}."
         answer = replace(answer, bayes_factors=pairs, samples=None, headline={}, details={})
         answer = replace(answer, question=f"Which columns are correlated{held}?", notes=[note])
+        answer = replace(answer, analysis="a Bayesian test of each pair's correlation")
     return Analysis(test, exact, columns.table if columns else None, results, restated, answer)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import html
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -32,6 +32,7 @@ _OUTCOMES = {
 }
 _MAX_ROWS_PRINTED = 48  # about a screenful
 _MAX_NAMED = 5  # reasons in a verdict, or quantities in one line of it
+_Z = 'z is about the difference in standard errors, and less where a row is the "worst" of many'
 _ALGEBRA = "algebra: drawn from a conditional distribution after sampling, not moved by a sampler"
 
 type Rows = dict[tuple[str, str], Row]
@@ -158,42 +159,41 @@ class Validation:
         text = pd.DataFrame(cells, index=shown.index, columns=shown.columns[:4])
         return text.join(shown.iloc[:, 4:])
 
-    def conclusion(self, n_shown: int = _MAX_ROWS_PRINTED) -> list[str]:
-        """Return the lines that follow the table, the verdict first."""
-        worst = self.table["z"].abs().max()
-        lines = [f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"]
-        lines += [f"- {reason}" for reason in self.reasons]
-        lines += [f"power: {self.power}"] if self.power else []
-        if "algebra" in set(self.table.get("source", ())):
-            lines.append(f"note: {_ALGEBRA}")
-        lines += [f"note: {note}" for note in self.notes]
-        if len(self.table) > n_shown:
-            lines.append(f"note: {n_shown} of {len(self.table)} rows are shown")
-        return lines
-
     def answer(self, prob: float = 0.95, bayes_factors: Any = None) -> Answer:
         """Return `Exact.answer`, with this check in a line and its table on request."""
         return self.added_to((self.exact or Exact()).answer(prob, bayes_factors))
 
-    def added_to(self, answer: Answer) -> Answer:
+    def added_to(self, answer: Answer, max_rows: int = MAX_ROWS) -> Answer:
         """Return an answer with this check. The line speaks of arithmetic, never of hypotheses."""
         size = f"{len(self.table)} numbers" + f", seed {self.seed}" * (self.seed is not None)
-        limit = f"z is the difference in standard errors; the limit is {self.threshold:.1f}"
+        notes = [f"{_Z}; the limit is {self.threshold:.1f}"]
+        notes += [f"power: {self.power}"] if self.power else []
+        is_algebra = "algebra" in set(self.table.get("source", ()))
+        notes += [f"note: {note}" for note in (*[_ALGEBRA] * is_algebra, *self.notes)]
+        if len(self.table) > max_rows:
+            notes.append(f"note: {max_rows} of {len(self.table)} rows are shown")
         return replace(
             answer,
             check=f"Arithmetic check: {_OUTCOMES[self.verdict]} ({size}).",
             doubts=self.reasons,
-            checks=self.formatted(MAX_ROWS),
-            check_notes=[limit, *self.conclusion(MAX_ROWS)[1 + len(self.reasons) :]],
+            checks=self.formatted(max_rows),
+            check_notes=notes,
         )
 
     def __repr__(self) -> str:
-        return "\n".join([self.formatted().to_string(), *self.conclusion()])
+        answer = self._printed()
+        return answer.text() if answer.question else answer.text(sys.maxsize, checks=True)
 
     def _repr_html_(self) -> str:
-        verdict, *rest = map(html.escape, self.conclusion())
-        lines = "<br>".join([f"<strong>{verdict}</strong>", *rest])
-        return f"{self.formatted().to_html()}<p>{lines}</p>"
+        return self._printed().html()
+
+    def _printed(self) -> Answer:
+        """Return a family's answer with this check; of a user's own claim, the verdict alone."""
+        if self.exact and type(self.exact) is not Exact and self.exact._printed.question:
+            return self.added_to(self.exact._printed)
+        worst = self.table["z"].abs().max()
+        verdict = f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"
+        return replace(self.added_to(Answer(), _MAX_ROWS_PRINTED), check=verdict)
 
 
 def under(quantity: str, rows: Mapping[str, Row]) -> Rows:

@@ -21,6 +21,7 @@ from exactbayes.models.core.result import Exact, Marginal
 from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.point_null import printing
 
+_REFITTED = "predict", "predictive", "contrasts", "marginal_means", "average_effects"
 _SAME_PROBABILITY = 0.02  # beyond the numerical error of any marginal
 
 
@@ -39,8 +40,8 @@ class SavedExact(Exact):
         Further independent draws, a column for each marginal, against which `validate` checks
         the dependence between quantities.
     recipe
-        The data and settings of a regression or a Gaussian process, from which `predict` and
-        `predictive` build it again.
+        The data and settings of a regression or a Gaussian process, from which ``predict``,
+        ``predictive``, ``contrasts``, ``marginal_means`` and ``average_effects`` build it again.
     saved_answer
         The fields of the `Answer` that the result printed.
     """
@@ -83,14 +84,6 @@ class SavedExact(Exact):
         shared["saved_answer"] = vars(answer or exact._printed)
         return cls(**shared, figures=figures, idata=idata, joint=table, recipe=recipe)
 
-    def predict(self, new: Any, *args: Any, **options: Any) -> pd.DataFrame:
-        """Predict at new rows, as the result did before it was saved."""
-        return self._rebuilt.predict(new, *args, **options)
-
-    def predictive(self, new: Any, *args: Any, **options: Any) -> Any:
-        """Return the predictive distribution at new rows, as before saving."""
-        return self._rebuilt.predictive(new, *args, **options)
-
     def fitted_model(self) -> Any:
         """Return the model, built again from the stored data and settings."""
         return self._rebuilt.fitted_model()
@@ -100,7 +93,7 @@ class SavedExact(Exact):
         """The model's own result, computed again and held against the saved one."""
         if self.recipe is None:
             raise ValueError(
-                "this file holds no model to predict with. Only regressions and Gaussian "
+                "this file holds no model to ask. Only regressions and Gaussian "
                 "processes are stored, and none that uses a function or a name of your own"
             )
         exact = rebuild(self.recipe).exact()
@@ -138,7 +131,8 @@ class SavedExact(Exact):
         answer = replace(super().answer(), details=details)
         if "log_bf10" not in self.figures:
             return answer
-        table = with_range(pd.DataFrame({"log_bf10": self.log_bf10}, [ONE_TEST]), {})
+        label = "all terms against none" if "inclusion" in self.figures else ONE_TEST
+        table = with_range(pd.DataFrame({"log_bf10": self.log_bf10}, [label]), {})
         note = "This file holds no range of the Bayes factor over priors: fit the model again."
         return replace(answer, bayes_factors=table, notes=[note])
 
@@ -149,6 +143,8 @@ class SavedExact(Exact):
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("figures", ()):
             return self.figures[name]
+        if name in _REFITTED:
+            return lambda *args, **options: getattr(self._rebuilt, name)(*args, **options)
         if name == "bf10":
             return bayes_factor(self.log_bf10)
         raise AttributeError(f"a saved result has no {name!r}; the model's exact() may")

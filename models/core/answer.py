@@ -14,6 +14,9 @@ ONE_TEST = "H1 against H0"  # the label of a test's one Bayes factor
 ON_REQUEST = "These take further fits: ask with answer(bayes_factors=True), or --bayes-factors."
 _IN_SENTENCE = 6  # Bayes factors, or estimates; a reader looks for more in the table
 _INTERVAL = ["median", "lower", "upper"]  # what exp() keeps the meaning of, unlike a mean
+_LEGENDS = {
+    "predictions": "Latent is the mean response at a row, and observed is one new observation.",
+}
 _PRIOR_WORDS = " ~ ", " = "  # what marks a line of ``describe()`` as a prior
 
 
@@ -74,7 +77,8 @@ class Answer:
 
     def text(self, width: int = 80, checks: bool = False) -> str:
         """Return the answer as plain text, with the table of the numerical check on request."""
-        return layout.as_text([*self.sections(), *self.check_sections(checks)], width)
+        line, *table = self.check_sections(checks)
+        return layout.as_text([*self._around(self.sections(), line), *table], width)
 
     def html(self, figures: Mapping[str, bytes] = {}, folded: Mapping[str, bytes] = {}) -> str:
         """Return the answer as a piece of a web page, with the check's table folded away.
@@ -84,23 +88,24 @@ class Answer:
         *results, model = self.sections()
         line, *table = self.check_sections(True)
         shown = [*results, *((caption, [image]) for caption, image in figures.items()), model]
-        # A check that fails is read before the numbers that it puts in doubt.
-        shown.insert(0 if self.doubts else len(shown), line)
-        return layout.as_html(shown, [*table, *((name, [x]) for name, x in folded.items())])
+        hidden = [*table, *((caption, [image]) for caption, image in folded.items())]
+        return layout.as_html(self._around(shown, line), hidden)
 
     def sections(self) -> list[layout.Section]:
         """Return everything but the check, in the order of reading."""
         intervals = f"with {100 * self.prob:g}% credible intervals"
         details = {key: x for key, x in self.details.items() if not isinstance(x, float | str)}
         numbers = {layout.title(key): x for key, x in self.details.items() if key not in details}
+        if (ratios := self._ratios()) is not None:
+            ratios = ratios.rename(lambda label: label[len("beta[") : -1])
         return [
             (self.question, self._sentences()),
             ("", self.notes),
             ("Data", [*self.data, self.samples]),
             ("Bayes factors", [self.bayes_factors, *self._reading()]),
             (f"Estimates, {intervals}", [self.estimates, numbers]),
-            (f"{layout.title(self.ratio or '')}s, {intervals}", [self._ratios(named=True)]),
-            *((layout.title(key), [value]) for key, value in details.items()),
+            (f"{layout.title(self.ratio or '')}s, {intervals}", [ratios]),
+            *((layout.title(key), [x, _LEGENDS.get(key)]) for key, x in details.items()),
             ("Model and priors" if self.model else "Evidence", [*self.model, self.evidence]),
         ]
 
@@ -117,6 +122,10 @@ class Answer:
     def _repr_html_(self) -> str:
         return self.html()
 
+    def _around(self, sections: list[layout.Section], line: layout.Section) -> list[layout.Section]:
+        """Add the check's line last, or if it fails, before the numbers that it puts in doubt."""
+        return [line, *sections] if self.doubts else [*sections, line]
+
     @property
     def _is_one_test(self) -> bool:
         return self.bayes_factors is not None and list(self.bayes_factors.index) == [ONE_TEST]
@@ -126,7 +135,11 @@ class Answer:
         if self.bayes_factors is None:
             return [self.on_request]
         if not self._is_one_test:
-            return ["BF10 is how many times as probable the data are with the effect as without."]
+            left_out = self.bayes_factors.get("left_out_of_both_models", {})
+            return [
+                "BF10 is how many times as probable the data are with the effect as without.",
+                *(f"{k} is tested with {listed(x)} left out." for k, x in left_out.items() if x),
+            ]
         log_bf10 = self.bayes_factors["log_bf10"].iloc[0]
         better, worse = ("H1", "H0") if log_bf10 >= 0 else ("H0", "H1")
         times = plain_number(abs(log_bf10))
@@ -174,12 +187,12 @@ class Answer:
             )
         return f"The posterior median {listed(phrases, len(self.headline))}" if phrases else ""
 
-    def _ratios(self, named: bool = False) -> pd.DataFrame | None:
+    def _ratios(self) -> pd.DataFrame | None:
+        """Return exp(beta) for the coefficients of the headline; an intercept's is no ratio."""
         if self.ratio is None or self.estimates is None:
             return None
         with np.errstate(over="ignore"):
-            ratios = np.exp(self.estimates.filter(regex=r"^beta\[", axis=0)[_INTERVAL])
-        return ratios.rename(lambda label: label[len("beta[") : -1]) if named else ratios
+            return np.exp(self.estimates.filter(list(self.headline), axis=0)[_INTERVAL])
 
 
 def listed(phrases: Sequence[Any], total: int | None = None) -> str:

@@ -14,13 +14,9 @@ from exactbayes.models.core.bayes_factors import AT_SCALE, by_scale, in_words, p
 
 MAX_ROWS = 200  # of a table; more would bury the rest
 _SHORT = 8  # characters; a number that is written exactly in so few is not rounded
-_UNPRINTED = [
-    "log_bf10",
-    "bf10",
-    "evidence",
-    "depends_on_prior",
-    "claim",
-]  # as columns of their own
+# These columns are printed in another form, or in sentences.
+_UNPRINTED = "log_bf10", "bf10", "evidence", "depends_on_prior", "claim", "left_out_of_both_models"
+_PROBABILITY = re.compile(r"[Pp]robability( of H0.*| that .*)?|prob_(positive|region|null)")
 _ESTIMATE = re.compile(r"mean|median|coef|estimate|se|sd(_.*)?|(.*_)?(lower|upper)")  # in one unit
 _STYLE = (
     ".exactbayes .scroll {overflow-x: auto} .exactbayes .words {text-align: left}"
@@ -82,23 +78,31 @@ def numbers(row: pd.Series, digits: int = 3) -> list[str]:
     spread = row.get("sd", row.get("sd_latent", row.get("se")))
     if "lower" in row and "upper" in row and row["upper"] > row["lower"]:
         spread = (row["upper"] - row["lower"]) / 4
-    if not (isinstance(spread, float) and 0 < spread < math.inf):
-        return [cell(value, 2 if name == "error" else 4) for name, value in row.items()]
-    cells, is_positive = [], row.get("lower", 0) > 0
-    for name, value in row.items():
-        if not (
-            _ESTIMATE.fullmatch(str(name))
-            and isinstance(value, float)
-            and 0 < abs(value) < math.inf
-        ):
-            cells.append(cell(value))
-            continue
-        # A ratio or a variance can be far smaller than its spread, and is still not zero.
-        last = _place(min(spread, 10 * value) if is_positive else spread) - digits + 1
-        is_plain = -7 < last < 7 and abs(value) < 1e12
-        after = min(max(_place(value) - last, 1), 15)
-        cells.append(f"{value:z.{max(-last, 0)}f}" if is_plain else f"{value:.{after}e}")
-    return cells
+    return [
+        _number(str(name), x, spread, row.get("lower", 0) > 0, digits) for name, x in row.items()
+    ]
+
+
+def _number(name: str, value: Any, spread: Any, is_positive: bool, digits: int) -> str:
+    if not isinstance(value, float):
+        return cell(value)
+    if _PROBABILITY.fullmatch(name) and not abs(value) > 1.001:
+        return probability(value)
+    is_rounded = isinstance(spread, float) and 0 < spread < math.inf and 0 < abs(value) < math.inf
+    if not (is_rounded and _ESTIMATE.fullmatch(name)):
+        return cell(value, 2 if name == "error" else 4)
+    # A ratio or a variance can be far smaller than its spread, and is still not zero.
+    last = _place(min(spread, 10 * value) if is_positive else spread) - digits + 1
+    if -7 < last < 7 and abs(value) < 1e12:
+        return f"{value:z.{max(-last, 0)}f}"
+    return f"{value:.{min(max(_place(value) - last, 1), 15)}e}"
+
+
+def probability(value: float, decimals: int = 4) -> str:
+    """Write a probability, which rounding must not turn into a certainty."""
+    shown = f"{min(max(value, 10**-decimals), 1 - 10**-decimals):.{decimals}f}"
+    sign = "< " * (value < 10**-decimals) + "> " * (value > 1 - 10**-decimals)
+    return "n/a" if math.isnan(value) else sign + shown
 
 
 def cell(value: Any, digits: int = 4) -> str:
@@ -130,7 +134,9 @@ def _of(content: Any) -> Iterator[_Block]:
     if isinstance(content, str | bytes):
         yield content
     elif isinstance(content, Mapping):
-        yield from (f"{name}: {cell(value, 6)}" for name, value in content.items())
+        for name, value in content.items():
+            shown = probability(value) if _PROBABILITY.fullmatch(str(name)) else cell(value, 6)
+            yield f"{name}: {shown}"
     else:
         table = pd.DataFrame(content).head(MAX_ROWS)
         yield _columns(table)
@@ -168,18 +174,12 @@ def _columns(table: pd.DataFrame) -> list[_Column]:
     own = [
         _Column(
             [f"{table.columns.name or ''} {name}".strip(), *cells],
-            dtype.kind not in "fi" and not _is_number(cells[0]),
+            dtype.kind not in "fi" and not cells[0].lstrip("-")[:1].isdigit(),
         )
         for name, dtype, *cells in zip(table.columns, table.dtypes, *rows, strict=True)
     ]
     # Lists of terms vary most in length, so they come last.
-    return columns + sorted(
-        own + weighed, key=lambda column: column.cells[0] in ("terms", "left_out_of_both_models")
-    )
-
-
-def _is_number(text: str) -> bool:
-    return text.lstrip("-")[:1].isdigit()
+    return columns + sorted(own + weighed, key=lambda column: column.cells[0] == "terms")
 
 
 def _text_table(columns: list[_Column], width: int) -> list[str]:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from exactbayes.models.core.answer import ONE_TEST, Answer, rows_used
 from exactbayes.models.core.bayes_factors import across, at_each_scale
+from exactbayes.models.core.layout import numbers
 from exactbayes.models.core.result import Exact
 
 _SIDES = {"two-sided": "different from", "greater": "above", "less": "below"}
@@ -55,6 +57,7 @@ def facts(test: Any, exact: Any) -> Answer:
         data=data,
         samples=test.descriptives().rename(index=str),
         bayes_factors=weighed,
+        finding=_observed(test),
         headline=_headline(test, exact),
         notes=notes,
         details=details,
@@ -103,7 +106,21 @@ def _prior(test: Any) -> str:
     text = f"Under H1, {stated['H1']}" + f"; under H0, {stated['H0']}" * ("~" in stated["H0"])
     text = re.sub(r"\b0\.\d{4,}", lambda number: f"{float(number[0]):.3g}", text)
     text = re.sub(r"~ Cauchy\(0, scale (.*?)\)", r"had a Cauchy prior of scale \1", text)
-    return text.replace(" ~ ", " had the prior ")
+    text = re.sub(r"-inf < | < inf|independence, ", "", text)
+    return text.replace("two rates, each", "each rate").replace(" ~ ", " had the prior ")
+
+
+def _observed(test: Any) -> str:
+    """Give what a t-test standardises in the data's units, with its classical standard error."""
+    samples = test.descriptives()
+    if not hasattr(test, "equal_variance") or "mean" not in samples:
+        return ""
+    what = "difference" if len(samples) > 1 else "mean"
+    samples = samples if len(samples) == 2 else samples.tail(1)  # of pairs, their differences
+    mean = samples["mean"].iloc[0] - samples["mean"].iloc[1:].sum()
+    error = np.hypot.reduce((samples["sd"] / samples["n"] ** 0.5).to_numpy())
+    mean, error = numbers(pd.Series({"mean": mean, "se": error}), digits=2)
+    return f"The observed {what} is {mean} (standard error {error})"
 
 
 def _sizes(test: Any) -> str:

@@ -31,6 +31,7 @@ type Region = tuple[float, float] | None
 # Draws times rows, about a second's work; and the draws' limits, which put the ends of a 95%
 # interval within about 0.04 and 0.013 posterior sd.
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 4e7, 4000, 40_000
+_SIGNS = {"ratio": "/"}  # between two levels in a label, where it is not a minus
 _BLOCK = 2**20  # numbers in one working array
 
 
@@ -112,7 +113,7 @@ class Questions(Exact):
         """
         rows, cells = self._predictors.means([*self._predictors.names(by), factor], at)
         levels = cells.unique(-1)
-        named = _contrast_weights(levels, reference, weights)
+        named = _contrast_weights(levels, reference, weights, _SIGNS.get(scale, "-"))
         check_size(len(named) * (count := len(rows) // len(levels)))
         index = pd.Index(list(named) * count, name="contrast")
         if cells.nlevels > 1:
@@ -139,7 +140,7 @@ class Questions(Exact):
         A covariate's effect is its slope, and a factor's the change from its first level to each
         other one. An offset stays as it is. The options are those of `contrasts`.
         """
-        predictors, labels = self._predictors, []
+        predictors, labels, sign = self._predictors, [], _SIGNS.get(scale, "-")
         varying = [name for name, column in predictors.data.items() if column.nunique() > 1]
         shares, offset = predictors.weights / predictors.weights.sum(), predictors.offset
 
@@ -153,7 +154,7 @@ class Questions(Exact):
                 first, *others = predictors.levels[name]
                 low = predictors.fitted_rows(name, first)
                 for level in others:
-                    labels.append((name, f"{_label(level)} - {_label(first)}"))
+                    labels.append((name, f"{_label(level)} {sign} {_label(first)}"))
                     yield Difference(predictors.fitted_rows(name, level), low, shares, offset)
 
         table = self._differences(differences(), scale, region, prob, bayes_factor)
@@ -276,7 +277,9 @@ def _through_link(difference: Difference, draws: Array, link: Any) -> Any:
     return _Sample(np.concatenate(parts))
 
 
-def _contrast_weights(values: pd.Index, reference: Any, weights: Any) -> dict[str, Array]:
+def _contrast_weights(
+    values: pd.Index, reference: Any, weights: Any, sign: str
+) -> dict[str, Array]:
     """Return the (L,) weights of each contrast among a factor's L levels, by name."""
     factor, levels, unit = values.name, tuple(map(_label, values)), np.eye(len(values))
     if len(levels) < 2:
@@ -290,7 +293,7 @@ def _contrast_weights(values: pd.Index, reference: Any, weights: Any) -> dict[st
             base = levels.index(_label(reference))
             pairs = [(j, base) for j in range(len(levels)) if j != base]
         check_size(len(pairs := list(pairs)))
-        return {f"{levels[a]} - {levels[b]}": unit[a] - unit[b] for a, b in pairs}
+        return {f"{levels[a]} {sign} {levels[b]}": unit[a] - unit[b] for a, b in pairs}
     if reference is not None:
         raise ValueError("give reference or weights, not both")
     is_several = isinstance(weights, Mapping) and not all(map(np.isscalar, weights.values()))

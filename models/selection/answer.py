@@ -5,6 +5,7 @@ from typing import Any
 
 from exactbayes.models import regression_answer
 from exactbayes.models.core.answer import Answer, listed
+from exactbayes.models.core.layout import probability
 
 # Free terms, under normal noise. Each one's Bayes factors take eight more sums over the subsets.
 _QUICK = 6
@@ -18,9 +19,9 @@ def facts(model: Any, exact: Any, bayes_factors: Any) -> Answer:
     terms = list(free.index) if bayes_factors is True else bayes_factors
     answer = regression_answer.facts(model, terms)
     likely = free.head(max(1, int((free > 0.5).sum())))
-    chances = listed([f"{chance:.2f} for {term}" for term, chance in likely.items()])
+    chances = listed([f"{probability(chance, 2)} for {term}" for term, chance in likely.items()])
     if len(likely) < len(free):
-        chances += f", and at most {free.iloc[len(likely)]:.2f} for any other term"
+        chances += f", and at most {max(free.iloc[len(likely)], 0.01):.2f} for any other term"
     subsets = str(model.subsets).splitlines()
     subsets = subsets if subsets[1:] else [f"each term was {x.partition(': ')[0]}" for x in subsets]
     inclusion = exact.inclusion.to_frame("probability")

@@ -89,11 +89,11 @@ def test_questions_reach_the_fit(run):
     found = run(f"{line} --scale ratio --region 0.5 2 --prob 0.8")[1]["exact"]
     exact = models.LogisticRegression.from_formula("am ~ C(vs)", example("mtcars")).exact()
     (expected,) = exact.contrasts("vs", scale="ratio", region=(0.5, 2), prob=0.8).to_dict("records")
-    row = found["contrasts"]["vs: 0 - 1"]
+    row = found["contrasts"]["vs: 0 / 1"]
     for name in "upper", "prob_region", "bf10":
         assert row[name] == pytest.approx(expected[name])
     assert np.exp(row["log_bf10_at_2"]) == pytest.approx(expected["bf10_wider"])
-    assert found["average_effects"]["vs: 1 - 0"]["median"] == pytest.approx(1 / row["median"], 1e-3)
+    assert found["average_effects"]["vs: 1 / 0"]["median"] == pytest.approx(1 / row["median"], 1e-3)
     assert found["marginal_means"]["vs: 1"]["median"] == pytest.approx(0.5, abs=0.02)  # 7 of 14
 
 
@@ -102,3 +102,12 @@ def test_a_slip_in_a_cell_is_refused_with_its_row(run, tmp_path, row):
     (path := tmp_path / "data.csv").write_text(f"y,g\n1,a\n2,a\n{row}\n5,b\n9,b\n4,b\n")
     status, result = run(f"anova {path} 'y ~ g'")
     assert (status, "in row 4" in result["error"]) == (2, True)
+
+
+def test_both_bayes_factors_of_an_order_name_their_rival_and_have_a_range(run):
+    result = run("anova sleep.csv 'extra ~ C(group)' --order group 1 2")[1]
+    (stated,), shown = result["exact"]["order"].values(), result["answer"]["details"]["order"]
+    for rival, key in {"no effect": "log_bf10", "any order": "log_bf_unconstrained"}.items():
+        row = shown[f"group: 1 < 2, against {rival}"]
+        assert row["log_bf10"] == pytest.approx(stated[key])
+        assert row["log_bf10_at_2"] != row["log_bf10"]

@@ -81,7 +81,7 @@ def test_the_table_shows_each_form_and_where_each_estimate_comes_from(tmp_path):
     save(result, tmp_path / "result.nc")
     loaded = load(tmp_path / "result.nc")
     assert str(loaded) == str(result)
-    assert "<td>algebra</td>" in loaded._repr_html_()
+    assert ">algebra</td>" in loaded._repr_html_()
 
 
 @pytest.mark.parametrize(

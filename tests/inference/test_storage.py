@@ -48,7 +48,8 @@ def test_a_validation_loads_whole_and_opens_in_arviz(path):
     loaded = reloaded(result, path)
     pd.testing.assert_frame_equal(loaded.table, result.table)
     assert (str(loaded), loaded.seed) == (str(result), 1)
-    assert loaded.idata.equals(result.idata.drop_nodes(["log_likelihood", "posterior_predictive"]))
+    on_use = ["log_prior", "log_likelihood", "posterior_predictive"]
+    assert loaded.idata.equals(result.idata.drop_nodes(on_use))
     assert loaded.evidence.idata.equals(result.evidence.idata)
     assert loaded.evidence.log_evidence == result.evidence.log_evidence
     np.testing.assert_allclose(loaded.exact.summary(), result.exact.summary(), rtol=1e-5)

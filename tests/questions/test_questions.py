@@ -47,7 +47,7 @@ def test_rates_and_their_ratios_are_near_those_of_emmeans():
     exact = eb.PoissonRegression.from_formula("breaks ~ wool * tension", LOOMS).exact()
     rates = exact.marginal_means("tension", scale="response").loc["L"]
     ratio = exact.contrasts("tension", reference="H", scale="ratio", bayes_factor=False).loc[
-        "L - H"
+        "L / H"
     ]
     # Wald's interval ignores a skewness of the order of one over the root of the total count.
     ends = ["median", "lower", "upper"]

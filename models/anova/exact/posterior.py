@@ -65,7 +65,9 @@ class Posterior:
 
     def sigma(self) -> Mixture:
         """Return the marginal of the noise sd."""
-        return Mixture.of(InverseChi(self.df, self.spreads), self.weights)
+        widths = self.spreads / np.sqrt(2 * self.df)  # in proportion to each component's sd
+        spreads, _, weights = thin_mixture(self.spreads, widths, self.weights, _KEPT)
+        return Mixture.of(InverseChi(self.df, spreads), weights)
 
     def marginal(self, combination: Array) -> Mixture:
         """Return the marginal of a (p + 1,) combination that is not exactly zero in any model."""
