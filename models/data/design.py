@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import pickle
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -112,21 +111,7 @@ class Design:
         """
         from exactbayes.models.data.formula.fit import fit_formula
 
-        fit, indices = fit_formula(formula, data, missing, by_row), itertools.count()
-        encoder = fit.encoder
-        terms = {term: tuple(next(indices) for _ in encoder.names(term)) for term in encoder.terms}
-        design = cls(
-            fit.matrix,
-            encoder.columns,
-            terms,
-            encoder,
-            index=fit.response.index,
-            kept=fit.kept,
-            offset=fit.offset,
-            groups=fit.groups,
-            source={"formula": formula, "data": fit.read, "missing": missing},
-        )
-        return design, fit.response
+        return fit_formula(formula, data, missing, by_row)
 
     @property
     def n_dropped(self) -> int:

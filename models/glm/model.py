@@ -186,7 +186,8 @@ class GeneralisedLinearModel(Regression, ABC):
         counts = self.weights * self._rows.trials
         if terms:
             check_identified(self.design, counts, known_noise=True)
-        vars(self)["group_priors"] = resolve_groups(terms, group_sd, group_eta, spread, counts)
+        y = self.y / self._rows.trials.clip(1)
+        vars(self)["group_priors"] = resolve_groups(terms, group_sd, group_eta, spread, y, counts)
 
     @property
     def _link(self) -> tuple[Any, str | None]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -92,8 +91,8 @@ class LinearRegression(Regression):
     weights: Array | None
     noise_sd: Array | None
     _given_prior: LinearPrior | None
-    _group_settings: tuple[GroupSD, float]
-    _spread: float | None  # of the response to which the default group sds were scaled, if another
+    group_priors: tuple[GroupPrior, ...]  # of each group term, with every default filled in
+
     _max_columns = MAX_COLUMNS
     _takes_offset = True
     _takes_groups = True
@@ -120,26 +119,22 @@ class LinearRegression(Regression):
             y=as_vector("y", y),
             weights=read_weights(weights, design.index),
             noise_sd=read_noise_sd(noise_sd, design.index),
-            _group_settings=(copy.deepcopy(group_sd), group_eta),
-            _spread=None,
         )
         if prior is not None:
             prior = resolve_prior(prior, design, self._response, self.weights, noise_sd is not None)
         vars(self)["_given_prior"] = prior
         if design.groups:
             check_identified(design, self.weights, known_noise=noise_sd is not None)
-        if design.groups or group_sd is not None:
-            _ = self.group_priors  # refuses bad settings at once
+        needs_spread = design.groups and not isinstance(group_sd, ScalePrior)
+        spread = self._default_prior(design.has_constant).spread if needs_spread else 1.0
+        vars(self)["group_priors"] = resolve_groups(
+            design.groups, group_sd, group_eta, spread, self._response, self.weights
+        )
 
     @cached_property
     def prior(self) -> LinearPrior:
         """The prior with every default filled in. Least squares has no need of one."""
         return self._given_prior or self._default_prior(self.design.has_constant)
-
-    @property
-    def group_priors(self) -> tuple[GroupPrior, ...]:
-        """The prior of each group term, with every default filled in."""
-        return self._group_priors
 
     @property
     def observed(self) -> Mapping[str, NDArray]:
@@ -149,12 +144,11 @@ class LinearRegression(Regression):
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of another response, with the same design and the very same prior."""
         noise_sd = None if self.noise_sd is None else self.noise_sd[observations(self.weights)]
-        rows = {
-            "design": repeated(self.design, self.weights),
-            "weights": None,
-            "noise_sd": noise_sd,
-        }
-        other = self._replace(**rows, _given_prior=self.prior, _spread=self._group_spread)
+        design = repeated(self.design, self.weights)
+        terms = zip(self.group_priors, design.groups, strict=True)
+        groups = tuple(replace(prior, term=term) for prior, term in terms)
+        priors = {"_given_prior": self.prior, "group_priors": groups}
+        other = self._replace(design=design, weights=None, noise_sd=noise_sd, **priors)
         return Regression.with_observed(other, observed)
 
     def describe(self) -> str:
@@ -241,7 +235,7 @@ class LinearRegression(Regression):
         if is_group_term(design, term):
 
             def of_groups(scale: float) -> float:
-                other = self._replace(_group_priors=scale_groups(self.group_priors, term, scale))
+                other = self._replace(group_priors=scale_groups(self.group_priors, term, scale))
                 return whole if scale == 1 else other._log_evidence
 
             return of_groups
@@ -289,18 +283,6 @@ class LinearRegression(Regression):
         known = self.noise_sd
         floor = 0.0 if known is None else 1 / float(np.average(known**-2, weights=self.weights))
         return UnitInformationPrior.scaled_to(self._response, centred, self.weights, floor)
-
-    @property
-    def _group_spread(self) -> float | None:
-        """The scale of the default group sds, or None if all are stated."""
-        if not self.design.groups or isinstance(self._group_settings[0], ScalePrior):
-            return None
-        return self._spread or self._default_prior(self.design.has_constant).spread
-
-    @cached_property
-    def _group_priors(self) -> tuple[GroupPrior, ...]:
-        spread = self._group_spread or 1.0
-        return resolve_groups(self.design.groups, *self._group_settings, spread, self.weights)
 
     @property
     def _is_mixed(self) -> bool:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from exactbayes.models.data.design import Design
     from exactbayes.models.data.formula.groups import GroupTerm
 
+_TIED_DIGITS = 9  # means that agree this far differ only by the order of their rows
+
 # One prior for every sd; or priors by factor or term, each one prior or priors by column.
 type GroupSD = ScalePrior | Mapping[str, ScalePrior | Mapping[str, ScalePrior]] | None
 
@@ -95,12 +97,13 @@ def resolve_groups(
     group_sd: GroupSD,
     group_eta: float,
     spread: float,
-    weights: Array | None = None,
+    y: Array,
+    weights: Array | None,
 ) -> tuple[GroupPrior, ...]:
     """Return each term's prior.
 
     By default each sd is half-normal, on the scale at which its column would move the linear
-    predictor by `spread`. `weights` are the (n,) frequencies of the rows.
+    predictor by `spread`. `y` and `weights` are the (n,) responses and frequencies of the rows.
     """
     eta, seen, priors = as_positive("group_eta", group_eta), Counter[str](), []
     for term, stated in zip(terms, _by_term(terms, group_sd), strict=True):
@@ -109,7 +112,7 @@ def resolve_groups(
         correlated = term.correlated and len(term.columns) > 1
         basis: Array = np.eye(len(term.columns))
         if stated is None:
-            basis = _standard_basis(term, weights) if correlated else basis
+            basis = _standard_basis(term, y, weights) if correlated else basis
             sizes = np.sqrt(np.average((term.matrix @ basis) ** 2, axis=0, weights=weights))
             stated = tuple(HalfNormal(spread / (size or 1.0)) for size in sizes)
         name = term.factor.replace("/", "_") + number  # PyMC allows no slash in a name
@@ -171,13 +174,13 @@ def _by_column(term: GroupTerm, given: Any) -> tuple[ScalePrior, ...]:
     return sd  # type: ignore[return-value]
 
 
-def _standard_basis(term: GroupTerm, weights: Array | None) -> Array:
-    """Return (k, k) combinations of a term's columns that no origin or level order changes.
+def _standard_basis(term: GroupTerm, y: Array, weights: Array | None) -> Array:
+    """Return (k, k) combinations of a term's columns that no origin, label or coding changes.
 
     Each column loses its regression on the intercept and on the terms that it contains, as x:z
     does on x and z. A factor of three or more levels becomes their indicators, since no set of
     its contrasts treats the levels alike; fully crossed factors become those of their cells. Only
-    one set of indicators fits beside the intercept, so any other factor gets `_even_contrasts`.
+    one set of indicators fits beside the intercept, so other factors get `_even_contrasts`.
     """
     matrix, encoder, basis = term.matrix, term._encoder, np.eye(len(term.columns))
     if "Intercept" not in encoder.terms:
@@ -190,31 +193,41 @@ def _standard_basis(term: GroupTerm, weights: Array | None) -> Array:
             lengths = np.linalg.norm(scaled[:, below], axis=0).clip(np.finfo(float).tiny)
             slopes = np.linalg.lstsq(scaled[:, below] / lengths, scaled[:, places[name]])[0]
             basis[np.ix_(below, places[name])] = -slopes / lengths[:, None]
-            own = [
-                [_even_contrasts(encoder.factors[f], r) for f, r in b] for b in encoder.terms[name]
-            ]
+            own = [[_even_contrasts(term, *x, y, weights) for x in b] for b in encoder.terms[name]]
             even = linalg.block_diag(*(reduce(np.kron, each[::-1]) for each in own))
             basis[:, places[name]] = basis[:, places[name]] @ even
-    labelled = {k for k, factor in encoder.factors.items() if hasattr(factor, "levels")}
     reads = {
         name: {f for block in blocks for f, _ in block} for name, blocks in encoder.terms.items()
     }
-    crossed = [j for name in places if reads[name] <= labelled for j in places[name]]
+    crossed = [j for name in places if reads[name] <= term.slope_codes.keys() for j in places[name]]
     several = [ones + each for each in places.values() if len(each) > 1]
-    for block in [crossed] * any(set(each) < set(crossed) for each in several) + several:
+    of_labels = [each for each in several if set(each) <= set(crossed)]
+    for block in [crossed, *of_labels * (len(of_labels) == 1)] if of_labels else several:
         if len(cells := np.unique(matrix[:, block], axis=0)) == len(block):
             basis[np.ix_(block, block)] = np.linalg.pinv(cells[np.lexsort(cells.T)])
             break
     return basis
 
 
-def _even_contrasts(factor: Any, reduced: bool) -> Array:
-    """Return the map from a factor's columns to orthonormal contrasts of its sorted labels.
+def _even_contrasts(
+    term: GroupTerm, source: str, reduced: bool, y: Array, weights: Array | None
+) -> Array:
+    """Return the map from a factor's columns to orthonormal Helmert contrasts of its levels.
 
-    No coding or reference level changes them, and all levels get the same prior variance.
+    All levels get the same prior variance. The contrasts need the levels in some order, and no
+    label may set it: it is that of their mean responses' distances from the overall mean.
     """
+    factor: Any = term._encoder.factors[source]
     size = len(factor.names(reduced))
-    if not (reduced and size > 1 and hasattr(factor, "levels")):
+    if not (reduced and size > 1 and source in term.slope_codes):
         return np.eye(size)
-    coding = factor.columns(np.argsort([str(level) for level in factor.levels]), reduced)
+    codes, counts = term.slope_codes[source], np.ones(len(y)) if weights is None else weights
+    centred, totals = y - np.average(y, weights=counts), np.bincount(codes, counts)
+    distances = np.abs(np.bincount(codes, counts * centred)) / totals.clip(1)
+    # Means of counts often tie; how they scatter over the groups then decides.
+    by_group = np.bincount(term.codes * len(totals) + codes, counts * centred)
+    scatter = np.bincount(np.arange(len(by_group)) % len(totals), by_group**2)
+    keys = [(x / (x.max() or 1.0)).round(_TIED_DIGITS) for x in (scatter, distances)]
+    order = np.lexsort([list(map(str, factor.levels)), *keys])
+    coding = factor.columns(order, reduced)
     return np.linalg.solve(np.c_[np.ones(size + 1), coding], linalg.helmert(size + 1).T)[1:]

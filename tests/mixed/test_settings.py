@@ -129,14 +129,18 @@ def test_new_rows_take_their_own_known_noise():
         ("f + h", "C(f, Sum) + C(h, Treatment('v'))"),
         ("f * h", "C(h, Sum) * C(f, Treatment('b'))"),
         ("f * x", "C(f, Treatment('b')) * x"),
+        ("f + h", "renamed_h + renamed_f"),
+        ("f * x", "x * renamed_f"),
     ],
 )
-def test_no_coding_of_a_factor_changes_the_default_prior_of_a_group_term(plain, recoded):
+def test_no_coding_or_label_of_a_factor_changes_the_default_prior_of_a_group_term(plain, recoded):
     data = pd.MultiIndex.from_product(
         [range(12), [*"abc"], [*"uvw"], (0, 1)], names=[*"gfhr"]
     ).to_frame()
     data = data.reset_index(drop=True)[5:]
     data["x"], data["y"] = np.random.default_rng(0).normal(3, size=(2, len(data)))
+    data["renamed_f"] = data.f.map(dict(zip("abc", "cab", strict=True)))
+    data["renamed_h"] = data.h.map(dict(zip("uvw", "vwu", strict=True)))
 
     def columns(terms):
         """The prior treats these alike, so their order and signs do not matter."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,19 +19,10 @@ from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_vector, index_of
 from exactbayes.models.core.types import Array
-from exactbayes.models.data.formula.expression import (
-    Expression,
-    Value,
-    check_finite,
-)
+from exactbayes.models.data.formula.expression import Expression, Value, check_finite
 from exactbayes.models.data.formula.factor import MAX_LEVELS, Factor, learn_factor
 from exactbayes.models.data.formula.syntax import ParsedFormula, Terms
-from exactbayes.models.data.frames import (
-    as_frame,
-    has_names,
-    pick,
-    unpack_row,
-)
+from exactbayes.models.data.frames import as_frame, has_names, pick, unpack_row
 
 # 8 GB of floats.
 MAX_ENTRIES = 10**9
@@ -52,9 +43,6 @@ class FormulaEncoder:
     def columns(self) -> tuple[str, ...]:
         """The labels of all the columns."""
         return tuple(name for term in self.terms for name in self.names(term))
-
-    def with_offsets(self, offsets: Iterable[Expression]) -> FormulaEncoder:
-        return replace(self, offsets=tuple(offsets))
 
     def offset_at(self, new: Any) -> Array:
         """Return the (m,) sum of the offsets at new rows."""

@@ -1,45 +1,27 @@
 """Evaluate a whole formula on a table: its response, terms, offset and group terms."""
 
+import itertools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_vector, check_known, name_rows
-from exactbayes.models.core.types import Array
-from exactbayes.models.data.formula.encoder import FormulaEncoder, learn_terms
+from exactbayes.models.data.design import Design
+from exactbayes.models.data.formula.encoder import learn_terms
 from exactbayes.models.data.formula.expression import Expression, Value, caller_scope, is_missing
 from exactbayes.models.data.formula.groups import GroupTerm
 from exactbayes.models.data.formula.syntax import parse
 from exactbayes.models.data.frames import as_frame, as_plain, check_not_numbers, holds_labels, pick
 
 
-class FormulaFit(NamedTuple):
-    """A formula's parts at the n rows that are kept.
-
-    Attributes
-    ----------
-    read
-        The columns that the formula reads, in all the rows.
-    kept
-        Which of those rows are the n.
-    """
-
-    encoder: FormulaEncoder
-    matrix: Array
-    response: pd.Series | pd.DataFrame
-    offset: Array | None
-    groups: tuple[GroupTerm, ...]
-    read: pd.DataFrame
-    kept: NDArray[np.bool_]
-
-
 def fit_formula(
-    formula: str, data: Any, missing: str, by_row: Iterable[pd.Series] = ()
-) -> FormulaFit:
+    formula: str, data: Any, missing: str, by_row: Iterable[pd.Series]
+) -> tuple[Design, Value]:
     """Evaluate `formula`. A gap in one of `by_row`, such as weights, drops its row too.
 
     As in R, every expression is evaluated on all the rows, and those that lack a value are dropped
@@ -62,20 +44,23 @@ def fit_formula(
     parts = [_response(expressions[source], values[source]) for source in parsed.response]
     response = (parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)).copy()
     encoder, matrix = learn_terms(parsed, parsed.terms, expressions, values, response.index)
-    encoder = encoder.with_offsets([expressions[source] for source in parsed.offsets])
+    encoder = replace(encoder, offsets=tuple(expressions[source] for source in parsed.offsets))
     offsets = [as_vector(f"the offset {expressions[s].label}", values[s]) for s in parsed.offsets]
-    groups = tuple(
-        GroupTerm.of(
-            *learn_terms(parsed, group.terms, expressions, values, response.index),
-            [expressions[source] for source in group.by],
-            [values[source] for source in group.by],
-            group.correlated,
-        )
-        for group in parsed.groups
-    )
+    groups = tuple(GroupTerm.of(group, parsed, expressions, values) for group in parsed.groups)
     _check_distinct(groups)
-    offset = reduce(np.add, offsets) if offsets else None
-    return FormulaFit(encoder, matrix, response, offset, groups, read, kept)
+    places = itertools.count()
+    design = Design(
+        matrix,
+        encoder.columns,
+        {term: tuple(next(places) for _ in encoder.names(term)) for term in encoder.terms},
+        encoder,
+        index=response.index,
+        kept=kept,
+        offset=reduce(np.add, offsets) if offsets else None,
+        groups=groups,
+        source={"formula": formula, "data": read, "missing": missing},
+    )
+    return design, response
 
 
 def _check_offset(offset: Expression, data: pd.DataFrame) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,9 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.data.formula.encoder import FormulaEncoder
-from exactbayes.models.data.formula.expression import Expression
-from exactbayes.models.data.formula.factor import tidy_label
+from exactbayes.models.data.formula.encoder import FormulaEncoder, learn_terms
+from exactbayes.models.data.formula.expression import Expression, Value
+from exactbayes.models.data.formula.factor import Categories, tidy_label
+from exactbayes.models.data.formula.syntax import ParsedFormula, ParsedGroup
 from exactbayes.models.data.frames import as_frame
 
 
@@ -33,6 +34,8 @@ class GroupTerm:
         (n, k) numbers and their labels.
     correlated
         False for ``(x || g)``, whose k effects are independent.
+    slope_codes
+        For each factor on the left of the bar, the (n,) positions among its levels.
     """
 
     label: str
@@ -42,6 +45,7 @@ class GroupTerm:
     matrix: Array
     columns: tuple[str, ...]
     correlated: bool
+    slope_codes: Mapping[str, NDArray[np.intp]]
     _encoder: FormulaEncoder
     _by: tuple[Expression, ...]
     _keys: pd.MultiIndex  # the levels by part, as "a:b" with "c" and "a" with "b:c" read alike
@@ -49,14 +53,15 @@ class GroupTerm:
     @classmethod
     def of(
         cls,
-        encoder: FormulaEncoder,
-        matrix: Array,
-        by: Sequence[Expression],
-        labels: Sequence[pd.Series],
-        correlated: bool,
+        group: ParsedGroup,
+        parsed: ParsedFormula,
+        expressions: Mapping[str, Expression],
+        values: Mapping[str, Value],
     ) -> Self:
-        """Code the combinations of `labels`, which has an (n,) Series for each of `by`."""
-        factor = ":".join(_name(each) for each in by)
+        """Build the term from the `values` that the formula's expressions have in the n rows."""
+        by, labels = tuple(expressions[s] for s in group.by), [values[s] for s in group.by]
+        encoder, matrix = learn_terms(parsed, group.terms, expressions, values, labels[0].index)
+        factor = ":".join(each.label[len("C(") : -1].strip("`") for each in by)
         table = pd.DataFrame({k: column.array for k, column in enumerate(labels)})
         codes = table.groupby(list(table), observed=True).ngroup().to_numpy(np.intp)
         first = np.unique(codes, return_index=True)[1]
@@ -69,19 +74,11 @@ class GroupTerm:
             raise ValueError(f"{factor} has the one level {levels[0]!r}; a group term needs two")
         effects = [term for term in encoder.terms if term != "Intercept"]
         effects = ["0", *effects] if len(effects) == len(encoder.terms) else effects or ["1"]
-        label = f"({' + '.join(effects)} {'|' if correlated else '||'} {factor})"
-        return cls(
-            label,
-            factor,
-            levels,
-            codes,
-            matrix,
-            encoder.columns,
-            correlated,
-            encoder,
-            tuple(by),
-            keys,
-        )
+        label = f"({' + '.join(effects)} {'|' if group.correlated else '||'} {factor})"
+        factors = encoder.factors.items()
+        slopes = {s: x.codes(values[s]) for s, x in factors if isinstance(x, Categories)}
+        public = label, factor, levels, codes, matrix, encoder.columns, group.correlated, slopes
+        return cls(*public, encoder, by, keys)
 
     def at(self, new: Any) -> tuple[NDArray[np.intp], Array]:
         """Return the (m,) codes and (m, k) columns of new rows, which have named columns.
@@ -94,10 +91,6 @@ class GroupTerm:
             return np.full(len(frame), -1), matrix
         keys = _as_keys([each.evaluate(frame) for each in self._by])
         return self._keys.get_indexer(keys), matrix
-
-
-def _name(expression: Expression) -> str:
-    return expression.label[len("C(") : -1].strip("`")
 
 
 def _as_keys(labels: Sequence[Any]) -> pd.MultiIndex:
