@@ -125,10 +125,8 @@ class Regression:
         return None, None
 
     def _predictors(self) -> Predictors:
-        weights, trials = (
-            vars(self).get("weights"),
-            np.nan_to_num(getattr(self, "trials", 1), nan=1),
-        )
+        weights = vars(self).get("weights")
+        trials = np.nan_to_num(getattr(self, "trials", 1), nan=1)
         counts = (np.ones(len(self.y)) if weights is None else weights) * trials
         is_stated = isinstance(getattr(self, "prior", None), StatedPrior)
         check = None if is_stated else partial(estimable, self.design, counts)

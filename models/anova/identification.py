@@ -151,8 +151,7 @@ def _why_unidentified(term: Term, layout: Layout) -> str | None:
     if count_cells(term.variables, group) == n:
         return "each of its cells has a single row, so it is the noise"
     for other in layout.fixed:
-        if between.issuperset(other.variables) and count_cells(other.variables) == len(
-            group.levels
-        ):
+        is_between = between.issuperset(other.variables)
+        if is_between and count_cells(other.variables) == len(group.levels):
             return f"each level of {other.name} has a single {term.group}"
     return None

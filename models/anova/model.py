@@ -143,15 +143,16 @@ class Anova:
 
     def sampling_form(self) -> SamplingForm:
         """Return the form of the full model that drives the samplers."""
-        from exactbayes.models.anova.sampled.sampling_form import sampling_form
+        from exactbayes.models.anova.sampled.sampling_form import build_form
 
-        return sampling_form(self.layout)
+        return build_form(self.layout)
 
     def hypothesis_forms(self) -> tuple[SamplingForm, SamplingForm]:
         """Return the forms of the model with the random terms alone, and of the full model."""
-        from exactbayes.models.anova.sampled.sampling_form import hypothesis_forms
+        from exactbayes.models.anova.sampled.sampling_form import build_form
 
-        return hypothesis_forms(self.layout, self.prior_null)
+        null = build_form(self.layout, null=True, prior=self.prior_null)
+        return null, build_form(self.layout, prior=1 - self.prior_null)
 
     @property
     def observed(self) -> Mapping[str, NDArray]:

@@ -65,8 +65,3 @@ def _computed(
             if written.total() > 1 or any(shapes[single[j]].reads & set(written) for j in factors):
                 continue
         yield from ((single[whole], single[factor]) for factor in factors)
-
-
-def respects(contains: Flags, included: NDArray) -> Flags:
-    """Tell which of (..., k) subsets have every lower term; ``contains[i, j]`` if i contains j."""
-    return ~((1.0 - included) @ contains.T * included).any(axis=-1)

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 
 type Monomial = Counter[str]  # powers by variable
 
+# These change only a variable's units, origin or coding.
 _RECODINGS = {"I", "C", "factor", "center", "scale", "standardize"}
 _SPLINES = {"bs", "ns", "cr"}  # each spans the straight line, and more
+# These give one number, and so act as constants.
 _SUMMARIES = {"mean", "median", "min", "max", "sum", "sd", "std", "var", "len"}
 
 

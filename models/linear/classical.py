@@ -179,12 +179,9 @@ class LeastSquares:
         return indexed_like(new, table)
 
     def __repr__(self) -> str:
-        levels, by_weight = (
-            np.linspace(0, 1, 5),
-            {"weights": self.weights, "method": "inverted_cdf"},
-        )
-        options: Any = {} if self.weights is None else by_weight
-        quartiles = np.quantile(self.residuals, levels, **options)
+        by_weight: Any = {"weights": self.weights, "method": "inverted_cdf"}
+        options = {} if self.weights is None else by_weight
+        quartiles = np.quantile(self.residuals, np.linspace(0, 1, 5), **options)
         lines = [
             self.summary().to_string(),
             f"residual quartiles, least to greatest: {', '.join(f'{q:.4g}' for q in quartiles)}",

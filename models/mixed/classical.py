@@ -26,6 +26,7 @@ from exactbayes.models.gaussian_linear.exact.variance_components import (
 from exactbayes.models.mixed.exact.covariance import sds_and_correlations
 from exactbayes.models.mixed.exact.rows import EXACT_FIT, WORST_ROUNDING, Rows
 from exactbayes.models.mixed.noise import noise_at
+from exactbayes.models.numerics.peaks import differences
 from exactbayes.models.priors.groups import GroupPrior
 
 _STEP = 1e-3  # of the differences: it moves the minimum by 1e-7, and rounding by less
@@ -138,11 +139,8 @@ class MixedFit:
         return indexed_like(new, table)
 
     def __repr__(self) -> str:
-        scales = {
-            **self.group_sd,
-            **self.group_corr,
-            **({"sigma": self.sigma} if self.sigma else {}),
-        }
+        scales = {**self.group_sd, **self.group_corr}
+        scales |= {"sigma": self.sigma} if self.sigma else {}
         lines = [self.summary().to_string(), *(f"{k} {v:.4g}" for k, v in scales.items())]
         lines += [f"{'restricted ' * self.reml}log likelihood {self.log_likelihood:.4f}"]
         return "\n".join(lines + ["singular fit: an sd is 0, or a correlation ±1"] * self.singular)
@@ -226,17 +224,12 @@ def wald_table(mean: Array, variance: Array, noise: Any, sigma: float, z: float)
 
 def _minimise(deviance: Callable[[Array], Array], point: Array) -> Array:
     """Run Newton's method on central differences, each stencil in one batch."""
-    d, (rows, columns) = len(point), np.triu_indices(len(point), 1)
-    steps = _STEP * np.vstack([np.eye(d), np.eye(d)[rows] + np.eye(d)[columns]])
-    value = deviance(point[None])[0]
+    value, unit = deviance(point[None])[0], np.eye(len(point))
     for _ in range(200):
-        ahead, behind = np.split(deviance(point + np.vstack([steps, -steps])), 2)
-        slope, bends = (ahead - behind)[:d] / (2 * _STEP), (ahead + behind - 2 * value) / _STEP**2
-        if not np.isfinite(bends).all():
+        slope, curvature = differences(deviance, point, value, unit, _STEP)
+        if not np.isfinite(curvature).all():
             return point
-        hessian = np.diag(bends[:d])
-        hessian[rows, columns] = (bends[d:] - bends[rows] - bends[columns]) / 2
-        curvatures, axes = np.linalg.eigh(hessian, UPLO="U")
+        curvatures, axes = np.linalg.eigh(-curvature)
         along = -(slope @ axes) / np.abs(curvatures).clip(1e-6)
         # A saddle, such as a zero sd that the data contradict, has no slope to follow.
         along += np.where(curvatures < -1e-3, np.copysign(0.1, along), 0.0)

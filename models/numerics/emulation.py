@@ -77,15 +77,10 @@ def emulated_sample(log_density: LogDensity, start: Proposal, budget: int) -> In
         log_integral, of_sample, of_emulator = last.estimate()
         if count > _ROUNDS[1][0] and not of_emulator < _HOPELESS:
             break
-        error, plain = (
-            np.hypot(of_sample, of_emulator),
-            of_sample * np.sqrt(count / (_SAMPLED_SHARE * budget)),
-        )
-        if (
-            count == _ROUNDS[-1][0]
-            and error < min(plain, _MAX_ERROR)
-            and has_light_tail(last.weights)
-        ):
+        error = np.hypot(of_sample, of_emulator)
+        plain = of_sample * np.sqrt(count / (_SAMPLED_SHARE * budget))
+        is_last = count == _ROUNDS[-1][0]
+        if is_last and error < min(plain, _MAX_ERROR) and has_light_tail(last.weights):
             # The marginals gain from the last evaluations too, within what those have confirmed.
             change = _emulate(start, known, heights, points[~chosen]) - values[~chosen]
             values[~chosen] += change.clip(-_MAX_CHANGE, _MAX_CHANGE)

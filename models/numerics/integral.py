@@ -11,7 +11,7 @@ from scipy import special
 from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.grid import Grid
 from exactbayes.models.numerics.line import IDENTITY, LineDensity, Transform
-from exactbayes.models.numerics.smoothing import Smoothed, pool, smooth
+from exactbayes.models.numerics.smoothing import Smoothed, mix, smooth
 from exactbayes.models.numerics.thinning import kish_size, resample
 
 _CONFIDENCE = 0.99  # of the bound: work must not stop merely because few replicates chance to agree
@@ -123,7 +123,7 @@ class Integral:
             pieces.append(
                 smooth(values[chosen], self.weights[chosen] / shares[-1], self.replicate[chosen])
             )
-        return pool(pieces, np.array(shares))
+        return mix(pieces, np.array(shares))
 
     @property
     def _centred(self) -> Array:

@@ -57,18 +57,32 @@ def integrate(
     advance
         Is told the share of the budget that has been spent.
     """
-    density = _Watched(log_density, lambda count: advance(min(count / budget, 1.0)))
+    density = _CountedDensity(log_density, lambda count: advance(min(count / budget, 1.0)))
     given: Any = starts
     peaks = list(given) if isinstance(given[0], Peak) else find_peaks(density, given)
     if not peaks:
         raise ValueError("cannot integrate: no mode of the density was found from the starts")
+
+    def around(peaks: list[Peak]) -> Integral:
+        """Try a lattice where the budget could pay for one, and sample if that does not serve."""
+        heights = density(np.array([peak.location for peak in peaks]))
+        density.ceiling = float(heights.max()) + _WELL_ABOVE
+        mixture, reference = _laplace_mixture(peaks, heights)
+        left, tried = budget - density.evaluations, []
+        if left >= _LATTICE_COST.get(len(peaks[0].location), np.inf):
+            tried = [lattice_quadrature(density, mixture, reference, tolerance, left, min_points)]
+            if tried[0].bound <= max(acceptable, tolerance) and np.isfinite(tried[0].bound):
+                return tried[0]
+        left = budget - density.evaluations
+        sampled = emulated_sample(density, mixture, left) if costly and not tried else None
+        sampled = sampled or importance_sample(density, mixture, tolerance, left, min_points)
+        return min([sampled, *tried], key=lambda result: result.bound)
+
     result = None
     while result is None:
         try:
-            result = _integrate_around(
-                density, peaks, tolerance, budget, acceptable, min_points, costly
-            )
-        except _HigherGround as higher:
+            result = around(peaks)
+        except _MissedMode as higher:
             density.ceiling = np.inf
             found = find_peaks(density, higher.point, peaks)
             if not found or len(peaks) > 2 * _MAX_PEAKS:
@@ -84,14 +98,14 @@ def integrate(
     return replace(result, evaluations=density.evaluations)
 
 
-class _HigherGround(Exception):
+class _MissedMode(Exception):
     """A point was met that is well above every known peak, so the work must start again."""
 
     def __init__(self, point: Array) -> None:
         self.point = point
 
 
-class _Watched:
+class _CountedDensity:
     """A log density that counts its evaluations, takes bounded batches and never returns NaN."""
 
     def __init__(self, log_density: LogDensity, report: Callable[[int], None]) -> None:
@@ -109,33 +123,8 @@ class _Watched:
         if values.max() == np.inf:
             raise ValueError("cannot integrate: the density is infinite at some points")
         if values.max() > self.ceiling:
-            raise _HigherGround(points[values.argmax()])
+            raise _MissedMode(points[values.argmax()])
         return values
-
-
-def _integrate_around(
-    density: _Watched,
-    peaks: list[Peak],
-    tolerance: float,
-    budget: int,
-    acceptable: float,
-    min_points: int,
-    costly: bool,
-) -> Integral:
-    """Try a lattice where the budget could pay for one, and sample if that does not serve."""
-    heights = density(np.array([peak.location for peak in peaks]))
-    density.ceiling = float(heights.max()) + _WELL_ABOVE
-    mixture, reference = _laplace_mixture(peaks, heights)
-    left = budget - density.evaluations
-    results = []
-    if left >= _LATTICE_COST.get(len(peaks[0].location), np.inf):
-        results.append(lattice_quadrature(density, mixture, reference, tolerance, left, min_points))
-        if results[0].bound <= max(acceptable, tolerance) and np.isfinite(results[0].bound):
-            return results[0]
-    left = budget - density.evaluations
-    sampled = emulated_sample(density, mixture, left) if costly and not results else None
-    sampled = sampled or importance_sample(density, mixture, tolerance, left, min_points)
-    return min([sampled, *results], key=lambda result: result.bound)
 
 
 def _laplace_mixture(peaks: list[Peak], heights: Array) -> tuple[Proposal, float]:

@@ -31,9 +31,8 @@ class Mixture:
         self.loc, self.scale, self.df, mass = np.broadcast_arrays(*parts)
         self.components = LocationScale(self.loc, self.scale, self.df)
         self.weights = mass / mass.sum(axis=-1, keepdims=True)
-        self._places = (
-            np.where(self.scale == 0, self.loc, np.nan) if (self.scale == 0).any() else None
-        )
+        is_atom = self.scale == 0
+        self._places = np.where(is_atom, self.loc, np.nan) if is_atom.any() else None
 
     @classmethod
     def of(cls, components: Any, weights: ArrayLike) -> Self:
@@ -70,9 +69,9 @@ class Mixture:
     @property
     def atoms(self) -> dict[float, float]:
         """Probability by location of each point mass of one mixture (an empty batch shape)."""
-        places: Any = (
-            [] if self._places is None else np.unique(self._places[~np.isnan(self._places)])
-        )
+        if self._places is None:
+            return {}
+        places = np.unique(self._places[~np.isnan(self._places)])
         return {float(place): float(self._mass_at(np.asarray(place))) for place in places}
 
     def mean(self) -> Array:

@@ -185,17 +185,17 @@ def _belongs(point: Array, root: Array, peak: Peak) -> bool:
 
 
 def differences(
-    log_density: LogDensity, point: Array, height: float, root: Array
+    log_density: LogDensity, point: Array, height: float, root: Array, step: float = _STENCIL
 ) -> tuple[Array, Array]:
-    """Return the gradient and minus the Hessian along the columns of `root`."""
+    """Return the gradient and minus the Hessian along the columns of `root`, by central steps."""
     size = len(point)
-    steps = _STENCIL * root.T
+    steps = step * root.T
     rows, columns = np.triu_indices(size, 1)
     steps = np.vstack([steps, steps[rows] + steps[columns]])
     ahead, behind = np.split(log_density(point + np.vstack([steps, -steps])), 2)
     with np.errstate(invalid="ignore", over="ignore"):
-        bends = (2 * height - ahead - behind) / _STENCIL**2
+        bends = (2 * height - ahead - behind) / step**2
         curvature = np.diag(bends[:size])
         mixed = (bends[size:] - bends[rows] - bends[columns]) / 2
         curvature[rows, columns] = curvature[columns, rows] = mixed
-        return (ahead - behind)[:size] / (2 * _STENCIL), curvature
+        return (ahead - behind)[:size] / (2 * step), curvature

@@ -24,6 +24,7 @@ _FLOOR = 1e-13  # mass lent to every panel, so that an empty one has a finite lo
 _CAUTION = 2.0  # times Takeuchi's penalty, which is itself noisy with few replicates
 _QUANTILE_POINTS = 20_000  # place the knots well enough, and sort quickly
 _MAX_STEPS = 80  # of Newton's method, which usually needs ten
+# From a panel's Legendre moments up to degree 3, to masses at its nodes.
 _TO_NODES = legendre.legvander(NODES, 3) * (np.arange(4) + 0.5) * WEIGHTS[:, None]
 
 
@@ -63,7 +64,7 @@ def smooth(values: Array, weights: Array, replicate: NDArray[np.integer]) -> Smo
     return Smoothed(density, max(_effective_draws(best, other) for other in neighbours))
 
 
-def pool(pieces: list[Smoothed], shares: Array) -> Smoothed:
+def mix(pieces: list[Smoothed], shares: Array) -> Smoothed:
     """Return the mixture of some smoothed densities."""
     edges = np.unique(np.concatenate([piece.density.edges for piece in pieces]))
     nodes = panel_nodes(edges[:-1], edges[1:])

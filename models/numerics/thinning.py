@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from exactbayes.models.core.types import Array
+from exactbayes.models.numerics.polynomials import monomials
 
 _SIZES = (3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 170)  # about half as many again each time
 _CANDIDATES = 3000  # enough to surround the moments, and few enough to choose among quickly
@@ -20,6 +21,7 @@ _UNMATCHED = 1000  # nodes, where only the mean and the covariance can be kept
 _MAX_DEGREE = 14  # beyond it, monomials are dependent to rounding
 _CHUNK = 10_000  # points whose monomials are held at once
 _LOG_SCALE_STEP = 0.5  # height of a cell of components; its width is their scale
+# Of a square: four points with the mean and the covariance of a standard normal.
 _CORNERS = np.array([[-1.0, -1.0, 1.0, 1.0], [-1.0, 1.0, -1.0, 1.0]])[..., None]
 
 
@@ -127,19 +129,14 @@ def _tchakaloff(points: Array, weights: Array, size: int) -> Rule:
     d, whiten = points.shape[1], _whitener(points, weights)
     degree = max(k for k in range(_MAX_DEGREE + 1) if k <= 2 or comb(d + k, k) <= size)
 
-    def monomials(rows: Array) -> Array:
+    def powers(rows: Array) -> Array:
         # Drawing in the tails keeps the high powers from being about the tails alone.
-        z = np.arcsinh(whiten(rows).T / 2)
-        found: dict[tuple[int, ...], Array] = {(): np.ones(len(rows))}
-        for order in range(1, degree + 1):
-            for axes in itertools.combinations_with_replacement(range(d), order):
-                found[axes] = found[axes[:-1]] * z[axes[-1]]
-        return np.array(list(found.values()))
+        return monomials(np.arcsinh(whiten(rows) / 2), degree)
 
     chunks = (slice(start, start + _CHUNK) for start in range(0, len(points), _CHUNK))
-    moments = sum(monomials(points[chunk]) @ weights[chunk] for chunk in chunks)
+    moments = sum(powers(points[chunk]) @ weights[chunk] for chunk in chunks)
     candidates, shares = resample(points, weights, _CANDIDATES)
-    left, spectrum, basis = np.linalg.svd(monomials(candidates) * np.sqrt(shares), False)
+    left, spectrum, basis = np.linalg.svd(powers(candidates) * np.sqrt(shares), False)
     kept = spectrum > 1e-10 * spectrum[0]
     target = (moments @ left)[kept] / spectrum[kept]
     fitted, mismatch = nnls(basis[kept], target, maxiter=100 * len(shares))

@@ -26,7 +26,7 @@ from exactbayes.models.priors.scale import ScalePrior
 
 type PerColumn = Any  # a number, (p,) numbers, or numbers by column name
 
-_VALUES_SHOWN = 8
+_VALUES_SHOWN = 8  # about one line of text
 
 
 @dataclass(frozen=True, eq=False)

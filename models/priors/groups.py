@@ -85,9 +85,8 @@ class GroupPrior:
         if self.basis[0, 1:].any() and not by_level:
             names[0] += " at the average row"
         lines = [f"{self.term.label}: normal effects of {len(self.term.levels)} groups"]
-        lines += ["  (each level's own effect stands in for the factor's contrasts)"] * int(
-            by_level
-        )
+        if by_level:
+            lines.append("  (each level's own effect stands in for the factor's contrasts)")
         lines += [f"  sd of {name} ~ {sd}" for name, sd in zip(names, self.sd, strict=True)]
         return lines + ([f"  their correlation ~ LKJ({self.eta:g})"] if self.pairs else [])
 

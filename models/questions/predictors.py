@@ -67,10 +67,8 @@ class Predictors:
         Numbers with two values are a factor, as are those that the formula declares to be one.
         """
         used = weights > 0
-        weights, offset = (
-            weights[used],
-            (0 * used if design.offset is None else design.offset)[used],
-        )
+        offset = np.zeros(len(design)) if design.offset is None else design.offset
+        weights, offset = weights[used], offset[used]
         if "X" in design.source:
             data = pd.DataFrame(design.matrix[used], columns=list(design.columns))
             reads = [frozenset([name]) for name in data]

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from exactbayes.models.data.design import Design
-from exactbayes.models.data.marginality import respects
 from exactbayes.models.selection.exact.counting import count_models, log_chance_of_respect
 from tests.data import example
 
@@ -78,7 +77,6 @@ def test_models_are_counted_and_weighed_as_by_listing_them(terms):
     contains = np.array([[inner in design.contains[term] for inner in names] for term in names])
     every = np.array(list(itertools.product([0, 1], repeat=len(names))))
     kept = [all(row[contains[term]].all() for term in np.flatnonzero(row)) for row in every]
-    assert respects(contains, every).tolist() == kept
     np.testing.assert_allclose(count_models(contains), np.bincount(every[kept].sum(axis=1)))
     chances = np.linspace(0.1, 0.8, len(names))
     total = np.where(every[kept], chances, 1 - chances).prod(axis=1).sum()

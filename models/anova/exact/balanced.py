@@ -22,7 +22,7 @@ from exactbayes.models.core.types import Array
 
 ERROR = 1e-5  # of a log evidence; finer rules move it by less
 _DEPTH = 16.0  # nats below its peak at which an integrand is cut off
-_GRID = np.linspace(0, 1, 40)
+_GRID = np.linspace(0, 1, 40)  # half as many again as a resolved peak needs
 _RESOLVED = 26  # points of the grid above that depth, which puts them under 0.8 sd apart
 _STEP = 0.6  # over log g, in standard deviations of the narrowest possible peak
 
@@ -137,9 +137,8 @@ def _project(y: Array, term: Term, codes: NDArray[np.intp]) -> tuple[Array, _Spa
 def _range(space: _Space, spread: float) -> tuple[float, float]:
     """Bound log g: below by the fall of the prior, above by the tail past the largest effects."""
     largest = max(space.scale**2, spread / space.information)
-    return np.log(space.scale**2 / (space.df + 1)) - 4, np.log(largest) + 2 * _DEPTH / (
-        space.df + 1
-    )
+    df = space.df + 1
+    return np.log(space.scale**2 / df) - 4, np.log(largest) + 2 * _DEPTH / df
 
 
 def _term_rule(term: _Space, spread: float) -> Callable[[Array, Array], Array]:

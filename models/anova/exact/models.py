@@ -37,9 +37,7 @@ class Models:
         self.full = tuple(range(len(layout.fixed)))
         (whole := self._integral(self.full)).check_noise()
         most = min(_NODES, _MAX_NUMBERS / len(self.owners) ** 2, _SECONDS / whole.engine.cost)
-        self.n_nodes = max(
-            most, 8 * _FEWEST_NODES
-        )  # about how many values of the g's a posterior has
+        self.n_nodes = max(most, 8 * _FEWEST_NODES)  # values of the g's in a posterior, roughly
 
     def log_evidence(self, model: Sequence[int]) -> tuple[float, float]:
         """Return a model's log evidence and its standard error."""
@@ -53,9 +51,8 @@ class Models:
         first, *others = self.owners[np.flatnonzero(stretch.rows)]
         if not others and np.sum(self.owners == first) == 1:  # the contrast is a whole term
             layout = self.layout.scaled(stretch.factor or 1.0, self.layout.fixed[first].name)
-            return Models(layout).log_evidence(
-                [j for j in self.full if stretch.factor or j != first]
-            )[0]
+            kept = [j for j in self.full if stretch.factor or j != first]
+            return Models(layout).log_evidence(kept)[0]
         value, _ = ContrastIntegral(self.layout, self._y, stretch).log_evidence(_TOLERANCE)
         return value - self._log_jacobian
 

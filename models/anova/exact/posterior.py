@@ -43,10 +43,8 @@ class Posterior:
         weights = special.softmax(log_weights)
         points, weights = points[weights > 1e-12], weights[weights > 1e-12]
         mean, covariance, squares = integral.conditional(points)
-        means, covariances = (
-            np.zeros((len(mean), len(kept))),
-            np.zeros((len(mean), *kept.shape * 2)),
-        )
+        means = np.zeros((len(mean), len(kept)))
+        covariances = np.zeros((len(mean), len(kept), len(kept)))
         means[:, kept], covariances[:, *np.ix_(kept, kept)] = unit * mean, covariance
         means[:, -1] += origin
         return cls(weights, means, covariances, unit * np.sqrt(squares), integral.scales.df)
@@ -54,13 +52,9 @@ class Posterior:
     @classmethod
     def average(cls, members: list[Self], probabilities: Array) -> Self:
         """Pool several models."""
-        weights = np.concatenate(
-            [m.weights * p for m, p in zip(members, probabilities, strict=True)]
-        )
-        parts = zip(
-            *((each.means, each.covariances, each.spreads) for each in members), strict=True
-        )
-        means, covariances, spreads = map(np.concatenate, parts)
+        shares = zip(members, probabilities, strict=True)
+        parts = [(x.weights * p, x.means, x.covariances, x.spreads) for x, p in shares]
+        weights, means, covariances, spreads = map(np.concatenate, zip(*parts, strict=True))
         return cls(weights / weights.sum(), means, covariances, spreads, members[0].df)
 
     def sigma(self) -> Mixture:

@@ -29,10 +29,8 @@ def _rows(layout: Layout, frame: pd.DataFrame) -> Array:
         if name in layout.covariates:
             parts[name] = as_vector(name, column)[:, None] - layout.covariates[name].mean()
             continue
-        (codes, seen), levels = (
-            pd.factorize(column, use_na_sentinel=False),
-            layout.factors[name].levels,
-        )
+        codes, seen = pd.factorize(column, use_na_sentinel=False)
+        levels = layout.factors[name].levels
         for label in (labels := [str(tidy_label(each)) for each in seen]):
             check_known(f"{name} level", label, levels)
         parts[name] = np.equal.outer(labels, levels)[codes].astype(float)

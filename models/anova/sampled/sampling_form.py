@@ -15,21 +15,12 @@ from exactbayes.models.gaussian_linear.grouping import Grouping
 from exactbayes.models.gaussian_linear.sampled.integrated_effects import IntegratedEffects
 
 
-def sampling_form(layout: Layout) -> SamplingForm:
-    """Return the form of the full model."""
-    return _form(layout, null=False, prior=1.0)
+def build_form(layout: Layout, null: bool = False, prior: float = 1.0) -> SamplingForm:
+    """Return the form of the full model, or if `null` of the random terms alone.
 
-
-def hypothesis_forms(layout: Layout, prior_null: float) -> tuple[SamplingForm, SamplingForm]:
-    """Return the forms of the random terms alone, and of the full model.
-
-    The first is the full model's density where ``theta`` is zero, over the prior's density there.
-    ``to_pymc()`` gives the hypotheses no probabilities, so both completions take theirs out.
+    The latter is the full model's density where ``theta`` is zero, over the prior's density there.
+    ``to_pymc()`` gives the hypotheses no probabilities, so the completion takes `prior` out.
     """
-    return _form(layout, null=True, prior=prior_null), _form(layout, False, 1 - prior_null)
-
-
-def _form(layout: Layout, null: bool, prior: float) -> SamplingForm:
     terms, groupings, roots = layout.fixed + layout.random, [], []
     for name, places in _terms_by_group(layout).items():
         (codes, levels), own = layout.groups[name], [terms[j].columns for j in np.unique(places)]

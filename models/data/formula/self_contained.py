@@ -8,6 +8,7 @@ import numpy as np
 from exactbayes.models.data.formula.functions import FUNCTIONS
 from exactbayes.models.data.formula.syntax import parse
 
+# Of a column: none reads a file or calls other code.
 _METHODS = {"abs", "clip", "isin", "max", "mean", "median", "min", "std", "sum", "var", "where"}
 _ATTRIBUTES = {
     *_METHODS,

@@ -38,9 +38,8 @@ _INSTEAD = {
 _TILDE, _DOT, _BARS = "\0", "\1", "\2"
 _STRUCTURE = re.compile(_STRING + rf"|[-+|{_BARS}()\[\]{{}}]")
 
-type Terms = tuple[
-    tuple[str, ...], ...
-]  # each term's factors, in R's order; none for the intercept
+# Each term's factors, in R's order; none for the intercept.
+type Terms = tuple[tuple[str, ...], ...]
 
 
 class ParsedGroup(NamedTuple):

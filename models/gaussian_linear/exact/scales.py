@@ -25,7 +25,6 @@ from scipy import special
 from exactbayes.models.core.types import Array
 from exactbayes.models.priors.coefficients import (
     ZELLNER_CONSTANT,
-    GPrior,
     JZSPrior,
     NormalInverseGamma,
     NormalPrior,
@@ -75,10 +74,10 @@ class Scales:
             case NormalInverseGamma():
                 noise = InverseGamma(prior.shape, prior.scale)
                 return cls(n, noise, on_variance=True, conjugate=True)
-        mixing = None if isinstance(prior, GPrior) else _jzs_mixing(prior, n)
-        return cls(
-            n, None, on_variance=True, conjugate=True, mixing=mixing, n_flat=int(has_constant)
-        )
+        # This prior on g makes the slopes multivariate Cauchy.
+        mixing = InverseGamma(0.5, n * prior.scale**2 / 2) if isinstance(prior, JZSPrior) else None
+        n_flat = int(has_constant)
+        return cls(n, None, on_variance=True, conjugate=True, mixing=mixing, n_flat=n_flat)
 
     @property
     def arbitrary_constant(self) -> str | None:
@@ -157,8 +156,3 @@ class Scales:
     @property
     def _stated_power(self) -> float:
         return 2.0 if self.on_variance and not self.conjugate else 1.0
-
-
-def _jzs_mixing(prior: JZSPrior, n: int) -> InverseGamma:
-    """Return the prior on g that makes the slopes multivariate Cauchy."""
-    return InverseGamma(0.5, n * prior.scale**2 / 2)

@@ -136,10 +136,8 @@ class IntegratedEffects(NamedTuple):
             (K,); the (K, p) z of X, then each grouping's (K, L, k); and the (K,) log density of
             those z, and of σ² if it was drawn.
         """
-        entries, data = (
-            np.c_[np.zeros(len(scales)), scales, np.ones((len(scales), 2))],
-            self.by_level,
-        )
+        entries = np.c_[np.zeros(len(scales)), scales, np.ones((len(scales), 2))]
+        data = self.by_level
         size = data.outer.size + self.compressed.projections.size
         step = 1 + int(_CHUNK / (size + data.patterns.size * data.inner.size))
         chunks = (slice(start, start + step) for start in range(0, len(entries), step))

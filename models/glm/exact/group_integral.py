@@ -19,6 +19,7 @@ from exactbayes.models.glm.exact.group_posterior import GroupedPosterior
 from exactbayes.models.numerics.importance import importance_sample
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.peaks import LogDensity, Peak, differences
+from exactbayes.models.numerics.polynomials import monomials
 from exactbayes.models.numerics.proposal import Proposal
 
 _TOLERANCE, _ACCEPTABLE = 5e-3, 0.02  # 99% bounds on the log evidence: the aim, and the worst
@@ -188,7 +189,7 @@ def _polynomial(
         if not np.isfinite(frame.log_volume()):
             return None
         x, top = frame.whiten(natural), values.max()
-        basis = _monomials(x, degree)
+        basis = monomials(x, degree).T
         coefficients = np.linalg.lstsq(basis, values - top)[0]
         if np.std(basis @ coefficients + top - values) < _SPREAD:
             break
@@ -196,20 +197,11 @@ def _polynomial(
 
     def fitted(points: Array) -> Array:
         x = frame.whiten(posterior.natural(points))
-        found, far = top + _monomials(x, degree) @ coefficients, ~((x**2).sum(axis=1) < reach)
+        found, far = top + coefficients @ monomials(x, degree), ~((x**2).sum(axis=1) < reach)
         found[far] = rule(points[far])
         return found
 
     return fitted
-
-
-def _monomials(x: Array, degree: int) -> Array:
-    """Return (m, terms) products of the columns of `x`, up to a total degree."""
-    products: dict[tuple[int, ...], Array] = {(): np.ones(len(x))}
-    for power in range(1, degree + 1):
-        for factors in itertools.combinations_with_replacement(range(x.shape[1]), power):
-            products[factors] = products[factors[:-1]] * x[:, factors[-1]]
-    return np.array([*products.values()]).T
 
 
 def _refine(

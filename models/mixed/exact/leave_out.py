@@ -85,9 +85,8 @@ def _refit(posterior: MixedPosterior, rows: Rows, block: NDArray[np.bool_], fitt
     whole, own = posterior.solution.log_evidence, rows.take(block)
     without = posterior.with_rows(rows.take(~block))
     if np.isnan(fitted):
-        fitted = (
-            posterior.with_rows(replace(rows, counts=1.0 + block)).solution.log_evidence - whole
-        )
+        twice = posterior.with_rows(replace(rows, counts=1.0 + block))
+        fitted = twice.solution.log_evidence - whole
     errors, variances = [], []
     for sigma, conditional in without.conditionals(without.rule.points):
         mean, variance = conditional.average_fit(own.X, own.groupings)

@@ -89,11 +89,7 @@ class MixedPosterior:
         """
         design = replace(model.design, groups=tuple(each.term for each in model.groups))
         rows = Rows.of(design, model.y, model.weights, model.noise_sd)
-        prior, constant, known_noise = (
-            model.prior,
-            model.design.constant,
-            model.noise_sd is not None,
-        )
+        prior, constant = model.prior, model.design.constant
         if columns is not None:
             X = np.hstack([np.ones((len(rows.y), int(add_ones))), rows.X[:, columns]])
             rows, prior = replace(rows, X=X), restrict_prior(prior, columns)
@@ -101,6 +97,7 @@ class MixedPosterior:
         ones = np.flatnonzero((rows.X == 1).all(axis=0))
         reduction = reduce_rows(rows.X, rows.y, ones[0] if ones.size else None, rows.counts)
         stated = CoefficientPrior.of(prior, reduction, constant, stretch)
+        known_noise = model.noise_sd is not None
         scales = Scales(rows.n, 1.0) if known_noise else Scales.of(prior, rows.n, stated.n_flat > 0)
         flat, root = np.hsplit(stated.root_times(np.eye(len(stated.mean))), [stated.n_flat])
         root = root @ np.linalg.svd(reduction.factor @ root).Vh.T
@@ -121,10 +118,8 @@ class MixedPosterior:
         """Return each group term's coordinates at (K, d) points, and the (K,) log Jacobians."""
         first = (not self.scales.known_noise) + (self.scales.mixing is not None)
         sizes = [first, *map(covariance.dimension, self.groups)]
-        parts, log_jacobian = (
-            np.hsplit(points.copy(), np.cumsum(sizes))[1:-1],
-            np.zeros(len(points)),
-        )
+        parts = np.hsplit(points.copy(), np.cumsum(sizes))[1:-1]
+        log_jacobian = np.zeros(len(points))
         for part, (_, shelf) in zip(parts, self._landmarks[1], strict=True):
             log_sd = part[:, : len(shelf)]
             past = np.logaddexp(0, shelf - log_sd)
@@ -145,7 +140,7 @@ class MixedPosterior:
         settings = self.settings(points)
         fit, variance = self.engine.integrate(*self._relative(settings)), settings.sigma**2
         log_det = (self.scales.n - self.scales.n_flat) * np.log(2 * np.pi * variance) + fit.log_det
-        return -(log_det + self._log_det_shift + fit.squares / variance) / 2
+        return -(log_det + self.rows.log_det_shift + fit.squares / variance) / 2
 
     def log_prior(self, points: Array) -> Array:
         """Return the prior log density of (K, d) points."""
@@ -225,10 +220,6 @@ class MixedPosterior:
         if size < _NODES < len(weights):
             nodes, weights = resample(integral.points, integral.weights, 10 * size)
         return Rule(nodes.reshape(len(weights), -1), weights)
-
-    @cached_property
-    def _log_det_shift(self) -> float:
-        return self.rows.log_det_shift
 
     @cached_property
     def _units(self) -> list[Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -55,9 +56,8 @@ class Rows:
         X = design.transform(new)
         terms = tuple(Grouping(*term.at(new), len(term.levels)) for term in design.groups)
         ones = np.ones(len(X))
-        return replace(
-            self, X=X, y=ones * design.offset_at(new), terms=terms, counts=ones, noise=ones
-        )
+        y = ones * design.offset_at(new)
+        return replace(self, X=X, y=y, terms=terms, counts=ones, noise=ones)
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         """Return some of the rows. Every factor keeps all its levels."""
@@ -75,7 +75,7 @@ class Rows:
         """(n,) weights of the rows in the sum of squares."""
         return self.counts / self.noise**2
 
-    @property
+    @cached_property
     def log_det_shift(self) -> float:
         """What turns the engine's log determinant, of single rows, into that of repeated ones."""
         used = self.counts > 0

@@ -5,7 +5,6 @@ Fresh points, drawn more widely than the resulting posterior, correct the integr
 sampling and measure the misfit, from which the errors follow.
 """
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from math import comb
@@ -16,6 +15,7 @@ from scipy import special
 from exactbayes.models.core.types import Array
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.peaks import LogDensity, Peak
+from exactbayes.models.numerics.polynomials import monomials
 
 _DEGREES = 4, 5, 6, 7  # one for each round of fitting and checking
 _MAX_TERMS = 2000  # a fit then takes seconds
@@ -76,23 +76,14 @@ def _fit(features: Array, values: Array, heights: Array, degree: int) -> LogDens
     whitener = np.linalg.inv(np.linalg.qr((features - centre) * weights[:, None] ** 0.5, mode="r"))
     z = (features - centre) @ whitener
     reach = np.linalg.norm(z, axis=1).max()
-    design = _monomials(z, degree).T * weights[:, None]
+    design = monomials(z, degree).T * weights[:, None]
     coefficients = np.linalg.lstsq(design, (values - top) * weights)[0]
 
     def polynomial(features: Array) -> Array:
         z = (features - centre) @ whitener
         radius = np.maximum(np.linalg.norm(z, axis=1), reach)
         blocks = np.array_split(z * (reach / radius)[:, None], len(z) // 2048 + 1)
-        inside = np.concatenate([coefficients @ _monomials(block, degree) for block in blocks])
+        inside = np.concatenate([coefficients @ monomials(block, degree) for block in blocks])
         return top + np.minimum(inside, 1.0) - (radius**2 - reach**2) / 2
 
     return polynomial
-
-
-def _monomials(z: Array, degree: int) -> Array:
-    found: dict[tuple[int, ...], Array] = {(): np.ones(len(z))}
-    columns = np.ascontiguousarray(z.T)
-    for order in range(1, degree + 1):
-        for axes in itertools.combinations_with_replacement(range(len(columns)), order):
-            found[axes] = found[axes[:-1]] * columns[axes[-1]]
-    return np.array(list(found.values()))
