@@ -36,3 +36,64 @@ plugins:
             show_root_full_path: false
             show_root_heading: true
             show_source: false
+
+nav:
+  - index.md
+  - Recipes:
+      - recipes/two-groups.md
+      - recipes/repeated-measures.md
+      - recipes/grouped-counts.md
+      - recipes/select-variables.md
+      - recipes/forecast.md
+      - recipes/my-own-models.md
+      - recipes/my-derivation.md
+  - Models:
+      - point-null.md
+      - tables.md
+      - anova.md
+      - linear.md
+      - mixed-models.md
+      - logistic.md
+      - counts.md
+      - grouped-glm.md
+      - selection.md
+      - multivariate.md
+      - gaussian-process.md
+  - Working with a fit:
+      - results.md
+      - questions.md
+      - plots.md
+      - workflow.md
+      - validation.md
+      - evidence.md
+      - model-comparison.md
+  - Reference:
+      - formulas.md
+      - command-line.md
+      - from-r.md
+      - api.md
+      - Docstrings:
+          - reference/models.md
+          - reference/inference.md
+          - reference/plots.md
+  - Behind the numbers:
+      - benchmarks.md
+      - Methods and accuracy:
+          - methods/evidence.md
+          - methods/evidence-suite.md
+          - methods/published-models.md
+          - methods/validation.md
+          - methods/integration.md
+          - methods/point-null.md
+          - methods/anova.md
+          - methods/linear.md
+          - methods/mixed-models.md
+          - methods/questions.md
+          - methods/logistic.md
+          - methods/counts.md
+          - methods/grouped-glm.md
+          - methods/selection.md
+          - methods/multivariate.md
+          - methods/gaussian-process.md
+          - methods/summary-rows.md
+      - architecture.md

@@ -1,4 +1,4 @@
-"""Run `evidence` over the suite with many seeds, and write docs/evidence-suite.md.
+"""Run `evidence` over the suite with many seeds, and write docs/methods/evidence-suite.md.
 
 ``python -m benchmarks.evidence_calibration`` measures error and coverage, and validates the draws.
 With ``--peers`` it times fewer runs, one at a time, beside ``pm.sample_smc`` and dynesty instead.
@@ -118,6 +118,6 @@ if __name__ == "__main__":
     parser.add_argument("--peers", action="store_true", help="time each model beside the peers")
     if parser.parse_args().peers:
         evidence(SUITE["initval"]().model, seed=0)  # pays for the imports
-        publish("evidence-suite.md", "peers", beside_peers(), f"{COMMAND} --peers")
+        publish("methods/evidence-suite.md", "peers", beside_peers(), f"{COMMAND} --peers")
     else:
-        publish("evidence-suite.md", "accuracy", accuracy(), COMMAND)
+        publish("methods/evidence-suite.md", "accuracy", accuracy(), COMMAND)
