@@ -25,24 +25,17 @@ _ANSWER_KEYS = (
 def document(args: Namespace, analysis: Analysis, answer: Answer) -> dict[str, Any]:
     """Return the exact result as JSON values."""
     exact, table = analysis.exact, analysis.table
-    return plain(
-        {
-            "command": args.command,
-            "verdict": None,
-            "answer": _pick(answer, _ANSWER_KEYS),
-            "model": analysis.model.describe().splitlines(),
-            "data": table
-            and {"rows": table.n_used, "dropped": table.n_dropped, "notes": table.notes},
-            "exact": {
-                **_pick(exact, "log_evidence method error arbitrary_constant"),
-                "prob": args.prob,
-                "summary": exact.summary(args.prob),
-                **analysis.restated,
-                **analysis.results,
-            },
-            "validation": None,
-        }
-    )
+    found = _pick(exact, "log_evidence method error arbitrary_constant")
+    found |= {"prob": args.prob, "summary": exact.summary(args.prob)}
+    parts = {
+        "command": args.command,
+        "answer": _pick(answer, _ANSWER_KEYS),
+        "model": analysis.model.describe().splitlines(),
+        "data": table and {"rows": table.n_used, "dropped": table.n_dropped, "notes": table.notes},
+        "exact": {**found, **analysis.restated, **analysis.results},
+        "validation": None,
+    }
+    return plain(parts)
 
 
 def samplers(validation: Validation | None, skipped: str, answer: Answer) -> dict[str, Any]:

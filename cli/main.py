@@ -25,20 +25,17 @@ from exactbayes.cli.options import add_common_options
 
 VERDICT_STATUS = {None: 0, "agrees": 0, "disagrees": 1, "inconclusive": 3}
 BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+# New objects. At Python's 700, collecting takes a fifth of a short command.
+_COLLECT_EVERY = 100_000
 # The library's messages advise in Python's terms.
-_COLLECT_EVERY = (
-    100_000  # new objects; at Python's 700, collecting takes a fifth of a short command
-)
 _OPTION_FOR = {'missing="drop"': "--drop-missing", "success=": "--success"}
-
-_EXIT_HELP = (
-    "Exit status: 0 the samplers agree with the exact result (or were skipped), 1 they disagree, "
-    "2 bad input, 3 inconclusive, 70 a fault in exactbayes, 130 interrupted."
-)
+_EXIT_HELP = """Exit status: 0 the samplers agree with the exact result (or were skipped), 1 they
+disagree, 2 bad input, 3 inconclusive, 70 a fault in exactbayes, 130 interrupted."""
 
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
+        settings["formatter_class"] = argparse.RawDescriptionHelpFormatter  # keeps the examples
         super().__init__(allow_abbrev=False, epilog=_EXIT_HELP, **settings)
         # argparse would take -1e-3 and -inf for options.
         self._negative_number_matcher = re.compile(r"-(\.?\d|inf$)")
@@ -61,23 +58,12 @@ def build_parser() -> argparse.ArgumentParser:
         if not module.ispkg:
             command = importlib.import_module(f"{commands.__name__}.{module.name}")
             about = command.__doc__ or ""
-            subparser = subparsers.add_parser(
-                module.name,
-                help=about.partition("\n")[0],
-                description=about,
-                formatter_class=_KeepDescription,
-            )
+            summary = about.partition("\n")[0]
+            subparser = subparsers.add_parser(module.name, help=summary, description=about)
             command.add_arguments(subparser)
             add_common_options(subparser)
             subparser.set_defaults(analyse=command.analyse)
     return parser
-
-
-class _KeepDescription(argparse.HelpFormatter):
-    """Keep the lines of a description that holds examples; wrap all other text."""
-
-    def _fill_text(self, text: str, width: int, indent: str) -> str:
-        return text.strip() if "\n" in text else super()._fill_text(text, width, indent)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

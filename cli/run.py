@@ -1,7 +1,5 @@
 """What every command does with its model: validate it, print the result, write the files."""
 
-import gc
-import os
 import shutil
 import sys
 from argparse import Namespace
@@ -12,6 +10,7 @@ from typing import Any, TextIO
 from exactbayes import inference
 from exactbayes.cli import json_output
 from exactbayes.cli.options import Analysis
+from exactbayes.inference.results.atomic_write import writable
 from exactbayes.models.core import layout
 from exactbayes.models.core.answer import Answer, rows_used
 
@@ -28,9 +27,12 @@ def run(args: Namespace, output: TextIO, document: dict[str, Any]) -> str | None
         document |= json_output.document(args, analysis, answer)
     else:
         _print(answer.sections(), output)  # ahead of the long wait
-    validation, skipped = None, "--exact-only was given"
+    validation, skipped = None, "--exact-only was given" if args.exact_only else analysis.unchecked
     try:
-        validation = None if args.exact_only else _validate(analysis, args)
+        if not skipped:
+            validation = inference.validate(
+                analysis.model, analysis.exact, draws=args.draws, seed=args.seed
+            )
     except (ValueError, MemoryError) as error:  # the samplers have limits that the algebra has not
         skipped = str(error) or "there is too little memory"
     except BaseException:
@@ -78,17 +80,6 @@ def _save(result: Any, answer: Answer, args: Namespace) -> None:
         inference.save(result, args.save, answer)
 
 
-def _validate(analysis: Analysis, args: Namespace) -> "inference.Validation":
-    if analysis.unchecked:
-        raise ValueError(analysis.unchecked)
-    # Importing the samplers makes many objects that last. Collecting among them costs a second.
-    gc.disable()
-    validate = inference.validate
-    gc.freeze()
-    gc.enable()
-    return validate(analysis.model, analysis.exact, draws=args.draws, seed=args.seed)
-
-
 def _check_outputs(args: Namespace) -> None:
     """Refuse, before the long work, a path that cannot be written or that holds an input."""
     inputs = {"the data file": args.file, "the file of new rows": getattr(args, "predict", None)}
@@ -96,11 +87,7 @@ def _check_outputs(args: Namespace) -> None:
     for option, name in {"--save": args.save, "--report": args.report}.items():
         if name is None:
             continue
-        path = Path(name).expanduser().resolve()
-        if path.is_dir() or not path.parent.is_dir():
-            raise ValueError(f"{option} {name}: it must name a file in a folder that exists")
-        if not os.access(path.parent, os.W_OK):
-            raise ValueError(f"{option} {name}: the folder is not writable")
+        path = writable(name)
         for role, other in taken.items():
             if path == other or (path.exists() and other.exists() and path.samefile(other)):
                 raise ValueError(f"{option} {name} would overwrite {role}")

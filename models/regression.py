@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike, NDArray
 from exactbayes.models import regression_answer
 from exactbayes.models.core.answer import Answer
 from exactbayes.models.core.checks import as_vector, check_same_rows, shared_index
-from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import as_frame, pick
@@ -147,13 +146,13 @@ class Regression:
         vars(other).update(changes)
         return other
 
-    def _recipe(self) -> Recipe | None:
-        """Return the call that builds this model, with its prior as it was resolved."""
+    def _recipe(self) -> dict[str, Any] | None:
+        """Return the arguments that build this model, with its prior as it was resolved."""
         source = self.design.source
         arguments = vars(self)["_arguments"] | source | {"prior": self.prior}  # type: ignore[attr-defined]
         if "formula" in source:
             del arguments["y"]
-        return Recipe(type(self).__name__, arguments) if source else None
+        return arguments if source else None
 
     def _drop(self, missing: Missing, **by_row: Any) -> list[Any]:
         """Return `X` and the other inputs without the rows that `missing` leaves out."""

@@ -77,5 +77,6 @@ def analyse(args: Namespace) -> Analysis:
     if hasattr(exact, "shape"):
         restated["shape"] = exact.shape(args.prob).to_dict()
     results |= regression.asked(exact, new, args, None if args.family else weighed)
-    results |= regression.maximum_likelihood(model, args)
+    if args.mle:
+        results |= regression.classical("maximum_likelihood", model.mle(), args.prob)
     return Analysis(model, exact, table, results, restated, answer)

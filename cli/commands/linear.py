@@ -9,7 +9,6 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
-from typing import Any
 
 from exactbayes import models
 from exactbayes.cli.commands.shared import regression
@@ -49,16 +48,7 @@ def analyse(args: Namespace) -> Analysis:
         results["leave_one_group_out"] = regression.score(exact.loo(by=args.loo_by))
     if is_mixed:
         for key, reml in [("maximum_likelihood", False)] * args.mle + [("reml", True)] * args.reml:
-            results |= _mixed_fit(key, model.mle(reml=reml), args.prob)
+            results |= regression.classical(key, model.mle(reml=reml), args.prob)
     elif args.least_squares or args.mle or args.reml:
-        fit = model.least_squares()
-        measures = "sigma", "df_resid", "r_squared", "adj_r_squared", "log_likelihood", "aic", "bic"
-        results["least_squares"] = fit.summary(args.prob)
-        results["least_squares_fit"] = {name: getattr(fit, name) for name in measures}
+        results |= regression.classical("least_squares", model.least_squares(), args.prob)
     return Analysis(model, exact, table, results)
-
-
-def _mixed_fit(key: str, fit: Any, prob: float) -> dict[str, Any]:
-    measures = {name: getattr(fit, name) for name in ("sigma", "log_likelihood", "aic", "bic")}
-    measures = {name: value for name, value in measures.items() if value is not None}
-    return {key: fit.summary(prob), f"{key}_fit": {**fit.group_sd, **fit.group_corr, **measures}}

@@ -41,5 +41,7 @@ def analyse(args: Namespace) -> Analysis:
     exact = model.exact()
     restated = {"success": model.success}
     restated |= {"odds_ratios": exact.odds_ratios(args.prob)} if args.link == "logit" else {}
-    results = regression.asked(exact, new, args) | regression.maximum_likelihood(model, args)
+    results = regression.asked(exact, new, args)
+    if args.mle:
+        results |= regression.classical("maximum_likelihood", model.mle(), args.prob)
     return Analysis(model, exact, table, results, restated)

@@ -50,7 +50,7 @@ def _inputs(model: Any) -> tuple[Any, list[str], set[str]]:
 
     from exactbayes.models.data.formula.syntax import parse
 
-    given = model._recipe().arguments
+    given = model._recipe()
     if "formula" in given:
         parsed = parse(given["formula"], list(given["data"].columns))
         names = parsed._replace(response=()).used_columns()

@@ -20,7 +20,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
@@ -132,11 +131,16 @@ def analyse(args: Namespace) -> Analysis:
         answer = replace(answer, details={**answer.details, "bayes_factor_by_n": by_n(test, sizes)})
     if (pairs := restated.pop("pairs", None)) is not None:
         held = f", given {', '.join(args.given)}" if args.given else ""
-        pairs = pairs.assign(claim=[f"a correlation of {pair}{held}" for pair in pairs.index])
-        note = f"The estimates, the model and any check are those of {test.effect}."
-        answer = replace(answer, bayes_factors=pairs, samples=None, headline={}, details={})
-        answer = replace(answer, question=f"Which columns are correlated{held}?", notes=[note])
-        answer = replace(answer, analysis="a Bayesian test of each pair's correlation")
+        answer = replace(
+            answer,
+            question=f"Which columns are correlated{held}?",
+            analysis="a Bayesian test of each pair's correlation",
+            bayes_factors=pairs.assign(claim=[f"a correlation of {x}{held}" for x in pairs.index]),
+            notes=[f"The estimates, the model and any check are those of {test.effect}."],
+            samples=None,
+            headline={},
+            details={},
+        )
     return Analysis(test, exact, columns.table if columns else None, results, restated, answer)
 
 
@@ -208,11 +212,7 @@ def _of_file(
     if is_matrix := kind == "correlation" and len(roles.terms) > 2:
         covariates = reading.get("given", {})
         frame = {column.name: column for column in roles.terms} | dict(covariates)
-        matrix = models.correlation_matrix(frame, list(covariates), **options)
-        more = {f"{name}_by_pair": matrix[name] for name in ("log_bf10", "bf10", "r", "n")}
-        more["pairs"] = _pairs(
-            matrix, partial(models.correlation_matrix, frame, list(covariates)), options
-        )
+        more = _pairs(frame, list(covariates), options)
         roles, reading["missing"] = roles._replace(terms=roles.terms[:2]), "drop"
         table.notes.append("each pair uses the rows in which it is complete")
     test = getattr(models, _CLASSES[kind]).from_roles(roles, **reading, **options)
@@ -220,11 +220,13 @@ def _of_file(
     return test, more
 
 
-def _pairs(matrix: Any, test_all: Any, options: dict[str, Any]) -> Any:
-    """List the pairs of a correlation matrix, each with its Bayes factor over a range of priors."""
+def _pairs(frame: Any, covariates: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    """Return the matrices of all pairs, and a list of the pairs with their range over priors."""
     from exactbayes.models.core.bayes_factors import SCALES, across
 
-    eta, pairs = options.get("eta", 1.0), list(combinations(matrix.index, 2))
-    fits = {s: matrix if s == 1 else test_all(**options | {"eta": eta / s}) for s in SCALES}
+    etas = {scale: {"eta": options.get("eta", 1.0) / scale} for scale in SCALES}
+    fits = {s: models.correlation_matrix(frame, covariates, **options | etas[s]) for s in SCALES}
+    pairs = list(combinations(fits[1].index, 2))
     table = across(fits, lambda fit: fit.stack(level=1).loc[pairs, ["n", "r", "log_bf10"]])
-    return table.set_axis([f"{a} and {b}" for a, b in pairs])
+    matrices = {f"{name}_by_pair": fits[1][name] for name in ("log_bf10", "bf10", "r", "n")}
+    return matrices | {"pairs": table.set_axis([f"{a} and {b}" for a, b in pairs])}

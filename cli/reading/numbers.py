@@ -47,11 +47,6 @@ def decimal_marks(cells: pd.Series, separator: str | None) -> set[str]:
     return shown or (set() if in_doubt else {"."})
 
 
-def is_stored_number(cell: object) -> bool:
-    """Tell a number that a sheet stores as one, and that no decimal mark can change."""
-    return isinstance(cell, int | float) and not isinstance(cell, bool)
-
-
 def read_numbers(cells: pd.Series, marks: Iterable[str], usual: set[str]) -> pd.Series | None:
     """Return the column as floats, or None if some cell is no number.
 
@@ -63,7 +58,8 @@ def read_numbers(cells: pd.Series, marks: Iterable[str], usual: set[str]) -> pd.
         Those that the rest of the file suggests, for a column that reads either way.
     """
     if cells.dtype == object:
-        is_stored = cells.map(is_stored_number)
+        # No decimal mark can change a number that a sheet stores as one.
+        is_stored = cells.map(lambda x: isinstance(x, int | float) and not isinstance(x, bool))
         numbers = read_numbers(cells.mask(is_stored).astype("str"), marks, usual)
         return None if numbers is None else numbers.fillna(cells[is_stored].astype(float))
     if usual == {"."} and "." in marks:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from exactbayes.inference.checks.marginal_checks import Reference
-from exactbayes.inference.checks.verdict import Rows, Validation, listed, under
+from exactbayes.inference.checks.verdict import Rows, Validation, under
 from exactbayes.inference.checks.z_scores import (
     ROUNDING,
     Row,
@@ -17,6 +17,7 @@ from exactbayes.inference.checks.z_scores import (
     probability_row,
 )
 from exactbayes.inference.nuts.convergence import MIN_ESS
+from exactbayes.models.core.answer import listed
 from exactbayes.models.core.checks import as_array, as_count, as_generator, as_probability
 from exactbayes.models.core.result import Marginal, check_marginals, labels
 from exactbayes.models.core.types import Seed

@@ -14,10 +14,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from exactbayes.inference.checks.verdict import Findings, listed
+from exactbayes.inference.checks.verdict import Findings
 from exactbayes.inference.checks.z_scores import ROUNDING, Row
 from exactbayes.inference.graph.function import BatchedFunction
 from exactbayes.inference.graph.model import BatchedModel
+from exactbayes.models.core.answer import listed
 from exactbayes.models.core.protocol import Completion
 from exactbayes.models.core.types import Array, Draws
 

@@ -13,11 +13,12 @@ from exactbayes.inference.checks.joint_sample import joint_sample
 from exactbayes.inference.checks.marginal_checks import Reference
 from exactbayes.inference.checks.same_density import check_exact
 from exactbayes.inference.checks.sampler_runs import SamplerRuns, attempt
-from exactbayes.inference.checks.verdict import Findings, Rows, Validation, listed, under
+from exactbayes.inference.checks.verdict import Findings, Rows, Validation, under
 from exactbayes.inference.checks.z_scores import ROUNDING, number_row
 from exactbayes.inference.marginal_likelihood import Evidence, ImproperPriorError
 from exactbayes.inference.nuts.convergence import MIN_ESS, convergence_problems, count_divergences
 from exactbayes.inference.trace import labelled_draws
+from exactbayes.models.core.answer import listed
 from exactbayes.models.core.checks import as_generator, check_known
 from exactbayes.models.core.protocol import HasHypotheses, Model
 from exactbayes.models.core.result import Exact

@@ -31,7 +31,7 @@ _OUTCOMES = {
     "inconclusive": "simulation was too noisy to confirm this posterior or to refute it",
 }
 _MAX_ROWS_PRINTED = 48  # about a screenful
-_MAX_NAMED = 5  # reasons in a verdict, or quantities in one line of it
+_MAX_NAMED = 5  # reasons in a verdict
 _Z = 'z is about the difference in standard errors, and less where a row is the "worst" of many'
 _ALGEBRA = "algebra: drawn from a conditional distribution after sampling, not moved by a sampler"
 
@@ -199,13 +199,6 @@ class Validation:
 def under(quantity: str, rows: Mapping[str, Row]) -> Rows:
     """File rows keyed by statistic under one quantity."""
     return {(quantity, statistic): row for statistic, row in rows.items()}
-
-
-def listed(names: Iterable[str]) -> str:
-    """Name the first few of `names` and count the rest."""
-    names = list(names)
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more
 
 
 def _detectable(table: pd.DataFrame, threshold: float) -> pd.Series:

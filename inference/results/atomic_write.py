@@ -8,16 +8,23 @@ import tempfile
 from pathlib import Path
 
 
+def writable(path: str | os.PathLike) -> Path:
+    """Return the file that `path` leads to, refusing one that cannot be replaced."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+        raise ValueError(f"cannot write {path}: it must name a file in a folder that exists")
+    for part, each in {"folder": target.parent, "file": target}.items():
+        if each.exists() and not os.access(each, os.W_OK):
+            raise ValueError(f"cannot write {path}: the {part} is read-only")
+    return target
+
+
 def replace_file(path: str | os.PathLike, content: bytes | memoryview) -> None:
     """Put `content` at `path`, whole or not at all.
 
     A file already there keeps its permissions, and a symbolic link keeps pointing to it.
     """
-    target = Path(path).expanduser().resolve()
-    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
-        raise ValueError(f"cannot write {path}: it must name a file in a folder that exists")
-    if target.exists() and not os.access(target, os.W_OK):
-        raise ValueError(f"cannot write {path}: the file is read-only")
+    target = writable(path)
     try:
         # Beside the target, because a rename is atomic only within one file system. Nobody else
         # can enter the folder, so the content is never more exposed than the old file was.

@@ -11,19 +11,21 @@ import pandas as pd
 import pyarrow as pa
 
 from exactbayes import models
-from exactbayes.models.core.recipe import Recipe
 
 
-def flatten(recipe: Recipe | None) -> Mapping[str, Any] | None:
-    """Return a recipe as dicts, numbers, text and Parquet bytes; None if it holds a function."""
-    if recipe is None:
+def flatten(model: Any) -> Mapping[str, Any] | None:
+    """Return a model as dicts, numbers, text and Parquet bytes; None if it cannot be stored.
+
+    Its ``_recipe()`` gives the arguments of its class or, with a formula, of ``from_formula``.
+    """
+    if not hasattr(model, "_recipe") or (given := model._recipe()) is None:
         return None
     try:
-        _check_formula(recipe.arguments)
-        arguments = {name: _flatten(value) for name, value in recipe.arguments.items()}
-    except (ValueError, pa.ArrowException):
+        _check_formula(given)
+        arguments = {name: _flatten(value) for name, value in given.items()}
+    except (ValueError, pa.ArrowException):  # such as a function of the user's
         return None
-    return {"family": recipe.family, "arguments": arguments}
+    return {"family": type(model).__name__, "arguments": arguments}
 
 
 def rebuild(flat: Mapping[str, Any]) -> Any:

@@ -80,9 +80,8 @@ class SavedExact(Exact):
         model: Any = vars(exact).get("_model")
         if hasattr(model, "slab_scale"):  # a test is not stored, so its robustness curve is
             figures |= {"slab_scale": model.slab_scale, "by_scale": model.bayes_factor_by_scale()}
-        recipe = flatten(model._recipe()) if hasattr(model, "_recipe") else None
         shared["saved_answer"] = vars(answer or exact._printed)
-        return cls(**shared, figures=figures, idata=idata, joint=table, recipe=recipe)
+        return cls(**shared, figures=figures, idata=idata, joint=table, recipe=flatten(model))
 
     def fitted_model(self) -> Any:
         """Return the model, built again from the stored data and settings."""

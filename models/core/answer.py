@@ -195,10 +195,11 @@ class Answer:
             return np.exp(self.estimates.filter(list(self.headline), axis=0)[_INTERVAL])
 
 
-def listed(phrases: Sequence[Any], total: int | None = None) -> str:
+def listed(phrases: Iterable[Any], total: int | None = None) -> str:
     """Join the first few phrases as prose does, and count the rest of `total`."""
-    shown = [str(phrase) for phrase in phrases[:_IN_SENTENCE]]
-    rest = (total or len(phrases)) - len(shown)
+    given = list(map(str, phrases))
+    shown = given[:_IN_SENTENCE]
+    rest = (total or len(given)) - len(shown)
     *first, last = [*shown, f"{rest} more"] if rest else shown or [""]
     return f"{', '.join(first)} and {last}" if first else last
 

@@ -1,7 +1,7 @@
 """Predictions at new rows, for the latent mean and for a new observation."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,11 @@ from exactbayes.models.core.checks import as_probability
 from exactbayes.models.core.result import Marginal
 
 
-class Poolable(Marginal, Protocol):
-    """A batch of distributions that can be averaged with others, as a ``Mixture`` can."""
-
-    def average(self, distributions: Any, weights: Any) -> Self: ...
-
-
 class Predictive(NamedTuple):
-    """The two predictive distributions, each a batch of (n_new,). They differ by the noise."""
+    """The two predictive distributions, each an (n_new,) ``Mixture``. They differ by noise."""
 
-    latent: Poolable
-    observed: Poolable
+    latent: Marginal
+    observed: Marginal
 
     @classmethod
     def average(cls, predictives: Sequence[Self], weights: Sequence[float]) -> Self:

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike, NDArray
 from exactbayes.models.core import checks
 from exactbayes.models.core.answer import Answer, describe_samples, listed, priors_in, rows_used
 from exactbayes.models.core.protocol import SamplingForm, Subset
-from exactbayes.models.core.recipe import Recipe
 from exactbayes.models.core.result import with_model
 from exactbayes.models.core.types import Array, Seed
 from exactbayes.models.data.frames import as_frame, pick
@@ -229,12 +228,12 @@ class GaussianProcess(ProcessSpecification):
             notes=exact.describe_modes().splitlines(),
         )
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> dict[str, Any]:
         x = vars(self)["_x"]
         noise_sd = None if self.noise_floor else self.noise_sd  # only the default has a floor
         settings = {"kernel": self.kernel, "noise_sd": noise_sd, "mean": self.mean}
         y = pd.Series(self.y, checks.index_of(x), name=vars(self)["_response"])
-        return Recipe("GaussianProcess", {"x": x, "y": y, **settings})
+        return {"x": x, "y": y, **settings}
 
     def _with_trend(self) -> Kernel:
         """Add a level, and a slope in each input that varies, with wide normal priors."""

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import special
 
+from exactbayes.models.core.bayes_factors import tabulate
 from exactbayes.models.core.checks import as_vector
 from exactbayes.models.core.progress import progress
 
@@ -36,8 +36,6 @@ def by_scale(
         for scale in multiples.tolist():
             found.append(log_bf10(scale))
             advance(len(found) / len(multiples))
-    table = pd.DataFrame({"log_bf10": found}, pd.Index(multiples, name="scale"))
-    with np.errstate(over="ignore"):
-        table = table.assign(bf10=np.exp(found), prob_null=special.expit(-table.log_bf10))
+    table = tabulate(pd.Index(multiples, name="scale"), found, prior_null=0.5)
     table.attrs["scaled"] = scaled
     return table

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from exactbayes.models.data.formula.syntax import ParsedFormula
 
 LINEAR_PRIORS = "NormalPrior", "NormalInverseGamma", "GPrior", "JZSPrior", "UnitInformationPrior"
-_MEASURES = "shape shape_se dispersion deviance null_deviance df_resid log_likelihood aic bic"
+_MEASURES = (
+    "sigma shape shape_se dispersion deviance null_deviance df_resid r_squared adj_r_squared "
+    "log_likelihood aic bic"
+)
 _BY_ROW = "weights", "noise_sd"  # the options that name a column
 NAME = re.compile(r"`([^`]*)`|([^\W\d][\w.]*+)(?!\s*\()")
 
@@ -132,15 +135,12 @@ def asked(exact: Any, new: Any, args: Namespace, average: Any = None) -> dict[st
     return {key: table for key, table in results.items() if table is not None}
 
 
-def maximum_likelihood(model: Any, args: Namespace) -> dict[str, Any]:
-    """Return a generalised linear model's classical fit if it was asked for, under its keys."""
-    if not args.mle:
-        return {}
-    fit = model.mle()
-    scales = {**fit.group_sd, **fit.group_corr} if model.design.groups else {}
+def classical(key: str, fit: Any, prob: float) -> dict[str, Any]:
+    """Return a classical fit's coefficients under `key`, and those measures of fit that it has."""
+    scales = {**getattr(fit, "group_sd", {}), **getattr(fit, "group_corr", {})}
     measures = {name: getattr(fit, name, None) for name in _MEASURES.split()}
     stated = scales | {name: value for name, value in measures.items() if value is not None}
-    return {"maximum_likelihood": fit.summary(args.prob), "maximum_likelihood_fit": stated}
+    return {key: fit.summary(prob), f"{key}_fit": stated}
 
 
 def score(loo: Any) -> dict[str, float]:
