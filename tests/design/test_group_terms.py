@@ -72,3 +72,10 @@ def test_offsets_add_up_in_old_rows_and_new():
 def test_a_misplaced_term_is_refused(right, message):
     with pytest.raises(ValueError, match=message):
         design_of(f"y ~ {right}")
+
+
+def test_a_function_of_the_callers_named_c_leaves_group_terms_alone():
+    def C(first, second):
+        return first * second
+
+    assert Design.from_formula("y ~ t + (1 | site)", DATA)[0].groups[0].levels == ("8", "9", "10")

@@ -30,6 +30,8 @@ def fit_formula(
     check_known("value of missing", missing, ("raise", "drop"))
     data = as_frame("data", data)
     parsed, scope = parse(formula, list(dict.fromkeys(data.columns))), caller_scope()
+    if parsed.groups:  # whose labels are read by C(), which the caller did not write there
+        scope.pop("C", None)
     expressions = {source: Expression(source, parsed, scope) for source in parsed.expressions()}
     used = parsed.used_columns()
     # A column that is only taken away, as in ". - id", keeps its name and loses its values.
