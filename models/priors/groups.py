@@ -227,6 +227,6 @@ def _even_contrasts(
     by_group = np.bincount(term.codes * len(totals) + codes, counts * centred)
     scatter = np.bincount(np.arange(len(by_group)) % len(totals), by_group**2)
     keys = [(x / (x.max() or 1.0)).round(_TIED_DIGITS) for x in (scatter, distances)]
-    order = np.lexsort([list(map(str, factor.levels)), *keys])
+    order = np.lexsort([np.array(factor.levels, str), *keys])
     coding = factor.columns(order, reduced)
     return np.linalg.solve(np.c_[np.ones(size + 1), coding], linalg.helmert(size + 1).T)[1:]
