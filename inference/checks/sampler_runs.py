@@ -102,6 +102,10 @@ class SamplerRuns:
             found = evidence(form.model, seed=self._rng, potentials="likelihood")
             self._complete(name, form, pooled_draws(found.idata), self._rng)
             self.hypotheses.append(found)
+        if self.smc and self.evidence is None and self.hypotheses:
+            # An ANOVA's flat priors bar SMC from to_pymc(), which is its alternative. That form has
+            # integrated them out, with the same constant.
+            self.evidence = self.hypotheses[1]
 
     def _state_hypotheses(self) -> dict[str, SamplingForm]:
         """Return forms of ``to_pymc()`` on the parts of its space where H0 and H1 hold."""

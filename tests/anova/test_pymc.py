@@ -8,8 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from exactbayes.inference import validate
 from exactbayes.inference.checks.same_density import log_joint
 from exactbayes.models import Anova
+from exactbayes.models.anova.exact.models import Models
+from exactbayes.models.anova.layout import Factor
 from tests.densities import assert_form_has_the_textbook_density, scattered_draws
 
 
@@ -58,3 +61,17 @@ def test_the_textbook_density_is_the_one_written_by_hand():
     assert_allclose(
         log_joint(model.to_pymc(), {k: np.array([x]) for k, x in point.items()}), expected
     )
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "row"),
+    [(Models, "_log_jacobian", "log evidence"), (Factor, "contrasts", "log BF10")],
+)
+def test_a_slip_in_the_evidence_or_in_the_contrasts_disagrees(owner, name, row, monkeypatch):
+    right = getattr(owner, name).fget
+    monkeypatch.setattr(owner, name, property(lambda self: 1.3 * right(self)))
+    model = Anova.from_formula("y ~ a", table())
+    exact = model.exact()
+    found = validate(model, exact, exact.draw(seed=1), seed=1)
+    assert found.verdict == "disagrees"
+    assert any(reason.startswith(row) for reason in found.reasons)

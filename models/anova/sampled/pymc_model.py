@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from exactbayes.models.anova.layout import Layout, Term
+from exactbayes.models.anova.sampled.coding import recode
 from exactbayes.models.gaussian_linear.sampled.priors import ScalePriors
 
 NOISE = ScalePriors(None, power=2)
@@ -16,6 +17,7 @@ NOISE = ScalePriors(None, power=2)
 
 def build_model(layout: Layout) -> pm.Model:
     """Return the model of ``mu``, ``sigma``, each term's ``g`` and effects, and ``y``."""
+    layout, effects = recode(layout)
     terms = layout.fixed + layout.random
     has_labels = layout.index.is_unique and not layout.index.inferred_type.startswith("mixed")
     coords = {
@@ -29,7 +31,7 @@ def build_model(layout: Layout) -> pm.Model:
         g = pm.InverseGamma("g", 0.5, np.array([term.scale**2 / 2 for term in terms]), dims="term")
         sd = sigma * pt.sqrt(g)
         theta = pm.Normal("theta", 0, sd[term_of_columns(layout.fixed)], dims="contrast")
-        pm.Deterministic("effect", layout.effects @ theta, dims="effect_name")
+        pm.Deterministic("effect", effects @ theta, dims="effect_name")
         X = pm.Data("X", np.hstack([t.columns for t in layout.fixed]), dims=("obs", "contrast"))
         mean = pm.Flat("mu") + X @ theta
         for place, term in enumerate(layout.random, len(layout.fixed)):

@@ -8,9 +8,10 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 
 from exactbayes.models.anova.layout import Layout
+from exactbayes.models.anova.sampled.coding import recode
 from exactbayes.models.anova.sampled.pymc_model import NOISE, effects_name, term_of_columns
 from exactbayes.models.core.protocol import Completion, SamplingForm
-from exactbayes.models.core.types import Draws
+from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.gaussian_linear.grouping import Grouping
 from exactbayes.models.gaussian_linear.sampled.integrated_effects import IntegratedEffects
 
@@ -21,6 +22,7 @@ def build_form(layout: Layout, null: bool = False, prior: float = 1.0) -> Sampli
     The latter is the full model's density where ``theta`` is zero, over the prior's density there.
     ``to_pymc()`` gives the hypotheses no probabilities, so the completion takes `prior` out.
     """
+    layout, to_effects = recode(layout)
     terms, groupings, roots = layout.fixed + layout.random, [], []
     for name, places in _terms_by_group(layout).items():
         (codes, levels), own = layout.groups[name], [terms[j].columns for j in np.unique(places)]
@@ -35,7 +37,9 @@ def build_form(layout: Layout, null: bool = False, prior: float = 1.0) -> Sampli
         scales = pt.ones(len(terms)) if null and not layout.random else pt.sqrt(g)
         pm.Potential("likelihood", data.log_likelihood(None, scales))
     names = "mu", "sigma", "sigma2", "theta", "effect", *map(effects_name, layout.random)
-    return SamplingForm(model, partial(_complete, layout, data, null, prior), by_algebra=names)
+    return SamplingForm(
+        model, partial(_complete, layout, to_effects, data, null, prior), by_algebra=names
+    )
 
 
 def _terms_by_group(layout: Layout) -> dict[str, NDArray[np.intp]]:
@@ -47,6 +51,7 @@ def _terms_by_group(layout: Layout) -> dict[str, NDArray[np.intp]]:
 
 def _complete(
     layout: Layout,
+    to_effects: Array,
     data: IntegratedEffects,
     null: bool,
     prior: float,
@@ -61,7 +66,7 @@ def _complete(
         log_ratio, z[:, 1:] = log_ratio + (z[:, 1:] ** 2).sum(axis=1) / 2, 0.0
     theta = fixed * z[:, 1:]
     named = {"mu": layout.y.mean() + sigma * z[:, 0], "g": g} | NOISE.named(sigma, g)
-    named |= {"theta": theta, "effect": theta @ layout.effects.T}
+    named |= {"theta": theta, "effect": theta @ to_effects.T}
     log_ratio -= np.log(prior * sigma) + np.log(fixed).sum(axis=1)
     for places, effects in zip(_terms_by_group(layout).values(), by_group, strict=True):
         for j in np.unique(places):
