@@ -5,9 +5,11 @@ wrapper here finds the shapes and addresses of all its arrays in a table at run 
 compiled function, cached in memory and on disk, serves a model with any data.
 """
 
+import ctypes
 import hashlib
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -56,11 +58,13 @@ class _OwnCopies(internals.JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage.name == "linkonce_odr":
-                function.linkage = "internal"
+                # An "internal" copy keeps its name, so code loaded later would call it and crash:
+                # the optimiser is free to change the arguments of both kinds.
+                function.linkage = "private"
         super()._optimize_final_module()
 
 
-class _Sealed(Compiler):
+class _Private(Compiler):
     """numba's usual compiler, writing to `_OwnCopies`."""
 
     def define_pipelines(self) -> list:
@@ -91,15 +95,7 @@ def nutpie_model(
     start
         Maps a seed to a starting point, (n_dim,).
     """
-    logp = model.logp()
-    shared = [var for var in graph_inputs([logp]) if isinstance(var, SharedVariable)]
-    data = {str(i): np.array(var.get_value(borrow=True), order="C") for i, var in enumerate(shared)}
-    # nutpie's point is in double precision, whatever the model's own variables are.
-    inputs = [var.type.clone(dtype="float64")() for var in model.value_vars]
-    inputs += [var.type() for var in shared]
-    pairs = zip([*model.value_vars, *shared], inputs, strict=True)
-    logp = clone_replace(logp, {var: each.astype(var.dtype) for var, each in pairs})
-    function = _compile(logp, inputs, len(shapes))
+    function, data = _function_and_data(model, len(shapes))
     n_dim = sum(int(np.prod(shape)) for shape in shapes)
     return internals.nutpie_model(
         POINT,
@@ -110,6 +106,33 @@ def nutpie_model(
         shared_data=data,  # keeps alive the arrays whose addresses are in the table
         user_data=_table(shapes, data),
     )
+
+
+def log_density_of(model: pm.Model, values: Sequence[Array]) -> Callable[[], float]:
+    """Return the log density at whatever `values`, those of ``model.value_vars``, hold by then.
+
+    They are contiguous arrays of doubles, to be changed in place. A failure gives minus infinity.
+    """
+    function, data = _function_and_data(model, n_free=0)
+    arrays = {f"value {i}": value for i, value in enumerate(values)} | data
+    table, result = _table((), arrays), ctypes.c_double()
+    rows = table.ctypes.data_as(ctypes.POINTER(ctypes.c_ssize_t))
+    call = partial(function.ctypes, 0, 0, None, ctypes.byref(result), rows)
+    # The default keeps alive the arrays whose addresses are in the table.
+    return lambda _=arrays: -np.inf if call() else result.value  # type: ignore[misc]
+
+
+def _function_and_data(model: pm.Model, n_free: int) -> tuple[Any, dict[str, NDArray]]:
+    """Compile with the first `n_free` value variables in the point; also copy the model's data."""
+    logp = model.logp()
+    shared = [var for var in graph_inputs([logp]) if isinstance(var, SharedVariable)]
+    data = {str(i): np.array(var.get_value(borrow=True), order="C") for i, var in enumerate(shared)}
+    # nutpie's point is in double precision, whatever the model's own variables are.
+    inputs = [var.type.clone(dtype="float64")() for var in model.value_vars]
+    inputs += [var.type() for var in shared]
+    pairs = zip([*model.value_vars, *shared], inputs, strict=True)
+    logp = clone_replace(logp, {var: each.astype(var.dtype) for var, each in pairs})
+    return _compile(logp, inputs, n_free), data
 
 
 def _table(shapes: Sequence[tuple[int, ...]], data: Mapping[str, NDArray]) -> NDArray[np.intp]:
@@ -133,19 +156,19 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
     parts = [
         pt.as_tensor(g, allow_xtensor_conversion=True) for g in pt.grad(stable, inputs[:n_free])
     ]
-    gradient = pt.concatenate([part.ravel() for part in parts])
+    gradient = pt.concatenate([part.ravel() for part in parts]) if parts else pt.zeros(0)
     rewritten = pm.compile(inputs, [stable, gradient], mode="NUMBA", on_unused_input="ignore")
     graph, graph_key = internals.numba_funcify_ensure_cache(rewritten.maker.fgraph)
     source = _LOGP_SOURCE.format(views=_views(inputs, n_free))
     # The cached code imports this module by name, so a release that moves it needs new keys.
-    key = graph_key and hashlib.sha256(f"{graph_key}{source}{_Sealed}".encode()).hexdigest()
+    key = graph_key and hashlib.sha256(f"{graph_key}{source}{_Private}".encode()).hexdigest()
     scope = globals() | {
         "graph": graph,
         "carray": numba.carray,
         "at": internals.address_as_void_pointer,
     }
     wrapper = internals.compile_numba_function_src(source, "log_density", scope, cache_key=key)
-    function = numba.cfunc(_LOGP_SIGNATURE, cache=key is not None, pipeline_class=_Sealed)(wrapper)
+    function = numba.cfunc(_LOGP_SIGNATURE, cache=key is not None, pipeline_class=_Private)(wrapper)
     _recent.append(_Cached(logp, inputs, n_free, function))
     return function
 

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.built_model import AnyModel, as_built
 from exactbayes.inference.graph.model import BatchedModel
+from exactbayes.inference.nuts import gibbs
 from exactbayes.inference.nuts.convergence import (
     ConvergenceWarning,
     convergence_problems,
@@ -57,7 +58,7 @@ def sample(
     Parameters
     ----------
     model
-        One of the library's models or any ``pm.Model``. Discrete variables go to PyMC's samplers.
+        One of the library's models or any ``pm.Model``. Discrete variables take Gibbs steps.
     draws, tune
         Kept and warm-up draws in each chain.
     target_accept
@@ -79,7 +80,9 @@ def sample(
         raise ValueError("the model has no free parameter to sample")
     for target in targets:
         settings = _Settings(*counts, target, int(rng.integers(2**31)))
-        if form.model.discrete_value_vars:
+        if built.is_family and gibbs.suits(form.model):
+            values, stats = gibbs.run(form.model, *counts, as_generator(settings.seed))
+        elif form.model.discrete_value_vars:
             values, stats = _run_pymc(form.model, settings)
         else:
             values, stats = _run_nutpie(form.model, settings, start_at_zero=built.is_family)
