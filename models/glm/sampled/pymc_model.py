@@ -46,6 +46,10 @@ class PyMCLikelihood(ABC):
         each = pm.logp(family.dist(**parameters), pm.Data("y_observed", rows.y.astype(np.int64)))
         return pm.Data("weights", rows.weights) @ each
 
+    def pooled_log_likelihood(self, eta: TensorVariable, rows: Rows) -> TensorVariable:
+        """Return the same for a form without groups, where it need not be a sum over the rows."""
+        return self.log_likelihood(eta, rows)
+
 
 def build(
     likelihood: PyMCLikelihood,

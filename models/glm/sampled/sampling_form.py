@@ -39,7 +39,7 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
         # By rows of coefficients, which makes both products with it run along memory.
         whitened = pm.Data("whitened", (axes * widths).T @ scored.matrix.T)
         eta = pm.Data("offset", offset) + u @ whitened
-        pm.Potential("likelihood", likelihood.log_likelihood(eta, rows))
+        pm.Potential("likelihood", likelihood.pooled_log_likelihood(eta, rows))
     return SamplingForm(model, to_coefficients)
 
 
