@@ -14,6 +14,10 @@ from scipy.interpolate import PchipInterpolator
 from exactbayes.models.core.types import Array
 
 _LEVELS = special.ndtr(np.linspace(-6, 6, 481))  # close enough for five digits in a quantile
+_STRIDE, _SLACK = (
+    8,
+    0.02,
+)  # levels between solved ones, and the share of a step that a knot may miss
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +49,7 @@ class TabulatedMarginal:
             levels = _LEVELS * (1 - sum(atoms.values()))  # all spent on the continuous part
             for at, mass in sorted(atoms.items()):
                 levels[levels > marginal.cdf(at) - mass] += mass
-            x = np.union1d(marginal.ppf(np.clip(levels, 1e-15, 1 - 1e-15)), list(atoms))
+            x = np.union1d(_knots(marginal, np.clip(levels, 1e-15, 1 - 1e-15)), list(atoms))
             pdf = marginal.pdf(x)
         table = pd.DataFrame({"x": x, "cdf": marginal.cdf(x), "pdf": pdf})
         return cls(table, atoms, (float(marginal.mean()), float(marginal.std())))
@@ -87,3 +91,16 @@ class TabulatedMarginal:
         if len(knots) == 1:
             return np.zeros_like
         return PchipInterpolator(knots, self.table["cdf"] - self._atoms_up_to(knots))
+
+
+def _knots(marginal: Any, levels: Array) -> Array:
+    """Return about the quantiles at `levels`, solving only for a few and where those mislead."""
+    steps, solved = np.arange(len(levels)), marginal.ppf(levels[::_STRIDE])
+    if not (np.abs(solved) < 1e100).all():
+        return marginal.ppf(levels)
+    x = PchipInterpolator(steps[::_STRIDE], solved)(steps)
+    x[::_STRIDE] = solved
+    spacing = np.minimum(np.diff(levels, prepend=0), np.diff(levels, append=1))
+    if (missed := ~(np.abs(marginal.cdf(x) - levels) <= _SLACK * spacing)).any():
+        x[missed] = marginal.ppf(levels[missed])
+    return x
