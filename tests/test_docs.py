@@ -17,16 +17,24 @@ def name(page):
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    """Return each example's code, and the output that is shown straight after it, if any."""
+    pattern = r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    return re.findall(pattern, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def words(text):
+    """Leave out the numbers, whose last digits differ between machines."""
+    return set(re.findall(r"[A-Za-z_]{3,}", text))
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run_and_print_the_words_shown(page, tmp_path, monkeypatch, capsys):
     (tmp_path / "notebooks").symlink_to(ROOT / "notebooks")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
-    for code in examples(page):
+    for code, shown in examples(page):
         exec(compile(code, page.name, "exec"), namespace)
+        assert words(shown) - words(capsys.readouterr().out) == set()
     plt.close("all")
 
 
@@ -38,5 +46,5 @@ def test_the_links_resolve(page):
 
 
 def test_the_reference_lists_every_public_name():
-    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text("utf-8")))
-    assert {*models.__all__, *inference.__all__, *plots.__all__} - words == set()
+    listed = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text("utf-8")))
+    assert {*models.__all__, *inference.__all__, *plots.__all__} - listed == set()
