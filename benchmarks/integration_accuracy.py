@@ -77,4 +77,6 @@ if __name__ == "__main__":
     header = ["density", "dimensions", "tolerance", "worst error", "covered", "median evaluations"]
     table = markdown(header, [measure(*case) for case in CASES])
     print(table)
-    publish("methods/integration.md", "coverage", table, "python -m benchmarks.integration_accuracy")
+    publish(
+        "methods/integration.md", "coverage", table, "python -m benchmarks.integration_accuracy"
+    )

@@ -120,7 +120,9 @@ def rates() -> None:
         rows.append([f"{n}, {n_other}", f"{ratio:g}", f"{delta:g}", *map("{:.1%}".format, shares)])
         print(*rows[-1], flush=True)
     table = markdown(["sizes", "ratio of sds", "delta", "default", "equal", "unequal"], rows)
-    publish("methods/point-null.md", "rates", table, "python -m benchmarks.point_null_accuracy rates")
+    publish(
+        "methods/point-null.md", "rates", table, "python -m benchmarks.point_null_accuracy rates"
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from exactbayes.inference.graph.search import is_black_box
 from exactbayes.inference.marginal_likelihood import record
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.nuts.convergence import count_divergences
-from exactbayes.inference.nuts.sampler import sample
 from exactbayes.inference.trace import labelled_draws
 
 METHOD = "nuts-bridge"
@@ -43,6 +42,9 @@ def nuts_draws(target: Target, rng: np.random.Generator) -> xr.DataTree | str:
         return "the mass of so large a prior cannot be measured"
     if model.discrete_value_vars or target.terms.has(lambda x: is_black_box(x) or type(x) is Scan):
         return "it does not suit discrete variables, a scan or a black box"
+    # Most evidences never get here, and nutpie takes seconds to import.
+    from exactbayes.inference.nuts.sampler import sample
+
     for chains, draws in (_TRIAL_CHAINS, _TRIAL_DRAWS), (_CHAINS, _DRAWS):
         options: dict[str, Any] = {
             "target_accept": _ACCEPTANCE,

@@ -111,7 +111,7 @@ class Design:
         """
         from exactbayes.models.data.formula.fit import fit_formula
 
-        return fit_formula(formula, data, missing, by_row)
+        return fit_formula(cls, formula, data, missing, by_row)
 
     @property
     def n_dropped(self) -> int:

@@ -25,7 +25,7 @@ def replace_nuts(monkeypatch, model, draw):
     def sample(_, draws, chains, **options):
         return posterior_tree(model, {"x": draw((chains, draws))})
 
-    monkeypatch.setattr(second_try, "sample", sample)
+    monkeypatch.setattr("exactbayes.inference.nuts.sampler.sample", sample)
 
 
 def test_a_model_past_the_limit_goes_to_nuts_and_bridge_sampling(monkeypatch):

@@ -1,7 +1,7 @@
 """Evaluate a whole formula on a table: its response, terms, offset and group terms."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -11,7 +11,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from exactbayes.models.core.checks import as_vector, check_known, name_rows
-from exactbayes.models.data.design import Design
 from exactbayes.models.data.formula.encoder import learn_terms
 from exactbayes.models.data.formula.expression import Expression, Value, caller_scope, is_missing
 from exactbayes.models.data.formula.groups import GroupTerm
@@ -19,10 +18,10 @@ from exactbayes.models.data.formula.syntax import parse
 from exactbayes.models.data.frames import as_frame, as_plain, check_not_numbers, holds_labels, pick
 
 
-def fit_formula(
-    formula: str, data: Any, missing: str, by_row: Iterable[pd.Series]
-) -> tuple[Design, Value]:
-    """Evaluate `formula`. A gap in one of `by_row`, such as weights, drops its row too.
+def fit_formula[D](
+    build: Callable[..., D], formula: str, data: Any, missing: str, by_row: Iterable[pd.Series]
+) -> tuple[D, Value]:
+    """Evaluate `formula`, and `build` its design. A gap in one of `by_row` drops its row too.
 
     As in R, every expression is evaluated on all the rows, and those that lack a value are dropped
     afterwards. Only the levels of factors come from the rows that remain.
@@ -51,7 +50,7 @@ def fit_formula(
     groups = tuple(GroupTerm.of(group, parsed, expressions, values) for group in parsed.groups)
     _check_distinct(groups)
     places = itertools.count()
-    design = Design(
+    design = build(
         matrix,
         encoder.columns,
         {term: tuple(next(places) for _ in encoder.names(term)) for term in encoder.terms},
