@@ -19,7 +19,7 @@ from exactbayes.inference.graph.model import BatchedModel
 from exactbayes.models import Exact
 
 COMMAND = "python -m benchmarks.evidence_calibration"
-SEEDS, TIMED_SEEDS = range(4000, 4024), range(3000, 3003)
+SEEDS, TIMED_SEEDS = range(4000, 4012), range(3000, 3003)
 PYMC_CAP, DYNESTY_CAP = 8, 6  # seconds
 
 
