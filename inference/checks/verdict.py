@@ -159,6 +159,12 @@ class Validation:
         text = pd.DataFrame(cells, index=shown.index, columns=shown.columns[:4])
         return text.join(shown.iloc[:, 4:])
 
+    def conclusion(self) -> list[str]:
+        """Return the verdict, its reasons, its power and its notes, a line each."""
+        worst = self.table["z"].abs().max()
+        verdict = f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"
+        return [verdict, *(f"- {reason}" for reason in self.reasons), *self._remarks()]
+
     def answer(self, prob: float = 0.95, bayes_factors: Any = None) -> Answer:
         """Return `Exact.answer`, with this check in a line and its table on request."""
         return self.added_to((self.exact or Exact()).answer(prob, bayes_factors))
@@ -166,10 +172,7 @@ class Validation:
     def added_to(self, answer: Answer, max_rows: int = MAX_ROWS) -> Answer:
         """Return an answer with this check. The line speaks of arithmetic, never of hypotheses."""
         size = f"{len(self.table)} numbers" + f", seed {self.seed}" * (self.seed is not None)
-        notes = [f"{_Z}; the limit is {self.threshold:.1f}"]
-        notes += [f"power: {self.power}"] if self.power else []
-        is_algebra = "algebra" in set(self.table.get("source", ()))
-        notes += [f"note: {note}" for note in (*[_ALGEBRA] * is_algebra, *self.notes)]
+        notes = [f"{_Z}; the limit is {self.threshold:.1f}", *self._remarks()]
         if len(self.table) > max_rows:
             notes.append(f"note: {max_rows} of {len(self.table)} rows are shown")
         return replace(
@@ -191,9 +194,12 @@ class Validation:
         """Return a family's answer with this check; of a user's own claim, the verdict alone."""
         if self.exact and type(self.exact) is not Exact and self.exact._printed.question:
             return self.added_to(self.exact._printed)
-        worst = self.table["z"].abs().max()
-        verdict = f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"
-        return replace(self.added_to(Answer(), _MAX_ROWS_PRINTED), check=verdict)
+        return replace(self.added_to(Answer(), _MAX_ROWS_PRINTED), check=self.conclusion()[0])
+
+    def _remarks(self) -> list[str]:
+        is_algebra = "algebra" in set(self.table.get("source", ()))
+        notes = [f"note: {note}" for note in (*[_ALGEBRA] * is_algebra, *self.notes)]
+        return [f"power: {self.power}"] * bool(self.power) + notes
 
 
 def under(quantity: str, rows: Mapping[str, Row]) -> Rows:
