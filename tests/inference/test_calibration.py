@@ -61,6 +61,7 @@ def test_an_improper_prior_is_refused():
         calibrate(LinearRegression.from_formula("dist ~ speed", CARS, GPrior(50)))
 
 
+@pytest.mark.slow
 def test_nuts_passes_where_mean_field_advi_is_caught():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((30, 1)) + 0.4 * rng.standard_normal((30, 2))

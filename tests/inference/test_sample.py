@@ -1,5 +1,6 @@
 import _thread
 import pickle
+import signal
 import threading
 from functools import partial
 
@@ -104,6 +105,7 @@ def test_a_single_precision_variable_is_sampled_correctly():
 
 
 def test_ctrl_c_raises_instead_of_returning_part_of_a_run():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     sample(normal_mean(Y), seed=1)
     threading.Timer(1.0, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):

@@ -61,6 +61,7 @@ def test_the_samplers_reject_the_laplace_evidence():
     assert validate(MTCARS, exact=wrong, seed=1).verdict == "disagrees"
 
 
+@pytest.mark.slow
 def test_plain_pymc_samples_the_textbook_model():
     model = LogisticRegression(*simulate(80, 3))
     idata = pm.sample(model=model.to_pymc(), random_seed=1, progressbar=False)

@@ -135,6 +135,7 @@ def test_more_columns_than_rows_in_wild_units_validate():
     assert validate(MultivariateNormal(data), seed=1).verdict == "agrees"
 
 
+@pytest.mark.slow
 def test_ten_strongly_correlated_columns_sample_cleanly():
     idata = sample(MultivariateNormal(equicorrelated(100, 10, 0.999)), seed=1)
     assert not idata["sample_stats"]["diverging"].any()
