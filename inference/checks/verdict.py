@@ -159,11 +159,11 @@ class Validation:
         text = pd.DataFrame(cells, index=shown.index, columns=shown.columns[:4])
         return text.join(shown.iloc[:, 4:])
 
-    def conclusion(self) -> list[str]:
+    def conclusion(self, n_shown: int = _MAX_ROWS_PRINTED) -> list[str]:
         """Return the verdict, its reasons, its power and its notes, a line each."""
         worst = self.table["z"].abs().max()
         verdict = f"verdict: {self.verdict} (largest |z| {worst:.1f}, limit {self.threshold:.1f})"
-        return [verdict, *(f"- {reason}" for reason in self.reasons), *self._remarks()]
+        return [verdict, *(f"- {reason}" for reason in self.reasons), *self._remarks(n_shown)]
 
     def answer(self, prob: float = 0.95, bayes_factors: Any = None) -> Answer:
         """Return `Exact.answer`, with this check in a line and its table on request."""
@@ -172,9 +172,7 @@ class Validation:
     def added_to(self, answer: Answer, max_rows: int = MAX_ROWS) -> Answer:
         """Return an answer with this check. The line speaks of arithmetic, never of hypotheses."""
         size = f"{len(self.table)} numbers" + f", seed {self.seed}" * (self.seed is not None)
-        notes = [f"{_Z}; the limit is {self.threshold:.1f}", *self._remarks()]
-        if len(self.table) > max_rows:
-            notes.append(f"note: {max_rows} of {len(self.table)} rows are shown")
+        notes = [f"{_Z}; the limit is {self.threshold:.1f}", *self._remarks(max_rows)]
         return replace(
             answer,
             check=f"Arithmetic check: {_OUTCOMES[self.verdict]} ({size}).",
@@ -196,9 +194,11 @@ class Validation:
             return self.added_to(self.exact._printed)
         return replace(self.added_to(Answer(), _MAX_ROWS_PRINTED), check=self.conclusion()[0])
 
-    def _remarks(self) -> list[str]:
+    def _remarks(self, n_shown: int) -> list[str]:
         is_algebra = "algebra" in set(self.table.get("source", ()))
         notes = [f"note: {note}" for note in (*[_ALGEBRA] * is_algebra, *self.notes)]
+        if len(self.table) > n_shown:
+            notes.append(f"note: {n_shown} of {len(self.table)} rows are shown")
         return [f"power: {self.power}"] * bool(self.power) + notes
 
 
