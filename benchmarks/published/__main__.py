@@ -5,43 +5,18 @@
 """
 
 import argparse
-import multiprocessing
-import time
 
 import numpy as np
 import pymc as pm
 
 from benchmarks.harness import markdown, publish, timed
 from benchmarks.published import MODELS
+from benchmarks.published.peer import PEER_CAP, peer_seconds
 from exactbayes.inference import evidence
 from exactbayes.inference.graph.model import BatchedModel
 
-PEER_CAP = 15  # seconds
 HEADER = ["model", "parameters", "sampled", "method", "error", "against", "stated error"]
 HEADER += ["reliable", "ours (s)", "pm.sample (s)", "ratio"]
-
-
-def sample_when_warm(name: str, report) -> None:
-    model = MODELS[name].build()[0]
-    options = {"progressbar": False, "quiet": True, "random_seed": 1}
-    pm.sample(5, tune=5, chains=1, model=model, compute_convergence_checks=False, **options)
-    report.send("warm")
-    start = time.perf_counter()
-    pm.sample(chains=4, cores=2, model=model, **options)
-    report.send(time.perf_counter() - start)
-
-
-def peer_seconds(name: str) -> float | None:
-    """Time ``pm.sample`` in a process of its own, which is stopped at the cap."""
-    context = multiprocessing.get_context("spawn")
-    reports, report = context.Pipe(duplex=False)
-    (process := context.Process(target=sample_when_warm, args=(name, report))).start()
-    report.close()
-    reports.recv()
-    seconds = reports.recv() if reports.poll(PEER_CAP) else None
-    process.kill()
-    process.join()
-    return seconds
 
 
 def cells(name: str, with_peer: bool) -> list[object]:
