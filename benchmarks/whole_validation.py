@@ -41,4 +41,4 @@ def rows() -> Iterator[Row]:
     costs = zip(["empty", "warm"], empty_then_warm(OURS), empty_then_warm(BY_HAND), strict=True)
     for state, ours, theirs in costs:
         job = f"`validate` on cars, new process, {state} compile cache"
-        yield Row(job, "`pm.sample` + `pm.sample_smc`", ours, theirs, 2)
+        yield Row(job, "`pm.sample` + `pm.sample_smc`", ours, theirs, 3)

@@ -16,11 +16,11 @@ def _aggression():
     return frame, pd.factorize(frame.id)[0], pd.factorize(frame["item"])[0], y
 
 
-def _people(answers, log_odds_at):
+def _people(answers, log_odds_at, copies=1):
     """Integrate each row of `answers` over a standard normal z; the log odds are (z, items)."""
     z, log_weights = normal_nodes(61)
     odds = log_odds_at(z[:, None])
-    return over_nodes(answers @ odds.T - np.logaddexp(0, odds).sum(axis=1), log_weights)
+    return over_nodes(answers @ odds.T - np.logaddexp(0, odds).sum(axis=1), log_weights, copies)
 
 
 @published
@@ -47,12 +47,13 @@ def _two_parameters(answers):
         slope = pm.LogNormal("discrimination", 0, 0.5, shape=n_items)
         difficulty = pm.Normal("difficulty", 0, 2, shape=n_items)
         pm.Bernoulli("y", logit_p=slope * (ability[:, None] - difficulty), observed=answers)
+    patterns, copies = np.unique(answers * 1.0, axis=0, return_counts=True)
 
     def log_joint(u):  # in log slopes and intercepts, which are nearer to normal
         log_slope, intercept = np.split(u, 2)
         slope = np.exp(log_slope)
         prior = normal(log_slope, 0, 0.5) + normal(intercept, 0, 2 * slope)
-        return prior + _people(answers * 1.0, lambda z: slope * z - intercept)
+        return prior + _people(patterns, lambda z: slope * z - intercept, copies)
 
     return model, lambda: integral(log_joint, np.zeros(2 * n_items), 30_000)
 

@@ -29,11 +29,11 @@ def normal_nodes(count, reach=6.0):
     return z, stats.norm.logpdf(z) + np.log(z[1] - z[0])
 
 
-def over_nodes(log_likelihoods, log_weights):
-    """Integrate each group's row (n_groups, n_nodes), and add the groups' logs."""
+def over_nodes(log_likelihoods, log_weights, copies=1):
+    """Integrate each group's row (n_groups, n_nodes), and add the logs, each `copies` times."""
     terms = log_likelihoods + log_weights
     top = terms.max(axis=1, keepdims=True)
-    return np.sum(np.log(np.exp(terms - top).sum(axis=1))) + top.sum()
+    return np.sum(copies * (np.log(np.exp(terms - top).sum(axis=1)) + top[:, 0]))
 
 
 def integral(log_joint, start, size=6000):
