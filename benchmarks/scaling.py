@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 
-from benchmarks.harness import markdown, publish, timed
+from benchmarks.harness import markdown, timed
 from benchmarks.interfaces import table
 from exactbayes import inference, models
 from exactbayes.inference import plots
@@ -108,8 +108,7 @@ def main() -> None:
         header = ["call", *(f"{n:,} rows" for n in sizes)]
         tables.append(markdown(header, [[name, *cells] for name, cells in sorted(costs.items())]))
     tables.append(million_rows())
-    print(tables[-1])
-    publish("benchmarks.md", "scaling", "\n\n".join(tables), "python -m benchmarks.scaling")
+    print(*tables, sep="\n\n")
 
 
 if __name__ == "__main__":
