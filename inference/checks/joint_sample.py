@@ -1,6 +1,7 @@
-"""Joint draws from an exact result, live or saved, for the check of dependence."""
+"""Joint draws from an exact result, live or saved, which `validate` checks too."""
 
 import numpy as np
+from arviz_base import from_dict
 
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.core.result import Exact
@@ -17,9 +18,12 @@ def joint_sample(exact: Exact, max_numbers: int, rng: np.random.Generator) -> di
     if (saved := getattr(exact, "joint", None)) is not None:
         return {str(name): column.to_numpy() for name, column in saved.items()}
     if hasattr(exact, "idata"):  # saved with no more draws than these
-        idata = exact.idata
+        draws = {} if exact.idata is None else labelled_draws(exact.idata)
     else:
         size = np.clip(max_numbers // len(exact.marginals), _FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS)
-        idata = exact.draw(size, chains=1, seed=rng) if exact.joint_draws(1, rng) else None
-    draws = {} if idata is None else labelled_draws(idata)
+        chain = {name: x[None] for name, x in exact.joint_draws(int(size), rng).items()}
+        dims, coords = (
+            {k: list(x) for k, x in each.items()} for each in (exact.dims, exact.coords)
+        )
+        draws = chain and labelled_draws(from_dict({"posterior": chain}, dims=dims, coords=coords))
     return {name: draws[name].ravel() for name in exact.marginals if name in draws}

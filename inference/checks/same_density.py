@@ -120,7 +120,7 @@ def check_form(
 def check_exact(textbook: LogJoint, exact: Any, draws: Draws, rng: np.random.Generator) -> Findings:
     """Check the deterministics among an exact result's own draws, and Bayes' rule at `draws`."""
     name, parts = "exact posterior", []
-    own = exact.joint_draws(textbook.n_points, rng)
+    own = exact.joint_draws(textbook.n_points, rng) if textbook.graphs else {}
     if own.keys() >= textbook.shapes.keys():
         parts.append(_deterministics(name, textbook, own))
     if hasattr(exact, "log_density") and exact.log_evidence is not None:

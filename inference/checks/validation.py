@@ -1,6 +1,6 @@
 """Hold NUTS and SMC, or draws made elsewhere, against an exact or claimed answer."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -22,10 +22,13 @@ from exactbayes.models.core.answer import listed
 from exactbayes.models.core.checks import as_generator, check_known
 from exactbayes.models.core.protocol import HasHypotheses, Model
 from exactbayes.models.core.result import Exact
-from exactbayes.models.core.types import Seed
+from exactbayes.models.core.types import Draws, Seed
 
 MAX_EVIDENCE_ERROR = 0.1  # nats; with more, agreement would say little
 _MAX_EXACT_ENTRIES = 10_000_000  # 80 MB of exact joint draws
+_OWN_DRAWS = (
+    4000  # of those, held against the marginals: the size at which false alarms are counted
+)
 
 
 def validate(
@@ -150,22 +153,30 @@ def _check_draws(
         own = "algebra" if name.partition("[")[0] in by_algebra else source
         references[name] = Reference(name, exact.marginals[name], exact.effective_draws, own)
         rows |= under(name, references[name].rows(values))
-    shapes = {name: references[name].shape_row(values) for name, values in draws.items()}
-    worst = max(shapes, key=lambda name: abs(shapes[name].z))
-    rows[worst, "worst cdf"] = shapes[worst]
+    rows |= _worst_cdf("worst cdf", references, draws)
     rows = {key: row._replace(source=references[key[0]].source) for key, row in rows.items()}
     joint = {n: x for n, x in joint_sample(exact, _MAX_EXACT_ENTRIES, rng).items() if n in draws}
     varying = {name: x for name, x in joint.items() if not references[name].is_constant}
     pairs, n_pair_tests = dependence_rows(references, draws, varying)
+    # The pairs are compared on standardised scores, which hide a wrong spread in the joint draws.
+    own_draws = {name: x[None, :_OWN_DRAWS] for name, x in varying.items()}
+    own_rows = _worst_cdf("worst cdf of exact draws", references, own_draws)
+    rows |= {key: row._replace(source="exact") for key, row in own_rows.items()}
     problems = convergence_problems(draws, count_divergences(idata))
     if exact.effective_draws < MIN_ESS:
         problems.append(f"the exact marginals are worth only {exact.effective_draws:.0f} draws")
     untrusted = [*rows, *pairs] if problems else []
     if missing := [name for name in exact.marginals if name not in sampled]:
         problems.append(f"idata has no draws of {listed(missing)}")
-    unlisted = len(shapes) - 1 + n_pair_tests - len(pairs)
+    unlisted = len(draws) - 1 + len(varying) - len(own_rows) + n_pair_tests - len(pairs)
     notes = list(_left_unchecked(exact, idata, sampled, rows, joint))
     return Findings(rows | pairs, problems, untrusted, unlisted, notes)
+
+
+def _worst_cdf(statistic: str, references: Mapping[str, Reference], draws: Draws) -> Rows:
+    """Return the row of the quantity whose distribution function is farthest off, if any."""
+    rows = {(name, statistic): references[name].shape_row(x) for name, x in draws.items()}
+    return dict(sorted(rows.items(), key=lambda item: -abs(item[1].z))[:1])
 
 
 def _left_unchecked(

@@ -260,3 +260,14 @@ def test_an_atom_does_not_hide_a_wrong_sd():
     right, wrong = (Reference("x", each(*parts, weights=[0.8, 0.2])) for each in (Mixture, TooWide))
     # A false alarm about once in 10,000.
     assert abs(right.rows(values)["sd"].z) < 3.9 < abs(wrong.rows(values)["sd"].z)
+
+
+def test_exact_draws_of_the_wrong_spread_disagree_with_right_marginals():
+    class Wide(Copula):
+        def joint_draws(self, size, rng):
+            draws = super().joint_draws(size, rng)
+            return draws | {"a": 2 + 1.2 * (draws["a"] - 2)}
+
+    result = check(Wide(marginals=NORMALS.marginals), arrays(NORMALS))
+    assert result.verdict == "disagrees"
+    assert result.reasons[0].startswith("a, worst cdf of exact draws")
