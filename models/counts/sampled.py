@@ -32,11 +32,12 @@ class PyMCPoisson(PyMCLikelihood):
     def pilot_start(self, rows: Rows) -> Array:
         return np.log(rows.y + 0.5)
 
+    def log_constant(self, rows: Rows) -> float:
+        return float(rows.weights @ (rows.y * np.log(rows.y + 0.5) - special.gammaln(rows.y + 1)))
+
     def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
-        weights = rows.weights
-        terms = pm.Data("events", weights * rows.y) * eta - pm.Data("weights", weights) * pt.exp(
-            eta
-        )
+        weights, mean = rows.weights, pt.exp(eta)
+        terms = pm.Data("events", weights * rows.y) * eta - pm.Data("weights", weights) * mean
         return terms.sum() - pm.Data("constant", weights @ special.gammaln(rows.y + 1))
 
 

@@ -33,14 +33,17 @@ class PyMCLogit(PyMCLikelihood):
         value = rows.y * eta - rows.trials * np.logaddexp(0, eta)
         return value, rows.y - expected, expected * special.expit(-eta)
 
+    def log_constant(self, rows: Rows) -> float:
+        log_factorials = special.gammaln(1 + np.array([rows.trials, rows.y, rows.trials - rows.y]))
+        return float([1, -1, -1] @ log_factorials @ rows.weights)
+
     def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
         y, n, weights = rows.y, rows.trials, rows.weights
-        choices = special.gammaln(n + 1) - special.gammaln(y + 1) - special.gammaln(n - y + 1)
         # With softplus(x) = (x + |x|) / 2 + log(1 + exp(-|x|)), value and gradient share one exp.
         distance, trials = pt.abs(eta), pm.Data("trials", weights * n)
         linear = pm.Data("excess", weights * (y - n / 2)) * eta - trials * distance / 2
         terms = linear - trials * pt.log(2 + 2 * pt.exp(-distance))
-        return terms.sum() + pm.Data("constant", weights @ (choices + n * np.log(2)))
+        return terms.sum() + pm.Data("constant", self.log_constant(rows) + weights @ n * np.log(2))
 
     def pooled_log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
         y, n, weights = rows.y, rows.trials, rows.weights
@@ -75,7 +78,6 @@ class PyMCProbit(PyMCLogit):
 
     def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
         y, n, weights, normal = rows.y, rows.trials, rows.weights, pm.Normal.dist()
-        choices = special.gammaln(n + 1) - special.gammaln(y + 1) - special.gammaln(n - y + 1)
         terms = pm.Data("successes", weights * y) * pm.logcdf(normal, eta)
         terms += pm.Data("failures", weights * (n - y)) * pm.logcdf(normal, -eta)
-        return terms.sum() + pm.Data("constant", weights @ choices)
+        return terms.sum() + pm.Data("constant", self.log_constant(rows))

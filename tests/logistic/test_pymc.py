@@ -4,10 +4,11 @@ from types import SimpleNamespace
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from exactbayes.inference import validate
-from exactbayes.models import LogisticRegression
+from exactbayes.inference.checks.same_density import log_joint
+from exactbayes.models import LogisticRegression, PoissonRegression
 from exactbayes.models.logistic.sampled import PyMCLogit
 from exactbayes.models.priors.coefficients import NormalPrior
 from tests.data import example
@@ -27,10 +28,10 @@ def test_the_form_and_the_exact_posterior_have_the_density_of_the_plain_model(mo
 
 def test_log_joint_minus_log_posterior_is_the_evidence():
     model = LogisticRegression([-2.0, -1, 1, 2], [0, 1, 1, 1], NormalPrior(0.5, 3))
-    exact, log_joint = model.exact(), model.to_pymc().compile_logp(mode="FAST_COMPILE")
+    exact, logp = model.exact(), model.to_pymc().compile_logp(mode="FAST_COMPILE")
     posterior = exact.marginals["beta[x0]"]
     for beta in posterior.ppf([0.01, 0.5, 0.99]):
-        difference = log_joint({"beta": np.array([beta])}) - np.log(posterior.pdf(beta))
+        difference = logp({"beta": np.array([beta])}) - np.log(posterior.pdf(beta))
         assert difference == pytest.approx(exact.log_evidence, abs=1e-4)
 
 
@@ -79,3 +80,21 @@ def test_many_rows_share_their_logarithms_without_changing_the_likelihood(n_repe
     assert "padding" in model.named_vars
     expected = weights @ (y * eta - np.logaddexp(0, eta))
     assert found.eval(mode="FAST_COMPILE") == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("family", ["logit", "probit", "Poisson"])
+def test_the_moments_of_many_rows_give_their_density_near_the_mode_and_far_from_it(family):
+    rng, size = np.random.default_rng(0), 8000
+    X = np.column_stack([np.ones(size), rng.standard_t(4, size), np.arange(size) < 12])
+    y, weights = rng.binomial(3, special.expit(0.3 * X[:, 1])), rng.integers(3, size=size)
+    if family == "Poisson":
+        model = PoissonRegression(X, y, weights=weights)
+    else:
+        model = LogisticRegression(X, y, trials=3, link=family, weights=weights)
+    form = model.sampling_form()
+    assert 0 < len(form.model["near::offset"].get_value()) < size / 2
+    radii = form.model["near::radius"].get_value() * np.r_[0.01, 0.5, 0.99, 0.99, 1.01, 5]
+    draws = {"u": radii[:, None] * stats.uniform_direction(3).rvs(6, rng)}
+    completed, log_ratio = form.conditional_draws(draws, rng)
+    found = log_joint(form.model, draws) + log_ratio
+    np.testing.assert_allclose(found, log_joint(model.to_pymc(), completed), 0, 1e-5)

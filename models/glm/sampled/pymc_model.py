@@ -29,8 +29,12 @@ class PyMCLikelihood(ABC):
     def pilot(self, eta: Array, rows: Rows) -> tuple[Array, Array, Array]:
         """Return each row's log likelihood up to a constant, its slope and its information.
 
-        They only choose the sampler's coordinates, so rough values cost speed and nothing else.
+        The last two only choose the sampler's coordinates, so rough ones cost nothing but speed.
         """
+
+    def log_constant(self, rows: Rows) -> float | None:
+        """Return what the sum of `pilot`'s values lacks; None if a parameter changes that."""
+        return None
 
     def pilot_start(self, rows: Rows) -> Array:
         """Return the (n,) linear predictor near which the pilot fit begins."""

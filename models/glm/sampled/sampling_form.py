@@ -13,6 +13,7 @@ from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
+from exactbayes.models.glm.sampled.expansion import log_likelihood
 from exactbayes.models.glm.sampled.prior import gram_root, mean_and_cholesky
 from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
 
@@ -36,10 +37,8 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
     with pm.Model() as model:
         prior_mean = pm.Data("prior_mean", -(centre @ axes) / widths)
         u = pm.Normal("u", prior_mean, pm.Data("prior_sd", 1 / widths))
-        # By rows of coefficients, which makes both products with it run along memory.
-        whitened = pm.Data("whitened", (axes * widths).T @ scored.matrix.T)
-        eta = pm.Data("offset", offset) + u @ whitened
-        pm.Potential("likelihood", likelihood.pooled_log_likelihood(eta, rows))
+        whitened = rows._replace(matrix=scored.matrix @ (axes * widths), offset=offset)
+        pm.Potential("likelihood", log_likelihood(likelihood, whitened, u))
     return SamplingForm(model, to_coefficients)
 
 
