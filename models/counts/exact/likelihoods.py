@@ -13,6 +13,8 @@ from exactbayes.models.numerics.line import EXP
 from exactbayes.models.numerics.mixture import Mixture
 
 _LARGE = 100.0  # from here Stirling's series is more accurate than a difference of large logs
+_MAX_LOG = 700.0  # stands for infinity, without overflowing exp
+_STEPS_PER_ROW, _MOST_STEPS = 8, 500  # logs that cost as much as one count, and as all the usual ones
 
 
 def _stirling_error(x: Array | float) -> Array:
@@ -75,6 +77,10 @@ class NegativeBinomial(CountLikelihood):
         return y * below - self.shape * above - (y + self.shape) * np.log1p(np.exp(below - above))
 
     def constant(self, y: Array, trials: Array) -> Array:
+        if y.max() < min(_STEPS_PER_ROW * len(y), _MOST_STEPS):  # a running product, by count
+            k = np.arange(y.max() + 1)
+            logs = np.log(np.where(k > 0, (self.shape + (k - 1)) / np.maximum(k, 1), 1.0))
+            return logs.cumsum(axis=-1)[..., y.astype(np.intp)]
         counts, place = np.unique(y, return_inverse=True)
         k, shape = np.maximum(counts, 1), self.shape
         # Loader's form, as log gamma of a large shape would lose the digits that matter.
@@ -83,8 +89,8 @@ class NegativeBinomial(CountLikelihood):
         return np.where(counts > 0, logs - np.log(2 * np.pi * k) / 2, 0.0)[..., place]
 
     def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
-        odds = eta - np.log(self.shape)
-        p, q = special.expit(odds), special.expit(-odds)
+        odds = np.exp(np.minimum(eta - np.log(self.shape), _MAX_LOG))
+        p = odds * (q := 1 / (1 + odds))
         return y * q - self.shape * p, (y + self.shape) * p * q
 
     def expected_information(self, eta: Array, trials: Array) -> Array:

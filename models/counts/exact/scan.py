@@ -64,20 +64,20 @@ class SmoothQuantiles:
 
         quantiles = np.interp(special.ndtr(_SCORES), masses.cumsum() - masses / 2, grid)
         self._centre, spread = quantiles.mean(), quantiles.std()
-        basis = np.column_stack([np.ones(len(_SCORES)), _ramps(_SCORES)[0]])
+        ramps = -np.diff(_hinges(_SCORES)[0], axis=0, prepend=[_SCORES], append=0)
+        basis = np.column_stack([np.ones(len(_SCORES)), ramps.T])
         least = np.r_[-np.inf, np.full(len(_KNOTS) + 1, 0.02)]
         fit = lsq_linear(basis, (quantiles - self._centre) / spread, (least, np.inf), "bvls")
         self._centre, self._slopes = self._centre + spread * fit.x[0], spread * fit.x[1:]
 
     def __call__(self, scores: Array) -> tuple[Array, Array]:
         """Return the (m,) values and slopes."""
-        ramps, slopes = _ramps(scores)
-        return self._centre + ramps @ self._slopes, slopes @ self._slopes
+        (hinges, steps), first, changes = _hinges(scores), self._slopes[0], np.diff(self._slopes)
+        return self._centre + first * scores + changes @ hinges, first + changes @ steps
 
 
-def _ramps(scores: Array) -> tuple[Array, Array]:
-    """Return (m, k) functions that each rise between two knots alone, and their slopes."""
-    x = (scores[:, None] - _KNOTS) / _BLUR
+def _hinges(scores: Array) -> tuple[Array, Array]:
+    """Return (k, m) functions that each begin to rise at one knot, and their slopes."""
+    x = (scores - _KNOTS[:, None]) / _BLUR
     steps = special.ndtr(x)
-    hinges = _BLUR * (x * steps + np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi))
-    return -np.diff(hinges, prepend=scores[:, None], append=0), -np.diff(steps, prepend=1, append=0)
+    return _BLUR * (x * steps + np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)), steps

@@ -7,6 +7,7 @@ coordinates that follow it. The scan only chooses coordinates: the integrand is 
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -72,9 +73,10 @@ class ShapePosterior(Posterior):
 
     def log_joint(self, points: Array) -> Array:
         """Return the log of prior times likelihood at (m, p + 1) points."""
-        rows, total = self.rows, self.log_prior(points)
-        counts, place = np.unique(rows.y, return_inverse=True)
-        tally, step = np.bincount(place, rows.weights), max(_BLOCK // len(rows.y), 1)
+        rows, total = self._cells, self.log_prior(points)
+        counts, place = np.unique(self.rows.y, return_inverse=True)
+        tally = np.bincount(place, self.rows.weights)
+        step = max(_BLOCK // max(len(rows.y), len(counts)), 1)
         for block in (slice(i, i + step) for i in range(0, len(points), step)):
             likelihood = self.likelihood_at(points[block])
             total[block] += likelihood.total(rows.offset + points[block] @ rows.matrix.T, rows)
@@ -104,6 +106,14 @@ class ShapePosterior(Posterior):
             ):
                 return found
         return attempt(self.log_joint, nanoseconds)
+
+    @cached_property
+    def _cells(self) -> Rows:
+        """The kernel is linear in y, so rows with one linear predictor need only their mean."""
+        rows = self.rows._replace(y=0 * self.rows.y)
+        cells = merge_repeats(rows)
+        totals = merge_repeats(rows._replace(weights=rows.weights * self.rows.y)).weights
+        return cells._replace(y=totals / np.maximum(cells.weights, 1))
 
     def _place(self, standard: Array) -> tuple[Array, Array]:
         """Map points that are about standard normal to (u, log rate_cv), with the log Jacobian."""
