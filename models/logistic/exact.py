@@ -1,13 +1,18 @@
 """The binomial likelihood with the logit or the probit link, and the posterior that it gives."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
+from exactbayes.models.core.result import Marginal
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.result import GLMExact
 from exactbayes.models.numerics.line import Transform
 from exactbayes.models.numerics.mixture import Mixture
+
+_NEAR = 10.0  # sds, within which the normal's tail is as accurate as erfcx, at half the cost
 
 
 def _logistic_density(eta: Array) -> Array:
@@ -20,11 +25,10 @@ def _normal_density(eta: Array) -> Array:
 
 def _inverse_mills_ratios(distance: Array) -> tuple[Array, Array]:
     """Return the derivative of log Phi at -distance and at +distance, without underflow."""
-    rarer, density = (
-        np.sqrt(2 / np.pi) / special.erfcx(distance / np.sqrt(2)),
-        _normal_density(distance),
-    )
-    return rarer, density / (1 - density / rarer)
+    density, tail = _normal_density(distance), special.ndtr(-distance)
+    if distance.max(initial=0) < _NEAR:
+        return density / tail, density / (1 - tail)
+    return np.sqrt(2 / np.pi) / special.erfcx(distance / np.sqrt(2)), density / (1 - tail)
 
 
 class Binomial(Likelihood):
@@ -39,8 +43,8 @@ class Binomial(Likelihood):
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
 
-    def outcome(self, latent: Mixture) -> Mixture:
-        return Mixture.bernoulli(np.clip(latent.mean(), 0, 1))
+    def outcome(self, latents: Sequence[Marginal], shares: Array) -> Mixture:
+        return Mixture.bernoulli(np.clip(shares @ [each.mean() for each in latents], 0, 1))
 
 
 class Logit(Binomial):
@@ -71,7 +75,7 @@ class Probit(Binomial):
         return count * rarer + (trials - count) * np.log1p(-np.exp(rarer))
 
     def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
-        distance, count = np.abs(eta), np.where(np.signbit(eta), y, trials - y)
+        distance, count = np.abs(eta), y + (trials - 2 * y) * ~np.signbit(eta)
         rarer, commoner = _inverse_mills_ratios(distance)
         inward, outward = count * rarer, (trials - count) * commoner
         curvature = inward * np.maximum(rarer - distance, 0) + outward * (commoner + distance)

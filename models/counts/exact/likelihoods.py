@@ -1,10 +1,13 @@
 """The Poisson and the negative binomial likelihood, with the log link."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from exactbayes.models.core.result import Marginal
 from exactbayes.models.core.types import Array
 from exactbayes.models.counts.exact.outcome import new_count
 from exactbayes.models.glm.exact.likelihood import Likelihood
@@ -14,7 +17,10 @@ from exactbayes.models.numerics.mixture import Mixture
 
 _LARGE = 100.0  # from here Stirling's series is more accurate than a difference of large logs
 _MAX_LOG = 700.0  # stands for infinity, without overflowing exp
-_STEPS_PER_ROW, _MOST_STEPS = 8, 500  # logs that cost as much as one count, and as all the usual ones
+_STEPS_PER_ROW, _MOST_STEPS = (
+    8,
+    500,
+)  # of a running product, past which it saves nothing
 
 
 def _stirling_error(x: Array | float) -> Array:
@@ -43,8 +49,10 @@ class Poisson(CountLikelihood):
         return y * excess - near * np.expm1(excess)
 
     def constant(self, y: Array, trials: Array) -> Array:
-        near = np.maximum(y, 1)
-        return np.where(y > 0, -np.log(2 * np.pi * near) / 2 - _stirling_error(near), -1.0)
+        place, counts = pd.factorize(y)
+        near = np.maximum(counts, 1)
+        logs = -np.log(2 * np.pi * near) / 2 - _stirling_error(near)
+        return np.where(counts > 0, logs, -1.0)[place]
 
     def derivatives(self, eta: Array, y: Array, trials: Array) -> tuple[Array, Array]:
         mean = np.exp(eta)
@@ -53,8 +61,8 @@ class Poisson(CountLikelihood):
     def variance(self, mean: Array) -> Array:
         return mean
 
-    def outcome(self, latent: Mixture) -> Mixture:
-        return new_count([latent], np.ones(1), np.zeros(1))
+    def outcome(self, latents: Sequence[Marginal], shares: Array) -> Mixture:
+        return new_count(latents, shares, 0 * shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +107,8 @@ class NegativeBinomial(CountLikelihood):
     def variance(self, mean: Array) -> Array:
         return mean + mean**2 / self.shape
 
-    def outcome(self, latent: Mixture) -> Mixture:
-        return new_count([latent], np.ones(1), np.ones(1) / self.shape)
+    def outcome(self, latents: Sequence[Marginal], shares: Array) -> Mixture:
+        return new_count(latents, shares, np.ones(len(shares)) / self.shape)
 
 
 def pearson_dispersion(rows: Rows, eta: Array, rank: float) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.classical.separation import SeparationError, find_separation
 from exactbayes.models.glm.exact.likelihood import Likelihood
-from exactbayes.models.glm.exact.newton import CHUNK, Ascent, first_guess, maximise
+from exactbayes.models.glm.exact.newton import Ascent, chunks, first_guess, maximise
 from exactbayes.models.glm.exact.span import span
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.scale import CoefficientScale, HasRatios
@@ -156,13 +156,14 @@ class GLMMaximumLikelihood(HasRatios, ABC):
 
     def _with_expected_information(self, top: Ascent) -> Ascent:
         rows = self._rows
-        if (each := self._likelihood.expected_information(top.eta, rows.trials)) is None:
+        if self._likelihood.expected_information(top.eta[:1], rows.trials[:1]) is None:
             return top
         # The observed information has whitened the columns, so squaring them loses no digits.
-        information, roots = np.zeros(top.root.shape), np.sqrt(each * rows.weights)
-        for start in range(0, len(roots), CHUNK):
-            whitened = top.root.T @ rows.matrix[start : start + CHUNK].T
-            whitened *= roots[start : start + CHUNK]
+        information = np.zeros(top.root.shape)
+        for some in chunks(len(top.eta)):
+            each = self._likelihood.expected_information(top.eta[some], rows.trials[some])
+            whitened = top.root.T @ rows.matrix[some].T
+            whitened *= np.sqrt(rows.weights[some] * each)
             information += whitened @ whitened.T
         factor = np.linalg.cholesky(information, upper=True)
         return top._replace(root=top.root @ np.linalg.inv(factor))
@@ -199,7 +200,21 @@ class GLMMaximumLikelihood(HasRatios, ABC):
         if not sample.trials @ sample.weights or span(sample, intercept)[1] < rows.matrix.shape[1]:
             return None
         top = self._climb(sample, self._start(sample, intercept), _USUAL_STEPS)
-        return top._replace(eta=rows.offset + rows.matrix @ top.point) if top.converged else None
+        if not top.converged:
+            return None
+        point, root = top.point, top.root * np.sqrt(size / len(rows.y))
+        eta = rows.offset + rows.matrix @ point
+        # The sample's curvature serves two steps on all the rows, at a fraction of Newton's cost.
+        for _ in range(2):
+            gradient = sum(
+                self._likelihood.weighted_derivatives(eta[some], rows.pick(some))[0]
+                @ rows.matrix[some]
+                for some in chunks(len(eta))
+            )
+            move = rows.matrix @ (step := root @ (gradient @ root))
+            if np.abs(move).max() < 1:  # or else the sample lacks some influential rows
+                point, eta = point + step, eta + move
+        return Ascent(point, eta, root)
 
     def _refuse_separation(self) -> None:
         basis = span(self._rows, self.design.intercept)[0]

@@ -16,7 +16,6 @@ from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.distributions import Tabulated
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.line import LineDensity
-from exactbayes.models.numerics.mixture import Mixture
 
 _LATTICES = {1: (10, [1]), 2: (34, [1, 21])}  # size and generator; the second is Fibonacci's
 _STRATA = 8  # of rate_cv, which keep about 95% of its variance
@@ -58,12 +57,9 @@ class GroupedPoints:
             for table, own, share in zip(tables, strata, shares, strict=True):
                 rule = np.concatenate(points[:, own]), weights[:, own].ravel() / share
                 table.append(tabulate(rows[:, 1], rows[:, 2:], *rule, likelihood.inverse_link))
-        parts = []
-        for table, own, share in zip(tables, strata, shares, strict=True):
-            latent = Mixture.average([_gather(table, back)], [1.0])
-            rate_cv = np.sqrt(self.weights[own] @ at.rate_cv[own] ** 2 / share).sum()
-            parts.append(Predictive(latent, likelihood.with_rate_cv(rate_cv).outcome(latent)))
-        return Predictive.average(parts, shares.tolist()) if len(parts) > 1 else parts[0]
+        squares = np.array([(self.weights[own] @ at.rate_cv[own] ** 2).sum() for own in strata])
+        law = likelihood.with_rate_cv(np.sqrt(squares / shares))
+        return law.predictive(*(_gather(table, back) for table in tables), shares=shares)
 
     def joint(self, code: int) -> tuple[Array, Array]:
         """Return (j, m, p + k) points of u and a group's effects, and their (j, m) weights."""

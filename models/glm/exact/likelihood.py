@@ -1,9 +1,13 @@
 """What the exact side needs to know of a likelihood."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from exactbayes.models.core.predictive import Predictive
+from exactbayes.models.core.result import Marginal
 from exactbayes.models.core.types import Array
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.line import Transform
@@ -36,8 +40,13 @@ class Likelihood(ABC):
         """Return the variance of one trial that has this mean."""
 
     @abstractmethod
-    def outcome(self, latent: Mixture) -> Mixture:
-        """Return the distribution of one new trial, whose mean has the distribution `latent`."""
+    def outcome(self, latents: Sequence[Marginal], shares: Array) -> Mixture:
+        """Return the law of one new trial, whose mean is ``latents[k]`` with ``shares[k]``."""
+
+    def predictive(self, *latents: Marginal, shares: ArrayLike = (1.0,)) -> Predictive:
+        """Return that law with that of the mean. There may be a shape for each of `latents`."""
+        mixed = Mixture.average(latents, weights := np.array(shares))
+        return Predictive(mixed, self.outcome(latents, weights))
 
     def expected_information(self, eta: Array, trials: Array) -> Array | None:
         """Return the curvature's mean over y; None for a canonical link, where y has no part."""

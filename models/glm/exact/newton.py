@@ -13,7 +13,7 @@ from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.numerics.qr import triangular_factor
 
-CHUNK = 2048  # rows whose whitened copy stays in the cache
+_CHUNK = 4096  # rows whose whitened copy stays in the cache
 _SETTLED = 1e-8  # a relative step whose square, the next step, is rounding error
 _ROUNDING_MAY_SHOW = 1e-4  # a relative step below this that fails to halve is rounding error
 
@@ -25,6 +25,11 @@ class Ascent(NamedTuple):
     eta: Array
     root: Array
     converged: bool = False
+
+
+def chunks(n_rows: int) -> list[slice]:
+    """Divide the rows into runs that stay in the cache."""
+    return [slice(start, start + _CHUNK) for start in range(0, n_rows, _CHUNK)]
 
 
 def first_guess(likelihood: Likelihood, rows: Rows, prior_precision: float) -> Ascent:
@@ -74,8 +79,7 @@ def _whitened_derivatives(
     likelihood: Likelihood, rows: Rows, eta: Array, root: Array
 ) -> tuple[Array, Array]:
     gradient, curvature = np.zeros(len(root)), np.zeros(root.shape)
-    for start in range(0, len(eta), CHUNK):
-        chunk = slice(start, start + CHUNK)
+    for chunk in chunks(len(eta)):
         slope, weights = likelihood.weighted_derivatives(eta[chunk], rows.pick(chunk))
         whitened = root.T @ rows.matrix[chunk].T
         gradient += whitened @ slope

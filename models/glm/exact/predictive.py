@@ -70,8 +70,8 @@ def tabulate(
     for first in range(0, len(rows), step):
         for row, standard in enumerate(units[first : first + step] @ cloud, first):
             z = standard.astype(np.float32)  # ample for a bin, and twice as fast
-            z /= (np.abs(z) + 1) * (1 / _HALF)
-            mass = np.bincount((z + _HALF).astype(np.intp), weights, len(middles))
+            z /= np.abs(z) + 1
+            np.add.at(mass := np.zeros(len(middles)), ((z + 1) * _HALF).astype(np.intp), weights)
             ends = np.interp(levels, mass.cumsum(), edges[1:])
             at, shares = (middles, mass) if sd[row] < _MAX_BINNED_SD else (standard, weights)
             values = transform.forward(location[row] + sd[row] * at.clip(ends[0], ends[-1]))

@@ -23,7 +23,6 @@ from exactbayes.models.glm.scale import CoefficientScale, HasRatios
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.lazy import LazyMarginals
 from exactbayes.models.numerics.line import LineDensity, Transform
-from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.questions.result import Questions
 
 if TYPE_CHECKING:
@@ -116,8 +115,7 @@ class GLMExact(Questions, HasRatios):
     def _predictive_at(self, rows: Array, offset: Array) -> Predictive:
         (mean, root), likelihood = self._posterior.coefficients, self._posterior.likelihood
         means = self._forms.distribution(offset + rows @ mean, rows @ root, likelihood.inverse_link)
-        latent = Mixture.average([means], [1.0])
-        return Predictive(latent, likelihood.outcome(latent))
+        return likelihood.predictive(means)
 
     @cached_property
     def _forms(self) -> LinearForms:

@@ -120,8 +120,7 @@ class GLMSelectionExact(InclusionExact):
         rows, likelihood = self.design.transform(new) @ self._basis, self._subsets.fitter.likelihood
         rule = self._sum.points["coefficients"], self._weights
         means = tabulate(self.design.offset_at(new), rows, *rule, likelihood.inverse_link)
-        latent = Mixture.average([means], [1.0])
-        return Predictive(latent, likelihood.outcome(latent))
+        return likelihood.predictive(means)
 
     def predict(self, new: Any, prob: float = 0.95) -> pd.DataFrame:
         """Tabulate model-averaged predictions, with intervals of mass `prob`."""
