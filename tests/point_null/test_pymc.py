@@ -52,7 +52,7 @@ def log_joint(model, points):
 
 
 def log_evidence(model):
-    dim = len(model.free_RVs)
+    dim = BatchedModel(model).dim
     grid = np.linspace(-4.5, 4.5, 1201) if dim == 1 else np.linspace(-3.6, 3.6, 91)
     points = np.stack(np.meshgrid(*[grid] * dim), axis=-1).reshape(-1, dim)
     log_terms = log_joint(model, np.sinh(points)) + np.log(np.cosh(points)).sum(axis=1)
@@ -239,8 +239,8 @@ def test_the_gradient_that_nuts_uses_is_the_slope_of_the_density(test):
     log_density = rewrite_pregrad(model.logp())
     gradient = pt.grad(log_density, model.value_vars[0])
     batched = BatchedModel(model).function([log_density, gradient])
-    values, slopes = batched(3, 0.4 + step * np.array([-1, 0, 1]))
-    assert slopes[1] == pytest.approx((values[2] - values[0]) / (2 * step), abs=1e-6)
+    values, slopes = batched(3, 0.4 + step * np.array([[-1], [0], [1]]))
+    assert slopes[1, 0] == pytest.approx((values[2] - values[0]) / (2 * step), abs=1e-6)
 
 
 def test_the_model_draws_the_statistics_of_normal_samples():

@@ -2,15 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pytensor.tensor as pt
 from numpy.typing import NDArray
 from scipy import special, stats
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.point_null.sampled.likelihood import Tensor, log_cosh
 from exactbayes.models.point_null.settings import BetaSlab, Region, Slab, SpikeAndSlab
 
 _NORMAL_DF = 1e16  # a Student t with this many is a normal, to rounding
@@ -69,53 +67,26 @@ def enumerate_cases(priors: Sequence[SpikeAndSlab]) -> tuple[NDArray[np.intp], A
     return table[..., 0].astype(np.intp), table[..., 1].sum(axis=1)
 
 
-class SinhLine(NamedTuple):
-    """A Student t along location + scale sinh(u)."""
+class Line(NamedTuple):
+    """A slab along u: a beta at origin + unit expit(u), or a Student t at origin + unit sinh(u).
 
-    location: Tensor
-    scale: Tensor
-    df: Tensor
-    log_peak: Tensor
+    A Student t has `a` degrees of freedom, and a `b` of zero.
+    """
+
+    origin: float
+    unit: float
+    a: float
+    b: float
+    log_constant: float
+
+    @classmethod
+    def of(cls, slab: Slab) -> Self:
+        if isinstance(slab, BetaSlab):
+            a, b, support = slab
+            return cls(support.lower, np.ptp(support), a, b, -special.betaln(a, b))
+        df = min(slab.df, _NORMAL_DF)
+        return cls(slab.location, slab.scale, df, 0.0, stats.t.logpdf(0, slab.df))
 
     def place(self, parameter: Any) -> Any:
         """Return the u of each value of the parameter."""
-        return np.arcsinh((parameter - self.location) / self.scale)
-
-    def parameter(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the parameter, the log of its slope in u, and what a likelihood takes of it."""
-        value = self.location + self.scale * pt.sinh(u)
-        return value, pt.log(self.scale) + log_cosh(u), value
-
-    def log_density(self, u: Tensor) -> Tensor:
-        fall = (self.df + 1) / 2 * pt.log1p(pt.sinh(u) ** 2 / self.df)
-        return self.log_peak + log_cosh(u) - fall
-
-
-class LogitLine(NamedTuple):
-    """A beta along lower + span expit(u), with the methods of `SinhLine`."""
-
-    a: Tensor
-    b: Tensor
-    lower: Tensor
-    span: Tensor
-
-    def place(self, parameter: Any) -> Any:
-        return special.logit((parameter - self.lower) / self.span)
-
-    def parameter(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        log_slope = pt.log(self.span) - pt.softplus(-u) - pt.softplus(u)
-        return self.lower + self.span * pt.sigmoid(u), log_slope, u
-
-    def log_density(self, u: Tensor) -> Tensor:
-        log_kernel = -self.a * pt.softplus(-u) - self.b * pt.softplus(u)
-        return log_kernel - pt.special.betaln(self.a, self.b)
-
-
-type Line = SinhLine | LogitLine
-
-
-def line_of(slab: Slab) -> Line:
-    """Return a slab along its line."""
-    if isinstance(slab, BetaSlab):
-        return LogitLine(slab.a, slab.b, slab.support.lower, np.ptp(slab.support))
-    return SinhLine(slab.location, slab.scale, min(slab.df, _NORMAL_DF), stats.t.logpdf(0, slab.df))
+        return (special.logit if self.b else np.arcsinh)((parameter - self.origin) / self.unit)
