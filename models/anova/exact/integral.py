@@ -18,6 +18,7 @@ from exactbayes.models.numerics.peaks import find_peaks
 
 _REPLICATES = 16  # independent shifts of the points, whose spread is the standard error
 _FIRST, _LAST = 64, 2**16  # points in each replicate
+_BATCH = 2**20  # points times matrix entries, up to which replicates are evaluated together
 _FINE = 1e-4  # the error to go on towards while that is cheap
 _MAX_LOG_G = 60.0  # the prior has 1e-13 above this
 _MAX_LOSS = 1e-3  # nats that rounding may cost the likelihood at its mode
@@ -67,7 +68,10 @@ class ModelIntegral:
         sums, heaviest, count = np.full(_REPLICATES, -np.inf), -np.inf, 0
         start, stop = 0, _FIRST
         while True:
-            new = np.array([self.sample(stop, start, k).log_weights for k in range(_REPLICATES)])
+            n_batches = min((stop - start) * entries * _REPLICATES // _BATCH + 1, _REPLICATES)
+            batches = np.array_split(range(_REPLICATES), n_batches)
+            parts = [self.sample(stop, start, each.tolist()).log_weights for each in batches]
+            new = np.concatenate(parts).reshape(_REPLICATES, -1)
             sums = np.logaddexp(sums, special.logsumexp(new, axis=1))
             total, count = special.logsumexp(sums), count + new.size
             heaviest = max(heaviest, float(new.max()))
@@ -78,11 +82,11 @@ class ModelIntegral:
                 return float(total - np.log(count)), float(error)
             start, stop = stop, 2 * stop
 
-    def sample(self, stop: int, start: int = 0, replicate: int = 0) -> Sample:
-        """Return a stretch of one replicate's points. They are the same on every run."""
+    def sample(self, stop: int, start: int = 0, replicates: Sequence[int] = (0,)) -> Sample:
+        """Return a stretch of each replicate's points. They are the same on every run."""
         if not self._prior_scales.size:
             return Sample(np.empty((1, 0)), np.zeros(1))
-        points, log_proposal = self._proposal.sample(start, stop, replicate)
+        points, log_proposal = self._proposal.sample(start, stop, replicates)
         return Sample(points, self._log_density(points) - log_proposal)
 
     def conditional(self, points: Array) -> tuple[Array, Array, Array]:

@@ -25,10 +25,11 @@ class OrderedIntegral(ModelIntegral):
         super().__init__(layout, y, fixed)
         self._steps = steps
 
-    def sample(self, stop: int, start: int = 0, replicate: int = 0) -> Sample:
-        """Return a stretch of one replicate's points, each with its own draw of the steps."""
-        points, log_proposal = self._proposal.sample(start, stop, replicate)
-        uniforms = np.random.default_rng([replicate, start]).random((len(points), len(self._steps)))
+    def sample(self, stop: int, start: int = 0, replicates: Sequence[int] = (0,)) -> Sample:
+        """Return a stretch of each replicate's points, each with its own draw of the steps."""
+        points, log_proposal = self._proposal.sample(start, stop, replicates)
+        shape = len(points) // len(replicates), len(self._steps)
+        uniforms = np.vstack([np.random.default_rng([k, start]).random(shape) for k in replicates])
         return Sample(points, self._log_joint(points, uniforms) - log_proposal)
 
     def _log_density(self, points: Array) -> Array:

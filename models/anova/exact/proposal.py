@@ -6,6 +6,7 @@ the axes that its curvature at the mode makes uncorrelated, as in Geweke's (1989
 The rest come from a wide t, which covers the curved ridges of a design with few subjects.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -45,39 +46,40 @@ class Proposal(NamedTuple):
         masses = np.exp(-(scores**2)) * np.diff(_EDGES)
         return cls(mode, root, masses / masses.sum(axis=1, keepdims=True))
 
-    def sample(self, start: int, stop: int, replicate: int) -> tuple[Array, Array]:
-        """Return a stretch of one replicate's points, (K, d), and their log densities, (K,)."""
-        size = len(self.mode)
-        *uniforms, radial = sobol_points(size + 1, stop, replicate, start).T
+    def sample(self, start: int, stop: int, replicates: Sequence[int]) -> tuple[Array, Array]:
+        """Return a stretch of each of R replicates, (R K, d), and its log densities, (R K,)."""
+        *uniforms, radial = _sobol_points(len(self.mode) + 1, start, stop, replicates)
         below = np.pad(self.masses.cumsum(axis=1), [(0, 0), (1, 0)])
         near = [np.interp(u, each, _EDGES) for u, each in zip(uniforms, below, strict=True)]
-        few = slice(len(radial) // _RATIO)
-        far = _WIDTH * special.ndtri(np.array(uniforms)[:, few]) / np.sqrt(-np.log(radial[few]))
-        scores = np.hstack([near, far])
-        log_volume = np.log(np.diag(self.root)).sum()
-        return self.mode + (self.root @ scores).T, self._log_density(scores) - log_volume
+        few = np.s_[..., : (stop - start) // _RATIO]
+        far = _WIDTH * special.ndtri(np.array(uniforms)[few]) / np.sqrt(-np.log(radial[few]))
+        scores = np.concatenate([near, far], axis=-1)
+        log_density = self._log_density(scores) - np.log(np.diag(self.root)).sum()
+        return self.mode + (self.root @ scores.reshape(len(scores), -1)).T, log_density.ravel()
 
     def _log_density(self, scores: Array) -> Array:
-        """Return the log density of the mixture at a stretch's (d, K) distances along the axes.
+        """Return the log density of the mixture at stretches' (d, R, K) distances along the axes.
 
-        It is rescaled so that the stretch integrates the profiles' product to exactly one. That is
+        It is rescaled so that a stretch integrates the profiles' product to exactly one. That is
         a control variate, which removes most of the error where the posterior is near the product.
         """
         size = len(scores)
         steps = np.pad(
             np.log(self.masses / np.diff(_EDGES)), [(0, 0), (1, 1)], constant_values=-np.inf
         )
-        near = np.take_along_axis(steps, np.searchsorted(_EDGES, scores), axis=1).sum(axis=0)
+        places = np.searchsorted(_EDGES, scores)
+        near = np.take_along_axis(steps[:, None], places, axis=-1).sum(axis=0)
         far = special.gammaln(size / 2 + 1) - size / 2 * np.log(2 * np.pi * _WIDTH**2)
         far -= (size / 2 + 1) * np.log1p((scores**2).sum(axis=0) / (2 * _WIDTH**2))
         mixture = np.logaddexp(near + np.log(_RATIO), far) - np.log(_RATIO + 1)
-        return mixture + np.log(np.exp(near - mixture).mean())
+        return mixture + np.log(np.exp(near - mixture).mean(axis=-1, keepdims=True))
 
 
-def sobol_points(size: int, stop: int, replicate: int = 0, start: int = 0) -> Array:
-    """Return points `start` to `stop` of a Sobol' sequence in the open unit cube of `size` axes."""
-    shift = np.random.default_rng(replicate).integers(2**_BITS, size=size)
-    return ((_sobol_digits(size, (stop - 1).bit_length())[start:stop] ^ shift) + 0.5) / 2**_BITS
+def _sobol_points(size: int, start: int, stop: int, replicates: Sequence[int]) -> Array:
+    """Return (size, R, stop - start) points of shifted Sobol' sequences in the open unit cube."""
+    shifts = np.array([np.random.default_rng(k).integers(2**_BITS, size=size) for k in replicates])
+    digits = _sobol_digits(size, (stop - 1).bit_length())[start:stop]
+    return ((digits.T[:, None] ^ shifts.T[..., None]) + 0.5) / 2**_BITS
 
 
 @lru_cache(maxsize=32)
