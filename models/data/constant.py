@@ -18,22 +18,24 @@ def constant_weights(matrix: Array, terms: Iterable[Sequence[int]]) -> Array | N
     vector at all may be in the span, so there only a single term counts.
     """
     n, p = matrix.shape
-    weights = np.zeros(p)
     for columns in map(list, terms):
-        level = matrix[0, columns].sum()
-        if level and all(
-            np.allclose(matrix[rows, columns].sum(axis=1), level, rtol=_ROUNDING, atol=0)
-            for rows in np.s_[-2:, :]
-        ):
-            weights[columns] = 1 / level
-            return weights
+        if level := matrix[0, columns].sum():
+            weights = np.isin(range(p), columns) / level
+            if all(_makes_ones(matrix[rows, columns], weights[columns]) for rows in np.s_[-2:, :]):
+                return weights
     if p >= n or _misses_constant(matrix[:: max(n // (p + _SPARE_ROWS), 1)]):
         return None
     lengths = np.sqrt(np.mean(matrix**2, axis=0))
     unit = matrix / np.where(lengths > 0, lengths, 1)
     used = np.abs(np.linalg.lstsq(unit, np.ones(n))[0]) > _NO_PART
+    weights = np.zeros(p)
     weights[used] = np.linalg.lstsq(unit[:, used], np.ones(n))[0] / lengths[used]
-    return weights if np.abs(matrix @ weights - 1).max() <= _ROUNDING else None
+    return weights if _makes_ones(matrix, weights) else None
+
+
+def _makes_ones(rows: Array, weights: Array) -> bool:
+    """Both sides of a model take the weights on trust, so none are returned without this proof."""
+    return bool(np.abs(rows @ weights - 1).max() <= _ROUNDING)
 
 
 def _misses_constant(rows: Array) -> bool:

@@ -130,9 +130,8 @@ class Design:
 
         ``0 + factor(g)`` has a constant, though it has no intercept.
         """
-        if self.intercept is not None:
-            return 1.0 * (np.arange(len(self.columns)) == self.intercept)
-        return constant_weights(self.matrix, self.terms.values())
+        first = [] if self.intercept is None else [[self.intercept]]
+        return constant_weights(self.matrix, [*first, *self.terms.values()])
 
     @property
     def has_constant(self) -> bool:

@@ -99,7 +99,7 @@ class TableTest(HypothesisTest):
 
     @property
     @abstractmethod
-    def _shapes(self) -> float | Array:
+    def _shapes(self) -> float | tuple[float, ...]:
         """Each cell's shape in the prior under H1: one number, or one for each column."""
 
     @property
@@ -204,8 +204,8 @@ class ContingencyTest(TableTest):
 
     def describe(self) -> str:
         """State the model and the hypotheses in words, one statement a line."""
-        (n_rows, n_columns), a, table = self.counts.shape, self.concentration, self._table
-        (within, of), total = table.coords, table.counts.sum()
+        (n_rows, n_columns), table = self.counts.shape, self._table
+        (within, of), total, a = table.coords, table.counts.sum(), table.concentration
         cells = f"each {within}'s" if table.fixed == "rows" else "the cells'"
         margins = {"column": n_rows * (a - 1) + 1, "row": n_columns * (a - 1) + 1}
         priors = [

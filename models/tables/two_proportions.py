@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from exactbayes.models.core.checks import as_count
 from exactbayes.models.core.result import with_model
-from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.proportion import (
     ProportionTest,
     as_beta_shapes,
@@ -109,18 +108,19 @@ class TwoProportionTest(TableTest):
 
     def describe(self) -> str:
         """State the model and the hypotheses in words, one statement a line."""
-        (a, b), order = self.slab, ["", ", with B's the higher", ", with B's the lower"]
+        (b, a), side = self._table.concentration, self._table.side  # as both sides receive them
+        order = ["", ", with B's the higher", ", with B's the lower"]
         data = (
             f"A has {self.successes_a} successes in {self.trials_a} trials, "
             f"and B {self.successes_b} in {self.trials_b}; every contrast is of B against A"
         )
         null = f"one rate ~ Beta({2 * a - 1:g}, {2 * b - 1:g})"
-        alternative = f"two rates, each ~ Beta({a:g}, {b:g}){order[self._table.side]}"
+        alternative = f"two rates, each ~ Beta({a:g}, {b:g}){order[side]}"
         return "\n".join([data, *self._state(null, alternative)])
 
     @property
-    def _shapes(self) -> Array:
-        return np.array(self.slab[::-1])
+    def _shapes(self) -> tuple[float, ...]:
+        return self.slab[::-1]
 
     @property
     def _table(self) -> Table:

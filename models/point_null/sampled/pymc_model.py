@@ -154,12 +154,12 @@ def _slab(name: str, slab: Slab, region: Region, transform: Magnifier) -> Tensor
     can_start = np.isinf(region).any() or region.lower <= _centre(slab) <= region.upper
     if span == 1 and can_start and cut.log_mass > _LEAST_LOG_MASS:
         return pm.Truncated(name, whole, lower=lower, upper=upper, transform=transform)
-    start = np.median(cut.draw(np.random.default_rng(0), 101))
+    start = np.median(cut.draw(np.random.default_rng(0), 101)[0])
     return pm.CustomDist(
         name,
         *settings.values(),
         class_name=("Truncated" if span == 1 else "Stretched") + family.__name__,
-        random=lambda *_, rng, size: cut.draw(rng, size),
+        random=lambda *_, rng, size: cut.draw(rng, size)[0],
         logp=lambda x, *_: pt.switch(
             (x >= region.lower) & (x <= region.upper),
             pm.logp(whole, (x - origin) / span) - np.log(span) - cut.log_mass,

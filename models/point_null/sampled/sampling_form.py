@@ -146,8 +146,8 @@ def _complete(
         for k, name in prior.slab_variables.items():
             cut, is_used = CutSlab(prior.slab, prior.regions[k]), index == k
             completed[name] = x = cut.inside(value)
-            x[~is_used] = cut.draw(rng, np.sum(~is_used))
-            log_ratio[~is_used] += cut.whole.logpdf(x[~is_used]) - cut.log_mass
+            x[~is_used], log_idle = cut.draw(rng, np.sum(~is_used))
+            log_ratio[~is_used] += log_idle
             parameter[is_used] = x[is_used]
         completed[prior.name] = parameter
         if prior.prior_null:

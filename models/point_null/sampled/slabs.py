@@ -25,19 +25,28 @@ class CutSlab:
         self._quantile = self.whole.isf if is_upper else self.whole.ppf
         self._log_tails = np.sort((self.whole.logsf if is_upper else self.whole.logcdf)(region))
         share = -np.expm1(self._log_tails[0] - self._log_tails[1])
-        if share > _NARROW:
-            self.log_mass = self._log_tails[1] + np.log(share)
-        else:
+        self._is_narrow = share <= _NARROW
+        if self._is_narrow:
             self.log_mass = self.whole.logpdf(np.mean(region)) + np.log(np.ptp(region))
+        else:
+            self.log_mass = self._log_tails[1] + np.log(share)
 
-    def draw(self, rng: np.random.Generator, size: Any) -> Array:
-        """Draw by inverting the distribution function."""
+    def draw(self, rng: np.random.Generator, size: Any) -> tuple[Array, Array]:
+        """Return draws, and their log density as it follows from the way they were drawn.
+
+        That does not use `log_mass`, so `validate` sees a slip in either.
+        """
+        if self._is_narrow:
+            x = self.inside(rng.uniform(*self.region, size))
+            return x, np.full(x.shape, -np.log(np.ptp(self.region)))
         if self.whole.dist.name == "norm":  # whose tails soon underflow
             mean, sd = self.whole.args
-            ends = (np.array(self.region) - mean) / sd
-            return self.inside(stats.truncnorm.rvs(*ends, mean, sd, size, random_state=rng))
+            settings = *(np.array(self.region) - mean) / sd, mean, sd
+            x = self.inside(stats.truncnorm.rvs(*settings, size, random_state=rng))
+            return x, stats.truncnorm.logpdf(x, *settings)
         low, high = np.exp(self._log_tails)
-        return self.inside(self._quantile(rng.uniform(low, high, size)))
+        x = self.inside(self._quantile(rng.uniform(low, high, size)))
+        return x, self.whole.logpdf(x) - np.log(high - low)
 
     def inside(self, x: Array) -> Array:
         """Move values that have rounded onto an end, where a density may be infinite, off it."""

@@ -25,7 +25,7 @@ def conjugates(table: Table) -> tuple[Conjugates, Conjugates]:
     A variable is a Dirichlet along its last axis, or a gamma if it is a scalar. H1's Dirichlet over
     the cells is one within each row, times one over the rows; H0 has one set of shares for all.
     """
-    y, a, (n_rows, n_columns) = table.counts, table.concentration, table.counts.shape
+    y, a, (n_rows, n_columns) = table.counts, np.array(table.concentration), table.counts.shape
     null: Conjugates = {"share_h1": (np.full(n_columns, n_rows * (a - 1) + 1), y.sum(axis=0))}
     alternative: Conjugates = {"share_h1": (np.full(y.shape, a), y)}
     if table.fixed != "rows":
