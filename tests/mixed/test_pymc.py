@@ -88,9 +88,8 @@ def test_the_gradient_of_the_elimination_is_its_slope(df):
     )
 
     def evaluate(entries):
-        outputs = [[None], [None]]
-        Elimination().perform(None, [entries, df, *reduced.compressed], outputs)
-        return outputs[0][0], outputs[1][0]
+        function = Elimination().differentiated().function()
+        return function(entries, np.array(df), *reduced.compressed.levels_last())
 
     point = np.r_[0, rng.uniform(0.5, 2, 7), 1, 30]
     slopes = [evaluate(point + step)[0] - evaluate(point - step)[0] for step in 1e-4 * np.eye(10)]

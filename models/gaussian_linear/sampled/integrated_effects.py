@@ -53,6 +53,12 @@ class Statistics(NamedTuple):
     outer: Any
     prior: Any
 
+    def levels_last(self) -> "Statistics":
+        """Return them as `Elimination` takes them."""
+        return self._replace(
+            triangles=self.triangles.T.copy(), projections=self.projections.T.copy()
+        )
+
 
 class IntegratedEffects(NamedTuple):
     """y = sigma (X (sd * z) + each grouping's columns times root @ z[level] + noise).
@@ -114,16 +120,14 @@ class IntegratedEffects(NamedTuple):
 
     def log_likelihood(self, sigma: Any, scales: Any) -> Any:
         """Return it in PyTensor, adding its data to the open model."""
-        data = Statistics(*map(pm.Data, Statistics._fields, self.compressed))
+        data = list(map(pm.Data, Statistics._fields, self.compressed.levels_last()))
         constant, df = pm.Data("constant", self.constant), pm.Data("df", self.df)
         if sigma is None:
             entries = pt.concatenate([[0.0], scales, [1.0, 1.0]])
-            return constant + pt.gammaln(df / 2) + Elimination()(entries, df, *data)[0]
+            return constant + pt.gammaln(df / 2) + Elimination()(entries, df, *data)
         of_y = pm.Data("unit", self.unit) / sigma
         entries = pt.concatenate([[0.0], scales, [1.0], of_y[None]])
-        return (
-            constant + df * pt.log(of_y) + Elimination()(entries, pm.Data("no_df", 0.0), *data)[0]
-        )
+        return constant + df * pt.log(of_y) + Elimination()(entries, pm.Data("no_df", 0.0), *data)
 
     def draw(
         self, sigma: Array | None, scales: Array, rng: np.random.Generator

@@ -72,5 +72,6 @@ class PartialCorrelations(NamedTuple):
         below, place = np.tri(self.k, k=-1), np.zeros((self.k, self.k), int)
         place[np.tril_indices(self.k, -1)] = np.arange(below.sum())
         partial = (2 * share[..., place] - 1) * below
-        log_length = xp.log1p(-(partial**2)) @ below.T / 2
+        # A product of matrices would take a second longer to compile.
+        log_length = (xp.log1p(-(partial**2))[..., None, :] * below).sum(axis=-1) / 2
         return (partial + np.eye(self.k)) * xp.exp(log_length), log_length

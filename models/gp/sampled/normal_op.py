@@ -5,65 +5,37 @@ the Cholesky factor. LAPACK is called directly because numba has no inverse from
 and its general inverse makes a gradient two or three times as slow.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from llvmlite import binding
 from numba import njit, types
 from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
-from pytensor.gradient import disconnected_type, grad_not_implemented
-from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
-from pytensor.tensor.rewriting.basic import register_specialize
 
+from exactbayes.models.core.density_op import DensityOp
 from exactbayes.models.core.types import Array
 from exactbayes.models.gp.sampled.semiseparable import sweep, sweep_back
 
 _CACHE_VERSION = 4  # PyTensor keeps compiled code: raise this when either route's code changes
 
 
-class NormalLogDensity(Op):
+class NormalLogDensity(DensityOp):
     """The log density of a zero-mean normal; -inf where its covariance is singular.
 
     The first input holds the unknown `entries`, and the others are data. With no `n_states` those
     are an (n, n) `index` and `y`, and the covariance is the upper triangle of ``entries[index]``.
-    Otherwise the inputs are those of `semiseparable.sweep`. `with_gradient` adds a second output,
-    the gradient by `entries`.
+    Otherwise the inputs are those of `semiseparable.sweep`.
     """
 
     __props__ = ("n_states", "with_gradient")
 
-    def __init__(self, n_states: int, with_gradient: bool = False) -> None:
-        self.n_states, self.with_gradient = n_states, with_gradient
-
-    def make_node(self, *inputs: Any) -> Apply:
-        outputs = [pt.dscalar(), pt.dvector()] if self.with_gradient else [pt.dscalar()]
-        return Apply(self, [pt.as_tensor(each) for each in inputs], outputs)
-
-    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
-        return [(), shapes[0]][: len(node.outputs)]
-
-    def perform(self, node: Apply, inputs: Sequence[NDArray], outputs: list[list[Any]]) -> None:
-        results = self.function()(*inputs)
-        for output, result in zip(
-            outputs, results if self.with_gradient else [results], strict=True
-        ):
-            output[0] = result
-
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[k == 0] * len(node.outputs) for k in range(len(node.inputs))]
-
-    def pullback(self, inputs: Sequence[Any], outputs: Any, cotangents: Sequence[Any]) -> list[Any]:
-        by_data = [disconnected_type() for _ in inputs[1:]]
-        if self.with_gradient:
-            return [grad_not_implemented(self, 0, inputs[0]), *by_data]
-        return [cotangents[0] * NormalLogDensity(self.n_states, True)(*inputs)[1], *by_data]
+    def __init__(self, n_states: int) -> None:
+        self.n_states = n_states
 
     def function(self) -> Callable:
-        """Return the Python function, which numba can compile too."""
         states = (0,) * self.n_states
 
         def value(entries: Array, rows: Array) -> Array:
@@ -91,16 +63,6 @@ class NormalLogDensity(Op):
             _solve_and_invert(matrix, solved)
             precision = np.diag(matrix)
         return (np.log(precision / (2 * np.pi)) - solved**2 / precision) / 2
-
-
-@register_specialize
-@node_rewriter([NormalLogDensity])
-def share_the_cholesky_factor(graph: Any, node: Apply) -> list[Any] | None:
-    """Where the gradient is computed anyway, take the value from the same call."""
-    twins = (client for client, _ in graph.clients[node.inputs[0]] if client.inputs == node.inputs)
-    wanted = NormalLogDensity(node.op.n_states, True)
-    twin = next((client for client in twins if client.op == wanted), None)
-    return None if node.op.with_gradient or twin is None else twin.outputs[:1]
 
 
 @register_funcify_default_op_cache_key(NormalLogDensity)
