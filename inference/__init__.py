@@ -6,7 +6,9 @@ only for the libraries that it needs.
 
 import lazy_loader
 
+from exactbayes.inference.collector import collector_paused
 from exactbayes.models.core.caches import redirect_unwritable_caches
 
 redirect_unwritable_caches()
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = collector_paused()(_import)

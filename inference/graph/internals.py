@@ -28,7 +28,7 @@ _NAMES_BY_MODULE = {
     ),
     "pymc.pytensorf": "find_rng_nodes replace_rng_nodes reseed_rngs rewrite_pregrad rvs_in_graph",
     "pytensor.link.numba.cache": "compile_numba_function_src",
-    "pytensor.link.numba.dispatch.basic": "numba_funcify_ensure_cache",
+    "pytensor.link.numba.dispatch.basic": "numba_funcify_and_cache_key",
     "xarray.core.indexing": "IndexingSupport LazilyIndexedArray explicit_indexing_adapter",
 }
 HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

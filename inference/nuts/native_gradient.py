@@ -18,11 +18,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from numba.core.compiler import Compiler
 from numpy.typing import NDArray
+from pytensor import config
 from pytensor.compile import SharedVariable
 from pytensor.graph import clone_replace, rewrite_graph
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import graph_inputs
 
+from exactbayes.inference.collector import collector_paused
 from exactbayes.inference.graph import internals
 from exactbayes.inference.graph.rewrites import widened
 from exactbayes.models.core.types import Array
@@ -48,28 +50,31 @@ def log_density(n_dim, point, gradient_out, value_out, table):
 """
 
 
-class _OwnCopies(internals.JITCodeLibrary):
-    """Machine code that calls its own copies of the functions that were linked into it.
+class _OwnCopies(Compiler):
+    """numba's usual compiler, whose code calls its own copies of the functions linked into it.
 
     Otherwise a call goes to whichever copy the process loaded first. After compiling that is one
     whose sums have another order, so a seed would give other draws than it does from the cache.
+    numba has no option for this, and no hook between linking and optimising.
     """
 
-    def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.linkage.name == "linkonce_odr":
-                # An "internal" copy keeps its name, so code loaded later would call it and crash:
-                # the optimiser is free to change the arguments of both kinds.
-                function.linkage = "private"
-        super()._optimize_final_module()
-
-
-class _Private(Compiler):
-    """numba's usual compiler, writing to `_OwnCopies`."""
-
     def define_pipelines(self) -> list:
-        self.state.library = _OwnCopies(self.state.targetctx.codegen(), "log_density")
-        self.state.library.enable_object_caching()
+        library = internals.JITCodeLibrary(self.state.targetctx.codegen(), "log_density")
+        if not {"_final_module", "_optimize_final_module"} <= {*dir(library)}:
+            raise internals.UnsupportedRelease("this release of numba links its code another way")
+        optimise = library._optimize_final_module
+
+        def hide_then_optimise() -> None:
+            for function in library._final_module.functions:
+                if function.linkage.name == "linkonce_odr":
+                    # An "internal" copy keeps its name, so code loaded later would call it and
+                    # crash: the optimiser is free to change the arguments of both kinds.
+                    function.linkage = "private"
+            optimise()
+
+        library._optimize_final_module = hide_then_optimise
+        library.enable_object_caching()
+        self.state.library = library
         return super().define_pipelines()
 
 
@@ -146,6 +151,7 @@ def _table(shapes: Sequence[tuple[int, ...]], data: Mapping[str, NDArray]) -> ND
     return np.array(table, dtype=np.intp)
 
 
+@collector_paused()
 def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: int) -> Any:
     for known in _recent:
         same_types = [var.type for var in known.inputs] == [var.type for var in inputs]
@@ -158,17 +164,21 @@ def _compile(logp: pt.TensorVariable, inputs: list[pt.TensorVariable], n_free: i
     ]
     gradient = pt.concatenate([part.ravel() for part in parts]) if parts else pt.zeros(0)
     rewritten = pm.compile(inputs, [stable, gradient], mode="NUMBA", on_unused_input="ignore")
-    graph, graph_key = internals.numba_funcify_ensure_cache(rewritten.maker.fgraph)
+    # PyTensor's own cached wrapper would have the whole graph optimised and assembled once more.
+    graph, graph_key = internals.numba_funcify_and_cache_key(rewritten.maker.fgraph)
     source = _LOGP_SOURCE.format(views=_views(inputs, n_free))
     # The cached code imports this module by name, so a release that moves it needs new keys.
-    key = graph_key and hashlib.sha256(f"{graph_key}{source}{_Private}".encode()).hexdigest()
+    identity = f"{graph_key}{source}{_OwnCopies}{config.numba__fastmath}"
+    key = graph_key and hashlib.sha256(identity.encode()).hexdigest()
     scope = globals() | {
         "graph": graph,
         "carray": numba.carray,
         "at": internals.address_as_void_pointer,
     }
     wrapper = internals.compile_numba_function_src(source, "log_density", scope, cache_key=key)
-    function = numba.cfunc(_LOGP_SIGNATURE, cache=key is not None, pipeline_class=_Private)(wrapper)
+    function = numba.cfunc(_LOGP_SIGNATURE, cache=key is not None, pipeline_class=_OwnCopies)(
+        wrapper
+    )
     _recent.append(_Cached(logp, inputs, n_free, function))
     return function
 
