@@ -59,7 +59,8 @@ class LocationScale:
     def _standardise(self, x: ArrayLike) -> Array:
         offset = np.asarray(x, float) - self.loc
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where((offset == 0) & (self.scale == 0), np.inf, offset / self.scale)
+            z = offset / self.scale
+        return z if self.scale.all() else np.where((offset == 0) & (self.scale == 0), np.inf, z)
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,10 +87,10 @@ class Integral:
             return rng.choice(self.points, size, p=self.weights)
         # The smooth marginals are the most accurate part, so a larger sample gives only the ranks.
         count, columns = max(4 * size, _AMPLE_POINTS), []
-        for values, sampled in zip(self.points.T, self._sample(count, rng).T, strict=True):
+        for axis, sampled in zip(self._axes, self._sample(count, rng).T, strict=True):
             ordered = np.sort(sampled)
             ties = [np.searchsorted(ordered, sampled[:size], side) for side in ("left", "right")]
-            columns.append(self.marginal(values).ppf(rng.uniform(*ties) / count))
+            columns.append(axis.ppf(rng.uniform(*ties) / count))
         return np.column_stack(columns)
 
     def rule(self, size: int) -> tuple[Array, Array]:
@@ -124,6 +124,10 @@ class Integral:
                 smooth(values[chosen], self.weights[chosen] / shares[-1], self.replicate[chosen])
             )
         return mix(pieces, np.array(shares))
+
+    @cached_property
+    def _axes(self) -> list[LineDensity]:
+        return [self.marginal(values) for values in self.points.T]
 
     @property
     def _centred(self) -> Array:

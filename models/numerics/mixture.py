@@ -108,7 +108,8 @@ class Mixture:
         x = np.select([q == 1, (q >= 0) & (q < 1)], [upper, lower], np.nan)
         if inside.any():
             bracket = np.where(inside, lower, 0.0), np.where(inside, upper, 0.0)
-            x = np.where(inside, self._invert(np.broadcast_to(q, x.shape), *bracket), x)
+            start = self._expect(np.where(inside[..., None], each, 0.0))
+            x = np.where(inside, self._invert(np.broadcast_to(q, x.shape), *bracket, start), x)
         return x[()]
 
     def __repr__(self) -> str:
@@ -117,7 +118,7 @@ class Mixture:
         atoms = f", atoms={self.atoms}" if self.atoms else ""
         return f"Mixture(mean={mean:.6g}, sd={self.std():.6g}{atoms})"
 
-    def _invert(self, q: Array, lower: Array, upper: Array) -> Array:
+    def _invert(self, q: Array, lower: Array, upper: Array, start: Array) -> Array:
         if _is_on_integers(self):
             return invert_integer_cdf(self.cdf, q, lower, upper)
         if self._places is not None:
@@ -126,7 +127,7 @@ class Mixture:
             for place in np.moveaxis(self._places[..., is_atom], -1, 0):
                 held = (self.cdf(np.nextafter(place, -np.inf)) < q) & (q <= self.cdf(place))
                 lower, upper = np.where(held, place, lower), np.where(held, place, upper)
-        return invert_cdf(self.cdf, self.pdf, q, lower, upper)
+        return invert_cdf(self.cdf, self.pdf, q, lower, upper, np.clip(start, lower, upper))
 
     def _mass_at(self, place: Array) -> Array:
         if isinstance(self.components, _Stack):
@@ -135,7 +136,8 @@ class Mixture:
         return self._expect(np.asarray(self._places == place))
 
     def _expect(self, values: Array) -> Array:
-        return (self.weights * np.where(self.weights > 0, values, 0.0)).sum(axis=-1)
+        used = values if self.weights.all() else np.where(self.weights > 0, values, 0.0)
+        return (self.weights * used).sum(axis=-1)
 
 
 class _Stack(tuple[Any, ...]):

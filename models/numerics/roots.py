@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from exactbayes.models.core.types import Array
 
@@ -16,20 +17,25 @@ def invert_cdf(
     q: Array,
     lower: Array,
     upper: Array,
+    start: Array | None = None,
 ) -> Array:
     """Solve ``cdf(x) = q`` elementwise between `lower` and `upper`, all of one shape.
 
-    Newton's method, bisecting whenever a step would leave the bracket or fails to halve. SciPy's
-    bracketing solvers cannot use the density, and cost milliseconds a call before any work.
+    Newton's method on the scale of normal scores, where tails are nearly straight, bisecting
+    whenever a step would leave the bracket or fails to halve. SciPy's bracketing solvers cannot
+    use the density, and cost milliseconds a call before any work.
     """
-    x = (lower + upper) / 2
+    x, goal = (lower + upper) / 2 if start is None else start, special.ndtri(q)
     last_step = np.full(x.shape, np.inf)  # of Newton; after a bisection any step may be tried
     done = np.zeros(x.shape, dtype=bool)
     for _ in range(_MAX_STEPS):
-        excess = cdf(x) - q
+        below = cdf(x)
+        excess, score = below - q, special.ndtri(below)
         lower, upper = np.where(excess < 0, x, lower), np.where(excess < 0, upper, x)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            newton = x - excess / pdf(x)
+            # Close to the root the difference of two scores would be all rounding.
+            far = (score - goal) * np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
+            newton = x - np.where(np.abs(score - goal) < _NEARLY, excess, far) / pdf(x)
         useful = (lower <= newton) & (newton <= upper) & (np.abs(newton - x) < last_step / 2)
         last = np.abs(excess) <= _NEARLY * np.minimum(q, 1 - q) + 2 * np.spacing(q)
         last |= (newton == x) | (upper - lower <= 2 * np.spacing(np.abs(x)))

@@ -19,6 +19,7 @@ from scipy import sparse
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.gaussian_linear.grouping import Grouping
+from exactbayes.models.numerics import stacked
 
 _EQUAL_DIGITS = 13  # cross-products that agree this far differ only by the order of their sums
 _NULL = 1e-12  # of a total: below it, an eigenvalue or singular value is rounding
@@ -60,8 +61,7 @@ class Levels:
         Returns the (K, m, m) cross-products that remain, the (K,) log determinants, and the (K,)
         factors by which cancellation magnified rounding.
         """
-        # The long axes go last, (k, k, G, K), so that NumPy's loops run over them.
-        scaled = self.factors.swapaxes(0, 1)[:, None] @ roots.T
+        scaled = self._scaled(roots)
         blocks = np.einsum("ac...,bc...->ab...", scaled, scaled)
         diagonal = np.diag_indices(len(blocks))
         blocks[diagonal] += 1
@@ -77,10 +77,19 @@ class Levels:
         Given the coefficients c of C, with -1 for the response, level j's effects have the mean
         ``-gain @ U[j] @ c`` and the covariance ``σ² root @ root'``.
         """
-        scaled = self.factors @ roots[:, None]
-        inverse = np.linalg.inv(np.linalg.cholesky(np.eye(roots.shape[-1]) + scaled.mT @ scaled))
-        root = roots[:, None] @ inverse.mT
-        return (root @ inverse @ scaled.mT)[:, self.pattern], root[:, self.pattern]
+        scaled, identity = self._scaled(roots), np.eye(roots.shape[-1])[..., None]
+        flat = scaled.reshape(*scaled.shape[:2], -1)
+        lower = stacked.cholesky(np.einsum("cam,cbm->abm", flat, flat) + identity)
+        inverse = stacked.solve(lower, identity).reshape(scaled.shape)
+        root = np.einsum("caK,bcGK->baGK", roots.T, inverse)
+        gain = np.einsum(
+            "ca...,cb...->ba...", root, np.einsum("cd...,bd...->cb...", inverse, scaled)
+        )
+        return gain[:, :, self.pattern].T, root[:, :, self.pattern].T
+
+    def _scaled(self, roots: Array) -> Array:
+        """Return S = R Λ as (k, k, G, K): the long axes go last, for NumPy's loops to run over."""
+        return self.factors.swapaxes(0, 1)[:, None] @ roots.T
 
     def _sum_between(self, inverses: Array) -> Array:
         """Return Σ_j U[j]' inverse U[j], (K, m, m), from each pattern's, (k, k, G, K)."""
@@ -90,10 +99,10 @@ class Levels:
         between, places = _dense_if_full(self.between), np.arange(len(self.pattern) + 1)
         by_level = (each[self.pattern] for each in np.ascontiguousarray(inverses.T))
         if sparse.issparse(between):
-            blocks = (sparse.bsr_array((each, places[:-1], places)) for each in by_level)
-            return np.array([(between.T @ (block @ between)).toarray() for block in blocks])
-        stacked = between.reshape(len(self.pattern), -1, width)
-        return np.array([between.T @ (each @ stacked).reshape(-1, width) for each in by_level])
+            joined = (sparse.bsr_array((each, places[:-1], places)) for each in by_level)
+            return np.array([(between.T @ (each @ between)).toarray() for each in joined])
+        blocks = between.reshape(len(self.pattern), -1, width)
+        return np.array([between.T @ (each @ blocks).reshape(-1, width) for each in by_level])
 
     @cached_property
     def _products(self) -> Any:

@@ -1,17 +1,19 @@
 """The posterior of the free hyperparameters, integrated over their logarithms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from exactbayes.models.core.result import Marginal
 from exactbayes.models.core.types import Array
 from exactbayes.models.gp.exact.search import LikelihoodSurface
 from exactbayes.models.gp.exact.solver import SINGULAR, tolerable_rounding
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.integrate import integrate
+from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.line import EXP, LineDensity
 from exactbayes.models.priors.scale import HalfCauchy, InverseGamma
 
@@ -59,7 +61,7 @@ class Hyperposterior(LikelihoodSurface):
             integral = run(tolerance=0.01, budget=8 * budget)
         return replace(integral, error=np.hypot(integral.error, self._rounding(*integral.rule(32))))
 
-    def marginal(self, integral: Integral, axis: int) -> LineDensity:
+    def marginal(self, integral: Integral, axis: int) -> Marginal:
         """Return one hyperparameter's marginal posterior."""
         density = integral.marginal(integral.points[:, axis], EXP)
         prior = self.settings[self.free[axis]]
@@ -70,8 +72,7 @@ class Hyperposterior(LikelihoodSurface):
         near, far = self.solver.log_likelihoods(values)[0]
         # The power at which the likelihood falls as the hyperparameter grows.
         decay = max(0, np.round((near - far) / np.log(10))) if np.isfinite(near - far) else np.inf
-        parts = {field.name: getattr(density, field.name) for field in fields(density)}
-        return _PowerTailed(**parts, tail_index=getattr(prior, "shape", 1) + decay)
+        return _power_tailed(density, getattr(prior, "shape", 1) + decay)
 
     def _rounding(self, points: Array, weights: Array) -> float:
         """Return the standard error that rounding gives the average of the log likelihoods.
@@ -103,24 +104,14 @@ class Hyperposterior(LikelihoodSurface):
         return solver.log_likelihoods(scaled)[0] + len(y) * np.log(factor)
 
 
-@dataclass(frozen=True, eq=False)
-class _PowerTailed(LineDensity):
-    """A marginal whose moments of order `tail_index` and above diverge.
+def _power_tailed(density: LineDensity, index: float) -> Marginal:
+    """Make the moments of order `index` and above infinite, where the tail shows.
 
-    They are given as infinite where the tail shows. A tail that lies below the quadrature's
-    error, as when the data rule out a long length scale by a hundred nats, does not count.
+    A tail that lies below the quadrature's error, as when the data rule out a long length scale by
+    a hundred nats, does not count.
     """
-
-    tail_index: float = np.inf
-
-    def mean(self) -> float:
-        return np.inf if self._diverges(1) else super().mean()
-
-    def std(self) -> float:
-        return np.inf if self._diverges(2) else super().std()
-
-    def _diverges(self, order: int) -> bool:
-        median, far, farthest = self.line_quantile([0.5, 1 - 1e-3, 1 - 1e-4])
-        # Between the two quantiles a power tail falls tenfold over a stretch of log(10) / index.
-        shows = farthest - far > np.log(10) / (3 * self.tail_index) and farthest - median > 2
-        return self.tail_index <= order and shows
+    median, far, farthest = density.line_quantile([0.5, 1 - 1e-3, 1 - 1e-4])
+    # Between the two quantiles a power tail falls tenfold over a stretch of log(10) / index.
+    if index > 2 or farthest - far <= np.log(10) / (3 * index) or farthest - median <= 2:
+        return density
+    return Lazy(partial(density.mapped, EXP), (density.mean() if index > 1 else np.inf, np.inf))

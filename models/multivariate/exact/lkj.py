@@ -1,7 +1,7 @@
 """The posterior under the LKJ prior: quadrature for two columns, importance sampling above."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,8 @@ from exactbayes.models.multivariate.exact.result import (
 from exactbayes.models.multivariate.priors import LKJPrior
 from exactbayes.models.numerics.fisher_scale import TANH
 from exactbayes.models.numerics.integrate import integrate
-from exactbayes.models.numerics.line import EXP, LineDensity
+from exactbayes.models.numerics.lazy import Lazy
+from exactbayes.models.numerics.line import EXP
 from exactbayes.models.numerics.mixture import Mixture
 from exactbayes.models.numerics.peaks import find_peaks
 from exactbayes.models.numerics.thinning import kish_size, thin_mixture
@@ -38,13 +39,6 @@ _MEAN_COMPONENTS = 512  # keep a mean's distribution function to about 1e-5
 # Covariances in a prediction. Their spread falls as 1 / √n, so many rows need few.
 _NODES_TIMES_ROWS, _FEWEST_NODES, _MOST_NODES = 5_000_000, 500, 20_000
 _SHARPENING = 1e4  # a power of the density: its mode is then found to 1% of the usual error
-
-
-class _NoVariance(LineDensity):
-    """A density whose tail, beyond the last point of the integral, makes the variance infinite."""
-
-    def std(self) -> float:
-        return np.inf
 
 
 class _LKJPosterior:
@@ -77,10 +71,10 @@ class _LKJPosterior:
     def sd(self, i: int) -> Marginal:
         log_sd = self._values["log_sd"][i]
         marginal = self.integral.marginal(log_sd, EXP)
-        # Far out the density is the prior's over sd^n.
+        # Beyond the integral's last point the density is the prior's over sd^n.
         slope = log_log_slope(self.prior.sd[i], 1e9 * np.exp(log_sd.max()))
         if slope - self.moments.n > -3 - 1e-6:
-            return _NoVariance(marginal.edges, marginal.density, 0.0, 0.0, EXP)
+            return Lazy(partial(marginal.mapped, EXP), (marginal.mean(), np.inf))
         return marginal
 
     def corr(self, i: int, j: int) -> Marginal:
@@ -118,14 +112,14 @@ class _LKJPosterior:
         scaled = root / scale[:, None]
         noise = scaled @ scaled.mT / self.moments.n
         gain = np.linalg.solve(noise + np.diag((prior.mean_sd / scale) ** 2), noise).mT
-        unit, partial = roots.unit_rows(root), roots.partial_root(root)
+        unit, inverse = roots.unit_rows(root), roots.partial_root(root)
         later, earlier = np.tril_indices(root.shape[-1], -1)
         return {
             "offset": gain @ ((prior.mean - self.moments.centre) / scale) * scale,
             "variance": np.diagonal(gain, axis1=1, axis2=2) * prior.mean_sd**2,
             "log_sd": np.log(np.linalg.norm(root, axis=-1)),
             "corr": roots.fisher_z(unit[:, earlier], unit[:, later]),
-            "partial_corr": -roots.fisher_z(partial[:, earlier], partial[:, later]),
+            "partial_corr": -roots.fisher_z(inverse[:, earlier], inverse[:, later]),
         }
 
 

@@ -21,8 +21,8 @@ from scipy import special
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.multivariate.classical import roots
-from exactbayes.models.multivariate.exact import stacked
 from exactbayes.models.multivariate.priors import LKJPrior
+from exactbayes.models.numerics import stacked
 from exactbayes.models.numerics.line import integrate_line
 from exactbayes.models.priors.scale import ScalePrior
 

@@ -8,9 +8,9 @@ from scipy import special
 
 from exactbayes.models.core.types import Array
 from exactbayes.models.multivariate.classical.moments import SampleMoments
-from exactbayes.models.multivariate.exact import stacked
 from exactbayes.models.multivariate.exact.lkj_chart import Chart
 from exactbayes.models.multivariate.priors import LKJPrior
+from exactbayes.models.numerics import stacked
 from exactbayes.models.priors.scale import ScalePrior
 
 _BATCH_ENTRIES = 60_000  # of one stack of matrices, so that a batch stays in the cache
