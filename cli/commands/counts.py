@@ -19,8 +19,8 @@ from exactbayes.cli.options import Analysis
 
 _FAMILIES = {"poisson": "PoissonRegression", "negative-binomial": "NegativeBinomialRegression"}
 _BOTH = (
-    "the posterior and the rate ratios are those of the more probable family; "
-    "Bayes factors and predictions average over both"
+    "the posterior, the rate ratios and any contrasts are those of the more probable family; "
+    "terms' Bayes factors and predictions average over both"
 )
 
 

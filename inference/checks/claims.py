@@ -25,9 +25,7 @@ from exactbayes.models.core.types import Seed
 # Beyond this share of the squared deviations in one simulation, their sum is no measure of noise.
 _MAX_SHARE = 0.1
 _MIN_EVENTS = 5  # expected; with fewer, seeing none at all would agree with the claim
-_CANCELLED = (
-    1e-13  # relative to the largest entry: what is left of it after a few hundred roundings
-)
+_CANCELLED = 1e-13  # of the largest entry: what a few hundred roundings leave of it
 
 
 def check_claim(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -50,15 +51,10 @@ class Findings(NamedTuple):
     @classmethod
     def join(cls, parts: Iterable[Findings]) -> Findings:
         """Put parts together."""
-        rows: Rows = {}
-        problems, untrusted, unlisted, notes = list[str](), list[tuple[str, str]](), 0, list[str]()
-        for part in parts:
-            rows |= part.rows
-            problems += part.problems
-            untrusted += part.untrusted
-            unlisted += part.unlisted_tests
-            notes += part.notes
-        return cls(rows, problems, untrusted, unlisted, notes)
+        rows, problems, untrusted, unlisted, notes = zip(cls({}), *parts, strict=True)
+        merged = {key: row for each in rows for key, row in each.items()}
+        problems, untrusted, notes = (tuple(chain(*each)) for each in (problems, untrusted, notes))
+        return cls(merged, problems, untrusted, sum(unlisted), notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -37,6 +37,23 @@ if TYPE_CHECKING:
 class CountRegression(GeneralisedLinearModel):
     """A regression of counts, whose mean is ``exp(offset + X @ beta)``."""
 
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        prior: Prior | None = None,
+        *,
+        weights: Any = None,
+        group_sd: GroupSD = None,
+        group_eta: float = 2.0,
+        features: Callable[[Any], Any] | None = None,
+        missing: Missing = "raise",
+    ) -> None:
+        X, y, weights = self._drop(missing, X=X, y=y, weights=weights)
+        self._read(X, features, prior, weights, y=y)
+        vars(self)["y"] = as_counts(str(getattr(y, "name", None) or "y"), y, self.design.index)
+        self._read_groups(group_sd, group_eta)
+
     def with_observed(self, observed: Mapping[str, NDArray]) -> Self:
         """Return the model of other counts, with the same design and the very same prior."""
         return super().with_observed({"y": as_counts("y", observed["y"])})
@@ -44,12 +61,6 @@ class CountRegression(GeneralisedLinearModel):
     @property
     def _scale(self) -> CoefficientScale:
         return CoefficientScale("log rate", "rate_ratio")
-
-    def _read_counts(
-        self, X: Any, y: Any, prior: Prior | None, weights: Any, features: Any
-    ) -> None:
-        self._read(X, features, prior, weights, y=y)
-        vars(self)["y"] = as_counts(str(getattr(y, "name", None) or "y"), y, self.design.index)
 
     def _describe(self, title: str, law: str) -> str:
         predictor = f"y ~ {law} with log(mu) = {self._describe_predictor()}"
@@ -82,28 +93,12 @@ class PoissonRegression(CountRegression):
         Rows with missing or infinite values are an error unless this is ``"drop"``.
     """
 
+    _likelihood = Poisson()
     _results = PoissonExact, GroupedPoissonExact
-
-    def __init__(
-        self,
-        X: Any,
-        y: Any,
-        prior: Prior | None = None,
-        *,
-        weights: Any = None,
-        group_sd: GroupSD = None,
-        group_eta: float = 2.0,
-        features: Callable[[Any], Any] | None = None,
-        missing: Missing = "raise",
-    ) -> None:
-        X, y, weights = self._drop(missing, X=X, y=y, weights=weights)
-        self._read_counts(X, y, prior, weights, features)
-        vars(self)["_likelihood"] = Poisson()
-        self._read_groups(group_sd, group_eta)
 
     def mle(self, n_agq: int | None = None) -> PoissonMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise `SeparationError` where there is none."""
-        fit = PoissonMLE(self._likelihood, self._rows, self.design, self._scale)
+        fit = PoissonMLE(Poisson(), self._rows, self.design, self._scale)
         return self._grouped_mle(fit, n_agq) if self.group_priors else fit
 
     def describe(self) -> str:
@@ -132,6 +127,7 @@ class NegativeBinomialRegression(CountRegression):
     """
 
     rate_cv: ScalePrior
+    _likelihood = NegativeBinomial(1.0)  # this shape is only where a search begins
     _results = NegativeBinomialExact, GroupedNegativeBinomialExact
 
     def __init__(
@@ -147,20 +143,17 @@ class NegativeBinomialRegression(CountRegression):
         features: Callable[[Any], Any] | None = None,
         missing: Missing = "raise",
     ) -> None:
-        X, y, weights = self._drop(missing, X=X, y=y, weights=weights)
         if not isinstance(rate_cv, ScalePrior | None):
             raise ValueError(f"rate_cv must be a prior such as Exponential(1), not {rate_cv!r}")
-        self._read_counts(X, y, prior, weights, features)
-        # This shape is only where a search begins.
-        vars(self).update(rate_cv=rate_cv or Exponential(1), _likelihood=NegativeBinomial(1.0))
-        self._read_groups(group_sd, group_eta)
+        groups: dict[str, Any] = {"group_sd": group_sd, "group_eta": group_eta}
+        super().__init__(X, y, prior, weights=weights, features=features, missing=missing, **groups)
+        vars(self)["rate_cv"] = rate_cv or Exponential(1)
 
     def mle(self, n_agq: int | None = None) -> NegativeBinomialMLE | GroupedMLE:
         """Return the maximum-likelihood fit; raise ValueError where there is none."""
         if self.group_priors:
-            return self._grouped_mle(
-                PoissonMLE(Poisson(), self._rows, self.design, self._scale), n_agq
-            )
+            start = PoissonMLE(Poisson(), self._rows, self.design, self._scale)
+            return self._grouped_mle(start, n_agq)
         return NegativeBinomialMLE(self._rows, self.design, self._scale)
 
     def describe(self) -> str:

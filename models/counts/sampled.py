@@ -47,10 +47,9 @@ class PyMCNegativeBinomial(PyMCLikelihood):
 
     cv_prior: ScalePrior
     pilot_shape: float = 1.0
-    prior_as_data: bool = False
 
     def distribution(self, eta: pt.TensorVariable, rows: Rows) -> tuple[Any, dict[str, Any]]:
-        cv = self.cv_prior.to_pymc("rate_cv", as_data=self.prior_as_data)
+        cv = self.cv_prior.to_pymc("rate_cv")
         return pm.NegativeBinomial, {"mu": pt.exp(eta), "alpha": cv**-2}
 
     def pilot(self, eta: Array, rows: Rows) -> tuple[Array, Array, Array]:
@@ -71,4 +70,7 @@ class PyMCNegativeBinomial(PyMCLikelihood):
         return replace(self, pilot_shape=max(_PILOT_CVS, key=height) ** -2)
 
     def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
-        return PyMCLikelihood.log_likelihood(replace(self, prior_as_data=True), eta, rows)
+        cv = self.cv_prior.to_pymc("rate_cv", as_data=True)
+        law = pm.NegativeBinomial.dist(mu=pt.exp(eta), alpha=cv**-2)
+        each = pm.logp(law, pm.Data("y_observed", rows.y.astype(np.int64)))
+        return pm.Data("weights", rows.weights) @ each

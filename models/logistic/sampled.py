@@ -12,9 +12,6 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
 
-_MANY_ROWS = 5000  # from which the logarithms take much of a sampler's time
-_FACTORS = 100  # in a product: each is at most 2, so it cannot overflow
-
 
 @dataclass(frozen=True)
 class PyMCLogit(PyMCLikelihood):
@@ -45,26 +42,9 @@ class PyMCLogit(PyMCLikelihood):
         terms = linear - trials * pt.log(2 + 2 * pt.exp(-distance))
         return terms.sum() + pm.Data("constant", self.log_constant(rows) + weights @ n * np.log(2))
 
-    def pooled_log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
-        y, n, weights = rows.y, rows.trials, rows.weights
-        several = np.flatnonzero(weights * n != 1)
-        if self.counted or len(y) < max(_MANY_ROWS, 5 * len(several)):
-            return self.log_likelihood(eta, rows)
-        # One log serves a product of many rows, and the few repeated rows then add the rest.
-        factors = 1 + pt.exp(-(distance := pt.abs(eta)))
-        padded = pt.concatenate([factors, pm.Data("padding", np.ones(-len(y) % _FACTORS))])
-        logs = pt.log(pt.prod(padded.reshape((_FACTORS, -1)), axis=0, no_zeros_in_input=True)).sum()
-        logs += pm.Data("repeats", (weights * n - 1)[several]) @ pt.log(
-            factors[pm.Data("several", several)]
-        )
-        linear = pm.Data("excess", weights * (y - n / 2)) @ eta
-        return linear - pm.Data("trials", weights * n / 2) @ distance - logs
-
 
 class PyMCProbit(PyMCLogit):
     """p = Phi(eta), given to PyMC as log odds, since 1 - p itself rounds to zero past eta = 8."""
-
-    pooled_log_likelihood = PyMCLikelihood.pooled_log_likelihood
 
     def distribution(self, eta: pt.TensorVariable, rows: Rows) -> tuple[Any, dict[str, Any]]:
         normal = pm.Normal.dist()

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pymc as pm
@@ -9,7 +8,6 @@ from scipy import special, stats
 from exactbayes.inference import validate
 from exactbayes.inference.checks.same_density import log_joint
 from exactbayes.models import LogisticRegression, PoissonRegression
-from exactbayes.models.logistic.sampled import PyMCLogit
 from exactbayes.models.priors.coefficients import NormalPrior
 from tests.data import example
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
@@ -67,19 +65,6 @@ def test_plain_pymc_samples_the_textbook_model():
     model = LogisticRegression(*simulate(80, 3))
     idata = pm.sample(model=model.to_pymc(), random_seed=1, progressbar=False)
     assert validate(model, idata=idata, seed=1).verdict == "agrees"
-
-
-@pytest.mark.parametrize("n_repeated", [0, 40])
-def test_many_rows_share_their_logarithms_without_changing_the_likelihood(n_repeated):
-    rng, size = np.random.default_rng(0), 5003
-    eta, y = rng.normal(size=size) * rng.choice([1, 500], size), rng.integers(2, size=size)
-    weights = 1.0 + 2 * (np.arange(size) < n_repeated)
-    rows = SimpleNamespace(y=y, trials=np.ones(size), weights=weights)
-    with pm.Model() as model:
-        found = PyMCLogit(counted=False).pooled_log_likelihood(pm.Data("eta", eta), rows)
-    assert "padding" in model.named_vars
-    expected = weights @ (y * eta - np.logaddexp(0, eta))
-    assert found.eval(mode="FAST_COMPILE") == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("family", ["logit", "probit", "Poisson"])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,9 +33,7 @@ _STRATA = np.linspace(-2.1, 2.8, 8)
 class HasDispersion:
     """A Poisson result that says how well that law fits."""
 
-    @cached_property
-    def _pearson(self) -> tuple[float, float]:
-        raise NotImplementedError
+    _pearson: Any  # a subclass's `pearson_dispersion`
 
     @property
     def dispersion(self) -> float:

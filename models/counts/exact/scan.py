@@ -21,8 +21,7 @@ def scan_shapes(
     rows: Rows, prior: Gaussian, cv_prior: ScalePrior
 ) -> tuple[Array, Array, list[Ascent]]:
     """Return nodes of log rate_cv, Laplace's log marginal there, and the modes of the scores."""
-    offset = rows.offset + rows.matrix @ prior.mean
-    rows = rows._replace(matrix=rows.matrix @ prior.root, offset=offset)
+    rows = prior.restate(rows)
     fits = {0.0: first_guess(NegativeBinomial(1.0), rows, 1.0)}
     found, new = {}, sorted(_FIRST_SCAN, key=abs)
     while len(new):

@@ -14,6 +14,7 @@ from exactbayes.models.core.types import Array
 from exactbayes.models.data.design import Design
 from exactbayes.models.glm.classical.mle import wald_table
 from exactbayes.models.glm.exact.group_quadrature import Groups, Parameters
+from exactbayes.models.glm.exact.laplace import Gaussian
 from exactbayes.models.glm.exact.likelihood import Likelihood
 from exactbayes.models.glm.exact.span import span
 from exactbayes.models.glm.rows import Rows
@@ -72,7 +73,7 @@ class GroupedMLE(HasRatios):
         self._free = np.tri(k, dtype=bool) if correlated else np.eye(k, dtype=bool)
         factor = np.linalg.qr(columns, "r") if correlated else np.diag(linalg.norm(columns, axis=0))
         whitener = np.linalg.pinv(factor / np.sqrt(len(columns)))
-        moved = rows._replace(matrix=rows.matrix @ basis, offset=rows.offset + rows.matrix @ start)
+        moved = Gaussian(start, basis).restate(rows)
         self._groups = Groups(likelihood, moved, columns @ whitener, terms[0].term.codes)
         first = np.r_[np.zeros(len(start)), _START * np.eye(k)[self._free], [_START] * has_shape]
         point, cov, self.n_agq = self._maximise(first, n_agq)

@@ -14,7 +14,7 @@ from exactbayes.models.data.design import Design
 from exactbayes.models.data.frames import indexed_like
 from exactbayes.models.glm.classical.separation import SeparationError, find_separation
 from exactbayes.models.glm.exact.likelihood import Likelihood
-from exactbayes.models.glm.exact.newton import Ascent, chunks, first_guess, maximise
+from exactbayes.models.glm.exact.newton import Ascent, chunks, first_guess, maximise, whitened_sums
 from exactbayes.models.glm.exact.span import span
 from exactbayes.models.glm.rows import Rows
 from exactbayes.models.glm.scale import CoefficientScale, HasRatios
@@ -155,16 +155,14 @@ class GLMMaximumLikelihood(HasRatios, ABC):
         return len(self.design.columns)
 
     def _with_expected_information(self, top: Ascent) -> Ascent:
-        rows = self._rows
-        if self._likelihood.expected_information(top.eta[:1], rows.trials[:1]) is None:
+        if (expected := self._likelihood.expected_information) is None:
             return top
+
+        def derivatives(eta: Array, rows: Rows) -> tuple[Array, Array]:
+            return 0 * eta, rows.weights * expected(eta, rows.trials)
+
         # The observed information has whitened the columns, so squaring them loses no digits.
-        information = np.zeros(top.root.shape)
-        for some in chunks(len(top.eta)):
-            each = self._likelihood.expected_information(top.eta[some], rows.trials[some])
-            whitened = top.root.T @ rows.matrix[some].T
-            whitened *= np.sqrt(rows.weights[some] * each)
-            information += whitened @ whitened.T
+        information = whitened_sums(derivatives, self._rows, top.eta, top.root)[1]
         factor = np.linalg.cholesky(information, upper=True)
         return top._replace(root=top.root @ np.linalg.inv(factor))
 

@@ -50,20 +50,19 @@ def integrate_posterior(
     size, rows = posterior.size, posterior.rows
     tolerance = tolerance or usual_tolerance(size)
     plain = partial(log_kernel, posterior.likelihood)
+
+    def attempt(kernel: Callable, nanoseconds: float) -> Integral:
+        return integrate_near_normal(
+            lambda u: kernel(u) + posterior.log_prior(u), size, nanoseconds, tolerance, min_points
+        )
+
     # The rows lie along at least `size` directions, whose remainders add as independent errors do.
     if series := cheapest_series(posterior.likelihood, rows, 2 * tolerance * np.sqrt(size)):
         near, far = rows.pick(series.expanded), rows.pick(~series.expanded)
-        integral = _integrate(
-            posterior,
-            lambda u: series(u) + plain(far, u),
-            series.nanoseconds,
-            tolerance,
-            min_points,
-        )
+        integral = attempt(lambda u: series(u) + plain(far, u), series.nanoseconds)
         if checked := corrected(integral, lambda u: plain(near, u) - series(u), tolerance):
             return checked
-    nanoseconds = len(rows.y) * nanoseconds_per_row(size)
-    return _integrate(posterior, partial(plain, rows), nanoseconds, tolerance, min_points)
+    return attempt(partial(plain, rows), len(rows.y) * nanoseconds_per_row(size))
 
 
 def corrected(integral: Integral, remainder: Callable, tolerance: float) -> Integral | None:
@@ -77,15 +76,6 @@ def corrected(integral: Integral, remainder: Callable, tolerance: float) -> Inte
         return None
     error = float(np.hypot(integral.error, remainders.std(ddof=1) / np.sqrt(_CHECKED_POINTS)))
     return replace(integral, log_integral=integral.log_integral + remainders.mean(), error=error)
-
-
-def _integrate(
-    posterior: Posterior, kernel: Callable, nanoseconds: float, tolerance: float, min_points: int
-) -> Integral:
-    def log_density(points: Array) -> Array:
-        return kernel(points) + posterior.log_prior(points)
-
-    return integrate_near_normal(log_density, posterior.size, nanoseconds, tolerance, min_points)
 
 
 def integrate_near_normal(

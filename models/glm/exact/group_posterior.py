@@ -68,13 +68,11 @@ class GroupedPosterior:
         self.places = {each: [next(counter) for _ in each.sd] for each in terms}
         self.basis = linalg.block_diag(*(each.basis for each in terms))
         columns = np.hstack([each.term.matrix for each in terms]) @ self.basis
-        offset, matrix = rows.offset + rows.matrix @ coefficients.mean, rows.matrix
-        rows = rows._replace(matrix=matrix @ self.coefficients.root, offset=offset)
+        rows = self.coefficients.restate(rows)
         self.groups = Groups(likelihood, rows, columns, terms[0].term.codes)
         self._cuts = np.cumsum([len(units), len(self._sds), terms[0].eta is not None])
-        self.scales = np.r_[self._cuts[0] : self._cuts[1], [self._cuts[2]] * bool(rate_cv)].astype(
-            int
-        )
+        self.scales = np.array([*range(*self._cuts[:2]), *[self._cuts[2]] * bool(rate_cv)])
+        self._scale_priors = self._sds + ([rate_cv] if rate_cv else [])
 
     def parameters(self, points: Array) -> Parameters:
         """Return u, the roots of the covariance of the effects in `basis`, and any ``rate_cv``."""
@@ -129,10 +127,6 @@ class GroupedPosterior:
             parts.append(np.arctanh(total[:, 0, 1] / np.sqrt(variances.prod(axis=1))))
         noise = rows.weights.sum() / (rows.weights @ rows.y + 1)
         return np.column_stack([*parts, np.log(at.rate_cv**2 + noise)])
-
-    @property
-    def _scale_priors(self) -> list[ScalePrior]:
-        return self._sds + ([self._rate_cv] if self._rate_cv else [])
 
     def peaks(self) -> list[Peak]:
         """Climb from the priors' medians and from sds that move eta by one, which may conflict."""

@@ -47,15 +47,13 @@ class GroupBlock:
     ) -> None:
         self.likelihood, self.rows, self.columns, self.codes = likelihood, rows, columns, codes
         self.size = int(codes[-1]) + 1
-        # Newton starts from the likelihood's parabola about this eta: the data's own, as R's glm.
-        self.start = likelihood.inverse_link.inverse((rows.y + 0.5) / (rows.trials + 1))
+        # Newton starts from the likelihood's parabola about this eta.
+        self.start = likelihood.start(rows)
         self._sum = sparse.csr_array((rows.weights, (codes, np.arange(len(codes)))))
         self._slope_sum = sparse.vstack([self._sum * z for z in columns.T], "csr")
         pairs = itertools.product(columns.T, repeat=2)
         self._curvature_sum = sparse.vstack([self._sum * (a * b) for a, b in pairs], "csr")
-        self._column_sizes = np.maximum.reduceat(np.abs(columns), self._sum.indptr[:-1]).T[
-            ..., None
-        ]
+        self._column_sizes = np.maximum.reduceat(np.abs(columns), self._sum.indptr[:-1]).T
 
     def batches(self, count: int, nodes: int) -> Iterator[slice]:
         """Divide `count` points, which have `nodes` in each group, into runs that fit the cache."""
@@ -99,12 +97,8 @@ class GroupBlock:
 
     def _modes(self, at: Parameters, fixed: Array, settled: float) -> tuple[Array, Array]:
         """Return the modes of z, (k, groups, m), and roots of the inverse curvatures there."""
-        y, trials, likelihood = (
-            self.rows.y,
-            self.rows.trials,
-            self.likelihood.with_rate_cv(at.rate_cv),
-        )
-        own = self.start
+        y, trials, own = self.rows.y, self.rows.trials, self.start
+        likelihood = self.likelihood.with_rate_cv(at.rate_cv)
         slope, curvature = (each.T for each in likelihood.derivatives(own[None], y, trials))
         roots = np.ascontiguousarray(np.moveaxis(at.roots, 0, -1))
         z, spread, _ = self._newton(slope + curvature * (own[:, None] - fixed), curvature, roots, 0)
@@ -114,13 +108,13 @@ class GroupBlock:
         for _ in range(_MAX_STEPS):
             here = z.take(active, axis=-1)
             eta = self._eta(fixed, np.einsum("abm,bgm->agm", roots, here))
-            slope, curvature = self.likelihood.with_rate_cv(at.rate_cv[active]).derivatives(
-                eta.T, y, trials
-            )
+            likelihood = self.likelihood.with_rate_cv(at.rate_cv[active])
+            slope, curvature = likelihood.derivatives(eta.T, y, trials)
             step, spread[..., active], sds = self._newton(slope.T, curvature.T, roots, here)
             moving = (sds > settled).any(axis=0)
             # Newton's method can swing across the mode for ever, so each turn halves its reach.
-            move = (np.abs(np.einsum("abm,bgm->agm", roots, step)) * self._column_sizes).sum(axis=0)
+            moves = np.abs(np.einsum("abm,bgm->agm", roots, step))
+            move = np.einsum("agm,ag->gm", moves, self._column_sizes)
             reach = reach * np.where((step * last).sum(axis=0) < 0, 0.5, 1.2)
             step *= reach / np.maximum(move, reach)
             z[..., active] = here + step
@@ -172,10 +166,8 @@ class Groups:
             for batch in block.batches(len(total), len(nodes)):
                 logs = block.at_nodes(some := at.pick(batch), nodes[..., None, None], settled)[1]
                 total[batch] += log_sum(logs + log_weights[:, None, None]).sum(axis=0)
-                constants = self.likelihood.with_rate_cv(some.rate_cv).constant(
-                    block.rows.y, block.rows.trials
-                )
-                total[batch] += constants @ block.rows.weights
+                law, rows = self.likelihood.with_rate_cv(some.rate_cv), block.rows
+                total[batch] += law.constant(rows.y, rows.trials) @ rows.weights
         return total
 
     def start_near(self, at: Parameters) -> None:

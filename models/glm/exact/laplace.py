@@ -20,6 +20,11 @@ class Gaussian(NamedTuple):
     mean: Array
     root: Array
 
+    def restate(self, rows: Rows) -> Rows:
+        """Return the same linear predictors, with z for their coefficients."""
+        offset = rows.offset + rows.matrix @ self.mean
+        return rows._replace(matrix=rows.matrix @ self.root, offset=offset)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Laplace:
@@ -52,9 +57,7 @@ class Posterior:
 
     def __init__(self, likelihood: Likelihood, rows: Rows, prior: Gaussian) -> None:
         self.likelihood, self.prior = likelihood, prior
-        rows = merge_repeats(rows)
-        offset = rows.offset + rows.matrix @ prior.mean
-        rows = rows._replace(matrix=rows.matrix @ prior.root, offset=offset)
+        rows = prior.restate(merge_repeats(rows))
         top = maximise(likelihood, rows, first_guess(likelihood, rows, 1.0), 1.0, _MAX_STEPS)
         if not top.converged:
             raise ValueError("cannot find the posterior mode: the prior is far too wide")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +23,8 @@ class Likelihood(ABC):
 
     inverse_link: Transform  # from eta to the mean of one trial
     usual_scale = 2.5  # of the default prior, on the scale of eta
+    # The curvature's mean over y, given eta and trials; None for a canonical link, which has no y.
+    expected_information: Any = None
 
     @abstractmethod
     def kernel(self, eta: Array, y: Array, trials: Array) -> Array:
@@ -48,9 +51,9 @@ class Likelihood(ABC):
         mixed = Mixture.average(latents, weights := np.array(shares))
         return Predictive(mixed, self.outcome(latents, weights))
 
-    def expected_information(self, eta: Array, trials: Array) -> Array | None:
-        """Return the curvature's mean over y; None for a canonical link, where y has no part."""
-        return None
+    def start(self, rows: Rows) -> Array:
+        """Return the (n,) eta of the data's own means, from which R's ``glm`` starts too."""
+        return self.inverse_link.inverse((rows.y + 0.5) / (rows.trials + 1))
 
     def centre(self, rows: Rows) -> float | None:
         """Return the default prior's mean of eta less the offset; None where there is no offset."""

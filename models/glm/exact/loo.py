@@ -85,8 +85,7 @@ def _beyond(left_out: float, inflation: Array) -> Array:
 
 def _by_replicate(posterior: Posterior, integral: Integral, rows: Rows) -> list[Array]:
     """Return `reweighted` for each of the integral's independent rules."""
-    (mean, root), replicates = posterior.coefficients, np.unique(integral.replicate)
-    rows = rows._replace(matrix=rows.matrix @ root, offset=rows.offset + rows.matrix @ mean)
+    rows, replicates = posterior.coefficients.restate(rows), np.unique(integral.replicate)
     size = max(int(_WORK / len(rows.y) / len(replicates)), _MIN_RULE)
     tables = []
     for own in integral.replicate == replicates[:, None]:

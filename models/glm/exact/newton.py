@@ -4,6 +4,7 @@ Each Hessian is formed in coordinates that the one before it has whitened, so it
 identity however badly the columns are scaled, and forming it loses no digits.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,8 @@ def chunks(n_rows: int) -> list[slice]:
 
 
 def first_guess(likelihood: Likelihood, rows: Rows, prior_precision: float) -> Ascent:
-    """Maximise the likelihood's parabola about the data's own means, as R's ``glm`` starts."""
-    eta = likelihood.inverse_link.inverse((rows.y + 0.5) / (rows.trials + 1))
+    """Maximise the likelihood's parabola about the data's own means."""
+    eta = likelihood.start(rows)
     slope, weights = likelihood.weighted_derivatives(eta, rows)
     prior = np.sqrt(prior_precision) * np.eye(rows.matrix.shape[1])
     root = np.linalg.inv(triangular_factor(rows.matrix, row_scales=np.sqrt(weights), top=prior))
@@ -54,7 +55,7 @@ def maximise(
     point, eta, root, _ = start
     last_change = np.inf
     for _ in range(max_steps):
-        gradient, curvature = _whitened_derivatives(likelihood, rows, eta, root)
+        gradient, curvature = whitened_sums(likelihood.weighted_derivatives, rows, eta, root)
         gradient -= prior_precision * point @ root
         values, axes = np.linalg.eigh(curvature + prior_precision * root.T @ root)
         scales = np.maximum(values, 1e-12 * values[-1] + 1e-100) ** -0.5
@@ -75,12 +76,11 @@ def maximise(
     return Ascent(point, eta, root)
 
 
-def _whitened_derivatives(
-    likelihood: Likelihood, rows: Rows, eta: Array, root: Array
-) -> tuple[Array, Array]:
+def whitened_sums(each_row: Callable, rows: Rows, eta: Array, root: Array) -> tuple[Array, Array]:
+    """Sum the slopes and curvatures in eta from `each_row` into those along `root`'s columns."""
     gradient, curvature = np.zeros(len(root)), np.zeros(root.shape)
     for chunk in chunks(len(eta)):
-        slope, weights = likelihood.weighted_derivatives(eta[chunk], rows.pick(chunk))
+        slope, weights = each_row(eta[chunk], rows.pick(chunk))
         whitened = root.T @ rows.matrix[chunk].T
         gradient += whitened @ slope
         whitened *= np.sqrt(weights)

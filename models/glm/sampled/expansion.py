@@ -67,7 +67,7 @@ def log_likelihood(
 def _of_rows(likelihood: PyMCLikelihood, rows: Rows, u: pt.TensorVariable) -> pt.TensorVariable:
     # By rows of coefficients, which makes both products with it run along memory.
     whitened = pm.Data("whitened", np.ascontiguousarray(rows.matrix.T))
-    return likelihood.pooled_log_likelihood(pm.Data("offset", rows.offset) + u @ whitened, rows)
+    return likelihood.log_likelihood(pm.Data("offset", rows.offset) + u @ whitened, rows)
 
 
 def _row_polynomials(likelihood: PyMCLikelihood, rows: Rows, radius: float) -> tuple[Array, Array]:

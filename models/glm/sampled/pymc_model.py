@@ -44,15 +44,9 @@ class PyMCLikelihood(ABC):
         """Return the likelihood whose `pilot` has the shape that suits this fit, if it has one."""
         return self
 
+    @abstractmethod
     def log_likelihood(self, eta: TensorVariable, rows: Rows) -> TensorVariable:
-        """Return the sampling form's log likelihood; a subclass may state it faster."""
-        family, parameters = self.distribution(eta, rows)
-        each = pm.logp(family.dist(**parameters), pm.Data("y_observed", rows.y.astype(np.int64)))
-        return pm.Data("weights", rows.weights) @ each
-
-    def pooled_log_likelihood(self, eta: TensorVariable, rows: Rows) -> TensorVariable:
-        """Return the same for a form without groups, where it need not be a sum over the rows."""
-        return self.log_likelihood(eta, rows)
+        """Return the sampling form's log likelihood, with all its numbers as ``pm.Data``."""
 
 
 def build(

@@ -78,16 +78,15 @@ class SubsetFitter:
         weakest = np.linalg.svdvals(self._factor[:-1]).min()
         self._is_well_conditioned = weakest > _WEAKEST + self._rounding.sum()
         # Every subset starts from the likelihood's parabola about the fit of all the columns.
-        self.full_fit = likelihood.inverse_link.inverse((rows.y + 0.5) / (rows.trials + 1))
+        self.full_fit = likelihood.start(rows)
         full = self._at_usual_scale(np.zeros(1, np.intp), np.arange(size)[None], _PRECISE)
         self.full_fit = full.batch.eta(full.normals.centre)[0]
 
     def rough_log_evidence(self, columns: NDArray[np.bool_]) -> Array:
         """Return (m,) values for (m, p) indicators, good enough to share out the work by."""
         log_evidence, own = np.empty(len(columns)), self._widens is True
-        for fits in (
-            self._batches(columns, _ROUGH) if isinstance(self._widens, bool) else self.fits(columns)
-        ):
+        is_borrowed = isinstance(self._widens, SubsetFitter)
+        for fits in self.fits(columns) if is_borrowed else self._batches(columns, _ROUGH):
             log_evidence[fits.where] = usual = fits.normals.log_evidence
             if own:
                 wider, best = _ladder(fits)
@@ -153,12 +152,9 @@ def _ladder(fits: Fits) -> tuple[NDArray[np.intp], Normals]:
     best, rising = fits.normals.pick(wider), np.arange(len(wider))
     while rising.size:
         last = best.pick(rising)
-        rung = fits.batch.pick(wider[rising]).laplace(
-            last.centre, last.log_sd + _RUNG, _RUNG_TOLERANCE
-        )
-        gains = (rung.log_evidence - _RUNG > last.log_evidence) & (
-            rung.log_sd < np.log(MAX_WIDENING)
-        )
+        log_sd = last.log_sd + _RUNG
+        rung = fits.batch.pick(wider[rising]).laplace(last.centre, log_sd, _RUNG_TOLERANCE)
+        gains = (rung.log_evidence - _RUNG > last.log_evidence) & (log_sd < np.log(MAX_WIDENING))
         rising = rising[gains]
         best.put(rising, rung.pick(gains))
     return wider, best

@@ -4,8 +4,7 @@ Laplace's approximation to every subset shares out the points, and is a control 
 subsets that get none. The estimates are unbiased however poor that approximation is.
 """
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,9 +58,8 @@ class Subsets(NamedTuple):
         """Fit every subset of positive probability."""
         included = cls.listed(fitter, prior)
         with progress("Fitting every subset"):
-            return cls(
-                fitter, prior, included, fitter.rough_log_evidence(prior.columns_of(included))
-            )
+            rough = fitter.rough_log_evidence(prior.columns_of(included))
+        return cls(fitter, prior, included, rough)
 
     @staticmethod
     def listed(fitter: SubsetFitter, prior: SubsetPrior) -> NDArray[np.bool_]:
@@ -119,10 +117,7 @@ class Subsets(NamedTuple):
         active, cost = np.arange(len(included)), _PACKET * (len(self.fitter.rows.y) + _OVERHEAD)
         packets = int(np.clip(_FIRST_WORK / cost / len(active), REPLICATES / 2, 4 * REPLICATES))
         while active.size:
-            logs = _log_means(
-                self._weigh(included, active.repeat(packets), rng), active.size * packets
-            )
-            logs = logs.reshape(-1, packets)
+            logs = self._weigh(included, active.repeat(packets), rng).reshape(-1, packets)
             log_evidence[active] = log_sum(logs, axis=1) - np.log(packets)
             error[active] = np.exp(logs - log_evidence[active, None]).std(axis=1) / packets**0.5
             active, packets = active[error[active] > _SUBSET_ERROR], 4 * packets
@@ -151,9 +146,7 @@ class Subsets(NamedTuple):
             records["coefficients"] = points
             reservoir.add(records.ravel())
 
-        weights = np.exp(
-            _log_means(self._weigh(self.included, picks, rng), len(picks), keep) + log_factors
-        )
+        weights = np.exp(self._weigh(self.included, picks, rng, keep) + log_factors)
         expected = rough[picks] / shares[picks] / len(picks)
         ratio = weights.sum() / expected.sum()
         excess = weights / ratio - expected
@@ -172,10 +165,14 @@ class Subsets(NamedTuple):
         )
 
     def _weigh(
-        self, included: NDArray[np.bool_], picks: NDArray[np.intp], rng: np.random.Generator
-    ) -> Iterator[tuple[NDArray[np.intp], Array, Array]]:
-        """Yield positions (m,) in `picks`, with log weights (m, 8) and points (m, 8, p + 1)."""
+        self, included: NDArray, picks: NDArray, rng: np.random.Generator, keep: Any = None
+    ) -> Array:
+        """Draw a packet from each subset in `picks`, and return the logs of their mean weights.
+
+        `keep` is shown positions (m,) in `picks`, with log weights (m, 8) and points (m, 8, p + 1).
+        """
         fitter, (distinct, which) = self.fitter, np.unique_inverse(picks)
+        logs = np.empty(len(picks))
         for fits in fitter.fits(self.prior.columns_of(included[distinct])):
             normals, df = fits.normals, np.full(len(fits.where), _DF)
             if (skewed := np.flatnonzero(fits.batch.skewness(normals) > 1)).size:
@@ -190,7 +187,11 @@ class Subsets(NamedTuple):
                 np.put_along_axis(points, fits.columns[own, None], values, axis=2)
                 with np.errstate(over="ignore"):
                     kernel = log_kernel(fitter.likelihood, fitter.rows, np.concatenate(points))
-                yield where, np.fmax(log_weights + kernel.reshape(-1, _PACKET), -1e300), points
+                log_weights = np.fmax(log_weights + kernel.reshape(-1, _PACKET), -1e300)
+                logs[where] = log_sum(log_weights, axis=1) - np.log(_PACKET)
+                if keep:
+                    keep(where, log_weights, points)
+        return logs
 
 
 def _propose(
@@ -206,13 +207,3 @@ def _propose(
     height = special.gammaln((df + k) / 2) - special.gammaln(df / 2) - k / 2 * np.log(df / 2)
     proposal = height - (df + k) / 2 * np.log1p(np.vecdot(t, t) / df)
     return z, volume[:, None] - np.vecdot(z, z) * np.exp(-2 * log_sd)[:, None] / 2 - proposal
-
-
-def _log_means(packets: Iterator, count: int, keep: Callable[..., None] | None = None) -> Array:
-    """Return the log of each packet's mean weight, and show the packets to `keep`."""
-    logs = np.empty(count)
-    for where, log_weights, points in packets:
-        logs[where] = log_sum(log_weights, axis=1) - np.log(_PACKET)
-        if keep:
-            keep(where, log_weights, points)
-    return logs

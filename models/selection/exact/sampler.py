@@ -54,8 +54,7 @@ class SubsetSampler(SubsetSpace):
         (usual, most), sweeps = np.array([_USUAL_WORK, _MOST_WORK]) / (2 * earlier.work), 2
         while True:
             run = self._run(earlier.states[:, -1], ones, sweeps, rng)
-            # The spread cannot show subsets so rare that no chain has met them.
-            errors = np.hypot(run.chances.std(axis=0, ddof=1) / np.sqrt(CHAINS), 1 / self.capacity)
+            errors = _inclusion_errors(run)
             for_aim, for_fair = _MARGIN * sweeps * (errors.max() / np.array([_AIM, _FAIR])) ** 2
             wanted = min(max(min(for_aim, usual), for_fair), most, _MAX_GROWTH * sweeps)
             if wanted < _MARGIN * sweeps:
@@ -184,6 +183,17 @@ def _log_evidence(known: NDArray, drawn: NDArray[np.intp]) -> tuple[float | None
     spread = max(visits.std(ddof=1) * np.sqrt(CHAINS), 1.0)  # no count is surer than one draw
     log_share = np.log(visits.sum() / drawn.size)
     return float(special.logsumexp(known["log_weight"]) - log_share), float(spread / visits.sum())
+
+
+def _inclusion_errors(run: _Run) -> Array:
+    """Join the spread between the chains with what subsets that none has met could add.
+
+    If n independent draws all miss a set, its expected mass is 1 / (n + 2), by Laplace's rule of
+    succession. Leaving that mass out moves a probability by at most as much, and in every chain
+    alike, so the spread cannot show it. It decides the error of a term that is nearly certain.
+    """
+    unmet = 1 / (_effective_draws(run.states) + 2)
+    return np.hypot(run.chances.std(axis=0, ddof=1) / np.sqrt(CHAINS), unmet)
 
 
 def _effective_draws(states: NDArray[np.bool_]) -> float:

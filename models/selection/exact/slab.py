@@ -81,10 +81,8 @@ class Slab:
         weights /= total
         # 1 - shrink has the same variance, and keeps its digits when the fit is nearly exact.
         spread = (lost - (weights * lost).sum(axis=0)) ** 2
-        return [
-            peak + np.log(total),
-            *((weights * x).sum(axis=0) for x in [shrink, spread, *noise]),
-        ]
+        means = ((weights * x).sum(axis=0) for x in [shrink, spread, *noise])
+        return [peak + np.log(total), *means]
 
     def formula(self, most: int, least: float) -> Array:
         """Return (n_nodes, 6) numbers a to f, for ranks up to `most` and residuals from `least`.
@@ -103,10 +101,8 @@ class Slab:
         b, c = (np.log1p(g) / 2, self.total / (1 + g)) if self.multiple < np.inf else (0.0, 0.0)
         tail: list[Any]
         if scales.conjugate:
-            c, tail = (
-                c + scales.df * scales.noise_variance(penalty, 0 * penalty),
-                [scales.df / 2, 0],
-            )
+            c = c + scales.df * scales.noise_variance(penalty, 0 * penalty)
+            tail = [scales.df / 2, 0]
         else:
             a, tail = a - scales.n / 2 * np.log(penalty), [0, 1 / (2 * penalty)]
         a = a + b * scales.n_flat
@@ -126,10 +122,8 @@ class Slab:
         nodes, steps = self._nodes(components, None)
         nodes += steps * rng.uniform(-0.5, 0.5, len(components))
         log_evidence, g, variance = self._at_nodes(nodes, steps, components)
-        chosen = (
-            (log_evidence + rng.gumbel(size=nodes.shape)).argmax(axis=0),
-            range(len(components)),
-        )
+        best = (log_evidence + rng.gumbel(size=nodes.shape)).argmax(axis=0)
+        chosen = best, range(len(components))
         return g[chosen], variance[chosen]
 
     @property
