@@ -4,6 +4,7 @@ A benchmark module has a function ``rows()`` that yields `Row`s. It imports each
 function that runs it, so that a peer which is not installed is reported as missing.
 """
 
+import compileall
 import importlib
 import multiprocessing
 import os
@@ -37,8 +38,15 @@ class Row(NamedTuple):
     target: float  # the speed ratio that we aim for
 
 
+def as_installed() -> None:
+    """Write our bytecode, as pip wrote the peers', even under PYTHONDONTWRITEBYTECODE."""
+    for folder in "cli", "inference", "models":
+        compileall.compile_dir(ROOT / folder, quiet=1)
+
+
 def rows_of(module: str) -> list[Row]:
     """Run one benchmark module. PyMC's workers start as they would in a user's own script."""
+    as_installed()
     multiprocessing.set_start_method(None, force=True)
     return list(importlib.import_module(f"benchmarks.{module}").rows())
 

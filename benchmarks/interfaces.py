@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import markdown, publish, timed
+from benchmarks.harness import as_installed, markdown, publish, timed
 from exactbayes import inference
 from exactbayes import models as m
 
@@ -119,6 +119,7 @@ def cells(family: Family, data: pd.DataFrame, file: Path) -> list[str]:
 
 
 def main(names: list[str]) -> None:
+    as_installed()
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or FAMILIES:
