@@ -14,6 +14,12 @@ def log_cosh(z: Array) -> Array:
     return np.log1p(2 * np.sinh(moderate / 2) ** 2) + (size - moderate)
 
 
+def fisher_z(first: Array, second: Array) -> Array:
+    """Return artanh of the cosine between unit vectors (..., k), accurate near ±1 too."""
+    squares = np.vecdot(along := first + second, along), np.vecdot(across := first - second, across)
+    return np.log(np.divide(*np.maximum(squares, np.finfo(float).eps ** 2))) / 2
+
+
 def hotelling_series(c: float, x: Array) -> Array:
     """Return ₂F₁(½, ½; c; x) on [0, 1], the slow factor in a sample correlation's density."""
     if c < 20:

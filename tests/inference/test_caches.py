@@ -39,3 +39,21 @@ def test_only_a_home_that_cannot_be_written_moves_the_caches(tmp_path, unwritabl
 @pytest.mark.slow
 def test_a_seed_gives_the_same_draws_from_an_empty_a_filled_and_no_cache(tmp_path, unwritable):
     assert len({output(DRAWS, home) for home in (tmp_path, tmp_path, unwritable)}) == 1
+
+
+@pytest.mark.slow
+def test_a_seed_gives_the_same_draws_whichever_sampler_filled_the_cache(tmp_path):
+    # numba keeps our own compiled functions beside their source, unless it is given a folder.
+    script = """
+import os
+os.environ["NUMBA_CACHE_DIR"] = os.environ["HOME"]
+import pandas as pd
+from exactbayes.inference import evidence, sample
+from exactbayes.models import LinearRegression
+cars = pd.read_csv("notebooks/data/mtcars.csv")
+model = LinearRegression.from_formula("mpg ~ wt + (wt | carb)", cars)
+{}
+print(sample(model, seed=1).posterior["sigma"].values.tolist())
+"""
+    calls = enumerate(["", "evidence(model)"])
+    assert len({output(script.format(call), tmp_path / str(k)) for k, call in calls}) == 1

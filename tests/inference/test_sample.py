@@ -5,6 +5,7 @@ import threading
 from functools import partial
 
 import arviz as az
+import numba
 import numpy as np
 import nutpie
 import pandas as pd
@@ -145,3 +146,9 @@ def test_many_inputs_and_a_multi_index_are_sampled():
     draws = sample(model, seed=1).posterior["mu"]
     assert list(draws["cell"].values) == list(cells)
     assert abs(draws.mean() - 3.2) < stats.norm.isf(1e-4 / 2) * az.mcse(draws.mean("cell").values)
+
+
+def test_a_numba_that_links_its_code_another_way_is_refused(monkeypatch):
+    monkeypatch.delattr("numba.core.codegen.CPUCodeLibrary._optimize_final_module")
+    with pytest.raises(ImportError, match="release of numba"):
+        numba.cfunc("int64()", pipeline_class=native_gradient._OwnCopies)(lambda: 0)

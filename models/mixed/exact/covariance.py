@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.numerics.fisher_scale import log_cosh
+from exactbayes.models.numerics.fisher_scale import fisher_z, log_cosh
 from exactbayes.models.priors.groups import GroupPrior
 
 
@@ -44,10 +44,7 @@ def sds_and_correlations(root: Array) -> tuple[Array, Array]:
     """Return the (K, k) sds and the Fisher z of the (K, k (k - 1) / 2) correlations."""
     sd = np.linalg.norm(root, axis=-1)
     unit = root / np.where(sd > 0, sd, np.nan)[..., None]
-    a, b = (unit[:, each] for each in np.triu_indices(sd.shape[1], 1))
-    # This keeps its digits where a correlation is all but 1 or -1.
-    along, against = (np.linalg.norm(x, axis=-1).clip(np.finfo(float).eps) for x in (a + b, a - b))
-    return sd, np.log(along / against)
+    return sd, fisher_z(*(unit[:, each] for each in np.triu_indices(sd.shape[1], 1)))
 
 
 def log_prior_of_factors(prior: GroupPrior, sd: Array, chol_corr: Array) -> Array:

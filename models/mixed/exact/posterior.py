@@ -24,12 +24,12 @@ from exactbayes.models.gaussian_linear.exact.variance_components import (
 )
 from exactbayes.models.mixed.exact import covariance
 from exactbayes.models.mixed.exact.rows import EXACT_FIT, WORST_ROUNDING, Rows
-from exactbayes.models.mixed.exact.surrogate import integrate_by_surrogate
 from exactbayes.models.mixed.specification import Specification
 from exactbayes.models.numerics.integral import Integral
 from exactbayes.models.numerics.integrate import integrate
 from exactbayes.models.numerics.peaks import LogDensity, Peak, find_peaks
 from exactbayes.models.numerics.stretch import Stretch
+from exactbayes.models.numerics.surrogate import integrate_by_surrogate
 from exactbayes.models.numerics.thinning import Rule, resample, thin
 from exactbayes.models.priors.groups import GroupPrior
 from exactbayes.models.priors.scale import ScalePrior

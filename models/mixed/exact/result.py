@@ -168,7 +168,7 @@ class MixedExact(Questions):
             if group.pairs:
                 draws |= {f"corr_{name}": np.tanh(fisher), f"chol_corr_{name}": chol_corr}
             draws[f"effect_{name}"] = effects
-            draws[f"z_{name}"] = np.linalg.solve(roots[term], effects.mT).mT
+            draws[f"z_{name}"] = effects @ np.linalg.inv(roots[term]).mT
         return draws
 
     def log_density(self, draws: Draws) -> Array:

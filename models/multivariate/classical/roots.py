@@ -33,12 +33,6 @@ def log_jacobian(chol_corr: Array) -> Array:
     return np.log(np.linalg.diagonal(chol_corr)) @ np.arange(chol_corr.shape[-1])[::-1]
 
 
-def fisher_z(first: Array, second: Array) -> Array:
-    """Return artanh of the cosine between unit vectors (..., k), accurate near ±1 too."""
-    along, across = first + second, first - second
-    return np.log((along**2).sum(axis=-1) / (across**2).sum(axis=-1)) / 2
-
-
 def unit_rows(root: Array) -> Array:
     """Return the root of the correlation matrix, (..., k, k)."""
     return root / np.linalg.norm(root, axis=-1, keepdims=True)

@@ -23,7 +23,7 @@ from exactbayes.models.multivariate.exact.result import (
     named_draws,
 )
 from exactbayes.models.multivariate.priors import LKJPrior
-from exactbayes.models.numerics.fisher_scale import TANH
+from exactbayes.models.numerics.fisher_scale import TANH, fisher_z
 from exactbayes.models.numerics.integrate import integrate
 from exactbayes.models.numerics.lazy import Lazy
 from exactbayes.models.numerics.line import EXP
@@ -118,8 +118,8 @@ class _LKJPosterior:
             "offset": gain @ ((prior.mean - self.moments.centre) / scale) * scale,
             "variance": np.diagonal(gain, axis1=1, axis2=2) * prior.mean_sd**2,
             "log_sd": np.log(np.linalg.norm(root, axis=-1)),
-            "corr": roots.fisher_z(unit[:, earlier], unit[:, later]),
-            "partial_corr": -roots.fisher_z(inverse[:, earlier], inverse[:, later]),
+            "corr": fisher_z(unit[:, earlier], unit[:, later]),
+            "partial_corr": -fisher_z(inverse[:, earlier], inverse[:, later]),
         }
 
 

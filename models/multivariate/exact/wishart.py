@@ -23,7 +23,7 @@ from exactbayes.models.multivariate.exact.result import (
 )
 from exactbayes.models.multivariate.priors import LKJPrecisionPrior, NormalInverseWishart
 from exactbayes.models.numerics.distributions import InverseChi
-from exactbayes.models.numerics.fisher_scale import TANH, hotelling_series, log_cosh
+from exactbayes.models.numerics.fisher_scale import TANH, fisher_z, hotelling_series, log_cosh
 from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.numerics.mixture import Mixture
 
@@ -68,11 +68,11 @@ class _Conjugate:
     def corr(self, i: int, j: int) -> Marginal:
         # The pair's own covariance is inverse-Wishart, and inverting a 2 × 2 matrix only turns
         # the sign of its correlation.
-        centre = roots.fisher_z(*roots.unit_rows(self.root[[i, j]]))
+        centre = fisher_z(*roots.unit_rows(self.root[[i, j]]))
         return wishart_correlation(float(centre), self.column_df + 1)
 
     def partial_corr(self, i: int, j: int) -> Marginal:
-        return wishart_correlation(-float(roots.fisher_z(*self._partial_root[[i, j]])), self.df)
+        return wishart_correlation(-float(fisher_z(*self._partial_root[[i, j]])), self.df)
 
     @property
     def column_df(self) -> float:
@@ -201,7 +201,7 @@ def wishart_correlation(centre: float, df: float) -> LineDensity:
 
 def _centres(unit_root: Array) -> Array:
     """Return artanh of each pair's correlation, in the order of the marginals."""
-    return np.hstack([roots.fisher_z(row, unit_root[i + 1 :]) for i, row in enumerate(unit_root)])
+    return np.hstack([fisher_z(row, unit_root[i + 1 :]) for i, row in enumerate(unit_root)])
 
 
 def _summaries(centres: Array, df: float, prob: float) -> Array:

@@ -3,6 +3,9 @@
 A polynomial is fitted to the log likelihood at a few hundred points and integrated in its place.
 Fresh points, drawn more widely than the resulting posterior, correct the integral by importance
 sampling and measure the misfit, from which the errors follow.
+
+It needs variables in which the log likelihood is nearly a polynomial. `emulation` needs none, and
+takes several peaks, but spends ten times the evaluations.
 """
 
 from collections.abc import Callable
