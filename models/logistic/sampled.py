@@ -38,8 +38,8 @@ class PyMCLogit(PyMCLikelihood):
         y, n, weights = rows.y, rows.trials, rows.weights
         # With softplus(x) = (x + |x|) / 2 + log(1 + exp(-|x|)), value and gradient share one exp.
         distance, trials = pt.abs(eta), pm.Data("trials", weights * n)
-        linear = pm.Data("excess", weights * (y - n / 2)) * eta - trials * distance / 2
-        terms = linear - trials * pt.log(2 + 2 * pt.exp(-distance))
+        even = trials * (0.5 * distance + pt.log(2 + 2 * pt.exp(-distance)))
+        terms = pm.Data("excess", weights * (y - n / 2)) * eta - even
         return terms.sum() + pm.Data("constant", self.log_constant(rows) + weights @ n * np.log(2))
 
 

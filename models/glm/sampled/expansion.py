@@ -6,6 +6,9 @@ polynomial in the coefficients. Outside the ball every row is read, so the densi
 rows everywhere; NUTS just seldom goes there.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -38,33 +41,36 @@ _with_slope = OpFromGraph(
 )
 
 
-def log_likelihood(
-    likelihood: PyMCLikelihood, rows: Rows, u: pt.TensorVariable
-) -> pt.TensorVariable:
-    """Return the log likelihood of `rows`, whose coefficients `u` are about standard normal."""
-    plain, (n, size) = _of_rows(likelihood, rows, u), rows.matrix.shape
+def expand(likelihood: PyMCLikelihood, rows: Rows) -> Callable[[Any], Any] | None:
+    """Return a faster `of_rows` for coefficients that are about standard normal; None if none."""
+    n, size = rows.matrix.shape
     if n < _FEWEST_ROWS or size > _MAX_SIZE or likelihood.log_constant(rows) is None:
-        return plain
+        return None
     radius = np.sqrt(size) + _REACH
     powers, bounds = _row_polynomials(likelihood, rows, radius)
     order = np.argsort(bounds)
     # One row at least is left over, so that the graph is the same for all data.
     count = min(int(np.sum(bounds[order].cumsum() < _ALLOWED)), n - 1)
     if count < n / 2:
-        return plain
+        return None
     expanded, others = rows.pick(order[:count]), rows.pick(order[count:])
     factors, form = _quadratic_form(expanded.matrix, powers[:, order[:count]])
     form[0, 0] += likelihood.log_constant(expanded)
-    with pm.Model("near"):
-        extended = pt.concatenate([pt.ones(1), u / pm.Data("radius", radius)])
-        first, second, third = (extended[pm.Data(f"factor_{k}", x)] for k, x in enumerate(factors))
-        monomials = first * second * third
-        near = monomials @ pm.Data("form", form) @ monomials + _of_rows(likelihood, others, u)
-    branches = ([value, pt.grad(value, u)] for value in (near, plain))
-    return _with_slope(u, *ifelse(extended[1:] @ extended[1:] < 1, *branches))
+
+    def log_likelihood(u: pt.TensorVariable) -> pt.TensorVariable:
+        with pm.Model("near"):
+            v = pt.concatenate([pt.ones(1), u / pm.Data("radius", radius)])
+            first, second, third = (v[pm.Data(f"factor_{k}", x)] for k, x in enumerate(factors))
+            monomials = first * second * third
+            near = monomials @ pm.Data("form", form) @ monomials + of_rows(likelihood, others, u)
+        branches = ([value, pt.grad(value, u)] for value in (near, of_rows(likelihood, rows, u)))
+        return _with_slope(u, *ifelse(v[1:] @ v[1:] < 1, *branches))
+
+    return log_likelihood
 
 
-def _of_rows(likelihood: PyMCLikelihood, rows: Rows, u: pt.TensorVariable) -> pt.TensorVariable:
+def of_rows(likelihood: PyMCLikelihood, rows: Rows, u: pt.TensorVariable) -> pt.TensorVariable:
+    """Return the log likelihood of the coefficients `u`, from every row."""
     # By rows of coefficients, which makes both products with it run along memory.
     whitened = pm.Data("whitened", np.ascontiguousarray(rows.matrix.T))
     return likelihood.log_likelihood(pm.Data("offset", rows.offset) + u @ whitened, rows)

@@ -4,6 +4,9 @@ One rotation makes both the prior and a pilot fit's curvature diagonal. The pilo
 coordinates: the density is the same wherever it stops.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pymc as pm
 from scipy import optimize
@@ -13,7 +16,7 @@ from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.data.design import Design
 from exactbayes.models.glm.priors import Prior
 from exactbayes.models.glm.rows import Rows
-from exactbayes.models.glm.sampled.expansion import log_likelihood
+from exactbayes.models.glm.sampled.expansion import expand, of_rows
 from exactbayes.models.glm.sampled.prior import gram_root, mean_and_cholesky
 from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
 
@@ -34,12 +37,17 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
         beta = mean + scores @ cholesky.T
         return Completion({"beta": beta} | others, np.full(len(scores), -log_jacobian))
 
-    with pm.Model() as model:
-        prior_mean = pm.Data("prior_mean", -(centre @ axes) / widths)
-        u = pm.Normal("u", prior_mean, pm.Data("prior_sd", 1 / widths))
-        whitened = rows._replace(matrix=scored.matrix @ (axes * widths), offset=offset)
-        pm.Potential("likelihood", log_likelihood(likelihood, whitened, u))
-    return SamplingForm(model, to_coefficients)
+    def form(log_likelihood: Callable) -> SamplingForm:
+        with pm.Model() as model:
+            prior_mean = pm.Data("prior_mean", -(centre @ axes) / widths)
+            u = pm.Normal("u", prior_mean, pm.Data("prior_sd", 1 / widths))
+            pm.Potential("likelihood", log_likelihood(u))
+        return SamplingForm(model, to_coefficients)
+
+    whitened = rows._replace(matrix=scored.matrix @ (axes * widths), offset=offset)
+    plain, faster = form(partial(of_rows, likelihood, whitened)), expand(likelihood, whitened)
+    # SMC evaluates many points at once, and so both branches of the faster form.
+    return form(faster)._replace(for_smc=plain) if faster else plain
 
 
 def pilot_mode(likelihood: PyMCLikelihood, rows: Rows) -> Array:
