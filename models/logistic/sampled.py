@@ -57,7 +57,11 @@ class PyMCProbit(PyMCLogit):
         return y * log_p + rest * log_q, y * up - rest * down, rows.trials * up * down
 
     def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
-        y, n, weights, normal = rows.y, rows.trials, rows.weights, pm.Normal.dist()
-        terms = pm.Data("successes", weights * y) * pm.logcdf(normal, eta)
-        terms += pm.Data("failures", weights * (n - y)) * pm.logcdf(normal, -eta)
+        successes, trials = (rows.weights * each for each in (rows.y, rows.trials))
+        successes, trials = pm.Data("successes", successes), pm.Data("trials", trials)
+        # One special function gives the rarer outcome's log probability, and so the other's too.
+        depth = pt.where(eta < 0, -eta, eta) / np.sqrt(2)
+        log_rarer = pt.log(pt.erfcx(depth) / 2) - depth**2
+        count = pt.where(eta < 0, successes, trials - successes)
+        terms = count * log_rarer + (trials - count) * pt.log1p(-pt.exp(log_rarer))
         return terms.sum() + pm.Data("constant", self.log_constant(rows))
