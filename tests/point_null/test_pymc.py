@@ -8,13 +8,21 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pymc.pytensorf import rewrite_pregrad
+from pymc.sampling.mcmc import assign_step_methods
 from scipy import integrate, special, stats
 
 from exactbayes.inference import Validation, evidence, validate
 from exactbayes.inference.built_model import BuiltModel
 from exactbayes.inference.checks.sampler_runs import SamplerRuns
 from exactbayes.inference.graph.model import BatchedModel, split
-from exactbayes.models import CorrelationTest, NormalMeanTest, ProportionTest, TTest
+from exactbayes.models import (
+    ContingencyTest,
+    CorrelationTest,
+    NormalMeanTest,
+    ProportionTest,
+    TTest,
+    TwoProportionTest,
+)
 from exactbayes.models.point_null.sampled.magnifier import Magnifier
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 
@@ -78,6 +86,8 @@ def test_the_form_and_the_exact_posterior_have_the_textbook_density(test):
 def test_summing_the_indicators_out_adds_up_the_explicit_model(test):
     explicit, summed = test.to_pymc(), test.to_pymc(indicator=False)
     assert not summed.discrete_value_vars
+    transforms = {rv.name: summed.rvs_to_transforms[rv] for rv in summed.free_RVs[:-1]}
+    explicit = pm.model.transform.conditioning.change_value_transforms(explicit, transforms)
     indicators = [each.name for each in explicit.discrete_value_vars]
     settings = np.array(list(np.ndindex(*[2] * len(indicators))))
     point = {each.name: 0.3 for each in explicit.continuous_value_vars}
@@ -102,9 +112,10 @@ def test_the_magnifier_is_a_change_of_variables(spread):
     np.testing.assert_allclose(log_slope, log_jacobian, atol=1e-5)
 
 
-def test_pymc_starts_a_one_sided_test_inside_its_slab():
-    point = TTest(Y, alternative="less").to_pymc().initial_point()
-    assert np.isfinite(list(point.values())).all()
+@pytest.mark.parametrize("indicator", [True, False])
+def test_pymc_starts_a_one_sided_test_inside_its_slab(indicator):
+    point = TTest(Y, alternative="less").to_pymc(indicator).initial_point()
+    assert np.isfinite(np.hstack(list(point.values()))).all()
 
 
 @pytest.mark.parametrize("origin", [0, 1e15])
@@ -164,18 +175,29 @@ def test_the_evidence_of_r_is_a_density():
     assert integrate.fixed_quad(density, -1, 1, n=60)[0] == pytest.approx(1, abs=1e-6)
 
 
-# Two indicators share one step size, and at the default target a chain may still diverge.
-@pytest.mark.parametrize(("indicator", "target"), [(False, 0.8), (True, 0.95)])
+@pytest.mark.parametrize("indicator", [False, True])
 @pytest.mark.slow
-def test_pymc_samples_two_groups_cleanly(indicator, target):
+def test_pymc_samples_two_groups_cleanly(indicator):
     cars = pd.read_csv(Path(__file__).parents[2] / "notebooks/data/mtcars.csv")
     samples = cars.mpg[cars.am == 1], cars.mpg[cars.am == 0]
     test = TTest(*samples)
-    options = {"target_accept": target, "chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
+    options = {"chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
     idata = pm.sample(model=test.to_pymc(indicator), **options)
     assert not idata.sample_stats.diverging.any()
     assert validate(test, idata=idata, seed=1).verdict == "agrees"
     assert validate(TTest(*samples, prior_null=0.8), idata=idata, seed=1).verdict == "disagrees"
+
+
+def test_only_slab_variables_take_slice_steps_and_the_settings_of_nuts_are_accepted():
+    with NormalMeanTest(Y, noise_sd=1, slab_sd=2).to_pymc() as model:
+        pm.Normal("added")
+    chosen = assign_step_methods(model.copy())[1]
+    names = {step.__name__: [x.name for x in variables] for step, variables in chosen.items()}
+    assert (names["SlabSlice"], names["NUTS"]) == (["mu_h1"], ["added"])
+    options = {"tune": 5, "chains": 1, "quiet": True, "compute_convergence_checks": False}
+    with NormalMeanTest(Y, noise_sd=1, slab_sd=2).to_pymc():
+        idata = pm.sample(5, target_accept=0.95, compile_kwargs=UNCOMPILED, **options)
+    assert not idata.sample_stats.diverging.any()
 
 
 @each([TWO_SAMPLES[0], ProportionTest(9, 12, alternative="greater"), CorrelationTest(Y, Y**3)])
@@ -232,15 +254,27 @@ def test_the_rounding_of_log_factorials_is_no_disagreement():
         assert (Validation.judge(runs.densities.rows).verdict == "disagrees") == refuted
 
 
-@pytest.mark.parametrize("test", [TTest.from_statistic(5.5, 30, scale=1e4), TESTS[4]])
+@each(
+    [
+        TTest.from_statistic(5.5, 30, scale=1e4),
+        TESTS[4],
+        TWO_SAMPLES[0],
+        ContingencyTest([[0, 5, 1], [3, 2, 2]], "none"),
+        TwoProportionTest(2, 9, 6, 11, alternative="less"),
+    ]
+)
 def test_the_gradient_that_nuts_uses_is_the_slope_of_the_density(test):
     model, step = test.sampling_form().model, 1e-5
     # The samplers rewrite the graph before they differentiate it.
     log_density = rewrite_pregrad(model.logp())
     gradient = pt.grad(log_density, model.value_vars[0])
     batched = BatchedModel(model).function([log_density, gradient])
-    values, slopes = batched(3, 0.4 + step * np.array([[-1], [0], [1]]))
-    assert slopes[1, 0] == pytest.approx((values[2] - values[0]) / (2 * step), abs=1e-6)
+    dim = BatchedModel(model).dim
+    points = (
+        np.linspace(0.4, 1.1, dim) + step * np.r_[np.zeros((1, dim)), np.eye(dim), -np.eye(dim)]
+    )
+    values, slopes = batched(len(points), points)
+    assert slopes[0] == pytest.approx((values[1:-dim] - values[-dim:]) / (2 * step), abs=1e-6)
 
 
 def test_the_model_draws_the_statistics_of_normal_samples():

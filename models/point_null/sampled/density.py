@@ -8,54 +8,26 @@ one coordinate into one parameter: the 8 of `sampling_form._fit_map`, then the 5
 """
 
 import math
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
-from zlib import crc32
+from collections.abc import Callable
 
 import numpy as np
-import pytensor.tensor as pt
 from numba import njit
-from pytensor.gradient import disconnected_type
-from pytensor.graph import Op
-from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
 from exactbayes.models.core.types import Array
+from exactbayes.models.point_null.sampled.coordinates import FLAGS, CaseSum
 
 NORMAL, BINOMIAL, PEARSON, STUDENT, TWO_SAMPLES = range(5)
 _LOG_2, _LOG_ROOT_2_PI = math.log(2), math.log(2 * math.pi) / 2
 _DEPTH = 30.0  # nats below its peak at which an integrand is cut off
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
+_compiled = njit(**FLAGS)
+_helper = njit(**FLAGS | {"cache": False}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-class LogDensity(Op):
+class LogDensity(CaseSum):
     """The log of the sum over the cases, from z (d,), `data`, the maps and their log priors."""
 
-    __props__ = ()
-    itypes, otypes = [pt.dvector, pt.dvector, pt.dtensor3, pt.dvector], [pt.dscalar]
-
-    def perform(self, node: Any, inputs: Sequence[Array], outputs: list[list[Any]]) -> None:
-        outputs[0][0] = _KERNELS[type(self)](*map(np.array, inputs))
-
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[True], [False], [False], [False]]
-
-    def pullback(self, inputs: Sequence[Any], outputs: Any, cotangents: Sequence[Any]) -> list[Any]:
-        return [cotangents[0] * _Slope()(*inputs), *(disconnected_type() for _ in inputs[1:])]
-
-
-class _Slope(Op):
-    """The gradient of `LogDensity`."""
-
-    __props__ = ()
-    itypes, otypes, perform = LogDensity.itypes, [pt.dvector], LogDensity.perform
-
-
-@register_funcify_default_op_cache_key(_Slope)
-@register_funcify_default_op_cache_key(LogDensity)
-def _compile(op: Op, **_: Any) -> tuple[Callable, int]:
-    # PyTensor keeps compiled code under this key, which must change when the code does.
-    return _KERNELS[type(op)], crc32(Path(__file__).read_bytes())
+    def function(self) -> Callable:
+        return _with_slope if self.with_gradient else _log_density
 
 
 @_compiled
@@ -68,7 +40,7 @@ def _log_density(z: Array, data: Array, maps: Array, log_priors: Array) -> Array
 
 
 @_compiled
-def _slope(z: Array, data: Array, maps: Array, log_priors: Array) -> Array:
+def _with_slope(z: Array, data: Array, maps: Array, log_priors: Array) -> tuple[Array, Array]:
     """Take central differences. NUTS is exact with any slope, and z has unit scale."""
     size = 1e3  # of the terms that cancel, whose rounding the step must outweigh
     for number in data:
@@ -79,10 +51,7 @@ def _slope(z: Array, data: Array, maps: Array, log_priors: Array) -> Array:
             for j in range(len(z)):
                 moved[j] = z[j] + shift * (i == j)
             slope[i] += _log_density(moved, data, maps, log_priors)[()] / (2 * shift)
-    return slope
-
-
-_KERNELS = {LogDensity: _log_density, _Slope: _slope}
+    return _log_density(z, data, maps, log_priors), slope
 
 
 @_compiled
@@ -103,7 +72,7 @@ def by_case(z: Array, data: Array, maps: Array) -> tuple[Array, Array, Array]:
     return log_joint, log_extra, values
 
 
-@_compiled
+@_helper
 def _case(z: Array, data: Array, maps: Array, values: Array) -> tuple[float, float]:
     """Fill in the parameters' `values`, and return the other two results of `by_case`."""
     log_prior = log_extra = u = 0.0
@@ -119,7 +88,7 @@ def _case(z: Array, data: Array, maps: Array, values: Array) -> tuple[float, flo
     return log_prior + _log_likelihood(data, values, u), log_extra
 
 
-@_compiled
+@_helper
 def _along_line(u: float, line: Array) -> tuple[float, float, float]:
     """Return the parameter, the log of its slope in u, and the slab's log density in u."""
     origin, unit, a, b, log_constant = line
@@ -133,7 +102,7 @@ def _along_line(u: float, line: Array) -> tuple[float, float, float]:
     return origin + unit * x, math.log(unit) + log_cosh, log_slab
 
 
-@_compiled
+@_helper
 def _log_likelihood(data: Array, values: Array, logit: float) -> float:
     """Read a parameter with a beta slab from its `logit`, which keeps the digits at the ends."""
     if data[0] == NORMAL:
@@ -161,7 +130,7 @@ def _log_likelihood(data: Array, values: Array, logit: float) -> float:
     return log_z + log_factor + _log_t(t * math.exp(log_factor), df, shift)
 
 
-@_compiled
+@_helper
 def _log_t(t: float, df: float, shift: float) -> float:
     """Integrate S N(t S; shift, 1) p(S), where df S² ~ χ²(df), by the trapezoid rule in log S."""
     log_balance = math.log((df + 1) / (df + t * t)) / 2
@@ -181,7 +150,7 @@ def _log_t(t: float, df: float, shift: float) -> float:
     return log_constant + peak + math.log(step * total)
 
 
-@_compiled
+@_helper
 def _log_r(r: float, n: float, logit: float) -> float:
     """Return Fisher's density, with ∫ (cosh w - rho r)^(1 - n) dw by the trapezoid rule."""
     above, below, up, down = math.log1p(r), math.log1p(-r), -_softplus(-logit), -_softplus(logit)
@@ -198,6 +167,7 @@ def _log_r(r: float, n: float, logit: float) -> float:
     return log_powers + math.log((n - 2) / math.pi * step * total) + (log_gap + _LOG_2) / 2
 
 
-@_compiled
+@_helper
 def _softplus(x: float) -> float:
+    """Return log(1 + exp x), without the slow underflow of a far or infinite x."""
     return max(x, 0.0) + (math.log1p(math.exp(-abs(x))) if abs(x) < 700 else 0.0)

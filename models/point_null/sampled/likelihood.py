@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
@@ -31,12 +30,9 @@ class Likelihood(Protocol):
         """
 
 
-def as_tensors(numbers: Any, pattern: str | None = None) -> Any:
-    """Make each field of a NamedTuple a constant, or ``pm.Data`` named by `pattern`."""
-    fields = [(name, np.array(value, float)) for name, value in numbers._asdict().items()]
-    if pattern is None:
-        return numbers._make(pt.constant(value) for _, value in fields)
-    return numbers._make(pm.Data(pattern.format(name), value) for name, value in fields)
+def as_tensors(numbers: Any) -> Any:
+    """Make each field of a NamedTuple a constant."""
+    return numbers._make(pt.constant(np.array(value, float)) for value in numbers)
 
 
 def log_sum(x: Tensor) -> Tensor:

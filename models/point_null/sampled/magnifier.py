@@ -1,9 +1,9 @@
-"""A transform with which NUTS needs one step size, whether or not the data see a variable.
+"""A transform with which NUTS needs one step size when the indicators are summed out.
 
-While an indicator leaves a slab variable idle, it wanders over its prior; in use, it keeps within
-a few standard errors of the estimate. A step that is tuned to the first diverges in the second. So
-the sampler's coordinate counts standard errors near the estimate, and packs the rest of the prior
-into a narrow band on each side. Like any transform, it changes no distribution and no draw.
+A slab variable's posterior is then a narrow peak, from H1, on its whole prior, from H0. A step that
+is tuned to the prior diverges at the peak. So the sampler's coordinate counts standard errors near
+the estimate, and packs the rest of the prior into a narrow band on each side. Like any transform,
+it changes no distribution and no draw.
 """
 
 from typing import Any
@@ -39,8 +39,7 @@ class Magnifier(Transform):
         return self.estimate + self.error * (value + pt.sign(value) * _BAND * more)
 
     def forward(self, value: Tensor, *_: Any) -> Tensor:
-        # PyMC would start a distribution that is cut at its centre on the bound, at infinity.
-        z = pt.switch(pt.isinf(value), 0, (value - self.estimate) / self.error)
+        z = (value - self.estimate) / self.error
         beyond = pt.maximum(abs(z) - REACH, 0) / _BAND
         growing = pt.minimum(beyond, np.expm1(self.growth))
         packed = pt.log1p(growing) + (beyond - growing) * np.exp(-self.growth)

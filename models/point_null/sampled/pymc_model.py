@@ -18,6 +18,7 @@ from exactbayes.models.point_null.sampled.slabs import (
     enumerate_cases,
     log_side_probabilities,
 )
+from exactbayes.models.point_null.sampled.slice_steps import take_slice_steps
 from exactbayes.models.point_null.settings import BetaSlab, Region, Slab, SpikeAndSlab, StudentSlab
 
 # `pm.Truncated` subtracts two probabilities, which leaves ten digits of a mass this small.
@@ -32,15 +33,16 @@ def spike_and_slab(
     """Return the model whose indicators are free Bernoulli variables."""
     with pm.Model() as model:
         parameters = []
-        for prior, estimate in zip(priors, likelihood.estimates(), strict=True):
+        for prior in priors:
             if prior.prior_null:
                 pm.Bernoulli(prior.indicator, prior.prior_null)
             if len(prior.alternatives) == 2:
                 pm.Bernoulli("is_above", logit_p=np.diff(log_side_probabilities(prior))[0])
-            value, *others = _candidates(prior, estimate)
+            value, *others = _candidates(prior)
             for index, other in enumerate(others, start=1):
                 value = pt.switch(pt.eq(prior.region_index(model), index), other, value)
             parameters.append(pm.Deterministic(prior.name, value))
+            take_slice_steps(*(model[name] for name in prior.slab_variables.values()))
         _observe(likelihood, observed, parameters)
     return model
 
@@ -105,15 +107,14 @@ def _observe(likelihood: Likelihood, observed: Mapping[str, NDArray], parameters
     as_tensors(likelihood).observe(data, parameters)
 
 
-def _candidates(prior: SpikeAndSlab, estimate: tuple[float, float]) -> list[Tensor]:
-    """Add the slab variables, and return the parameter's value on each region."""
-    spike = [pt.constant(np.array(prior.null.lower, float))] if prior.null.is_point else []
-    return spike + [
-        _slab(
-            name, prior.slab, prior.regions[k], _magnifier(prior.slab, prior.regions[k], *estimate)
-        )
-        for k, name in prior.slab_variables.items()
-    ]
+def _candidates(prior: SpikeAndSlab, estimate: tuple[float, float] | None = None) -> list[Tensor]:
+    """Add the slab variables, magnified around any `estimate`; return the value on each region."""
+    values = [pt.constant(np.array(prior.null.lower, float))] if prior.null.is_point else []
+    for k, name in prior.slab_variables.items():
+        slab, region = prior.slab, prior.regions[k]
+        options = {"transform": _magnifier(slab, region, *estimate)} if estimate else {}
+        values.append(_slab(name, slab, region, **options))
+    return values
 
 
 def _magnifier(slab: Slab, region: Region, estimate: float, error: float) -> Magnifier:
@@ -130,13 +131,13 @@ def _magnifier(slab: Slab, region: Region, estimate: float, error: float) -> Mag
     return Magnifier(np.nansum(logs), np.nansum(np.log1p(REACH * error / gaps)) / REACH, spread)
 
 
-def _slab(name: str, slab: Slab, region: Region, transform: Magnifier) -> Tensor:
+def _slab(name: str, slab: Slab, region: Region, **options: Magnifier) -> Tensor:
     """Add a variable that has the slab's distribution, cut to the region."""
     settings: dict[str, Tensor]
     origin, span = 0.0, 1.0
     if isinstance(slab, BetaSlab):
         if slab.a == slab.b == 1:
-            return pm.Uniform(name, *np.array(region), transform=transform)
+            return pm.Uniform(name, *np.array(region), **options)
         origin, span = slab.support.lower, np.ptp(slab.support)
         family, settings = pm.Beta, {"alpha": slab.a, "beta": slab.b}
     elif slab.df == 1:
@@ -147,13 +148,14 @@ def _slab(name: str, slab: Slab, region: Region, transform: Magnifier) -> Tensor
             family, settings["nu"] = pm.StudentT, slab.df
     settings = {key: np.array(value, float) for key, value in settings.items()}
     if region == slab.support and span == 1:
-        return family(name, **settings, transform=transform)
+        return family(name, **settings, **options)
     whole, cut = family.dist(**settings), CutSlab(slab, region)
     lower, upper = (np.array(end) if np.isfinite(end) else None for end in region)
     # Between two bounds that leave out the slab's mean, `pm.Truncated` may start outside them.
     can_start = np.isinf(region).any() or region.lower <= _centre(slab) <= region.upper
     if span == 1 and can_start and cut.log_mass > _LEAST_LOG_MASS:
-        return pm.Truncated(name, whole, lower=lower, upper=upper, transform=transform)
+        inside = _Inside(lower, upper)
+        return pm.Truncated(name, whole, lower, upper, default_transform=inside, **options)
     start = np.median(cut.draw(np.random.default_rng(0), 101)[0])
     return pm.CustomDist(
         name,
@@ -167,8 +169,15 @@ def _slab(name: str, slab: Slab, region: Region, transform: Magnifier) -> Tensor
         ),
         support_point=lambda rv, *_: pt.full_like(rv, start),
         default_transform=Interval(lower, upper),
-        transform=transform,
+        **options,
     )
+
+
+class _Inside(Interval):
+    """PyMC would start a distribution that is cut at its centre on the bound, at infinity."""
+
+    def forward(self, *arguments: Tensor) -> Tensor:
+        return pt.switch(pt.isinf(value := super().forward(*arguments)), 0, value)
 
 
 def _centre(slab: Slab) -> float:

@@ -18,9 +18,14 @@ from scipy import integrate, special
 from exactbayes.models.core.protocol import Completion, SamplingForm
 from exactbayes.models.core.types import Array, Draws
 from exactbayes.models.point_null.sampled.conjugate import BinomialLikelihood, NormalLikelihood
+from exactbayes.models.point_null.sampled.coordinates import (
+    add_coordinates,
+    draw_case,
+    observe_rest,
+)
 from exactbayes.models.point_null.sampled.correlation import PearsonLikelihood
 from exactbayes.models.point_null.sampled.density import LogDensity, by_case
-from exactbayes.models.point_null.sampled.likelihood import Likelihood, Tensor
+from exactbayes.models.point_null.sampled.likelihood import Likelihood
 from exactbayes.models.point_null.sampled.slabs import (
     CutSlab,
     Line,
@@ -35,7 +40,6 @@ _KINDS = NormalLikelihood, BinomialLikelihood, PearsonLikelihood, TLikelihood, T
 _OFFSETS = np.geomspace(1e-15, 1e15, 61)  # of the pilot's first grid: any width that floats hold
 _ZOOMS = 8  # each narrows the grid up to thirty-fold; one or two are usual
 _PILOT_SDS = 2.0  # the pilot matches the quantiles this many sds out, so as to span a second peak
-_START_DF = 4.0  # SMC starts from a Student t, whose tails cover what the pilot misjudged
 
 
 def sampling_form(
@@ -49,19 +53,12 @@ def sampling_form(
     data = np.array([_KINDS.index(type(likelihood)), *likelihood], float)
     maps = np.array([_pilot(priors, case, likelihood, data) for case in cases])
     with pm.Model() as model:
-        z = pm.StudentT("coordinates", nu=_START_DF, shape=len(priors))
+        z = add_coordinates(len(priors))
         given = pm.Data("data", data), pm.Data("maps", maps), pm.Data("log_priors", log_priors)
         observe_rest(z, LogDensity()(z, *given), data[1])
     complete = partial(_complete, priors, cases, log_priors, data, maps)
     indicators = tuple(prior.indicator for prior in priors if prior.prior_null)
     return SamplingForm(model, complete, by_algebra=indicators)
-
-
-def observe_rest(z: Tensor, log_joint: Tensor, statistic: float) -> None:
-    """Add the likelihood that turns the Student t of `z`, a stand-in prior, into `log_joint`."""
-    rest = log_joint - pm.logp(pm.StudentT.dist(nu=_START_DF), z).sum()
-    observed = pm.Data("statistic_data", statistic)
-    pm.CustomDist("statistic", rest, logp=lambda _, rest: rest, observed=observed)
 
 
 def _pilot(
@@ -137,11 +134,9 @@ def _complete(
 ) -> Completion:
     """Draw the case, and from its prior every variable that the case leaves unused."""
     log_cases, log_extra, values = by_case(np.array(draws["coordinates"], order="C"), data, maps)
-    log_shares = special.log_softmax(log_priors + log_cases, axis=1)
-    case = np.argmax(log_shares + rng.gumbel(size=log_shares.shape), axis=1)
-    chosen = np.arange(case.size), case
-    completed, log_ratio = {}, log_shares[chosen] - log_extra[chosen]
-    for prior, value, index in zip(priors, values[chosen].T, cases[case].T, strict=True):
+    case, log_ratio = draw_case(log_priors + log_cases, log_extra, rng)
+    completed, values = {}, values[np.arange(case.size), case]
+    for prior, value, index in zip(priors, values.T, cases[case].T, strict=True):
         parameter = np.full(case.size, prior.null.lower)
         for k, name in prior.slab_variables.items():
             cut, is_used = CutSlab(prior.slab, prior.regions[k]), index == k

@@ -15,7 +15,7 @@ from scipy import special, stats
 from exactbayes.models.core.result import labels
 from exactbayes.models.core.types import Array
 from exactbayes.models.point_null.sampled.likelihood import Tensor
-from exactbayes.models.point_null.sampled.magnifier import Magnifier
+from exactbayes.models.point_null.sampled.slice_steps import take_slice_steps
 from exactbayes.models.tables.settings import Table
 
 _MOST_TABLES = 2_000_000  # with the same margins: about a second to sum
@@ -107,17 +107,10 @@ def _share(table: Table, shapes: Tensor, indicator: Tensor) -> Tensor:
         return every_row * pm.Dirichlet("share_h0", shapes[table.largest_row], dims=dims[1])
     if indicator == 0:
         return _in_order(pm.Dirichlet("share_h1", shapes, dims=dims), table.side)
-    own = pm.Dirichlet("share_h1", shapes, dims=dims, transform=_magnifier(table))
+    take_slice_steps(own := pm.Dirichlet("share_h1", shapes, dims=dims))
     return pt.switch(indicator, every_row * own[table.largest_row], _in_order(own, table.side))
 
 
 def _in_order(own: Tensor, side: int) -> Tensor:
     """Cut the prior of two exchangeable rows to one side, if any, by putting them in order."""
     return pt.switch(side * (own[1, 1] - own[0, 1]) >= 0, own, own[::-1]) if side else own
-
-
-def _magnifier(table: Table) -> Magnifier:
-    """Place the counts on PyMC's unconstrained scale: all logs but the last, less their mean."""
-    prior, size = np.full(table.counts.shape, table.concentration), table.counts.shape[1]
-    y, centring = prior + table.counts, (np.eye(size) - 1 / size)[:, :-1]
-    return Magnifier(np.log(y) @ centring, *(np.sqrt(1 / x @ centring**2) for x in (y, prior)))
