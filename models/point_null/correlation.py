@@ -18,11 +18,7 @@ from exactbayes.models.point_null.exact.correlation import CorrelationIntegrals,
 from exactbayes.models.point_null.exact.fisher_z import FisherZ
 from exactbayes.models.point_null.model import PointNullTest
 from exactbayes.models.point_null.settings import BetaSlab, Region, as_slab_shape
-from exactbayes.models.point_null.source import (
-    Roles,
-    Source,
-    without_gaps,
-)
+from exactbayes.models.point_null.source import Roles, Source, without_gaps
 
 if TYPE_CHECKING:
     from exactbayes.models.point_null.sampled.likelihood import Likelihood

@@ -82,7 +82,7 @@ def test_the_form_and_the_exact_posterior_have_the_textbook_density(test):
     assert_bayes_rule_holds(test)
 
 
-@each([TESTS[3], TWO_SAMPLES[0]])
+@each([TESTS[0], TESTS[3], TESTS[4], TWO_SAMPLES[0]])
 def test_summing_the_indicators_out_adds_up_the_explicit_model(test):
     explicit, summed = test.to_pymc(), test.to_pymc(indicator=False)
     assert not summed.discrete_value_vars
@@ -113,8 +113,9 @@ def test_the_magnifier_is_a_change_of_variables(spread):
 
 
 @pytest.mark.parametrize("indicator", [True, False])
-def test_pymc_starts_a_one_sided_test_inside_its_slab(indicator):
-    point = TTest(Y, alternative="less").to_pymc(indicator).initial_point()
+@each([TTest(Y, alternative="less"), ProportionTest(9, 12, 0.7, (2, 3), alternative="greater")])
+def test_pymc_starts_a_one_sided_test_inside_its_slab(test, indicator):
+    point = test.to_pymc(indicator).initial_point()
     assert np.isfinite(np.hstack(list(point.values()))).all()
 
 
@@ -175,16 +176,18 @@ def test_the_evidence_of_r_is_a_density():
     assert integrate.fixed_quad(density, -1, 1, n=60)[0] == pytest.approx(1, abs=1e-6)
 
 
-@pytest.mark.parametrize("indicator", [False, True])
+# NUTS alone visits this rare H0 in long stretches: one run of 1000 in twelve has too few of them.
+@pytest.mark.parametrize(("indicator", "draws"), [(False, 4000), (True, 1000)])
 @pytest.mark.slow
-def test_pymc_samples_two_groups_cleanly(indicator):
+def test_pymc_samples_two_groups_cleanly(indicator, draws):
     cars = pd.read_csv(Path(__file__).parents[2] / "notebooks/data/mtcars.csv")
     samples = cars.mpg[cars.am == 1], cars.mpg[cars.am == 0]
     test = TTest(*samples)
     options = {"chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
-    idata = pm.sample(model=test.to_pymc(indicator), **options)
+    idata = pm.sample(draws, model=test.to_pymc(indicator), **options)
     assert not idata.sample_stats.diverging.any()
-    assert validate(test, idata=idata, seed=1).verdict == "agrees"
+    result = validate(test, idata=idata, seed=1)
+    assert result.verdict == "agrees", result.problems
     assert validate(TTest(*samples, prior_null=0.8), idata=idata, seed=1).verdict == "disagrees"
 
 

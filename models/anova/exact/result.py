@@ -16,6 +16,7 @@ from exactbayes.models.anova.exact.posterior import Posterior
 from exactbayes.models.anova.exact.predictors import predictors_of
 from exactbayes.models.anova.identification import list_models
 from exactbayes.models.anova.layout import Layout
+from exactbayes.models.core.bayes_factors import bayes_factor
 from exactbayes.models.core.checks import as_count, check_known
 from exactbayes.models.core.progress import progress
 from exactbayes.models.core.result import Marginal, labels, summarise
@@ -85,8 +86,7 @@ class AnovaExact(Questions):
     @property
     def bf10(self) -> float:
         """The Bayes factor of the full model against the random terms alone."""
-        with np.errstate(over="ignore"):
-            return float(np.exp(self.log_bf10))
+        return bayes_factor(self.log_bf10)
 
     def best_models(self, count: int = 10) -> pd.DataFrame:
         """Tabulate the `count` most probable models, best first.

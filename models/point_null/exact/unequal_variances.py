@@ -18,6 +18,7 @@ import numpy as np
 from scipy import special
 
 from exactbayes.models.core.types import Array, Draws
+from exactbayes.models.numerics.integral import log_sum
 from exactbayes.models.numerics.line import LineDensity, integrate_line
 from exactbayes.models.point_null.exact import jzs
 from exactbayes.models.point_null.exact.conjugate import log_logit_beta_density
@@ -216,7 +217,7 @@ class UnequalIntegrals(Integrals):
 
         def log_density(u: Array) -> Array:
             sums = [
-                _log_sum(self._log_table(delta, given) + log_weights, axis=1)
+                log_sum(self._log_table(delta, given) + log_weights, axis=1)
                 for delta in _blocks(to_delta(u), log_weights.size)
             ]
             return self.slab.log_density(u) + np.concatenate(sums)
@@ -238,7 +239,7 @@ class UnequalIntegrals(Integrals):
         def log_density_of_t(given: GivenRatio) -> Array:
             blocks = map(GivenRatio, *(_blocks(column, delta.size) for column in given))
             return np.concatenate(
-                [_log_sum(self._log_table(delta, block) + log_weights, axis=0) for block in blocks]
+                [log_sum(self._log_table(delta, block) + log_weights, axis=0) for block in blocks]
             )
 
         return self._integrate_ratio(log_density_of_t, likely)
@@ -291,8 +292,3 @@ class UnequalIntegrals(Integrals):
 def _blocks(values: Array, cost: int) -> list[Array]:
     step = max(_BLOCK // cost, 1)
     return [values[start : start + step] for start in range(0, values.size, step)]
-
-
-def _log_sum(terms: Array, axis: int) -> Array:
-    top = terms.max(axis=axis, keepdims=True)
-    return top.squeeze(axis) + np.log(np.exp(terms - top).sum(axis=axis))

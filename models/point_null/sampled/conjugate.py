@@ -1,15 +1,13 @@
 """The normal mean and the proportion, whose observed variables are standard."""
 
-from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from scipy import special, stats
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.point_null.sampled.likelihood import Tensor
+from exactbayes.models.point_null.sampled.likelihood import Observe, Tensor
 
 
 class NormalLikelihood(NamedTuple):
@@ -28,11 +26,8 @@ class NormalLikelihood(NamedTuple):
     def estimates(self) -> list[tuple[float, float]]:
         return [(self.mean, self.standard_error)]
 
-    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
-        pm.Normal("y", mu=parameters[0], sigma=self.noise_sd, observed=data["y"], dims="obs")
-
-    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
-        return self.log_peak - ((self.mean - parameters[0]) / self.standard_error) ** 2 / 2
+    def state(self, observe: Observe, *parameters: Tensor) -> None:
+        observe("y", pm.Normal, *parameters, self.noise_sd)
 
 
 class BinomialLikelihood(NamedTuple):
@@ -52,10 +47,5 @@ class BinomialLikelihood(NamedTuple):
         p = (self.successes + 0.5) / (self.trials + 1)
         return [(p, np.sqrt(p * (1 - p) / (self.trials + 1)))]
 
-    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
-        trials = int(self.trials.data)
-        pm.Binomial("successes", n=trials, p=parameters[0], observed=data["successes"])
-
-    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
-        (logit,), (k, n, log_choose) = parameters, self
-        return log_choose - k * pt.softplus(-logit) - (n - k) * pt.softplus(logit)
+    def state(self, observe: Observe, *parameters: Tensor) -> None:
+        observe("successes", pm.Binomial, int(self.trials.data), *parameters)

@@ -1,6 +1,5 @@
 """The distribution of Pearson's r, which PyMC lacks."""
 
-from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytensor.tensor as pt
 from scipy import stats
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.point_null.sampled.likelihood import Tensor, log_cosh
+from exactbayes.models.point_null.sampled.likelihood import Observe, Tensor
 from exactbayes.models.point_null.settings import COLLINEAR
 
 _MIDPOINTS = np.arange(28) + 0.5  # in steps of 0.55 sds, which reach rounding error
@@ -34,30 +33,22 @@ class PearsonLikelihood(NamedTuple):
     def estimates(self) -> list[tuple[float, float]]:
         return [(self.r, (1 - self.r**2) / np.sqrt(self.n))]
 
-    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
-        pm.CustomDist(
-            "r",
-            self.n,
-            *parameters,
-            class_name="PearsonR",
-            dist=_draw_r,
-            logp=lambda r, n, rho: PearsonLikelihood(r, n).log_likelihood([2 * pt.arctanh(rho)]),
-            observed=data["r"],
-        )
+    def state(self, observe: Observe, *parameters: Tensor) -> None:
+        custom = {"class_name": "PearsonR", "dist": _draw_r, "logp": _log_r}
+        observe("r", pm.CustomDist, self.n, *parameters, **custom)
 
-    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
-        """Fisher's density, whose ∫ (cosh w - rho r)^(1 - n) dw is taken by the midpoint rule."""
-        (logit,), (r, n) = parameters, self
-        log_above, log_below = pt.log1p(r), pt.log1p(-r)
-        # 1 - rho r, as ((1 + rho)(1 - r) + (1 - rho)(1 + r)) / 2.
-        log_gap = log_below - pt.softplus(-logit) + pt.softplus(log_above - log_below - logit)
-        # The variable is y, where sinh(y)² = (cosh w - 1) / (1 - rho r).
-        step = 0.55 / pt.sqrt(2 * n - 3)
-        nodes = pt.sinh(step * _MIDPOINTS) ** 2
-        weights = step * pt.exp((1.5 - n) * pt.log1p(nodes)) * np.sqrt(2) * (n - 2) / np.pi
-        terms = weights / pt.sqrt(1 + pt.exp(log_gap)[..., None] * nodes / 2)
-        log_powers = (n - 4) / 2 * (log_above + log_below) - (n - 1) * log_cosh(logit / 2)
-        return log_powers - (n - 1.5) * log_gap + pt.log(terms.sum(axis=-1))
+
+def _log_r(r: Tensor, n: Tensor, rho: Tensor) -> Tensor:
+    """Fisher's density, whose ∫ (cosh w - rho r)^(1 - n) dw is taken by the midpoint rule."""
+    gap = ((1 + rho) * (1 - r) + (1 - rho) * (1 + r)) / 2  # 1 - rho r, with all its digits
+    # The variable is y, where sinh(y)² = (cosh w - 1) / (1 - rho r).
+    step = 0.55 / pt.sqrt(2 * n - 3)
+    nodes = pt.sinh(step * _MIDPOINTS) ** 2
+    weights = step * pt.exp((1.5 - n) * pt.log1p(nodes)) * np.sqrt(2) * (n - 2) / np.pi
+    terms = weights / pt.sqrt(1 + gap[..., None] * nodes / 2)
+    log_r, log_rho = (pt.log1p(x) + pt.log1p(-x) for x in (r, rho))
+    log_powers = (n - 4) / 2 * log_r + (n - 1) / 2 * log_rho - (n - 1.5) * pt.log(gap)
+    return log_powers + pt.log(terms.sum(axis=-1))
 
 
 def _draw_r(n: Tensor, rho: Tensor, size: Tensor) -> Tensor:

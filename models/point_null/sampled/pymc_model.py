@@ -4,6 +4,7 @@ Each slab has a variable of its own, and Bernoulli indicators select the one tha
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -60,8 +61,7 @@ def summed_out(
     with pm.Model() as model:
         candidates = map(_candidates, priors, likelihood.estimates())
         values = [pt.stack(each)[k] for each, k in zip(candidates, cases.T, strict=True)]
-        arguments = [_unbounded(p.slab, x) for p, x in zip(priors, values, strict=True)]
-        log_joint = log_priors + as_tensors(likelihood).log_likelihood(arguments)
+        log_joint = log_priors + _log_likelihoods(likelihood, observed, values)
         log_chances = log_joint - log_sum(log_joint)
         gumbels = pm.CustomDist(
             "gumbels",
@@ -97,14 +97,33 @@ def _draw_gumbels(
 
 
 def _observe(likelihood: Likelihood, observed: Mapping[str, NDArray], parameters: list) -> None:
-    # A statistic is observed at the value that this side has formed, not at the exact side's.
-    observed = {name: np.asarray(getattr(likelihood, name, x)) for name, x in observed.items()}
-    # As floats, since `pm.Data` would wrap whole numbers round to 32 bits.
-    data = {
-        name: pm.Data(f"{name}_data", np.array(values, float), dims="obs" if values.ndim else None)
-        for name, values in observed.items()
-    }
-    as_tensors(likelihood).observe(data, parameters)
+    def observe(name: str, family: Any, *arguments: Tensor, **options: Any) -> Tensor:
+        values = _values(likelihood, observed, name)
+        dims = "obs" if values.ndim else None
+        data = pm.Data(f"{name}_data", values, dims=dims)
+        return family(name, *arguments, **options, observed=data, dims=dims)
+
+    as_tensors(likelihood).state(observe, *parameters)
+
+
+def _log_likelihoods(
+    likelihood: Likelihood, observed: Mapping[str, NDArray], parameters: list
+) -> Tensor:
+    """Return the log probability of the data for each of several values of the parameters."""
+    terms = []
+
+    def observe(name: str, family: Any, *arguments: Tensor, **options: Any) -> Tensor:
+        values = _values(likelihood, observed, name)
+        terms.append(pm.logp(family.dist(*arguments, **options), values.reshape(-1, 1)).sum(axis=0))
+        return pt.constant(values)
+
+    as_tensors(likelihood).state(observe, *parameters)
+    return sum(terms)
+
+
+def _values(likelihood: Likelihood, observed: Mapping[str, NDArray], name: str) -> NDArray:
+    """Take a statistic as this side formed it; as floats, or `pm.Data` would wrap it to 32 bits."""
+    return np.array(getattr(likelihood, name, observed[name]), float)
 
 
 def _candidates(prior: SpikeAndSlab, estimate: tuple[float, float] | None = None) -> list[Tensor]:
@@ -151,9 +170,7 @@ def _slab(name: str, slab: Slab, region: Region, **options: Magnifier) -> Tensor
         return family(name, **settings, **options)
     whole, cut = family.dist(**settings), CutSlab(slab, region)
     lower, upper = (np.array(end) if np.isfinite(end) else None for end in region)
-    # Between two bounds that leave out the slab's mean, `pm.Truncated` may start outside them.
-    can_start = np.isinf(region).any() or region.lower <= _centre(slab) <= region.upper
-    if span == 1 and can_start and cut.log_mass > _LEAST_LOG_MASS:
+    if span == 1 and cut.log_mass > _LEAST_LOG_MASS:
         inside = _Inside(lower, upper)
         return pm.Truncated(name, whole, lower, upper, default_transform=inside, **options)
     start = np.median(cut.draw(np.random.default_rng(0), 101)[0])
@@ -174,17 +191,7 @@ def _slab(name: str, slab: Slab, region: Region, **options: Magnifier) -> Tensor
 
 
 class _Inside(Interval):
-    """PyMC would start a distribution that is cut at its centre on the bound, at infinity."""
+    """PyMC starts `pm.Truncated` on a bound that is its centre, and at times outside the bounds."""
 
     def forward(self, *arguments: Tensor) -> Tensor:
-        return pt.switch(pt.isinf(value := super().forward(*arguments)), 0, value)
-
-
-def _centre(slab: Slab) -> float:
-    return slab.a / (slab.a + slab.b) if isinstance(slab, BetaSlab) else slab.location
-
-
-def _unbounded(slab: Slab, x: Tensor) -> Tensor:
-    """Return a parameter as `Likelihood.log_likelihood` takes it."""
-    lower, upper = slab.support
-    return pt.log((x - lower) / (upper - x)) if isinstance(slab, BetaSlab) else x
+        return pt.switch(abs(value := super().forward(*arguments)) < np.inf, value, 0)

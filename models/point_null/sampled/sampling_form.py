@@ -50,7 +50,7 @@ def sampling_form(
     if is_null is not None:
         kept = (cases[:, 0] == 0) == is_null
         cases, log_priors = cases[kept], special.log_softmax(log_priors[kept])
-    data = np.array([_KINDS.index(type(likelihood)), *likelihood], float)
+    data: Array = np.array([_KINDS.index(type(likelihood)), *likelihood], float)
     maps = np.array([_pilot(priors, case, likelihood, data) for case in cases])
     with pm.Model() as model:
         z = add_coordinates(len(priors))

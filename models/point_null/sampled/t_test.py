@@ -1,6 +1,5 @@
 """The distributions of a t-test's statistics, which PyMC lacks: noncentral t and Fisher's z."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from pytensor.gradient import disconnected_grad
 from scipy import special, stats
 
 from exactbayes.models.core.types import Array
-from exactbayes.models.point_null.sampled.likelihood import Likelihood, Tensor, log_sum
+from exactbayes.models.point_null.sampled.likelihood import Likelihood, Observe, Tensor, log_sum
 from exactbayes.models.point_null.settings import Summary
 
 _NODES, _WEIGHTS = special.roots_sh_legendre(56)  # enough for rounding error over `_REACH`
@@ -28,11 +27,8 @@ class TLikelihood(NamedTuple):
     def estimates(self) -> list[tuple[float, float]]:
         return [(self.t / self.size**0.5, np.sqrt((1 + self.t**2 / (2 * self.df)) / self.size))]
 
-    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
-        _observe_t(data["t"], self.df, parameters[0] * pt.sqrt(self.size), 1.0)
-
-    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
-        return _log_t(self.t, self.df, parameters[0] * pt.sqrt(self.size), 1.0)
+    def state(self, observe: Observe, *parameters: Tensor) -> None:
+        _observe_t(observe, self.df, parameters[0] * pt.sqrt(self.size), 1.0)
 
 
 class TwoSampleLikelihood(NamedTuple):
@@ -50,32 +46,16 @@ class TwoSampleLikelihood(NamedTuple):
         error = np.sqrt(np.sum((variances + (delta * variances) ** 2 / 8) / sizes))
         return [(delta, error), (ratio, np.sqrt(np.sum(0.5 / (sizes - 1))))]
 
-    def observe(self, data: Mapping[str, Tensor], parameters: list[Tensor]) -> None:
-        ratio = pm.CustomDist(
-            "sample_log_sd_ratio",
-            self.n - 1,
-            self.n_other - 1,
-            parameters[1],
-            class_name="FisherZ",
-            dist=_draw_z,
-            logp=_log_z,
-            observed=data["sample_log_sd_ratio"],
-        )
-        _observe_t(data["t"], *self._t_given(ratio, *parameters))
-
-    def log_likelihood(self, parameters: list[Tensor]) -> Tensor:
-        ratio = self.sample_log_sd_ratio
-        log_z = _log_z(ratio, self.n - 1, self.n_other - 1, parameters[1])
-        return log_z + _log_t(self.t, *self._t_given(ratio, *parameters))
-
-    def _t_given(self, sample_ratio: Tensor, delta: Tensor, ratio: Tensor) -> tuple[Tensor, ...]:
-        """Return t's df and noncentrality, and its factor over the t that knows the true ratio."""
-        n, m = self.n, self.n_other
+    def state(self, observe: Observe, *parameters: Tensor) -> None:
+        (delta, ratio), n, m = parameters, self.n, self.n_other
+        custom = {"class_name": "FisherZ", "dist": _draw_z, "logp": _log_z}
+        sample_ratio = observe("sample_log_sd_ratio", pm.CustomDist, n - 1, m - 1, ratio, **custom)
         share, other_share = _shares(2 * ratio)
         squares, other_squares = _shares(2 * sample_ratio + pt.log((n - 1) / (m - 1)))
         variance = (share * m + other_share * n) / (n + m)
+        # The pooled t is this multiple of the t that knows the true ratio.
         scale = pt.sqrt(variance * (squares / share + other_squares / other_share))
-        return n + m - 2, delta / pt.sqrt(2 * share / n + 2 * other_share / m), scale
+        _observe_t(observe, n + m - 2, delta / pt.sqrt(2 * share / n + 2 * other_share / m), scale)
 
 
 def of_statistic(t: float, n: int, n_other: int | None, log_sd_ratio: float | None) -> Likelihood:
@@ -108,8 +88,8 @@ def of_samples(samples: list[Array], null: float, is_pooled: bool) -> Likelihood
     return of_summary(Summary(*zip(*rows, strict=True)), -shift, is_pooled)
 
 
-def _observe_t(t: Tensor, *parameters: Tensor) -> None:
-    pm.CustomDist("t", *parameters, class_name="NoncentralT", dist=_draw_t, logp=_log_t, observed=t)
+def _observe_t(observe: Observe, *parameters: Tensor) -> None:
+    observe("t", pm.CustomDist, *parameters, class_name="NoncentralT", dist=_draw_t, logp=_log_t)
 
 
 def _draw_t(df: Tensor, shift: Tensor, scale: Tensor, size: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def sampling_form(table: Table, is_null: bool | None = None) -> SamplingForm:
     sticks, numbers = map(np.array, zip(*rows, strict=True))
     with pm.Model() as model:
         z, data = add_coordinates(size), (pm.Data("sticks", sticks), pm.Data("numbers", numbers))
-        observe_rest(z, TableDensity()(z, *data), table.counts.sum())
+        observe_rest(z, TableDensity()(z, *data), float(table.counts.sum()))
     complete = partial(_complete, table, list(priors), sticks, numbers)
     return SamplingForm(model, complete, by_algebra=("is_null",))
 
@@ -84,7 +84,7 @@ def _sticks(table: Table, is_null: bool, probability: float, size: int) -> tuple
     columns = np.array([taken, left, centre, width])
     if table.fixed == "none":
         a, b = pymc_model.prior_shapes(table, is_null)["total"], pymc_model.prior_rate(table)
-        power, rate = a + y.sum(), b + 1
+        power, rate = float(a + y.sum()), float(b + 1)
         columns = np.c_[[0, 0, np.log(power / rate), power**-0.5], columns]
         log_constant += a * np.log(b) - special.gammaln(a)
         log_jacobian -= np.log(power) / 2
@@ -145,7 +145,8 @@ def _variables(
     table: Table, is_null: bool, u: Array, rng: np.random.Generator
 ) -> tuple[dict[str, Array], Array]:
     """Return one hypothesis' variables, and the log density of idle ones less the log Jacobian."""
-    size, values, log_volume = len(u), {}, np.zeros(len(u))
+    size, values = len(u), {}
+    log_volume: Array = np.zeros(size)
     if table.fixed == "none":
         values["total"], log_volume, u = np.exp(u[:, 0]), -u[:, 0], u[:, 1:]
     for name, (_, y) in _dirichlets(table, is_null).items():
