@@ -58,7 +58,7 @@ def old_faithful():
     return model, lambda: integral(log_joint, np.array([0, 55, 80, 2]), 20_000)
 
 
-@published(held_out=True)
+@published
 def school_absences():
     """Negative binomial regression (Venables and Ripley 2002, section 7.4)."""
     frame = data("MASS", "quine")
@@ -76,7 +76,7 @@ def school_absences():
     return model, lambda: integral(log_joint, np.array([0, 2.5, 0, 0, 0, 0, 0, 0]), 10_000)
 
 
-@published(held_out=True)
+@published
 def stack_loss():
     """Regression with t errors (Lange, Little and Taylor 1989)."""
     frame = data("datasets", "stackloss")
@@ -92,3 +92,22 @@ def stack_loss():
         return prior + stats.t.logpdf(y, nu, X @ u[2:], scale).sum()
 
     return model, lambda: integral(log_joint, np.array([2, 1, 17, 6, 4, 0]), 20_000)
+
+
+@published(held_out=True)
+def articles():
+    """Zero-inflated Poisson regression for 915 biochemists' articles (Long 1997)."""
+    frame = data("pscl", "bioChemists")
+    X = np.c_[np.ones(915), frame.fem == "Women", frame.mar == "Married", frame[["kid5", "ment"]]]
+    y = frame.art.to_numpy()
+    with pm.Model() as model:
+        active = pm.math.sigmoid(X @ pm.Normal("gamma", 0, 1, shape=5))
+        mean = pm.math.exp(X @ pm.Normal("beta", 0, 1, shape=5))
+        pm.ZeroInflatedPoisson("y", active, mean, observed=y)
+
+    def log_joint(u):
+        active = special.expit(X @ u[:5])
+        chances = active * stats.poisson.pmf(y, np.exp(X @ u[5:])) + (1 - active) * (y == 0)
+        return normal(u) + np.log(chances).sum()
+
+    return model, lambda: integral(log_joint, np.zeros(10), 20_000)
