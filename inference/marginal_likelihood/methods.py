@@ -49,6 +49,7 @@ from exactbayes.models.core.types import Array, Draws, Seed
 MAX_DIM = 500  # a proposal's fit costs the cube of this, and needs particles in proportion
 _WITHIN_REACH = 120  # parameters, up to which SMC may succeed where integrating effects did not
 _MANY_NORMAL = 100  # effects, from which the few thousand integrals of `latent` beat SMC's many
+_MANY_OTHERS = 20  # parameters left beside the normal ones, which may hold effects too
 _CHAINS = 4  # that the draws are laid out in, so that ArviZ can compare them
 
 
@@ -213,7 +214,8 @@ def _estimate_and_draw(
     if method != "smc":
         return attempt(Target(terms))
     normal = terms.conditionally_normal()
-    is_large = terms.batched.size(normal) >= _MANY_NORMAL
+    n_normal = terms.batched.size(normal)
+    is_large = n_normal >= _MANY_NORMAL or terms.batched.dim - n_normal >= _MANY_OTHERS
     if is_large and (found := over_effects()) and is_final(found[0]):
         return found
     if normal:

@@ -9,12 +9,15 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from exactbayes.inference import evidence
+from exactbayes.inference.marginal_likelihood.latent.chart import Softplus
 from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional, Marginal
 from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
 from exactbayes.inference.marginal_likelihood.latent.search import find_peak, has_one_mode
 from exactbayes.inference.marginal_likelihood.latent.structure import find_effects
 from exactbayes.inference.marginal_likelihood.latent.transport import fit_transport
 from exactbayes.inference.marginal_likelihood.marginalise.sparsity import find_pattern
+from exactbayes.inference.marginal_likelihood.reliability.edges import check_edges
+from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 
 Z_MAX = stats.norm.isf(1e-5)  # about one false alarm in 5000 over this file's comparisons
@@ -114,6 +117,53 @@ def test_a_scrambled_pattern_is_found_and_a_bad_matrix_spoils_no_other():
     assert_allclose(matrix @ solved[1], vectors[1])
 
 
+def nested_counts(n_outer, n_inner):
+    outer = np.random.default_rng(0).permutation(np.arange(n_outer * n_inner) % n_outer)
+    y = np.random.default_rng(1).poisson(1, len(outer))
+    with pm.Model() as model:
+        log_rate = pm.Normal("outer", shape=n_outer)[outer] + pm.Normal("inner", shape=len(y))
+        pm.Poisson("y", pm.math.exp(pm.LogNormal("scale") * log_rate), observed=y)
+    return model, outer, y
+
+
+def test_large_nested_groups_stay_apart():
+    effects = find_effects(Terms(nested_counts(8, 50)[0], None))
+    assert effects.sizes.tolist() == [51] * 8
+    assert len(effects.leaves) == 400
+
+
+def test_leaves_with_their_own_nodes_give_the_likelihood_of_nested_quadrature():
+    model, outer, y = nested_counts(12, 5)
+    z = np.linspace(-7, 7, 141)
+    weights = stats.norm.pdf(z) * (z[1] - z[0])
+    given_outer = stats.poisson.pmf(y[:, None, None], np.exp(z[:, None] + z)) @ weights
+    truth = sum(np.log(given_outer[outer == k].prod(axis=0) @ weights) for k in range(12))
+    conditional, points = integrator(model, [0.0]), np.zeros((10_000, 1))
+    found = conditional.integrate(Rule(1, inner=5), points, np.random.default_rng(0))
+    ratios = np.exp(found.log_joint - truth - stats.norm.logpdf(0))
+    assert abs(ratios.mean() - 1) < Z_MAX * stats.sem(ratios) < 0.03
+    assert_allclose(conditional.effects.log_densities(points, found.x).sum(axis=1), found.at_x)
+
+
+def test_a_short_test_is_not_misled_by_a_false_peak_of_laplaces_approximation():
+    # Bock and Lieberman's (1970) LSAT 6: the counts of the 32 patterns of answers, 00000 to 11111.
+    counts = [3, 6, 2, 11, 1, 1, 3, 4, 1, 8, 0, 16, 0, 3, 2, 15]
+    counts += [10, 29, 14, 81, 3, 28, 15, 80, 16, 56, 21, 173, 11, 61, 28, 298]
+    patterns = np.arange(32)[:, None] >> np.arange(5)[::-1] & 1
+    with pm.Model() as model:
+        ability, slope = (
+            pm.Normal("ability", shape=(1000, 1)),
+            pm.LogNormal("slope", 0, 0.5, shape=5),
+        )
+        odds = slope * (ability - pm.Normal("difficulty", 0, 2, shape=5))
+        pm.Bernoulli("y", logit_p=odds, observed=patterns.repeat(counts, axis=0))
+    result = evidence(model, seed=1)
+    # By quadrature for each pattern and importance sampling over the items, in plain NumPy.
+    truth, error = -2488.796, 0.004
+    assert result.reliable
+    assert abs(result.log_evidence - truth) < Z_MAX * np.hypot(result.standard_error, error) < 0.1
+
+
 def test_effects_narrower_than_rounding_get_no_weight():
     with pm.Model() as model:
         odds = pm.Normal("x", 1, pm.LogNormal("scale"), shape=N)
@@ -153,6 +203,14 @@ def test_effects_with_two_modes_are_noticed(power):
     assert found == (power == 1)
 
 
+def test_a_handful_of_distinct_draws_can_be_checked_for_edges():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean"), observed=0.0)
+    assert (
+        check_edges(Target(Terms(model, None)), np.linspace(-1, 1, 5)[:, None]).outcome == "passed"
+    )
+
+
 def test_a_loading_of_unknown_sign_is_not_reliable():
     rng = np.random.default_rng(0)
     y = rng.poisson(np.exp(1 + rng.normal(size=130)))
@@ -176,7 +234,9 @@ def test_crossed_effects_have_the_right_gradient_and_a_map_with_the_right_jacobi
         pm.Poisson("y", pm.math.exp(people + items), observed=y)
     target = Marginal(terms := Terms(model, None), find_effects(terms))
     peak, _ = find_peak(target, rng.normal(size=(20, 12)), n_starts=1)
-    transport, steps = fit_transport(peak), 1e-3 * np.vstack([np.eye(12), -np.eye(12)])
+    chart = peak.chart._replace(maps=(*peak.chart.maps, Softplus(np.array([0]), np.array([-1.0]))))
+    transport = fit_transport(*chart.climb(peak.centre))
+    steps = 1e-3 * np.vstack([np.eye(12), -np.eye(12)])
     (point,), (log_jacobian,) = transport(z := rng.normal(size=(1, 12)))
     jacobian = np.subtract(*np.split(transport(z + steps)[0], 2)) / 2e-3
     assert_allclose(np.linalg.slogdet(jacobian).logabsdet, log_jacobian, atol=1e-4)

@@ -8,10 +8,11 @@ of one joint weight would multiply.
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from exactbayes.inference.marginal_likelihood.latent.lattice import Rule
 from exactbayes.inference.marginal_likelihood.latent.newton import Normal, find_modes
@@ -26,6 +27,7 @@ _ROUGH = 0.05  # and of one that is near enough for an importance density
 _FINEST = 1e12  # standard deviations from zero, at which rounding moves a node by 1e-4 of one
 _PROBE = 0.01  # standard deviations, for second differences of the gradient
 _GRADIENT_PAYS = 10  # in fewer dimensions, differences cost less than building its graph
+_BIASED = 3.0  # nats of error in Laplace's approximation, from which its peak may be misplaced
 _BATCH = 2**18  # numbers held at once, which stay in cache
 
 
@@ -39,8 +41,18 @@ class Integrals(NamedTuple):
     sound: NDArray[np.bool_]
 
 
+class _Nodes(NamedTuple):
+    """A rule's k nodes around the Laplace approximations at m points."""
+
+    normal: Normal
+    x: Array  # (k, m, dim)
+    terms: Array  # (k, m, 2 + n_groups), as `Effects.log_densities` gives them
+    log_weights: Array  # (k, m, n_groups)
+    is_spoilt: NDArray[np.bool_]
+
+
 class Conditional:
-    """Maps points (m, dim) to their log prior and Laplace's approximation to their likelihood.
+    """Maps points (m, dim) to their log prior and a smooth approximation to their likelihood.
 
     Attributes
     ----------
@@ -48,6 +60,9 @@ class Conditional:
         Newton's method starts from ``mode + (points - anchor) @ drift``.
     shift
         From the mode to the mean, in standard deviations.
+    rule
+        None for Laplace's approximation. Else it is corrected by this rule, with the same random
+        shift at every point (simulated likelihood).
     gradient
         Of the sum of the two; None where differences are cheaper.
     """
@@ -61,7 +76,7 @@ class Conditional:
         self.anchor, self.mode = anchor, effects.start
         self.drift, self.shift = np.zeros((len(anchor), effects.dim)), np.zeros(effects.dim)
         self.cost = 3 * (effects.cost * (1 + n_probes) + self._cholesky.cost)
-        self._sds = np.full(effects.dim, 0.1)
+        self._sds, self.rule = np.full(effects.dim, 0.1), cast(Rule | None, None)
         # Each effect's place in its group, counted from the one that the others depend on.
         self._places, sizes = np.empty(effects.dim, np.intp), effects.sizes
         in_groups = order[np.argsort(effects.groups[order], kind="stable")]
@@ -71,16 +86,20 @@ class Conditional:
         self.gradient = slopes and partial(self._gradient, slopes)
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
-        parts = []
-        for batch in self.batches(points, Rule(1)):
-            normal = self.laplace(batch, tolerance=_SMOOTH)
-            terms = self.effects.log_densities(batch, normal.mean)
-            log_volume = np.log(np.sqrt(2 * np.pi) / normal.roots).sum(axis=1)
-            parts.append(
-                [terms[:, 0], terms[:, 1:].sum(axis=1) + log_volume + self.effects.log_jacobian]
-            )
+        parts = [self._approximate(batch) for batch in self.batches(points, self.rule or Rule(1))]
         log_prior, log_likelihood = np.concatenate(parts, axis=1)
-        return log_prior, log_likelihood
+        return log_prior, log_likelihood + self.effects.log_jacobian
+
+    def correct_if_biased(self, point: Array) -> None:
+        """Take up a `rule` if it shows Laplace's approximation to be far off at this point.
+
+        The error adds up over groups with few data each, such as the answers to a short test. It
+        can move the peak by many standard deviations, or make a false one.
+        """
+        sizes, plain = self.effects.sizes, self(point[None])[1]
+        self.rule = Rule(11, 1.0, logistic=int(sizes.max()) <= 2)
+        if len(sizes) == 1 or not np.abs(self(point[None])[1] - plain) > _BIASED:
+            self.rule = None
 
     def draw(self, points: Array, rng: np.random.Generator) -> tuple[Array, list[NDArray]]:
         """Complete points with draws from the Laplace approximation, which will do for checks."""
@@ -123,40 +142,99 @@ class Conditional:
         parts = [self._integrate(batch, rule, rng) for batch in self.batches(points, rule)]
         return Integrals(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _integrate(self, points: Array, rule: Rule, rng: np.random.Generator) -> Integrals:
-        (mean, factor, converged), size = (normal := self.laplace(points)), len(points)
-        z, log_density = rule.draw(size, self._places, rng)
-        x, log_density = self._solve(factor, z, transposed=True), self.effects.sums(log_density)
+    def _approximate(self, points: Array) -> tuple[Array, Array]:
+        if self.rule:
+            _, _, (terms, *_), log_weights, _ = self._nodes(points, self.rule)
+            own = log_sum(log_weights).sum(axis=1)
+        else:
+            normal = self.laplace(points, tolerance=_SMOOTH)
+            terms = self.effects.log_densities(points, normal.mean)
+            own = terms[:, 2:].sum(axis=1) + np.log(np.sqrt(2 * np.pi) / normal.roots).sum(axis=1)
+        return terms[:, 0], terms[:, 1] + own
+
+    def _nodes(self, points: Array, rule: Rule, rng: np.random.Generator | None = None) -> _Nodes:
+        """Without a generator the nodes are a smooth function of the point."""
+        normal, size = self.laplace(points, tolerance=_ROUGH if rng else _SMOOTH), len(points)
+        (mean, factor, _), n_shifts = normal, size if rng else 1
+        z, log_density = rule.draw(n_shifts, self._places, rng := rng or np.random.default_rng(0))
+        if rule.inner > 1:
+            z[..., self.effects.leaves] = log_density[..., self.effects.leaves] = 0
+        x = self._solve(factor, np.broadcast_to(z, (len(z), *mean.shape)), transposed=True)
+        log_density = self.effects.sums(log_density) + self.effects.sums(np.log(normal.roots))
         if not rule.logistic:
             x, log_density = np.concatenate([x, -x]), np.concatenate([log_density] * 2)
         x += mean + self._solve(factor, np.tile(self.shift, (size, 1)), transposed=True)
-        terms = self.effects.log_densities(np.tile(points, (len(x), 1)), np.concatenate(x))
-        terms = np.where(terms < np.inf, terms, -np.inf).reshape(len(x), size, -1)
-        outside, own = terms[0, :, :2].sum(axis=1), terms[..., 2:]
-        log_weights = own - log_density - self.effects.sums(np.log(normal.roots))
-        by_group = log_sum(log_weights) - np.log(len(x))
-        chosen = choose(log_weights.reshape(len(x), -1), rng).reshape(1, size, -1)
+        if rule.inner > 1:
+            terms, own, is_spoilt = self._over_leaves(points, x, normal, rule.inner, rng)
+        else:
+            terms = self.effects.log_densities(np.tile(points, (len(x), 1)), np.concatenate(x))
+            own = (terms := _defined(terms).reshape(len(x), size, -1))[..., 2:]
+            is_spoilt = _is_spoilt(own)
+        return _Nodes(normal, x, terms, own - log_density - np.log(len(x)), is_spoilt)
+
+    def _over_leaves(
+        self, points: Array, x: Array, normal: Normal, size: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, NDArray[np.bool_]]:
+        """Integrate each leaf around its value in x (k, m, dim), and put one of its nodes there.
+
+        Return the terms at that x, each group's integral over its standardised leaves, and which
+        points are spoilt.
+        """
+        leaves, (k, m, dim) = self.effects.leaves, x.shape
+        drawn = Rule(size, logistic=True).draw(k * m, 0 * leaves, rng)
+        z, log_density = (each.reshape(size, k, m, -1) for each in drawn)
+        nodes = np.tile(x, (size, 1, 1, 1))
+        nodes[..., leaves] = values = x[..., leaves] + z / normal.roots[:, leaves]
+        parts = self.effects.leaf_densities(np.tile(points, (size * k, 1)), nodes.reshape(-1, dim))
+        terms, own = (
+            _defined(parts[0][: k * m]).reshape(k, m, -1),
+            _defined(parts[1]).reshape(z.shape),
+        )
+        log_weights = own - log_density - np.log(size)
+        chosen = choose(log_weights.reshape(size, -1), rng).reshape(1, k, m, -1)
+        x[..., leaves] = np.take_along_axis(values, chosen, 0)[0]
+        integrals = terms[..., 2:] + self.effects.sums(log_sum(log_weights), of_leaves=True)
+        terms[..., 2:] += self.effects.sums(np.take_along_axis(own, chosen, 0)[0], of_leaves=True)
+        return terms, integrals, _is_spoilt(own).any(axis=0)
+
+    def _integrate(self, points: Array, rule: Rule, rng: np.random.Generator) -> Integrals:
+        normal, x, terms, log_weights, is_spoilt = self._nodes(points, rule, rng)
+        outside, own, by_group = terms[0, :, :2].sum(axis=1), terms[..., 2:], log_sum(log_weights)
+        chosen = choose(log_weights.reshape(len(x), -1), rng).reshape(1, len(points), -1)
         at_x = outside + np.take_along_axis(own, chosen, 0)[0].sum(axis=1)
-        # PyMC answers one invalid parameter with -inf for all entries, and so for all groups.
-        is_spoilt = np.isinf(own).all(axis=2).any(axis=0) & (own.shape[2] > 1)
         # Nodes that round to the mode would all get its density, and far too much weight.
-        is_lost = (np.abs(mean) * normal.roots > _FINEST).any(axis=1)
+        is_lost = (np.abs(normal.mean) * normal.roots > _FINEST).any(axis=1)
         by_group[is_lost] = -np.inf
-        sound = (converged & ~is_spoilt & ~is_lost) | np.isinf(outside)
+        sound = (normal.converged & ~is_spoilt & ~is_lost) | np.isinf(outside)
         x = np.take_along_axis(x, chosen[..., self.effects.groups], 0)[0]
         log_joint = outside + by_group.sum(axis=1) + self.effects.log_jacobian
         return Integrals(log_joint, by_group, x, at_x, sound)
 
     def _gradient(self, slopes: Slopes, points: Array) -> Array:
-        return np.vstack([self._differentiate(slopes, x) for x in self.batches(points, Rule(1))])
+        """Average the gradient for θ over x given θ (Fisher's identity)."""
+        average = partial(self._over_nodes, self.rule) if self.rule else self._to_second_order
+        return np.vstack([average(slopes, x) for x in self.batches(points, self.rule or Rule(1))])
 
-    def _differentiate(self, all_slopes: Slopes, points: Array) -> Array:
-        """Return the gradient for θ, averaged to second order over x given θ (Fisher's identity).
+    def _over_nodes(self, rule: Rule, slopes: Slopes, points: Array) -> Array:
+        _, x, terms, log_weights, _ = self._nodes(points, rule)
+        shares = np.full(terms.shape, 1 / len(x))
+        shares[..., 2:] = softmax(log_weights, axis=0)
+        # A node of no weight may have no gradient, so the heaviest stands in for it.
+        heaviest = np.take_along_axis(
+            x, log_weights.argmax(axis=0)[None, :, self.effects.groups], 0
+        )
+        x = np.where(shares[..., 2 + self.effects.groups] > 1e-9, x, heaviest)
+        each = slopes(np.tile(points, (len(x), 1)), np.concatenate(x), np.concatenate(shares))
+        return each[:, : points.shape[1]].reshape(len(x), *points.shape).sum(axis=0)
 
-        That is the gradient of Laplace's approximation. All groups take their steps at once.
-        """
+    def _to_second_order(self, all_slopes: Slopes, points: Array) -> Array:
+        """Return the gradient of Laplace's approximation. All groups take their steps at once."""
         mean, factor, _ = self.laplace(points, tolerance=_SMOOTH)
-        slopes, dim = partial(all_slopes, points), points.shape[1]
+        ones, dim = np.ones((len(points), 2 + len(self.effects.sizes))), points.shape[1]
+
+        def slopes(x: Array) -> Array:
+            return all_slopes(points, x, ones)
+
         curvature = 0 * (here := slopes(mean))
         for place in range(self.effects.sizes.max()):
             unit = np.tile(self._places == place, (len(mean), 1))
@@ -165,6 +243,15 @@ class Conditional:
         for_others, for_x = np.split(here + curvature, [dim], axis=1)
         to_mean = self._solve(factor, self._solve(factor, for_x), transposed=True)
         return for_others + (slopes(mean + _PROBE**2 * to_mean) - here)[:, :dim] / _PROBE**2
+
+
+def _defined(log_densities: Array) -> Array:
+    return np.where(log_densities < np.inf, log_densities, -np.inf)
+
+
+def _is_spoilt(own: Array) -> NDArray[np.bool_]:
+    """PyMC answers one invalid parameter with -inf for all entries; `own` has the nodes first."""
+    return np.isinf(own).all(axis=-1).any(axis=0) & (own.shape[-1] > 1)
 
 
 class Marginal(Target):

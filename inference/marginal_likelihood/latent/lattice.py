@@ -20,16 +20,18 @@ _N_TUNED = 8  # the leading coordinates of a group, for which the lattice is cho
 class Rule(NamedTuple):
     """A lattice of prime `size`, for a centred logistic or normal density of this scale.
 
-    Normal nodes come with their mirror images, which cancel the skew of a large group.
+    Normal nodes come with their mirror images, which cancel the skew of a large group. With an
+    `inner` size, the leaves of a nested design have a logistic rule of their own at each node.
     """
 
     size: int
     scale: float = 1.0
     logistic: bool = False
+    inner: int = 1
 
     @property
     def n_nodes(self) -> int:
-        return self.size if self.logistic else 2 * self.size
+        return self.inner * (self.size if self.logistic else 2 * self.size)
 
     def draw(
         self, n_points: int, places: NDArray[np.intp], rng: np.random.Generator

@@ -20,6 +20,7 @@ from exactbayes.inference.graph.model import split
 from exactbayes.inference.marginal_likelihood import weights
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.latent import search
+from exactbayes.inference.marginal_likelihood.latent.chart import with_linear_scales
 from exactbayes.inference.marginal_likelihood.latent.conditional import (
     Conditional,
     Integrals,
@@ -49,9 +50,11 @@ from exactbayes.models.core.types import Array, Draws
 _SIZES = 1, 2, 3, 5, 7, 11, 17, 31, 61, 127, 251  # of the rules: primes, as a lattice needs
 # Scales of normal densities, which suit large groups, and of logistic ones, which suit small.
 _SHAPES = (1.0, False), (1.15, False), (1.4, False), (0.75, True), (1.0, True)
+_NESTED = (1.0, False, 5), (1.0, False, 7), (1.0, False, 11)  # with nodes for each leaf
 _AIM, _FALLBACK = 0.004, 0.02  # standard errors, where the caller names none
 _PATIENCE = 1.5e8  # the work worth doing for more precision than a decision needs
 _BUDGET = 50_000  # draws by default: enough where one in twenty counts
+_HOPELESS = 30.0  # a variance of the weights at which that budget cannot give a usable error
 _CLIMBS, _DRAWS = 3, 500  # for each of the caller's runs; fewer draws would not show their tail
 _MAX_FITS = 5  # of the proposal, each to the draws from the one before
 _N_EXTREME = 48  # draws beyond which the density is tried
@@ -135,7 +138,7 @@ def integrate_effects(
     if peak is None:
         return None
     effort = effort.given(mass)
-    sample = _sample(target, fit_transport(peak), effort, rng)
+    sample = _sample(target, fit_transport(with_linear_scales(peak)), effort, rng)
     at_x, points, x = sample.resample(rng)
     whole, few = effects.completed(points, x), slice(None, None, N_DRAWS // 8)
     some = slice(None, None, N_DRAWS // 100)
@@ -175,12 +178,13 @@ def _sample(
     patience = _PATIENCE / (conditional.cost + rule.n_nodes * conditional.effects.cost)
     job = partial(_in_parallel, partial(conditional.integrate, rule), effort.executor)
     good_fit = 1 + target.dim / 20 + 2 * noise  # a variance that a refit seldom improves enough
+    hopeless = max(_HOPELESS, budget * (effort.precision or LARGEST_ERROR) ** 2)
     proposal, tried = FlowMixture.standard(layout), list[tuple[float, FlowMixture]]()
     for n_fits in range(_MAX_FITS + 1):
         pilot = min(_DRAWS * 2**n_fits, N_DRAWS)
         if is_last := n_fits == _MAX_FITS or budget < 4 * pilot:
             proposal = min(tried, key=lambda pair: pair[0])[1] if tried else proposal
-        allowed = np.inf if is_last else good_fit * 1.5**n_fits
+        allowed = hopeless if is_last else good_fit * 1.5**n_fits
         sample = _Sample(job, transport, proposal)
         is_filled = _fill(sample, (pilot, patience, budget), allowed, effort, rng)
         budget -= len(sample.points)
@@ -242,15 +246,15 @@ def _choose_rule(
         return float(np.fmin(by_group.var(axis=1, ddof=1).mean(axis=0).sum(), 100))
 
     newton, best, least = conditional.cost / conditional.effects.cost, (Rule(1), 100.0), np.inf
-    shapes = list(_SHAPES)
-    for size, shape in itertools.product(_SIZES, _SHAPES):
+    shapes: list[tuple] = [*_SHAPES, *(_NESTED if conditional.effects.leaves.size else ())]
+    for size, shape in itertools.product(_SIZES, shapes):
         rule = Rule(size, *shape)
         if shape not in shapes or newton + rule.n_nodes > least or (rule.logistic and size < 5):
             continue
         # Noise counts several times: it is measured roughly, and thickens the weights' tail.
         if (work := (newton + rule.n_nodes) * np.exp(4 * (variance := noise(rule)))) < least:
             best, least = (rule, variance), work
-        elif sizes.mean() > 2 and variance > 2 * best[1] and shape != shapes[0]:  # too wide
+        elif sizes.mean() > 2 and variance > 2 * best[1] and shape in _SHAPES[1:]:  # too wide
             shapes.remove(shape)
     return best
 

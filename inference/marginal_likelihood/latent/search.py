@@ -1,78 +1,18 @@
 """Climb Laplace's approximation to the posterior of θ, and look for rival modes of θ and of x."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
+from exactbayes.inference.marginal_likelihood.latent.chart import Chart, Peak
 from exactbayes.inference.marginal_likelihood.latent.conditional import Conditional, Marginal
-from exactbayes.inference.marginal_likelihood.modes.peaks import LaplacePeak, climb
 from exactbayes.inference.marginal_likelihood.proposal.hierarchy import PartialPooling
 from exactbayes.models.core.types import Array
 
-_DIFFERENCE = 1e-3  # in rough standard deviations
 _STEPS = 5, 15, 100  # of BFGS, between which the coordinates are scaled by the curvature
-_SAME_PEAK = 2.0  # squared standard deviations for each coordinate, within which a climb ends
 _NEGLIGIBLE = np.log(0.003)  # share of the evidence: less than the standard error aimed for
 _APART = 4.0  # standard deviations, beyond which a rule's nodes would miss a second mode of x
-
-
-class Chart(NamedTuple):
-    """Coordinates for θ in which any group effects among it are standardised, and rough sds.
-
-    The peak of a hierarchy lies far from its mass, but not in these coordinates.
-    """
-
-    target: Marginal
-    pooling: PartialPooling | None
-    units: Array
-
-    def forward(self, points: Array) -> Array:
-        return self.pooling.standardise(points)[0] if self.pooling else points
-
-    def back(self, standard: Array) -> Array:
-        return self.pooling.invert(standard) if self.pooling else standard
-
-    def log_jacobian(self, points: Array) -> Array:
-        """Return the log determinant of the Jacobian of `forward`."""
-        return self.pooling.standardise(points)[1] if self.pooling else np.zeros(len(points))
-
-    def log_density(self, standard: Array) -> Array:
-        points = self.back(standard)
-        return np.fmax(self.target.log_joint(points) - self.log_jacobian(points), -np.inf)  # or NaN
-
-    def slopes(self, standard: Array) -> Array:
-        """Return the gradient (m, dim) of the log density."""
-        return self.heights_and_slopes(standard)[1]
-
-    def heights_and_slopes(self, standard: Array) -> tuple[Array, Array]:
-        (size, dim), gradient = standard.shape, self.target.densities.gradient
-        steps = self.units * (_DIFFERENCE / 100 if gradient else _DIFFERENCE)
-        around = np.concatenate(standard[:, None] + steps * np.eye(1 + dim, dim, -1))
-        if gradient:  # only the chart needs differences
-            points = self.back(around).reshape(size, 1 + dim, dim)
-            heights = np.matvec(points - points[:, :1], gradient(points[:, 0]))
-            heights += self.target.log_joint(points[:, 0])[:, None]
-            heights -= self.log_jacobian(np.concatenate(points)).reshape(size, -1)
-        else:
-            heights = self.log_density(around).reshape(size, -1)
-        return heights[:, 0], (heights[:, 1:] - heights[:, :1]) / steps
-
-
-class Peak(NamedTuple):
-    """A peak of θ, with a normal approximation in the coordinates of its chart."""
-
-    chart: Chart
-    normal: LaplacePeak
-
-    @property
-    def centre(self) -> Array:
-        return self.chart.back(self.normal.centre[None])[0]
-
-    def holds(self, point: Array) -> bool:
-        distances = self.normal.squared_distances(self.chart.forward(point[None]))
-        return distances[0] < _SAME_PEAK * len(point)
 
 
 def find_peak(target: Marginal, drawn: Array, n_starts: int) -> tuple[Peak | None, bool]:
@@ -165,12 +105,13 @@ def _climb(target: Marginal, point: Array, spread: Array, peaks: list[Peak]) -> 
             return place_of(point)
         chart, scale = _chart_at(target, point, scale, spread, is_near=n_steps != _STEPS[0])
         point = _ascend(chart, np.diag(chart.units), point, n_steps, is_known)
+        if not (peaks or target.densities.rule):
+            target.densities.correct_if_biased(point)
     if not is_known(point):
         chart, _ = _chart_at(target, point, scale, spread, is_near=True)
-        slopes, start = target.densities.gradient and chart.slopes, chart.forward(point[None])
-        for normal in climb(chart.log_density, slopes, start, 10 * chart.units):
-            if not is_known(point := Peak(chart, normal).centre):
-                peaks.append(Peak(chart, normal))
+        for peak in chart.climb(point):
+            if not is_known(point := peak.centre):
+                peaks.append(peak)
     return place_of(point)
 
 
@@ -185,13 +126,14 @@ def _chart_at(
     curvature = np.fmin(np.abs(2 * here - ahead - behind), 1e5).clip(1e-7) / step**2
     units = (scale := np.minimum(curvature**-0.5, spread)).copy()
     if not (hierarchy := target.layout.hierarchy):
-        return Chart(target, None, units), scale
+        return Chart(target, (), units), scale
     columns, (factor, location, precision) = hierarchy.columns, hierarchy.prior(point[None])
     effects, slope = factor * point[columns], ((ahead - behind) / (2 * step))[columns] / factor
     of_data = np.fmax(curvature[columns] / factor**2 - precision, 0)
     pull = np.nan_to_num(slope + precision * (effects - location)) * is_near
     units[columns] = 1
-    return Chart(target, PartialPooling(hierarchy, effects[0], of_data[0], pull[0]), units), scale
+    pooling = PartialPooling(hierarchy, effects[0], of_data[0], pull[0])
+    return Chart(target, (pooling,), units), scale
 
 
 def _ascend(

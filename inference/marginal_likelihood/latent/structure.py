@@ -1,5 +1,6 @@
 """Find a model's latent effects: long arrays whose entries each meet only a few of the others."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -25,10 +26,11 @@ from exactbayes.inference.marginal_likelihood.marginalise.sparsity import find_p
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.models.core.types import Array
 
-type Slopes = Callable[[Array, Array], Array]
+type Slopes = Callable[[Array, Array, Array], Array]
 
 _FEWEST = 10  # entries: a shorter array is as easily sampled
-_FEWEST_SINGLE = 50  # effects that meet no other, below which SMC standardises them as quickly
+_FEWEST_ABOVE = 5  # but for a level above other effects, whose funnel then goes with it
+_FEWEST_SINGLE = 20  # effects that meet no other, below which SMC standardises them as quickly
 _MOST = 10_000  # effects: their draws fill 320 MB, and several copies are held
 _MOST_OTHERS = 200  # coordinates beside the effects; their peak costs the square of this
 _MOST_PROBES = 60  # each is a gradient in every Newton step
@@ -41,7 +43,8 @@ class Effects:
     """The log density as a function of the `latent` variables, x, and the `kept` ones, θ.
 
     Methods take `points` (m, n_kept) and `x` (m, dim). `log_jacobian` is that of the map from x to
-    the model's values, and is not part of the log densities.
+    the model's values, and is not part of the log densities. `leaves` are the places in x of the
+    lowest level of a nested design: effects that are independent given the other effects.
     """
 
     def __init__(self, terms: Terms, latent: Sequence[Variable]) -> None:
@@ -74,7 +77,9 @@ class Effects:
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the model's graph, which is deep and large, behind: an integral needs none."""
-        needed = "dim log_jacobian pattern groups _members _shapes _slopes _by_group"
+        needed = (
+            "dim log_jacobian pattern groups leaves _members _shapes _slopes _by_group _by_leaf"
+        )
         return {name: vars(self)[name] for name in needed.split()}
 
     @property
@@ -92,9 +97,10 @@ class Effects:
         """The number of effects in each group."""
         return np.bincount(self.groups)
 
-    def sums(self, values: NDArray) -> Array:
-        """Add up (..., dim) by group."""
-        return (self._members @ values.reshape(-1, self.dim).T).T.reshape(*values.shape[:-1], -1)
+    def sums(self, values: NDArray, of_leaves: bool = False) -> Array:
+        """Add up (..., dim) or (..., n_leaves) by group."""
+        members = self._members[:, self.leaves] if of_leaves else self._members
+        return (members @ values.reshape(-1, values.shape[-1]).T).T.reshape(*values.shape[:-1], -1)
 
     def slopes(self, points: Array, x: Array) -> Array:
         """Return the gradient for x, (m, dim), less the `pull`."""
@@ -105,15 +111,25 @@ class Effects:
         return -np.outer(x @ self.pattern.tie, self.pattern.tie)
 
     def all_slopes(self) -> Slopes | None:
-        """Build the gradient for θ and then x, where there is one."""
+        """Build the gradient for θ and then x, where there is one.
+
+        Its third argument holds a weight for each column of `log_densities`.
+        """
+        weights, example = pt.vector(), np.ones(2 + len(self.sizes))
+        columns = pt.concatenate([pt.stack(self._outside), self._sums])
         with suppress(NullTypeGradError, NotImplementedError):
-            graphs = gradients(total([*self._outside, *self._own]), self._inputs)
-            return partial(self._at, self._function(graphs))
+            graphs = gradients((weights * columns).sum(), self._inputs)
+            function = BatchedFunction([*self._inputs, weights], graphs, [*self._examples, example])
+            return partial(self._at, function)
         return None
 
     def log_densities(self, points: Array, x: Array) -> Array:
         """Return (m, 2 + n_groups): the prior of θ, other terms free of x, and each group's."""
         return self._at(self._by_group, points, x)
+
+    def leaf_densities(self, points: Array, x: Array) -> list[Array]:
+        """Return `log_densities` without the terms of the leaves, and those, (m, n_leaves)."""
+        return np.split(self._at(self._by_leaf, points, x), [-len(self.leaves)], axis=1)
 
     def completed(self, points: Array, x: Array) -> Array:
         """Return points (m, batched.dim) that hold all the model's variables."""
@@ -123,23 +139,44 @@ class Effects:
         return join(len(x), [by_variable[rv] for rv in self._batched.continuous])
 
     def group_terms(self) -> None:
-        """Assign each entry of the density to its group; make all one group if any has two.
+        """Assign each entry of the density to its group, and to its leaf if it has one.
 
-        The groups whose number has a given bit are moved, and then the others.
+        If any entry has two groups all become one, and if any has two leaves there are none.
         """
-        entries, n_groups = self._entries, int(self.groups.max()) + 1
-        bits = 1 << np.arange((n_groups - 1).bit_length())
-        has_bit = (self.groups & bits[:, None]) > 0
-        changed = self._changes(entries, np.vstack([has_bit, ~has_bit]))
-        with_bit, without = np.split(changed, 2)
-        labels = bits @ with_bit
-        if (with_bit & without).any() or labels.max() >= n_groups:
-            self.groups, labels = 0 * self.groups, 0 * labels
+        if (labels := self._owners(self.groups)) is None:
+            self.groups = 0 * self.groups
+            labels = np.zeros(sum(map(math.prod, self._entries.shapes)), np.intp)
         self._members = csr_array((np.ones(self.dim), (self.groups, np.arange(self.dim))))
-        sums = pt.zeros(len(self.sizes))
-        for term, own in zip(self._own, split(labels[None], entries.shapes), strict=True):
+        self._sums = self._summed(labels := np.maximum(labels, 0), n_groups := len(self.sizes))
+        self._by_group = self._function([*self._outside, self._sums])
+        first = self.pattern.cholesky.first
+        self.leaves = leaves = first[self.pattern.tie[first] == 0]
+        numbers = np.full(self.dim, -1)
+        numbers[leaves] = np.arange(len(leaves))
+        if 2 * len(leaves) < self.dim or (own := self._owners(numbers)) is None:
+            self.leaves, self._by_leaf = leaves[:0], self._by_group
+        else:
+            sums = self._summed(np.where(own < 0, labels, n_groups + own), n_groups + len(leaves))
+            self._by_leaf = self._function([*self._outside, sums])
+
+    def _owners(self, labels: NDArray[np.intp]) -> NDArray[np.intp] | None:
+        """Return the label of the effects that move each entry, or -1; None if an entry has two.
+
+        The effects whose label has a given bit are moved, and then the others; those labelled -1
+        stay.
+        """
+        bits = 1 << np.arange(max(1, int(labels.max()).bit_length()))
+        has_bit = (labels & bits[:, None]) > 0
+        changed = self._changes(self._entries, np.vstack([has_bit, ~has_bit]) & (labels >= 0))
+        with_bit, without = np.split(changed, 2)
+        owners = np.where(changed.any(axis=0), bits @ with_bit, -1)
+        return None if (with_bit & without).any() or owners.max() > labels.max() else owners
+
+    def _summed(self, labels: NDArray[np.intp], count: int) -> Variable:
+        sums = pt.zeros(count)
+        for term, own in zip(self._own, split(labels[None], self._entries.shapes), strict=True):
             sums = sums[own.ravel()].inc(term.ravel()) if own.any() else sums[0].inc(term.sum())
-        self._by_group = self._function([*self._outside, sums])
+        return sums
 
     @cached_property
     def _to_values(self) -> BatchedFunction:
@@ -165,9 +202,9 @@ class Effects:
     def _whole(self, function: BatchedFunction, points: Array) -> Array:
         return self._at(function, *np.split(points, [-self.dim], axis=1))
 
-    def _at(self, function: BatchedFunction, points: Array, x: Array) -> Array:
+    def _at(self, function: BatchedFunction, points: Array, x: Array, *more: Array) -> Array:
         values = split(points, self._shapes[0]) + split(x, self._shapes[1])
-        return join(len(x), function(len(x), *values))
+        return join(len(x), function(len(x), *values, *more))
 
     def _function(self, outputs: Sequence[Variable]) -> BatchedFunction:
         return BatchedFunction(self._inputs, outputs, self._examples)
@@ -182,7 +219,7 @@ def find_effects(terms: Terms) -> Effects | None:
         return None  # the gradient of a scan would have to be compiled
     for rv in sorted(batched.continuous, key=lambda rv: -batched.size([rv])):
         latent, size = [*(found.latent if found else ()), rv], batched.size([rv])
-        if size < _FEWEST or len(latent) == len(batched.continuous):
+        if size < (_FEWEST_ABOVE if found else _FEWEST) or len(latent) == len(batched.continuous):
             break
         too_many = batched.size(latent) > _MOST
         if too_many or not terms.has_unit_mass(rv) or terms.parents_of_the_rest(latent):
@@ -190,8 +227,11 @@ def find_effects(terms: Terms) -> Effects | None:
         with suppress(NullTypeGradError, NotImplementedError, TooDense):
             trial = Effects(terms, latent)
             # A short array that joins many groups into one is better sampled.
-            joins_few = size > _MOST_OTHERS or trial.sizes.max() <= 3 * size
-            if joins_few and len(trial.pattern.probes) <= min(_MOST_PROBES, 0.8 * size):
+            joins_few = size > _MOST_OTHERS or _FEWEST <= size >= trial.sizes.max() / 3
+            is_nested = len(trial.sizes) >= size and not batched.transforms[rv]
+            if (joins_few or is_nested) and len(trial.pattern.probes) <= min(
+                _MOST_PROBES, 0.8 * size
+            ):
                 found = trial if trial.pattern.cholesky.cost < _MOST_WORK else found
     if not found or batched.dim - found.dim > min(_MOST_OTHERS, found.dim):
         return None

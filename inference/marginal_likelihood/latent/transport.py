@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exactbayes.inference.marginal_likelihood.latent.search import Chart, Peak
+from exactbayes.inference.marginal_likelihood.latent.chart import Chart, Peak
 from exactbayes.models.core.types import Array
 
 _REACH = 4.0  # standard deviations, beyond which the expansion is not followed

@@ -59,6 +59,8 @@ class SparseCholesky:
     ----------
     order
         The coordinates in the order of their elimination.
+    first
+        Those of the first round that are linked to any other.
     """
 
     def __init__(self, links: csr_array) -> None:
@@ -74,6 +76,7 @@ class SparseCholesky:
             orders.append(left[chosen])
             left, links = left[~chosen], links[~chosen][:, ~chosen] + outward.T @ outward
         self.order, self._last = np.concatenate([*orders, left]), left
+        self.first = np.unique(stored[1][0]) if orders else left[:0]
         first, second = np.tril_indices(len(left), -1)
         keys = self._keys(*np.hstack([*stored, (left[first], left[second])]))
         self.size, self._by_key, self._sorted = len(keys), np.argsort(keys), np.sort(keys)

@@ -95,4 +95,16 @@ def find_pattern(responds: Callable[[NDArray], NDArray], dim: int) -> Pattern:
     for split, changed in zip(splits, seen, strict=True):
         linked = changed[rows, split[columns]] & changed[columns, split[rows]]
         rows, columns = rows[linked], columns[linked]
-    return Pattern(csr_array((np.ones(len(rows), bool), (rows, columns)), (dim, dim)))
+    pattern = _symmetric(rows, columns, dim)
+    # Two coordinates with many links each respond to most sets, but a probe reads a link alone.
+    is_real = pattern.read(responds(pattern.probes)) | (pattern.rows == pattern.columns)
+    return (
+        pattern
+        if is_real.all()
+        else _symmetric(pattern.rows[is_real], pattern.columns[is_real], dim)
+    )
+
+
+def _symmetric(rows: NDArray, columns: NDArray, dim: int) -> Pattern:
+    links = csr_array((np.ones(len(rows), bool), (rows, columns)), (dim, dim))
+    return Pattern(links + links.T)

@@ -24,7 +24,8 @@ def is_near_rounding(target: Target, points: Array) -> bool:
 def check_edges(target: Target, points: Array) -> Check:
     """Fail a density that cannot be computed just beyond the posterior points (m, dim)."""
     middle = np.median(points, axis=0)
-    outermost = np.unique([points.argsort(axis=0)[k] for k in (*range(16), *range(-16, 0))])
+    order = points.argsort(axis=0)
+    outermost = np.union1d(order[:16], order[-16:])
     beyond = middle + _STRETCH * (points[outermost] - middle)
     log_prior, log_likelihood = target.densities(beyond)
     failed = (log_prior > -np.inf) & ~(log_likelihood < np.inf) | ~(log_prior < np.inf)
