@@ -26,9 +26,7 @@ from exactbayes.models.core.types import Draws, Seed
 
 MAX_EVIDENCE_ERROR = 0.1  # nats; with more, agreement would say little
 _MAX_EXACT_ENTRIES = 10_000_000  # 80 MB of exact joint draws
-_OWN_DRAWS = (
-    4000  # of those, held against the marginals: the size at which false alarms are counted
-)
+_OWN_DRAWS = 4000  # held against the marginals: the size at which false alarms are counted
 
 
 def validate(

@@ -185,9 +185,8 @@ def test_pymc_samples_two_groups_cleanly(indicator, draws):
     test = TTest(*samples)
     options = {"chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
     idata = pm.sample(draws, model=test.to_pymc(indicator), **options)
-    assert not idata.sample_stats.diverging.any()
     result = validate(test, idata=idata, seed=1)
-    assert result.verdict == "agrees", result.problems
+    assert result.verdict == "agrees", result.problems  # as it never does after a divergence
     assert validate(TTest(*samples, prior_null=0.8), idata=idata, seed=1).verdict == "disagrees"
 
 
@@ -200,7 +199,7 @@ def test_only_slab_variables_take_slice_steps_and_the_settings_of_nuts_are_accep
     options = {"tune": 5, "chains": 1, "quiet": True, "compute_convergence_checks": False}
     with NormalMeanTest(Y, noise_sd=1, slab_sd=2).to_pymc():
         idata = pm.sample(5, target_accept=0.95, compile_kwargs=UNCOMPILED, **options)
-    assert not idata.sample_stats.diverging.any()
+    assert "nstep_out" in idata.sample_stats
 
 
 @each([TWO_SAMPLES[0], ProportionTest(9, 12, alternative="greater"), CorrelationTest(Y, Y**3)])

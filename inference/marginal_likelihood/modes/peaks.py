@@ -19,7 +19,8 @@ from exactbayes.models.core.types import Array
 _MAX_STEPS = 25  # twice as many with a gradient, which makes them cheap
 _USUAL_STEPS = 10  # for budgeting only
 _MAX_PEAKS = 64  # more than a proposal has components for
-_STEP_LENGTHS = np.array([0, 0.01, 0.1, 0.4, 1, 2.5])  # the line search, in Newton steps
+# The line search, in Newton steps. Those are far too long on the straight tail of a log scale.
+_STEP_LENGTHS = np.array([0, 1e-4, 0.01, 0.1, 0.4, 1, 2.5])
 _DIFFERENCE = 0.01  # standard deviations: small for the curvature, and large for the rounding
 _AT_TOP = 0.1  # a squared distance, within which the steps that are left only polish
 _BATCH = 2**18  # numbers held at once, which stay in cache
