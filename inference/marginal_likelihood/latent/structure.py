@@ -226,19 +226,24 @@ def find_effects(terms: Terms) -> Effects | None:
             continue
         with suppress(NullTypeGradError, NotImplementedError, TooDense):
             trial = Effects(terms, latent)
-            # A short array that joins many groups into one is better sampled.
-            joins_few = size > _MOST_OTHERS or _FEWEST <= size >= trial.sizes.max() / 3
-            is_nested = len(trial.sizes) >= size and not batched.transforms[rv]
-            if (joins_few or is_nested) and len(trial.pattern.probes) <= min(
-                _MOST_PROBES, 0.8 * size
-            ):
-                found = trial if trial.pattern.cholesky.cost < _MOST_WORK else found
+            found = trial if _is_worth_adding(rv, trial, batched) else found
     if not found or batched.dim - found.dim > min(_MOST_OTHERS, found.dim):
         return None
     if found.sizes.max() == 1 and found.dim < _FEWEST_SINGLE:
         return None
     found.group_terms()
     return found
+
+
+def _is_worth_adding(rv: Variable, trial: Effects, batched: BatchedModel) -> bool:
+    """Say whether the effects are still cheap to integrate with `rv`, the last of them."""
+    size, n_probes = batched.size([rv]), len(trial.pattern.probes)
+    # A short array that joins many groups into one is better sampled.
+    joins_few = size > _MOST_OTHERS or _FEWEST <= size >= trial.sizes.max() / 3
+    is_nested = len(trial.sizes) >= size and not batched.transforms[rv]
+    is_sparse = n_probes <= 0.8 * size or len(trial.latent) == 1
+    is_cheap = n_probes <= _MOST_PROBES and trial.pattern.cholesky.cost < _MOST_WORK
+    return (joins_few or is_nested) and is_sparse and is_cheap
 
 
 def _sum_to_zero(latent: Sequence[Variable], batched: BatchedModel) -> Array:
