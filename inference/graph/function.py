@@ -116,7 +116,8 @@ class BatchedFunction:
         """Evaluate every point with each of k alternatives for the last inputs.
 
         `values`, each (size, *its shape), are the first inputs, and what follows from them alone
-        is computed once. `alternatives` are each (k, *its shape), and outputs (k·size, *theirs).
+        is computed once. `alternatives` are each (k, *its shape), or (k, size, *its shape) if the
+        points have their own. The outputs are (k·size, *theirs).
         """
         return self._attempt(lambda program: program.run(size, values, None, alternatives))
 
@@ -178,7 +179,7 @@ class _Program:
             else:
                 given = dict(zip(graph.inputs, slots, strict=True))
                 self.results = trace(tape, graph.outputs, given)
-        self.inputs = [slot.index for slot in slots]
+        self.inputs, self._ndims = [slot.index for slot in slots], [slot.ndim for slot in slots]
         self.steps = tape.steps_for(self.results)
         self._splits: dict[int, tuple[list[Step], list[Step]]] = {}
         self.is_compiled, self.may_change_shape = compiled, bool(tape.guards)
@@ -201,9 +202,15 @@ class _Program:
                 chunk = [np.ascontiguousarray(_rolled(x[rows], 1)) for x in values]
                 held: Held = dict(zip(self.inputs, chunk, strict=False))
                 _run(once, held := held | {Tape.RANDOMNESS: Randomness(rng, rows.stop - start)})
+                last = [
+                    np.moveaxis(x[:, rows], 1, -1) if x.ndim > 1 + ndim else x[..., None]
+                    for x, ndim in zip(alternatives, self._ndims[len(values) :], strict=True)
+                ]
                 for k in range(count):
-                    last = zip(self.inputs[len(values) :], alternatives, strict=True)
-                    done = _run(repeated, held | {i: x[k][..., None] for i, x in last})
+                    own = (np.asarray(x[k], order="C") for x in last)
+                    done = _run(
+                        repeated, held | dict(zip(self.inputs[len(values) :], own, strict=True))
+                    )
                     for output, x in zip(outputs, self.results, strict=True):
                         value = _rolled(done[x.index], -1) if isinstance(x, Slot) else x
                         output[k, rows] = value

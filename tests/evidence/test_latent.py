@@ -164,6 +164,18 @@ def test_a_short_test_is_not_misled_by_a_false_peak_of_laplaces_approximation():
     assert abs(result.log_evidence - truth) < Z_MAX * np.hypot(result.standard_error, error) < 0.1
 
 
+def test_a_latent_gaussian_process_is_dense_and_gives_the_closed_form_at_each_point():
+    x, y = np.linspace(0, 1, 20)[:, None], np.random.default_rng(0).normal(size=20)
+    with pm.Model() as model:
+        gp = pm.gp.Latent(cov_func=pm.gp.cov.Exponential(1, ls=pm.LogNormal("length")))
+        pm.Normal("y", gp.prior("f", x, jitter=0), 0.7, observed=y)
+    points = np.array([[-1.0], [0.5]])
+    covariances = np.exp(-np.abs(x - x.T) / 2 / np.exp(points)[..., None]) + 0.49 * np.eye(20)
+    truths = [stats.multivariate_normal(cov=each).logpdf(y) for each in covariances]
+    found = integrator(model, [0.0]).integrate(Rule(3), points, np.random.default_rng(0))
+    assert_allclose(found.log_joint, truths + stats.norm.logpdf(points[:, 0]), atol=1e-4)
+
+
 def test_effects_narrower_than_rounding_get_no_weight():
     with pm.Model() as model:
         odds = pm.Normal("x", 1, pm.LogNormal("scale"), shape=N)

@@ -124,10 +124,10 @@ class Conditional:
         """Move the mean to where the expected gradient is zero, as variational inference does."""
         mean, factor, _ = self.laplace(self.anchor[None], tolerance=_SMOOTH)
         noise = rng.standard_normal((64, 1, self.effects.dim))
-        noise, points = np.concatenate([noise, -noise]), np.tile(self.anchor, (128, 1))
+        noise = np.concatenate([noise, -noise])
         for _ in range(3):
             x = mean + self._solve(factor, self.shift + noise, transposed=True)
-            slope = np.nan_to_num(self.effects.slopes(points, x[:, 0]).mean(axis=0))
+            slope = np.nan_to_num(self.effects.slopes(self.anchor[None], x)[:, 0].mean(axis=0))
             slope += self.effects.pull(x.mean(axis=0))[0]
             self.shift += 0.7 * self._solve(factor, slope[None])[0].clip(-0.5, 0.5)
 
@@ -167,8 +167,7 @@ class Conditional:
         if rule.inner > 1:
             terms, own, is_spoilt = self._over_leaves(points, x, normal, rule.inner, rng)
         else:
-            terms = self.effects.log_densities(np.tile(points, (len(x), 1)), np.concatenate(x))
-            own = (terms := _defined(terms).reshape(len(x), size, -1))[..., 2:]
+            own = (terms := _defined(self.effects.log_densities(points, x)))[..., 2:]
             is_spoilt = _is_spoilt(own)
         return _Nodes(normal, x, terms, own - log_density - np.log(len(x)), is_spoilt)
 
@@ -180,16 +179,12 @@ class Conditional:
         Return the terms at that x, each group's integral over its standardised leaves, and which
         points are spoilt.
         """
-        leaves, (k, m, dim) = self.effects.leaves, x.shape
+        leaves, (k, m, _) = self.effects.leaves, x.shape
         drawn = Rule(size, logistic=True).draw(k * m, 0 * leaves, rng)
         z, log_density = (each.reshape(size, k, m, -1) for each in drawn)
         nodes = np.tile(x, (size, 1, 1, 1))
         nodes[..., leaves] = values = x[..., leaves] + z / normal.roots[:, leaves]
-        parts = self.effects.leaf_densities(np.tile(points, (size * k, 1)), nodes.reshape(-1, dim))
-        terms, own = (
-            _defined(parts[0][: k * m]).reshape(k, m, -1),
-            _defined(parts[1]).reshape(z.shape),
-        )
+        (terms, *_), own = map(_defined, self.effects.leaf_densities(points, nodes))
         log_weights = own - log_density - np.log(size)
         chosen = choose(log_weights.reshape(size, -1), rng).reshape(1, k, m, -1)
         x[..., leaves] = np.take_along_axis(values, chosen, 0)[0]
@@ -217,15 +212,12 @@ class Conditional:
 
     def _over_nodes(self, rule: Rule, slopes: Slopes, points: Array) -> Array:
         _, x, terms, log_weights, _ = self._nodes(points, rule)
-        shares = np.full(terms.shape, 1 / len(x))
+        shares, groups = np.full(terms.shape, 1 / len(x)), self.effects.groups
         shares[..., 2:] = softmax(log_weights, axis=0)
         # A node of no weight may have no gradient, so the heaviest stands in for it.
-        heaviest = np.take_along_axis(
-            x, log_weights.argmax(axis=0)[None, :, self.effects.groups], 0
-        )
-        x = np.where(shares[..., 2 + self.effects.groups] > 1e-9, x, heaviest)
-        each = slopes(np.tile(points, (len(x), 1)), np.concatenate(x), np.concatenate(shares))
-        return each[:, : points.shape[1]].reshape(len(x), *points.shape).sum(axis=0)
+        heaviest = np.take_along_axis(x, log_weights.argmax(axis=0)[None, :, groups], 0)
+        x = np.where(shares[..., 2 + groups] > 1e-9, x, heaviest)
+        return slopes(points, x, shares)[..., : points.shape[1]].sum(axis=0)
 
     def _to_second_order(self, all_slopes: Slopes, points: Array) -> Array:
         """Return the gradient of Laplace's approximation. All groups take their steps at once."""

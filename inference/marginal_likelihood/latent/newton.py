@@ -56,9 +56,7 @@ def find_modes(effects: Effects, points: Array, x: Array, sds: Array, tolerance:
 def _expand(effects: Effects, points: Array, x: Array, sds: Array) -> tuple[Array, Array, NDArray]:
     """Return the gradient and the precision's factor, and where they could be computed."""
     pattern, steps = effects.pattern, x + np.fmax(_DIFFERENCE * sds, np.spacing(np.abs(x))) - x
-    around = np.concatenate([x, *(x + steps * pattern.probes[:, None])])
-    slopes = effects.slopes(np.tile(points, (1 + len(pattern.probes), 1)), around)
-    slopes = slopes.reshape(-1, *x.shape)
+    slopes = effects.slopes(points, np.vstack([x[None], x + steps * pattern.probes[:, None]]))
     finite = (np.abs(slopes) < 1e100).all(axis=(0, 2))
     slopes[:, ~finite] = 0
     entries = pattern.read((slopes[0] - slopes[1:]).mT) / steps.T[pattern.columns]

@@ -33,7 +33,7 @@ _FEWEST_ABOVE = 5  # but for a level above other effects, whose funnel then goes
 _FEWEST_SINGLE = 20  # effects that meet no other, below which SMC standardises them as quickly
 _MOST = 10_000  # effects: their draws fill 320 MB, and several copies are held
 _MOST_OTHERS = 200  # coordinates beside the effects; their peak costs the square of this
-_MOST_PROBES = 60  # each is a gradient in every Newton step
+_MOST_PROBES = 150  # each is a gradient in every Newton step
 _MOST_WORK = 3e7  # of one factorisation: a minute or two in all
 _OFFSETS = 1, 1e-2, 1e-4, 1e-6, 1e-8  # of θ; the last suits a covariate in the millions
 _ROUNDING = 1e-10  # a relative change that is no sign of a link
@@ -42,9 +42,14 @@ _ROUNDING = 1e-10  # a relative change that is no sign of a link
 class Effects:
     """The log density as a function of the `latent` variables, x, and the `kept` ones, θ.
 
-    Methods take `points` (m, n_kept) and `x` (m, dim). `log_jacobian` is that of the map from x to
-    the model's values, and is not part of the log densities. `leaves` are the places in x of the
-    lowest level of a nested design: effects that are independent given the other effects.
+    Methods take `points` (m, n_kept) and `x` (m, dim), or (..., m, dim) for several at each point.
+
+    Attributes
+    ----------
+    log_jacobian
+        Of the map from x to the model's values. It is not part of the log densities.
+    leaves
+        The places in x of a nested design's lowest level, which is independent given the rest.
     """
 
     def __init__(self, terms: Terms, latent: Sequence[Variable]) -> None:
@@ -129,7 +134,7 @@ class Effects:
 
     def leaf_densities(self, points: Array, x: Array) -> list[Array]:
         """Return `log_densities` without the terms of the leaves, and those, (m, n_leaves)."""
-        return np.split(self._at(self._by_leaf, points, x), [-len(self.leaves)], axis=1)
+        return np.split(self._at(self._by_leaf, points, x), [-len(self.leaves)], axis=-1)
 
     def completed(self, points: Array, x: Array) -> Array:
         """Return points (m, batched.dim) that hold all the model's variables."""
@@ -203,8 +208,15 @@ class Effects:
         return self._at(function, *np.split(points, [-self.dim], axis=1))
 
     def _at(self, function: BatchedFunction, points: Array, x: Array, *more: Array) -> Array:
-        values = split(points, self._shapes[0]) + split(x, self._shapes[1])
-        return join(len(x), function(len(x), *values, *more))
+        own, m = split(x.reshape(-1, self.dim), self._shapes[1]), len(points)
+        own += [each.reshape(-1, each.shape[-1]) for each in more]
+        count = math.prod(x.shape[:-2])
+        if function.cost_for_each(len(self._shapes[0]), count) < count * function.cost / 2:
+            own = [each.reshape(count, m, *each.shape[1:]) for each in own]
+            found = function.for_each(m, split(points, self._shapes[0]), own)
+        else:  # there is too little to share to pay for the shorter batches
+            found = function(count * m, *split(np.tile(points, (count, 1)), self._shapes[0]), *own)
+        return join(count * m, found).reshape(*x.shape[:-1], -1)
 
     def _function(self, outputs: Sequence[Variable]) -> BatchedFunction:
         return BatchedFunction(self._inputs, outputs, self._examples)
