@@ -28,7 +28,7 @@ _FINEST = 1e12  # standard deviations from zero, at which rounding moves a node 
 _PROBE = 0.01  # standard deviations, for second differences of the gradient
 _GRADIENT_PAYS = 10  # in fewer dimensions, differences cost less than building its graph
 _BIASED = 3.0  # nats of error in Laplace's approximation, from which its peak may be misplaced
-_BATCH = 2**18  # numbers held at once, which stay in cache
+_BATCH = 2**20  # numbers held at once; with fewer, the slowest climb of each batch sets the time
 
 
 class Integrals(NamedTuple):
