@@ -17,6 +17,8 @@ CELL = 1.1  # in standard deviations at the peak: a normal's integral then errs 
 _BEND = CELL / 4.0  # the sinh sets in at about four standard deviations
 _SLICES = 16  # of a cube's side; a draw is uniform within one, which adds 0.08% to the variance
 _MIDDLES = (np.arange(_SLICES)[:, None] + 0.5) / _SLICES - 0.5
+# Times the rises behind and ahead. Single precision is ample for a choice among the slices.
+_PARABOLAS = (_MIDDLES * (_MIDDLES + np.array([-1, 1])) / 2).astype(np.float32)
 _FALL_AT_MARGIN = 5.0  # nats, about a normal's over one cell in the tail where a lattice ends
 _MAX_RISE = 1.5  # nats within a cube; more is the swing of a parabola beside a cliff
 
@@ -59,31 +61,29 @@ class Grid(NamedTuple):
         sinh = np.linalg.norm(whitened, axis=1, keepdims=True) * _BEND
         coordinates = whitened * np.arcsinh(sinh) / sinh
         half_steps = np.rint((coordinates + 0.5 - self.shifts[replicate]) * 2 / self.spacing)
-        cubes = _Cubes(half_steps.astype(np.intp), replicate, np.log(weights))
-        axes = range(nodes.shape[1])
-        masses = weights * np.prod([cubes.profiles(axis).sum(axis=0) for axis in axes], axis=0)
+        behind, ahead = _rises(half_steps.astype(np.intp), replicate, np.log(weights))
+        masses = weights * np.prod([x.sum(axis=0) for x in map(_profiles, behind, ahead)], axis=0)
         chosen = rng.choice(len(masses), size, p=masses / masses.sum())
         drawn = coordinates[chosen]
-        for axis in axes:
-            below = cubes.profiles(axis, chosen).cumsum(axis=0)
-            slices = (below < rng.random(size) * below[-1]).sum(axis=0)
-            drawn[:, axis] += ((slices + rng.random(size)) / _SLICES - 0.5) * self.spacing
+        for column, *rises in zip(drawn.T, behind[:, chosen], ahead[:, chosen], strict=True):
+            below = np.tri(_SLICES, dtype=np.float32) @ _profiles(*rises)
+            slices = (below < rng.random(size, np.float32) * below[-1]).sum(axis=0, dtype=np.int8)
+            column += ((slices + rng.random(size)) / _SLICES - 0.5) * self.spacing
         return self.to_points(drawn)[0]
 
 
-class _Cubes:
-    """The log weights of nodes, looked up by their integer positions."""
+def _rises(half_steps: NDArray[np.intp], replicate: NDArray, heights: Array) -> NDArray:
+    """Return (2, d, m): the rise in log weight to each node's neighbours, behind and ahead."""
+    strides = np.cumprod(np.r_[1, np.ptp(half_steps, axis=0) + 4])
+    order = np.argsort(keys := np.column_stack([half_steps, replicate]) @ strides)
+    keys, heights = keys[order], heights[order]  # a search in order is several times faster
+    wanted = keys + np.outer([-2, 2], strides[:-1])[..., None]
+    found = keys[:-1].searchsorted(wanted)
+    rises = np.where(keys[found] == wanted, heights[found] - heights, -_FALL_AT_MARGIN)
+    return rises.astype(np.float32)[..., np.argsort(order)]
 
-    def __init__(self, half_steps: NDArray[np.intp], replicate: NDArray, heights: Array) -> None:
-        strides = np.cumprod(np.r_[1, np.ptp(half_steps, axis=0) + 4])
-        self._keys, self._heights = np.column_stack([half_steps, replicate]) @ strides, heights
-        self._steps, self._order = 2 * strides, np.argsort(self._keys)
 
-    def profiles(self, axis: int, nodes: NDArray[np.intp] | slice = slice(None)) -> Array:
-        """Return the density along one axis of some cubes, (_SLICES, m), over that at the nodes."""
-        wanted = self._keys[nodes] + self._steps[axis] * np.array([[-1], [1]])
-        found = self._order.take(np.searchsorted(self._keys[self._order], wanted), mode="clip")
-        rises = self._heights[found] - self._heights[nodes]
-        behind, ahead = np.where(self._keys[found] == wanted, rises, -_FALL_AT_MARGIN)
-        parabola = _MIDDLES * (ahead - behind + _MIDDLES * (ahead + behind)) / 2
-        return np.exp(np.minimum(parabola, _MAX_RISE))
+def _profiles(behind: NDArray, ahead: NDArray) -> NDArray:
+    """Return the density along one axis of some cubes, (_SLICES, m), over that at their nodes."""
+    parabola = _PARABOLAS @ [behind, ahead]
+    return np.exp(np.minimum(parabola, _MAX_RISE, out=parabola), out=parabola)

@@ -255,7 +255,7 @@ def _is_worth_adding(rv: Variable, trial: Effects, batched: BatchedModel) -> boo
     is_nested = len(trial.sizes) >= size and not batched.transforms[rv]
     is_sparse = n_probes <= 0.8 * size or len(trial.latent) == 1
     is_cheap = n_probes <= _MOST_PROBES and trial.pattern.cholesky.cost < _MOST_WORK
-    return (joins_few or is_nested) and is_sparse and is_cheap
+    return bool((joins_few or is_nested) and is_sparse and is_cheap)
 
 
 def _sum_to_zero(latent: Sequence[Variable], batched: BatchedModel) -> Array:
