@@ -21,12 +21,18 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from exactbayes.inference.graph.interpreter import SEED, Interpreter
 from exactbayes.inference.graph.rules import record_compiled, trace
-from exactbayes.inference.graph.tape import NotBatchable, Randomness, Slot, Step, Tape, Value
+from exactbayes.inference.graph.tape import (
+    Held,
+    NotBatchable,
+    Randomness,
+    Slot,
+    Step,
+    Tape,
+    Value,
+    chunk_size,
+    run_steps,
+)
 
-type Held = dict[int, Any]  # values by the index of their slot
-
-_CHUNK_ELEMENTS = 2**17  # the widest array of a chunk stays in cache
-_SHORTEST_CHUNK = 8  # NumPy runs an inner loop shorter than this slower than no such loop
 N_CHECKED = 8  # points held against PyTensor: a millisecond or two each
 
 
@@ -183,8 +189,7 @@ class _Program:
         self.steps = tape.steps_for(self.results)
         self._splits: dict[int, tuple[list[Step], list[Step]]] = {}
         self.is_compiled, self.may_change_shape = compiled, bool(tape.guards)
-        chunk = _CHUNK_ELEMENTS // max((step.width for step in self.steps), default=1)
-        self._chunk = chunk if chunk >= _SHORTEST_CHUNK else 1
+        self._chunk = chunk_size(self.steps)
 
     def run(
         self,
@@ -201,14 +206,16 @@ class _Program:
                 rows = slice(start, min(start + self._chunk, size))
                 chunk = [np.ascontiguousarray(_rolled(x[rows], 1)) for x in values]
                 held: Held = dict(zip(self.inputs, chunk, strict=False))
-                _run(once, held := held | {Tape.RANDOMNESS: Randomness(rng, rows.stop - start)})
+                run_steps(
+                    once, held := held | {Tape.RANDOMNESS: Randomness(rng, rows.stop - start)}
+                )
                 last = [
                     np.moveaxis(x[:, rows], 1, -1) if x.ndim > 1 + ndim else x[..., None]
                     for x, ndim in zip(alternatives, self._ndims[len(values) :], strict=True)
                 ]
                 for k in range(count):
                     own = (np.asarray(x[k], order="C") for x in last)
-                    done = _run(
+                    done = run_steps(
                         repeated, held | dict(zip(self.inputs[len(values) :], own, strict=True))
                     )
                     for output, x in zip(outputs, self.results, strict=True):
@@ -244,14 +251,6 @@ def _rolled(x: NDArray, shift: int) -> NDArray:
     """Move the first axis to the end (1) or back (-1), without the slow checks of ``moveaxis``."""
     axes = list(range(x.ndim))
     return x.transpose(axes[shift:] + axes[:shift])
-
-
-def _run(steps: list[Step], held: Held) -> Held:
-    for function, arguments, result, finished, _, _ in steps:
-        held[result] = function(*[held[x.index] if type(x) is Slot else x for x in arguments])
-        for index in finished:
-            del held[index]
-    return held
 
 
 def without_named_dims(

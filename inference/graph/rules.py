@@ -249,14 +249,14 @@ def _check(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
 
 
 def _choose(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
-    """Evaluate both branches of an ``ifelse``, since the points may differ in which they take."""
+    """The points may differ in which branch of an ``ifelse`` they take."""
     condition, count = values[0], len(node.outputs)
     pairs = list(zip(values[1 : 1 + count], values[1 + count :], strict=True))
     if not isinstance(condition, Slot):
         return [first if condition else second for first, second in pairs]
     if any(first.shape != second.shape for first, second in pairs):
         return None
-    return [tape.call(np.where, condition, *pair) for pair in pairs]
+    return [tape.choose(condition, *pair) for pair in pairs]
 
 
 def _accumulate(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:

@@ -3,11 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph import Variable
+
+_CHUNK_ELEMENTS = 2**17  # the widest array of a chunk stays in cache
+_SHORTEST_CHUNK = 8  # NumPy runs an inner loop shorter than this slower than no such loop
+_COSTLY = 1e5  # operations, from which it pays to sort the points by the branch that they take
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Slot:
 
 
 type Value = Slot | NDArray  # an array is the same at every point
+type Held = dict[int, Any]  # values by the index of their slot
 
 
 class NotBatchable(ValueError):
@@ -103,6 +109,30 @@ class Tape:
         """Convert a value to `dtype`."""
         return value if value.dtype == dtype else self.call(lambda x: x.astype(dtype), value)
 
+    def choose(self, condition: Slot, first: Value, second: Value) -> Value:
+        """Do as ``where`` does, but run a costly branch only at the points that take it."""
+        steps = self.steps_for([first, second])
+        read = {x for step in steps for x in step.arguments if isinstance(x, Slot)}
+        # Steps that are run again would draw other random numbers than they did for the rest.
+        cost = 0 if self.randomness in read else sum(step.cost for step in steps)
+        if cost < _COSTLY or not (isinstance(first, Slot) and isinstance(second, Slot)):
+            return self.call(np.where, condition, first, second)
+        made = {step.result for step in steps}
+        inputs = [x for x in read | {first, second} if x.index not in made]
+        branches = [(self.steps_for([x]), x.index) for x in (first, second)]
+
+        def chosen(*given: NDArray) -> NDArray:
+            size = max(x.shape[-1] for x in given)  # one value may serve all the points
+            taken, *arrays = (np.broadcast_to(x, (*x.shape[:-1], size)) for x in given)
+            result = np.empty((*first.shape, size), first.dtype)
+            for (own, last), rows in zip(branches, (taken != 0, taken == 0), strict=True):
+                for part in map(list, batched(np.flatnonzero(rows), chunk_size(own))):
+                    held = {x.index: a[..., part] for x, a in zip(inputs, arrays, strict=True)}
+                    result[..., part] = run_steps(own, held)[last]
+            return result
+
+        return self.call(chosen, condition, *inputs, cost=cost)
+
     def steps_for(self, results: Sequence[Value]) -> list[Step]:
         """Return the steps that `results` need, each freeing what it is the last to read."""
         needed = {result.index for result in [*results, *self.guards] if isinstance(result, Slot)}
@@ -113,6 +143,21 @@ class Tape:
                 steps.append(step._replace(finished=tuple(read - needed)))
                 needed |= read
         return steps[::-1]
+
+
+def chunk_size(steps: Sequence[Step]) -> int:
+    """Return how many points to run the steps on at once."""
+    size = _CHUNK_ELEMENTS // max((step.width for step in steps), default=1)
+    return size if size >= _SHORTEST_CHUNK else 1
+
+
+def run_steps(steps: Sequence[Step], held: Held) -> Held:
+    """Add the steps' results to the values that are `held`, and drop those that are finished."""
+    for function, arguments, result, finished, _, _ in steps:
+        held[result] = function(*[held[x.index] if type(x) is Slot else x for x in arguments])
+        for index in finished:
+            del held[index]
+    return held
 
 
 def working_dtype(variable: Variable) -> np.dtype:

@@ -52,6 +52,9 @@ GRAPHS = {
     ),
     "diagonal matrix": lambda x: pt.vectorize(pt.diag, "(n)->(n,n)")(x),
     "gradient of a product": lambda x: pt.grad(x.prod(1).sum(), x),
+    "costly branches": lambda x: pytensor.ifelse(
+        x[0, 0] > 0, x * pt.sin(x[1, 1] * np.linspace(0, 1, 60_000)).mean(), 2 * x.T
+    ),
     "branches": lambda x: pytensor.ifelse(x[0, 0] > 0, x, 2 * x.T) + pt.median(x),
     "no rule": lambda x: pt.sort(x, axis=0) + pt.linalg.eigh(positive_definite(x))[0],
     "scan": recurrence,

@@ -3,7 +3,7 @@
 With many rows, most linear predictors barely move over the posterior. Within a ball about the mode
 each such row's log likelihood is then a polynomial, up to a known bound, and their sum is one
 polynomial in the coefficients. Outside the ball every row is read, so the density is that of the
-rows everywhere; NUTS just seldom goes there.
+rows everywhere; the samplers just seldom go there.
 """
 
 from collections.abc import Callable

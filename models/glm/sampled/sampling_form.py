@@ -4,7 +4,6 @@ One rotation makes both the prior and a pilot fit's curvature diagonal. The pilo
 coordinates: the density is the same wherever it stops.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -37,17 +36,13 @@ def build(likelihood: PyMCLikelihood, rows: Rows, design: Design, prior: Prior) 
         beta = mean + scores @ cholesky.T
         return Completion({"beta": beta} | others, np.full(len(scores), -log_jacobian))
 
-    def form(log_likelihood: Callable) -> SamplingForm:
-        with pm.Model() as model:
-            prior_mean = pm.Data("prior_mean", -(centre @ axes) / widths)
-            u = pm.Normal("u", prior_mean, pm.Data("prior_sd", 1 / widths))
-            pm.Potential("likelihood", log_likelihood(u))
-        return SamplingForm(model, to_coefficients)
-
     whitened = rows._replace(matrix=scored.matrix @ (axes * widths), offset=offset)
-    plain, faster = form(partial(of_rows, likelihood, whitened)), expand(likelihood, whitened)
-    # SMC evaluates many points at once, and so both branches of the faster form.
-    return form(faster)._replace(for_smc=plain) if faster else plain
+    log_likelihood = expand(likelihood, whitened) or partial(of_rows, likelihood, whitened)
+    with pm.Model() as model:
+        prior_mean = pm.Data("prior_mean", -(centre @ axes) / widths)
+        u = pm.Normal("u", prior_mean, pm.Data("prior_sd", 1 / widths))
+        pm.Potential("likelihood", log_likelihood(u))
+    return SamplingForm(model, to_coefficients)
 
 
 def pilot_mode(likelihood: PyMCLikelihood, rows: Rows) -> Array:
