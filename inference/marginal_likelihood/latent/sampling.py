@@ -20,7 +20,7 @@ from exactbayes.inference.graph.model import split
 from exactbayes.inference.marginal_likelihood import weights
 from exactbayes.inference.marginal_likelihood.effort import Effort
 from exactbayes.inference.marginal_likelihood.latent import search
-from exactbayes.inference.marginal_likelihood.latent.chart import with_linear_scales
+from exactbayes.inference.marginal_likelihood.latent.chart import Softplus, with_linear_scales
 from exactbayes.inference.marginal_likelihood.latent.conditional import (
     Conditional,
     Integrals,
@@ -57,6 +57,7 @@ _BUDGET = 50_000  # draws by default: enough where one in twenty counts
 _HOPELESS = 30.0  # a variance of the weights at which that budget cannot give a usable error
 _CLIMBS, _DRAWS = 3, 500  # for each of the caller's runs; fewer draws would not show their tail
 _MAX_FITS = 5  # of the proposal, each to the draws from the one before
+_WIDER, _WIDE_SHARE = 2.5, 0.25  # the former in sds of a normal point's log distance
 _N_EXTREME = 48  # draws beyond which the density is tried
 _UNSOUND = 0.01  # the share of the draws whose integrals may have failed
 _NEGLIGIBLE = 1e-5  # nats: far below any stated error
@@ -155,7 +156,7 @@ def integrate_effects(
     checks = (
         *mass.checks,
         _check_modes(effects, is_alone, search.has_one_mode(conditional, points[few], rng)),
-        edges.check_edges(target, _extremes(points)),
+        edges.check_edges(target, np.unique(points, axis=0), _N_EXTREME),
         *_check_sample(sample, effects, effort.precision or LARGEST_ERROR),
     )
     estimate = Estimate(log_joint - mass.log_value, error, checks, "latent", target.dim)
@@ -179,13 +180,18 @@ def _sample(
     job = partial(_in_parallel, partial(conditional.integrate, rule), effort.executor)
     good_fit = 1 + target.dim / 20 + 2 * noise  # a variance that a refit seldom improves enough
     hopeless = max(_HOPELESS, budget * (effort.precision or LARGEST_ERROR) ** 2)
+    # Loose scales can trade places along a thin ridge, of which the peak shows no sign.
+    is_loose = any(isinstance(each, Softplus) for each in transport.chart.maps)
+    wide = FlowMixture.standard(layout, np.exp(_WIDER / np.sqrt(2 * target.dim)))
     proposal, tried = FlowMixture.standard(layout), list[tuple[float, FlowMixture]]()
     for n_fits in range(_MAX_FITS + 1):
         pilot = min(_DRAWS * 2**n_fits, N_DRAWS)
         if is_last := n_fits == _MAX_FITS or budget < 4 * pilot:
             proposal = min(tried, key=lambda pair: pair[0])[1] if tried else proposal
         allowed = hopeless if is_last else good_fit * 1.5**n_fits
-        sample = _Sample(job, transport, proposal)
+        sample = _Sample(
+            job, transport, proposal.joined(wide, _WIDE_SHARE) if is_loose else proposal
+        )
         is_filled = _fill(sample, (pilot, patience, budget), allowed, effort, rng)
         budget -= len(sample.points)
         is_over = is_last or budget < pilot or effort.clock.is_up() or np.isinf(sample.variance)
@@ -257,13 +263,6 @@ def _choose_rule(
         elif sizes.mean() > 2 and variance > 2 * best[1] and shape in _SHAPES[1:]:  # too wide
             shapes.remove(shape)
     return best
-
-
-def _extremes(points: Array) -> Array:
-    """Return the distinct points that lie furthest out in any coordinate."""
-    points = np.unique(points, axis=0)
-    distances = np.abs(points - points.mean(axis=0)) / points.std(axis=0)
-    return points[np.argsort(-distances.max(axis=1))[:_N_EXTREME]]
 
 
 def _check_modes(effects: Effects, is_alone: bool, has_one_mode: bool) -> Check:

@@ -164,6 +164,5 @@ def cover(proposal: FlowMixture, peaks: Sequence[LaplacePeak], log_evidence: flo
         else:
             total = np.logaddexp(log_evidence, peak.log_mass)
             share, log_evidence = np.clip(np.exp(peak.log_mass - total), 0.03, 0.9), total
-        shares = np.append((1 - share) * proposal.shares, share)
-        proposal = FlowMixture([*proposal.flows, *peak.as_proposal().flows], shares)
+        proposal = proposal.joined(peak.as_proposal(), share)
     return proposal

@@ -44,10 +44,16 @@ class FlowMixture(NamedTuple):
     shares: Array
 
     @classmethod
-    def standard(cls, layout: FlowLayout) -> "FlowMixture":
-        """Return the centred normals alone."""
-        zeros = np.zeros(len(layout.order))
-        return cls([Flow(layout, None, zeros, zeros + 1, [], None, 0.0)], np.ones(1))
+    def standard(cls, layout: FlowLayout, spread: float = 1.0) -> "FlowMixture":
+        """Return the centred normals alone, times `spread`."""
+        zeros = np.zeros(dim := len(layout.order))
+        flow = Flow(layout, None, zeros, zeros + spread, [], None, -dim * np.log(spread))
+        return cls([flow], np.ones(1))
+
+    def joined(self, other: "FlowMixture", share: float) -> "FlowMixture":
+        """Give a share of the mass to another mixture."""
+        shares = np.append((1 - share) * self.shares, share * other.shares)
+        return FlowMixture([*self.flows, *other.flows], shares)
 
     @property
     def dim(self) -> int:

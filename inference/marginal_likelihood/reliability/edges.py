@@ -21,11 +21,15 @@ def is_near_rounding(target: Target, points: Array) -> bool:
     return bool(_near_bound(target, points).mean() > NOTABLE)
 
 
-def check_edges(target: Target, points: Array) -> Check:
-    """Fail a density that cannot be computed just beyond the posterior points (m, dim)."""
-    middle = np.median(points, axis=0)
-    order = points.argsort(axis=0)
+def check_edges(target: Target, points: Array, most: int | None = None) -> Check:
+    """Fail a density that cannot be computed just beyond the posterior points (m, dim).
+
+    A costly density is tried at no more than `most` places, those furthest out.
+    """
+    middle, order = np.median(points, axis=0), points.argsort(axis=0)
     outermost = np.union1d(order[:16], order[-16:])
+    distances = (np.abs(points[outermost] - middle) / points.std(axis=0)).max(axis=1)
+    outermost = outermost[np.argsort(-distances)[:most]]
     beyond = middle + _STRETCH * (points[outermost] - middle)
     log_prior, log_likelihood = target.densities(beyond)
     failed = (log_prior > -np.inf) & ~(log_likelihood < np.inf) | ~(log_prior < np.inf)
