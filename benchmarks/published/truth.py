@@ -48,7 +48,7 @@ def integral(log_joint, start, size=6000):
         centre, shape = peak.x, np.linalg.inv((hessian + hessian.T) / 2)
         for count in size // 4, size // 4, size:
             proposal = stats.multivariate_t(centre, shape, df=max(5, dim), seed=rng)
-            points = proposal.rvs(count)
+            points = proposal.rvs(count).reshape(count, dim)
             log_weights = np.fmax([log_joint(u) for u in points], -np.inf) - proposal.logpdf(points)
             shares = special.softmax(log_weights)
             centre, trust = shares @ points, 1 / (1 + dim**2 * (shares @ shares))
