@@ -247,3 +247,18 @@ def test_a_wishart_prior_keeps_fractional_degrees_of_freedom_that_are_given_as_a
     truth = special.multigammaln((nu + 6) / 2, 2) - special.multigammaln(nu / 2, 2)
     truth -= 6 * np.log(np.pi) + (nu + 6) / 2 * np.linalg.slogdet(np.eye(2) + rows.T @ rows)[1]
     assert_close(evidence(model, seed=1), truth)
+
+
+def test_the_beta_densitys_special_case_for_a_shape_of_one_is_no_penalty():
+    with pm.Model() as model:
+        size = pm.LogNormal("size", 5, 1)
+        pm.Beta("y", size / 4, 3 * size / 4, observed=[0.22, 0.25, 0.27])
+    assert evidence(model, seed=1).reason is None
+
+
+def test_a_penalty_on_the_equality_of_a_rounded_value_is_flagged():
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        mean = pm.math.switch(pm.math.eq(pm.math.floor(x), 12), 0, 1000)
+        pm.Normal("y", mean, observed=0.0)
+    assert "penalty" in evidence(model, seed=1).reason

@@ -4,7 +4,7 @@ To a sampler, ``switch(allowed, 0, -1e10)`` is a flat plain: if no draw happens 
 nothing leads there, and every run agrees on -1e10. The graph still shows the other branch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pytensor.tensor as pt
@@ -16,6 +16,7 @@ from pytensor.graph.traversal import ancestors
 from exactbayes.inference.graph.model import BatchedModel, split, total
 from exactbayes.inference.graph.search import dependents, operation
 from exactbayes.inference.marginal_likelihood.record import PENALTIES, Check
+from exactbayes.inference.marginal_likelihood.target.priors import FLATTENING
 from exactbayes.inference.marginal_likelihood.target.target import Target
 from exactbayes.inference.marginal_likelihood.target.terms import Terms
 from exactbayes.inference.marginal_likelihood.weights import thinned
@@ -26,6 +27,18 @@ _STEEP = 6.0  # nats: a region that 1e5 draws miss then holds at most 0.004 of t
 _FLOOR = -20.0  # about log(1e-9), the mildest floor that is put under a density
 _SENTINEL = -1e8  # a hand-written term this low is far more often a penalty than a fit
 _ARITHMETIC = ps.Mul, ps.Add, ps.Sub, ps.Cast  # by which a condition becomes a number
+_REGIONAL = (
+    ps.LT,
+    ps.LE,
+    ps.GT,
+    ps.GE,
+    ps.IsNan,
+    ps.IsInf,
+    ps.Cast,
+    ps.IntDiv,
+    ps.Trunc,
+    *FLATTENING,
+)
 _FAULT = (
     "every draw lies under a large finite penalty, so the region that the model allows may not "
     "have been found: write -inf for what is impossible, or better, give the variables a prior "
@@ -75,9 +88,15 @@ def _other_outcomes(
         else:
             is_arithmetic = isinstance(operation(result), _ARITHMETIC)
             conditions = [x for x in inputs if is_arithmetic and x.dtype == "bool"]
-        for condition in (x for x in conditions if x in varying):
+        for condition in (x for x in conditions if _holds_in_a_region(x, varying)):
             for outcome in pt.ones_like(condition), pt.zeros_like(condition):
                 yield result, node.op(*(outcome if x is condition else x for x in inputs))
+
+
+def _holds_in_a_region(condition: Variable, varying: Collection[Variable]) -> bool:
+    """An equality of reals has no volume: it is a density's special case, such as a shape of one."""
+    steps = (x for x in ancestors([condition]) if x in varying)
+    return any(isinstance(operation(x), _REGIONAL) or x.dtype.startswith("int") for x in steps)
 
 
 def _is_on_a_floor(terms: Terms, values: list[Array]) -> bool:

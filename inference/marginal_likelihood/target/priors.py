@@ -19,7 +19,7 @@ from exactbayes.models.core.checks import check_known
 type Potentials = str | Mapping[str, str] | None
 
 # Each maps a whole range of values to one.
-_FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven
+FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven, ps.Sign
 
 
 class ImproperPriorError(ValueError):
@@ -162,7 +162,7 @@ def _has_point_mass(op: Op) -> bool:
         return True
     return _is_symbolic(op) and any(
         _has_point_mass(distribution_of(node.op))
-        or (isinstance(operation(node.outputs[0]), _FLATTENING) and _is_random(node))
+        or (isinstance(operation(node.outputs[0]), FLATTENING) and _is_random(node))
         for node in toposort(op.inner_outputs)
     )
 
