@@ -57,11 +57,11 @@ def _dot(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     a, b = (tape.cast(each, working_dtype(node.outputs[0])) for each in values)
     call = partial(tape.call, cost=a.size * b.shape[-1] / _BLAS_SPEED)
     if not isinstance(a, Slot):
-        return [call(_fixed_times_varying, *values)]
+        return [call(_fixed_times_varying, a, b)]
     if not isinstance(b, Slot):
         flipped = call(_fixed_times_varying, tape.call(transpose, b), tape.call(transpose, a))
         return [tape.call(transpose, flipped)]
-    return [call(product, *values)]
+    return [call(product, a, b)]
 
 
 def cholesky(a: NDArray) -> NDArray:

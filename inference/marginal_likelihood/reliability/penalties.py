@@ -94,7 +94,7 @@ def _other_outcomes(
 
 
 def _holds_in_a_region(condition: Variable, varying: Collection[Variable]) -> bool:
-    """An equality of reals has no volume: it is a density's special case, such as a shape of one."""
+    """An equality of reals has no volume: it is a density's special case, as for a shape of 1."""
     steps = (x for x in ancestors([condition]) if x in varying)
     return any(isinstance(operation(x), _REGIONAL) or x.dtype.startswith("int") for x in steps)
 
