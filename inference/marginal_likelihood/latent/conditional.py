@@ -27,6 +27,7 @@ _ROUGH = 0.05  # and of one that is near enough for an importance density
 _FINEST = 1e12  # standard deviations from zero, at which rounding moves a node by 1e-4 of one
 _PROBE = 0.01  # standard deviations, for second differences of the gradient
 _GRADIENT_PAYS = 10  # in fewer dimensions, differences cost less than building its graph
+_FAR = 2.0  # standard deviations by which a mode moves, beyond which its drift is in doubt
 _BIASED = 3.0  # nats of error in Laplace's approximation, from which its peak may be misplaced
 _BATCH = 2**20  # numbers held at once; with fewer, the slowest climb of each batch sets the time
 
@@ -133,8 +134,20 @@ class Conditional:
 
     def laplace(self, points: Array, x: Array | None = None, tolerance: float = _ROUGH) -> Normal:
         """Return the Laplace approximations, climbing from x or else from the expected mode."""
-        x = self.mode + (points - self.anchor) @ self.drift if x is None else x
+        x = self._expected_modes(points) if x is None else x
         return find_modes(self.effects, points, x, self._sds, tolerance)
+
+    def _expected_modes(self, points: Array) -> Array:
+        """Follow the `drift`, unless a group is higher at a plain start.
+
+        Far out the drift overshoots, and Newton's method descends an exponential slowly.
+        """
+        x, effects = self.mode + (moves := (points - self.anchor) @ self.drift), self.effects
+        if (far := (np.abs(moves) > _FAR * self._sds).any(axis=1)).any():
+            tried = np.stack(np.broadcast_arrays(x[far], self.mode, effects.start))
+            best = _defined(effects.log_densities(points[far], tried)[..., 2:]).argmax(axis=0)
+            x[far] = np.take_along_axis(tried, best[None, :, effects.groups], 0)[0]
+        return x
 
     @np.errstate(all="ignore")  # each thread has its own setting
     def integrate(self, rule: Rule, points: Array, rng: np.random.Generator) -> Integrals:
