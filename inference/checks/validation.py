@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from exactbayes.inference.built_model import BuiltModel
 from exactbayes.inference.checks.dependence import MAX_CROSS_TABULATED, dependence_rows
@@ -155,7 +156,8 @@ def _check_draws(
     rows = {key: row._replace(source=references[key[0]].source) for key, row in rows.items()}
     joint = {n: x for n, x in joint_sample(exact, _MAX_EXACT_ENTRIES, rng).items() if n in draws}
     varying = {name: x for name, x in joint.items() if not references[name].is_constant}
-    pairs, n_pair_tests = dependence_rows(references, draws, varying)
+    with threadpool_limits(1):  # on a busy machine, waiting for BLAS threads takes seconds
+        pairs, n_pair_tests = dependence_rows(references, draws, varying)
     # The pairs are compared on standardised scores, which hide a wrong spread in the joint draws.
     own_draws = {name: x[None, :_OWN_DRAWS] for name, x in varying.items()}
     own_rows = _worst_cdf("worst cdf of exact draws", references, own_draws)

@@ -4,6 +4,9 @@ Each value gets its own randomly shifted lattice, spread about the group's mode 
 So its nodes integrate smooth functions as a quadrature does, and together they fill the line.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from scipy import special
 
@@ -108,11 +111,14 @@ def _new_effects(at: Parameters, rng: np.random.Generator) -> tuple[Array, Array
 
 def draw_effects(groups: Groups, at: Parameters, rng: np.random.Generator) -> Array:
     """Return (m, groups, k) effects, one draw for each value of the parameters."""
-    draws = []
-    for block in groups.blocks:
+
+    def draw(block: GroupBlock, rng: np.random.Generator) -> Array:
         effects, weights = _weighted_effects(block, at, rng)
         picks = (weights.cumsum(axis=0)[:-1] < rng.random(weights.shape[1:])).sum(axis=0)
-        draws.append(np.take_along_axis(effects, picks[None, None], axis=0)[0])
+        return np.take_along_axis(effects, picks[None, None], axis=0)[0]
+
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as threads:
+        draws = list(threads.map(draw, groups.blocks, rng.spawn(len(groups.blocks))))
     return np.concatenate(draws, axis=1).T
 
 
