@@ -82,10 +82,9 @@ class Effects:
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the model's graph, which is deep and large, behind: an integral needs none."""
-        needed = (
-            "dim log_jacobian pattern groups leaves _members _shapes _slopes _by_group _by_leaf"
-        )
-        return {name: vars(self)[name] for name in needed.split()}
+        public = "dim", "log_jacobian", "pattern", "groups", "leaves"
+        private = "_members", "_near", "_shapes", "_slopes", "_by_group", "_by_leaf"
+        return {name: vars(self)[name] for name in public + private}
 
     @property
     def start(self) -> Array:
