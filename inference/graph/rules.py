@@ -44,6 +44,7 @@ from exactbayes.inference.graph.tape import (
     Value,
     working_dtype,
 )
+from exactbayes.models.core.density_op import DensityOp
 
 type Rule = Callable[[Tape, Apply, list[Any]], Sequence[Value] | None]
 
@@ -259,6 +260,14 @@ def _choose(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
     return [tape.choose(condition, *pair) for pair in pairs]
 
 
+def _density(tape: Tape, node: Apply, values: list[Any]) -> list[Value] | None:
+    function, (points, *data) = node.op.batched(), values
+    if function is None or node.op.with_gradient or any(isinstance(x, Slot) for x in data):
+        return None
+    data = [np.asarray(x, order="C") for x in data]
+    return [tape.call(lambda x: function(x.T.copy(), *data), points, cost=_CALL_COST)]
+
+
 def _accumulate(tape: Tape, node: Apply, values: list[Any]) -> list[Value]:
     function = np.cumsum if node.op.mode == "add" else np.cumprod
     return [tape.call(partial(function, axis=node.op.axis), *values)]
@@ -279,4 +288,9 @@ _ALWAYS: list[tuple[Any, Rule]] = [
     (Scan, _unroll),
     (RandomVariable, _draw),
 ]
-_WHEN_VARYING: list[Any] = [*indexing.RULES, *linalg.RULES, (extra_ops.CumOp, _accumulate)]
+_WHEN_VARYING: list[Any] = [
+    *indexing.RULES,
+    *linalg.RULES,
+    (extra_ops.CumOp, _accumulate),
+    (DensityOp, _density),
+]

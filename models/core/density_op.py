@@ -25,6 +25,10 @@ class DensityOp(Op):
         """Return the function from the inputs to the value, or to the value and the gradient."""
         raise NotImplementedError
 
+    def batched(self) -> Callable | None:
+        """Return the function from (m, d) vectors and the data to (m,) values, if there is one."""
+        return None
+
     def differentiated(self) -> "DensityOp":
         """Return the operation that gives the gradient too."""
         twin = copy.copy(self)

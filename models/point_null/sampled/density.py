@@ -29,6 +29,9 @@ class LogDensity(CaseSum):
     def function(self) -> Callable:
         return _with_slope if self.with_gradient else _log_density
 
+    def batched(self) -> Callable:
+        return lambda z, data, maps, logs: np.logaddexp.reduce(logs + by_case(z, data, maps)[0], 1)
+
 
 @_compiled
 def _log_density(z: Array, data: Array, maps: Array, log_priors: Array) -> Array:

@@ -21,6 +21,9 @@ class TableDensity(CaseSum):
     def function(self) -> Callable:
         return _with_slope if self.with_gradient else _log_density
 
+    def batched(self) -> Callable:
+        return lambda *inputs: np.logaddexp.reduce(by_case(*inputs)[0], 1)
+
 
 @_compiled
 def _log_density(z: Array, sticks: Array, numbers: Array) -> Array:
