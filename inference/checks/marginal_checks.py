@@ -26,7 +26,25 @@ _BODY = np.abs(_NORMAL_GRID) < 1.5  # the quantiles between those tails
 _HEAVY, _VERY_HEAVY = 4.0, 10.0
 _LEAST_LEFT = 0.1  # beside an atom: less would leave too few draws to estimate a moment
 _ULPS = 4096  # floats; a marginal that spans fewer is a constant, and its spread is rounding
+_MOST_ENTRIES = 200  # of a variable without a marginal: its entries share their arithmetic
 _SLACK = 1e-3  # between a numerical cdf and its inverse; far below what draws can show
+
+
+def two_sample_row(values: NDArray, exact: NDArray, effective_draws: float) -> Row:
+    """Compare (chain, draw, ...) `values` with (m, ...) exact draws where the cdfs differ most."""
+    entries = slice(None, None, -(-exact[0].size // _MOST_ENTRIES))
+    values = values.reshape(*values.shape[:2], -1)[..., entries]
+    exact = exact.reshape(len(exact), -1)[:, entries].astype(float)
+    cuts = np.quantile(exact, [0.1, 0.3, 0.5, 0.7, 0.9], axis=0)
+    cuts += _ULPS * np.spacing(np.abs(cuts))  # the two sides round a constant differently
+    found = np.array([(values <= cut).mean(axis=(0, 1)) for cut in cuts])
+    # Half a draw on each side, since what the exact draws never met need not be impossible.
+    shares = np.array([(exact <= cut).sum(axis=0) + 0.5 for cut in cuts]) / (len(exact) + 1)
+    gaps = np.abs(np.arcsin(np.sqrt(found)) - np.arcsin(np.sqrt(shares)))
+    worst = np.unravel_index(gaps.argmax(), gaps.shape)
+    size = 1 / (1 / len(exact) + 1 / effective_draws)
+    row = probability_row(values[..., worst[1]] <= cuts[worst], shares[worst], size)
+    return worst_of(gaps.size, row)
 
 
 class Reference:

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from exactbayes.inference.built_model import BuiltModel
 from exactbayes.inference.checks.dependence import MAX_CROSS_TABULATED, dependence_rows
 from exactbayes.inference.checks.joint_sample import joint_sample
-from exactbayes.inference.checks.marginal_checks import Reference
+from exactbayes.inference.checks.marginal_checks import Reference, two_sample_row
 from exactbayes.inference.checks.same_density import check_exact
 from exactbayes.inference.checks.sampler_runs import SamplerRuns, attempt
 from exactbayes.inference.checks.verdict import Findings, Rows, Validation, under
@@ -21,7 +21,7 @@ from exactbayes.inference.nuts.convergence import MIN_ESS, convergence_problems,
 from exactbayes.inference.trace import labelled_draws
 from exactbayes.models.core.answer import listed
 from exactbayes.models.core.checks import as_generator, check_known
-from exactbayes.models.core.protocol import HasHypotheses, Model
+from exactbayes.models.core.protocol import HasHypotheses, Model, SamplingForm
 from exactbayes.models.core.result import Exact
 from exactbayes.models.core.types import Draws, Seed
 
@@ -90,9 +90,10 @@ def hold_against(
         return runs.densities._replace(notes=["nothing was sampled: a form states another model"])
     parts = []
     if exact.marginals and given is not None:
-        parts.append(_check_draws(exact, given, "given", (), rng))
+        parts.append(_check_draws(exact, given, "given", None, rng))
     elif runs.idata is not None:
-        parts.append(_check_draws(exact, runs.idata, "sampled", runs.model.form.by_algebra, rng))
+        form = runs.model.form if runs.model.is_family else None
+        parts.append(_check_draws(exact, runs.idata, "sampled", form, rng))
     if runs.evidence is not None and exact.log_evidence is not None:
         parts.append(_check_log_ratio("log evidence", exact.log_evidence, exact, runs.evidence))
     if runs.hypotheses and hasattr(exact, "log_bf10"):
@@ -139,7 +140,7 @@ def _check_draws(
     exact: Exact,
     idata: xr.DataTree,
     source: str,
-    by_algebra: Collection[str],
+    form: SamplingForm | None,
     rng: np.random.Generator,
 ) -> Findings:
     sampled = labelled_draws(idata)
@@ -149,33 +150,43 @@ def _check_draws(
     rows: Rows = {}
     references = {}
     for name, values in draws.items():
-        own = "algebra" if name.partition("[")[0] in by_algebra else source
+        own = "algebra" if form and name.partition("[")[0] in form.by_algebra else source
         references[name] = Reference(name, exact.marginals[name], exact.effective_draws, own)
         rows |= under(name, references[name].rows(values))
     rows |= _worst_cdf("worst cdf", references, draws)
     rows = {key: row._replace(source=references[key[0]].source) for key, row in rows.items()}
-    joint = {n: x for n, x in joint_sample(exact, _MAX_EXACT_ENTRIES, rng).items() if n in draws}
+    joint, others = joint_sample(exact, _MAX_EXACT_ENTRIES, rng)
+    joint = {name: x for name, x in joint.items() if name in draws}
+    # In another model than the family's, a helper variable's name may mean something else.
+    others = {name: x for name, x in others.items() if form and name in idata.posterior}
     varying = {name: x for name, x in joint.items() if not references[name].is_constant}
     with threadpool_limits(1):  # on a busy machine, waiting for BLAS threads takes seconds
         pairs, n_pair_tests = dependence_rows(references, draws, varying)
     # The pairs are compared on standardised scores, which hide a wrong spread in the joint draws.
     own_draws = {name: x[None, :_OWN_DRAWS] for name, x in varying.items()}
     own_rows = _worst_cdf("worst cdf of exact draws", references, own_draws)
-    rows |= {key: row._replace(source="exact") for key, row in own_rows.items()}
+    for name, x in others.items():
+        row = two_sample_row(idata.posterior[name].to_numpy(), x, exact.effective_draws)
+        own_rows[name, "worst cdf of exact draws"] = row
+    rows |= {key: row._replace(source="exact") for key, row in _worst(own_rows).items()}
     problems = convergence_problems(draws, count_divergences(idata))
     if exact.effective_draws < MIN_ESS:
         problems.append(f"the exact marginals are worth only {exact.effective_draws:.0f} draws")
     untrusted = [*rows, *pairs] if problems else []
     if missing := [name for name in exact.marginals if name not in sampled]:
         problems.append(f"idata has no draws of {listed(missing)}")
-    unlisted = len(draws) - 1 + len(varying) - len(own_rows) + n_pair_tests - len(pairs)
-    notes = list(_left_unchecked(exact, idata, sampled, rows, joint))
+    unlisted = len(draws) - 1 + max(len(varying) + len(others) - 1, 0) + n_pair_tests - len(pairs)
+    left = [name for name in sampled if name.partition("[")[0] not in others]
+    notes = list(_left_unchecked(exact, idata, left, rows, joint))
     return Findings(rows | pairs, problems, untrusted, unlisted, notes)
 
 
 def _worst_cdf(statistic: str, references: Mapping[str, Reference], draws: Draws) -> Rows:
     """Return the row of the quantity whose distribution function is farthest off, if any."""
-    rows = {(name, statistic): references[name].shape_row(x) for name, x in draws.items()}
+    return _worst({(name, statistic): references[name].shape_row(x) for name, x in draws.items()})
+
+
+def _worst(rows: Rows) -> Rows:
     return dict(sorted(rows.items(), key=lambda item: -abs(item[1].z))[:1])
 
 

@@ -75,7 +75,7 @@ class SavedExact(Exact):
             for name, value in own_figures(exact).items()
         }
         # A stream that no whole-number seed gives, so that no draws under test can repeat these.
-        joint = joint_sample(exact, max_numbers, np.random.default_rng(0).spawn(1)[0])
+        joint, _ = joint_sample(exact, max_numbers, np.random.default_rng(0).spawn(1)[0])
         table = pd.DataFrame(joint, dtype=float) if joint else None
         model: Any = vars(exact).get("_model")
         if hasattr(model, "slab_scale"):  # a test is not stored, so its robustness curve is

@@ -11,7 +11,7 @@ from arviz_base import from_dict
 from scipy import stats
 
 from exactbayes.inference import validate
-from exactbayes.inference.checks.marginal_checks import Reference
+from exactbayes.inference.checks.marginal_checks import Reference, two_sample_row
 from exactbayes.models import Exact, Mixture, SpikeSlabRegression
 
 CORRELATION = 0.6
@@ -271,3 +271,18 @@ def test_exact_draws_of_the_wrong_spread_disagree_with_right_marginals():
     result = check(Wide(marginals=NORMALS.marginals), arrays(NORMALS))
     assert result.verdict == "disagrees"
     assert result.reasons[0].startswith("a, worst cdf of exact draws")
+
+
+def test_the_two_sample_row_keeps_its_false_alarm_rate_and_sees_one_wrong_entry():
+    rng = np.random.default_rng(1)
+
+    def draws(*size):
+        x = rng.standard_cauchy((*size, 4))
+        x[..., 2], x[..., 3] = 1 + 1e-16 * x[..., 2].clip(-9, 9), rng.random(size) < 1e-4
+        return x
+
+    z = np.abs([two_sample_row(draws(4, 500), draws(4000), np.inf).z for _ in range(200)])
+    # At most 5% pass 1.96; more than this many would happen once in 10,000.
+    assert (z > 1.96).sum() <= stats.binom.isf(1e-4, len(z), 0.05)
+    shifted = draws(4, 500) + np.array([0, 0.4, 0, 0])
+    assert abs(two_sample_row(shifted, draws(4000), np.inf).z) > 3.9

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from exactbayes.inference import load, save
+from exactbayes.inference import load, save, validate
 from exactbayes.inference.checks.same_density import log_joint
-from exactbayes.models import ContingencyTest, ProportionTest, TwoProportionTest
+from exactbayes.models import ContingencyExact, ContingencyTest, ProportionTest, TwoProportionTest
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 
 WIDE = [[0, 5, 1], [3, 2, 2]]
@@ -63,3 +63,15 @@ def test_a_saved_result_prints_as_it_did(name, tmp_path):
     assert [line[:30] for line in str(saved).split("\n")] == [
         line[:30] for line in str(exact).split("\n")
     ]
+
+
+def test_validate_sees_wrong_draws_of_a_variable_that_has_no_marginal(monkeypatch):
+    right = ContingencyExact.joint_draws
+
+    def too_large(self, size, rng):
+        draws = right(self, size, rng)
+        return draws | {"total": 1.2 * draws["total"]}
+
+    monkeypatch.setattr(ContingencyExact, "joint_draws", too_large)
+    (reason,) = validate(TESTS["none"], seed=1).reasons
+    assert reason.startswith("total, worst cdf of exact draws")
