@@ -51,6 +51,11 @@ def rows_of(module: str) -> list[Row]:
     return list(importlib.import_module(f"benchmarks.{module}").rows())
 
 
+def caches_in(folder: str) -> dict[str, str]:
+    """Return the environment variables that give a new process its own compile caches."""
+    return {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": folder}
+
+
 def timed[T](job: Callable[[], T], repeats: int = 3, warm_up: bool = True) -> tuple[float, T]:
     """Return the median wall time of a job, and its last result."""
     if warm_up:

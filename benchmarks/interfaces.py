@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import as_installed, markdown, publish, timed
+from benchmarks.harness import as_installed, caches_in, markdown, publish, timed
 from exactbayes import inference
 from exactbayes import models as m
 
@@ -88,8 +88,7 @@ def table(n: int) -> pd.DataFrame:
 def command(family: Family, file: Path, *options: str, cache: str = "") -> Callable[[], object]:
     words = [family.command, file, family.formula, *shlex.split(family.options), *options]
     line = [sys.executable, "-m", "exactbayes.cli", *filter(None, words), "--seed", "1"]
-    caches = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
-    env = os.environ | (caches if cache else {})
+    env = os.environ | (caches_in(cache) if cache else {})
     return partial(subprocess.run, line, env=env, check=True, capture_output=True)
 
 

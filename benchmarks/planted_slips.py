@@ -12,24 +12,30 @@ import ast
 import contextlib
 import gc
 import importlib
+import multiprocessing
+import os
 import pkgutil
 import signal
 import sys
+import tempfile
 import time
 import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
+from numba.extending import intrinsic, overload
 from scipy import special, stats
 
-from benchmarks.harness import ROOT, markdown, publish
+from benchmarks.harness import ROOT, caches_in, markdown, publish
 from exactbayes import models as m
 from exactbayes.inference import Validation, validate
 from exactbayes.inference.built_model import BuiltModel
@@ -78,7 +84,7 @@ MODELS: dict[str, list[Callable[[], Any]]] = {
         lambda: m.TwoProportionTest(2, 9, 6, 11, alternative="greater"),
     ],
 }
-FACTOR = 1.3
+FACTOR, PER_FUNCTION = 1.3, 3
 # An answer has moved when a probability or a log evidence has, by these: about 1.5 times what the
 # power line of a default run promises.
 PROBABILITY, NATS = 0.06, 0.06
@@ -111,34 +117,60 @@ class Site(NamedTuple):
         return "PyMC" if "sampled" in parts else "exact" if exact else "shared"
 
 
+_FLAGS = np.zeros((2, 100_000), bool)  # in memory that compiled code can read and write
+_PLANTED, _REACHED = _FLAGS
+
+
+def probe(index: int, value: Any) -> Any:
+    """Note that a site has given a real number, and enlarge that if the slip is planted there."""
+    is_number = isinstance(value, float | np.ndarray | pt.TensorVariable)
+    if not (is_number and np.dtype(getattr(value, "dtype", float)).kind == "f"):
+        return value
+    _REACHED[index] = True
+    return value * FACTOR if _PLANTED[index] else value
+
+
+@overload(probe)
+def _compiled_probe(index, value):
+    """Probe the scalars alone: arrays in the compiled loops are only storage."""
+    address, shape = _FLAGS.ctypes.data, _FLAGS.shape
+
+    def of_scalar(index, value):
+        flags = numba.carray(_pointer(address), shape, np.bool_)
+        flags[1, index] = True
+        return value * FACTOR if flags[0, index] else value
+
+    return of_scalar if isinstance(value, numba.types.Float) else lambda index, value: value
+
+
+@intrinsic
+def _pointer(_, address):
+    def generate(context, builder, signature, arguments):
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return numba.types.voidptr(address), generate
+
+
 class Probes(ast.NodeTransformer):
     """Passes every arithmetic expression in the package's functions through `probe`."""
 
     def __init__(self) -> None:
         self.sites: list[Site] = []
-        self.reached: dict[Site, None] = {}
-        self.planted: Site | None = None
         self._module, self._scope = "", list[str]()
         self._caches: list[Any] = []
 
-    def probe(self, index: int, value: Any) -> Any:
-        site = self.sites[index]
-        is_number = isinstance(value, float | np.ndarray | pt.TensorVariable)
-        if not (is_number and np.dtype(getattr(value, "dtype", float)).kind == "f"):
-            return value
-        self.reached[site] = None
-        return value * FACTOR if site is self.planted else value
+    def reached(self) -> dict[Site, None]:
+        return dict.fromkeys(self.sites[index] for index in np.flatnonzero(_REACHED))
 
     def install(self) -> None:
-        """Swap the code of every function, but for those that numba compiles."""
+        """Swap the code of every function, before numba has compiled any."""
         fresh = {}
         for found in pkgutil.walk_packages(m.__path__, f"{m.__name__}."):
             module = importlib.import_module(found.name)
             source = Path(module.__file__).read_text("utf-8")
-            if "from numba import" not in source and "import numba" not in source:
-                self._module, vars(module)["_probe"] = found.name, self.probe
-                tree = ast.fix_missing_locations(self.visit(ast.parse(source)))
-                fresh |= {place(c): c for c in codes(compile(tree, module.__file__, "exec"))}
+            self._module, vars(module)["_probe"] = found.name, probe
+            tree = ast.fix_missing_locations(self.visit(ast.parse(source)))
+            fresh |= {place(c): c for c in codes(compile(tree, module.__file__, "exec"))}
         for each in gc.get_objects():
             if type(each) is types.FunctionType and each.__name__ != "<lambda>":
                 each.__code__ = fresh.get(place(each.__code__), each.__code__)
@@ -147,7 +179,7 @@ class Probes(ast.NodeTransformer):
 
     @contextlib.contextmanager
     def plant(self, site: Site | None) -> Iterator[None]:
-        self.planted, self.reached = site, {}
+        _REACHED[:], _PLANTED[: len(self.sites)] = False, [each is site for each in self.sites]
         for each in self._caches:
             each.cache_clear()
         signal.setitimer(signal.ITIMER_PROF, SECONDS if site else 0)
@@ -155,7 +187,7 @@ class Probes(ast.NodeTransformer):
             yield
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
-            self.planted = None
+            _PLANTED[:] = False
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
@@ -213,9 +245,9 @@ class Case:
         columns = columns_of(self.exact.joint_draws(DRAWS, np.random.default_rng(1)))
         self.cuts = {name: np.quantile(x, LEVELS, axis=0) for name, x in columns.items()}
         with probes.plant(None):
-            self.exact_answer, self.exact_sites = self.exact_side(build()), probes.reached
+            self.exact_answer, self.exact_sites = self.exact_side(build()), probes.reached()
         with probes.plant(None):
-            self.pymc_answer, self.pymc_sites = self.pymc_side(build()), probes.reached
+            self.pymc_answer, self.pymc_sites = self.pymc_side(build()), probes.reached()
 
     def exact_side(self, model: Any) -> Answer:
         exact = model.exact()
@@ -300,7 +332,7 @@ def importance_sample(form: SamplingForm) -> tuple[float, np.ndarray, Draws]:
     for size in (DRAWS // 10,) * 3 + (DRAWS,):
         proposal = stats.multivariate_t(mean, cov, df=4)
         points, discrete = proposal.rvs(size, rng).reshape(size, dim), prior(size, rng=rng)
-        logs = sum(density(size, *split(points, batched.shapes), *discrete))
+        logs = sum(density.checked(size, *split(points, batched.shapes), *discrete))
         logs = np.nan_to_num(logs - proposal.logpdf(points) * bool(batched.dim), nan=-np.inf)
         weights = special.softmax(logs)
         mean = weights @ points
@@ -313,7 +345,7 @@ def importance_sample(form: SamplingForm) -> tuple[float, np.ndarray, Draws]:
 
 
 def slips(builds: list[Callable[[], Any]], probes: Probes, done: set) -> Iterator[tuple[Site, str]]:
-    """Yield one slip for each function, at a random site, in the first model that reaches it."""
+    """Yield slips at random sites of each function, in the first model that reaches it."""
     rng = np.random.default_rng(1)
     for build in builds:
         case, by_function = Case(build, probes), dict[tuple[str, str], list[Site]]()
@@ -321,13 +353,14 @@ def slips(builds: list[Callable[[], Any]], probes: Probes, done: set) -> Iterato
             by_function.setdefault(site[:2], []).append(site)
         for function in sorted(by_function.keys() - done):
             done.add(function)
-            site = by_function[function][rng.integers(len(by_function[function]))]
-            try:
-                with probes.plant(site):
-                    outcome = case.outcome(site)
-            except Exception:  # a slip may break anything, and then no answer is given
-                outcome = "error"
-            yield site, outcome
+            sites = by_function[function]
+            for site in (sites[k] for k in rng.permutation(len(sites))[:PER_FUNCTION]):
+                try:
+                    with probes.plant(site):
+                        outcome = case.outcome(site)
+                except Exception:  # a slip may break anything, and then no answer is given
+                    outcome = "error"
+                yield site, outcome
 
 
 def out_of_time(*_: object) -> None:
@@ -352,7 +385,7 @@ def main(families: list[str]) -> None:
                 continue
             table.append([family, side, n.total(), *(n[each] for each in OUTCOMES)])
             print(*table[-1], f"({time.process_time():.0f} CPU s)", flush=True)
-    text = markdown(["family", "side", "functions", *OUTCOMES.values()], table)
+    text = markdown(["family", "side", "slips", *OUTCOMES.values()], table)
     if misses:
         text += "\n\n" + markdown(["family", "side", "function", "slip in", "verdict"], misses)
     print(text)
@@ -361,4 +394,8 @@ def main(families: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    # Compiled probes hold this run's addresses, so they must stay out of the usual caches.
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= caches_in(folder)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(main, sys.argv[1:]).result()

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from benchmarks.harness import ROOT, Cost, Row, timed
+from benchmarks.harness import ROOT, Cost, Row, caches_in, timed
 
 DATA = "import pandas as pd; cars = pd.read_csv('notebooks/data/cars.csv')"
 OURS = f"""{DATA}
@@ -28,10 +28,9 @@ with pm.Model():
 
 def empty_then_warm(script: str) -> list[Cost]:
     with tempfile.TemporaryDirectory() as cache:
-        caches = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
 
         def job() -> None:
-            command, env = [sys.executable, "-c", script], os.environ | caches
+            command, env = [sys.executable, "-c", script], os.environ | caches_in(cache)
             subprocess.run(command, env=env, cwd=ROOT, check=True, capture_output=True)
 
         return [Cost(timed(job, repeats, warm_up=False)[0]) for repeats in (1, 3)]
