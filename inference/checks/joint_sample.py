@@ -28,7 +28,9 @@ def joint_sample(exact: Exact, max_numbers: int, rng: np.random.Generator) -> tu
     if hasattr(exact, "idata"):  # saved with no more draws than these
         draws = {} if exact.idata is None else labelled_draws(exact.idata)
     else:
-        size = np.clip(max_numbers // len(exact.marginals), _FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS)
+        # Draws from a numerical integral soon add less than the integral's own error.
+        useful = min(max_numbers // len(exact.marginals), 2 * exact.effective_draws)
+        size = np.clip(useful, _FEWEST_JOINT_DRAWS, _MOST_JOINT_DRAWS)
         chain = {name: x[None] for name, x in exact.joint_draws(int(size), rng).items()}
         dims, coords = (
             {k: list(x) for k, x in each.items()} for each in (exact.dims, exact.coords)

@@ -27,6 +27,8 @@ _HEAVY, _VERY_HEAVY = 4.0, 10.0
 _LEAST_LEFT = 0.1  # beside an atom: less would leave too few draws to estimate a moment
 _ULPS = 4096  # floats; a marginal that spans fewer is a constant, and its spread is rounding
 _MOST_ENTRIES = 200  # of a variable without a marginal: its entries share their arithmetic
+_INNER = np.abs(_NORMAL_GRID) < 4  # a moment that owes much to what lies outside has no usable sum
+_SUM_ERROR, _MOST_OUTSIDE = 0.01, 0.1  # in sds
 _SLACK = 1e-3  # between a numerical cdf and its inverse; far below what draws can show
 
 
@@ -87,9 +89,7 @@ class Reference:
         if self.is_constant:
             level = number_row(float(self.marginal.mean()), values.mean(), self._rounding)
             return {"mean": level, "sd": number_row(0.0, values.std(), self._rounding)}
-        weights = np.exp(-(_NORMAL_GRID**2) / 2)
-        shape = Shape(self.quantiles, weights / weights.sum())
-        mean, sd = float(self.marginal.mean()), float(self.marginal.std())
+        shape, mean, sd = self._shape(), float(self.marginal.mean()), float(self.marginal.std())
         kurtosis = shape.kurtosis if np.isfinite(sd) else np.inf
         rows = {}
         # An atom divides the kurtosis by the mass that it leaves, and makes no tail heavier.
@@ -116,6 +116,31 @@ class Reference:
         centred = Shape(self.bins.points - self.bins.mean, self.bins.weights)
         rows = self._moment_rows(self.scores(values), 0.0, centred.sd, centred)
         return dict(zip(("score mean", "score sd"), rows, strict=True))
+
+    def quantile_sum_rows(self) -> dict[str, Row]:
+        """Hold the stated mean and sd against sums over the quantiles, where those converge."""
+        if self.is_constant or not self.is_smooth:
+            return {}
+        whole, inner, even, odd = (
+            np.array([shape.mean, shape.sd])
+            for shape in map(self._shape, (np.s_[:], _INNER, np.s_[::2], np.s_[1::2]))
+        )
+        outside, sd = np.abs(whole - inner), whole[1]
+        if not outside[1] < _MOST_OUTSIDE * sd:
+            return {}
+        errors = _SUM_ERROR * sd + outside + np.abs(even - odd)
+        stated = float(self.marginal.mean()), float(self.marginal.std())
+        return {
+            f"{moment} from exact quantiles": number_row(value, found, error)
+            for moment, value, found, error in zip(
+                ("mean", "sd"), stated, whole, errors, strict=True
+            )
+            if np.isfinite(value)
+        }
+
+    def _shape(self, nodes: slice | NDArray = np.s_[:]) -> Shape:
+        weights = np.exp(-(_NORMAL_GRID[nodes] ** 2) / 2)
+        return Shape(self.quantiles[nodes], weights / weights.sum())
 
     def _moment_rows(self, values: NDArray, mean: float, sd: float, shape: Shape) -> list[Row]:
         squares = Shape((shape.points - mean) ** 2, shape.weights)

@@ -168,6 +168,9 @@ def _check_draws(
     for name, x in others.items():
         row = two_sample_row(idata.posterior[name].to_numpy(), x, exact.effective_draws)
         own_rows[name, "worst cdf of exact draws"] = row
+    for name, reference in references.items():
+        if (name, "score mean") in rows and (name, "mean") not in rows:  # no draws can check those
+            own_rows |= under(name, reference.quantile_sum_rows())
     rows |= {key: row._replace(source="exact") for key, row in _worst(own_rows).items()}
     problems = convergence_problems(draws, count_divergences(idata))
     if exact.effective_draws < MIN_ESS:

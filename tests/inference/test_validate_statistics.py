@@ -262,6 +262,30 @@ def test_an_atom_does_not_hide_a_wrong_sd():
     assert abs(right.rows(values)["sd"].z) < 3.9 < abs(wrong.rows(values)["sd"].z)
 
 
+@pytest.mark.parametrize("moment", ["mean", "std"])
+def test_heavy_tails_do_not_hide_a_wrong_moment(moment):
+    right, wrong = stats.invgamma(5), stats.invgamma(5)
+    setattr(wrong, moment, lambda: 1.3 * getattr(right, moment)())
+    draws = {"a": right.rvs((4, 1000), random_state=1)}
+    assert check(Exact(marginals={"a": right}), draws).verdict == "agrees"
+    result = check(Exact(marginals={"a": wrong}), draws)
+    assert result.verdict == "disagrees"
+    assert "from exact quantiles" in result.reasons[0]
+
+
+@pytest.mark.parametrize(
+    "marginal",
+    [
+        *(stats.t(df) for df in (1.5, 2.01, 2.2, 2.6, 3, 4)),
+        *(stats.invgamma(shape) for shape in (1.01, 2.01, 2.3, 3, 5)),
+        *(stats.lognorm(sd) for sd in (0.7, 1.2, 2, 4)),
+        *(Mixture([0, 50], [1e-3, 1], weights=[1 - far, far]) for far in (1e-6, 1e-3, 0.02, 0.05)),
+    ],
+)
+def test_sums_over_quantiles_keep_within_their_error(marginal):
+    assert all(abs(row.z) < 1 for row in Reference("x", marginal).quantile_sum_rows().values())
+
+
 def test_exact_draws_of_the_wrong_spread_disagree_with_right_marginals():
     class Wide(Copula):
         def joint_draws(self, size, rng):
