@@ -14,6 +14,7 @@ from exactbayes.models.glm.sampled.pymc_model import PyMCLikelihood
 from exactbayes.models.priors.scale import ScalePrior
 
 _MAX_EXCESS = 30.0  # of eta over the count's log: past it the pilot's exp goes on as a line
+_POISSON_SHAPE = 1e10  # past which PyMC's negative binomial is a Poisson, and so must ours be
 _PILOT_CVS = np.geomspace(1e-4, 10, 18)  # a factor of two apart, which is near enough for NUTS
 
 
@@ -70,7 +71,18 @@ class PyMCNegativeBinomial(PyMCLikelihood):
         return replace(self, pilot_shape=max(_PILOT_CVS, key=height) ** -2)
 
     def log_likelihood(self, eta: pt.TensorVariable, rows: Rows) -> pt.TensorVariable:
-        cv = self.cv_prior.to_pymc("rate_cv", as_data=True)
-        law = pm.NegativeBinomial.dist(mu=pt.exp(eta), alpha=cv**-2)
-        each = pm.logp(law, pm.Data("y_observed", rows.y.astype(np.int64)))
-        return pm.Data("weights", rows.weights) @ each
+        shape = self.cv_prior.to_pymc("rate_cv", as_data=True) ** -2
+        shape = pt.switch(shape > _POISSON_SHAPE, 1e100, shape)
+        # The gamma functions cost most, so they are taken once for each distinct count.
+        counts, places = np.unique(rows.y, return_inverse=True)
+        by_count = _log_scaled_rising_factorial(shape, pm.Data("counts", counts))
+        by_count -= pm.Data("log_factorials", special.gammaln(counts + 1))
+        y = pm.Data("y_observed", rows.y)
+        each = y * eta - (y + shape) * pt.softplus(eta - pt.log(shape))
+        return pm.Data("weights", rows.weights) @ (each + by_count[pm.Data("places", places)])
+
+
+def _log_scaled_rising_factorial(a: pt.TensorVariable, k: pt.TensorVariable) -> pt.TensorVariable:
+    """Return log Γ(a + k) - log Γ(a) - k log a, by Stirling's series where those would cancel."""
+    stirling = (a + k - 0.5) * pt.log1p(k / a) - k + (1 / (a + k) - 1 / a) / 12
+    return pt.switch(a > 1e3, stirling, pt.gammaln(a + k) - pt.gammaln(a) - k * pt.log(a))
