@@ -22,8 +22,8 @@ class PyMCLogit(PyMCLikelihood):
     def distribution(self, eta: pt.TensorVariable, rows: Rows) -> tuple[Any, dict[str, Any]]:
         if not self.counted:
             return pm.Bernoulli, {"logit_p": eta}
-        trials = pm.Data("trials", rows.trials.astype(np.int64), dims="obs")
-        return pm.Binomial, {"n": trials, "logit_p": eta}
+        trials = pm.Data("trials", rows.trials.astype(float), dims="obs")
+        return pm.Binomial, {"n": trials.astype("int64"), "logit_p": eta}
 
     def pilot(self, eta: Array, rows: Rows) -> tuple[Array, Array, Array]:
         expected = rows.trials * special.expit(eta)

@@ -4,12 +4,14 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
 from exactbayes import models as m
 from exactbayes.models.counts.exact.shape import ShapePosterior
 from exactbayes.models.counts.families import WeighedFamilies
+from exactbayes.models.counts.sampled import _log_scaled_rising_factorial
 from tests.data import assert_matches, example, reference_cases, reference_data
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 
@@ -142,6 +144,20 @@ def test_counts_of_a_billion(family):
     exact = model.exact()
     assert exact.error < 1e-5
     assert exact.log_evidence == pytest.approx(model.laplace().log_evidence, abs=0.05)
+
+
+@both
+def test_pymc_gets_counts_past_32_bits_whole(family):
+    model = family(np.ones(4), np.random.default_rng(0).poisson(5e9, 4))
+    assert_bayes_rule_holds(model, allowed=1e-3)  # log factorials of 1e11 round at 1e-5
+
+
+@pytest.mark.parametrize("shape", [1e-3, 1, 999, 1001, 1e9, 1e100])
+def test_the_rising_factorial_keeps_its_digits_for_any_shape(shape):
+    counts = [0, 1, 7, 3000]
+    found = _log_scaled_rising_factorial(pt.constant(shape, dtype=float), np.array(counts, float))
+    expected = [np.log1p(np.arange(k) / shape).sum() for k in counts]
+    np.testing.assert_allclose(found.eval(mode="FAST_COMPILE"), expected, rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("shape", [2, 1e9])

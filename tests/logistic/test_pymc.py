@@ -83,3 +83,8 @@ def test_the_moments_of_many_rows_give_their_density_near_the_mode_and_far_from_
     completed, log_ratio = form.conditional_draws(draws, rng)
     found = log_joint(form.model, draws) + log_ratio
     np.testing.assert_allclose(found, log_joint(model.to_pymc(), completed), 0, 1e-5)
+
+
+def test_pymc_gets_trials_past_32_bits_whole():
+    model = LogisticRegression.from_formula("cbind(k, m) ~ 1", {"k": [3e9] * 2, "m": [5e9] * 2})
+    assert_bayes_rule_holds(model, allowed=1e-3)  # log factorials of 1e11 round at 1e-5

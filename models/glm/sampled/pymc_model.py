@@ -76,7 +76,8 @@ def add_response(
         rows, labels = rows.pick(each), range(len(each))
     pm.modelcontext(None).add_coord("obs", labels)
     eta = (X := pm.Data("X", rows.matrix, dims=("obs", "coefficient"))) @ beta
-    y = pm.Data("y_observed", rows.y.astype(np.int64), dims="obs")
+    # As floats, since pm.Data cuts integers down to 32 bits.
+    y = pm.Data("y_observed", rows.y.astype(float), dims="obs")
     if rows.offset.any():
         eta += pm.Data("offset", rows.offset, dims="obs")
     for group in groups:
