@@ -1,6 +1,7 @@
 """The PyMC side: the same density as the exact side, the real prior, and samplers that mix."""
 
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from exactbayes.models import (
     TTest,
     TwoProportionTest,
 )
+from exactbayes.models.point_null.sampled.density import STUDENT, by_case
 from exactbayes.models.point_null.sampled.magnifier import Magnifier
 from tests.densities import assert_bayes_rule_holds, assert_form_has_the_textbook_density
 
@@ -294,3 +296,14 @@ def test_the_model_draws_the_statistics_of_normal_samples():
 def test_the_samplers_agree_when_a_large_effect_is_tied_to_the_ratio():
     result = validate(TTest.from_summary(12, 2, 6, 0, 1, 40), seed=1)
     assert result.verdict == "agrees", result
+
+
+def test_the_compiled_t_density_ends_at_every_effect_size():
+    # An effect of sinh(z), under a Cauchy slab: its square overflows near z = 355.
+    maps = np.array([[[0, 1, 0, 1, -np.inf, np.inf, 0, 0, 0, 1, 1, 0, 0]]])
+    arguments = np.linspace(-800, 800, 16_001)[:, None], np.array([STUDENT, 2.0, 15, 16]), maps
+    work = Thread(target=by_case, args=arguments, daemon=True)  # compiled code takes no signal
+    by_case(arguments[0][:1], *arguments[1:])
+    work.start()
+    work.join(60)
+    assert not work.is_alive()

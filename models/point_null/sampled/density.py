@@ -139,7 +139,8 @@ def _log_t(t: float, df: float, shift: float) -> float:
     log_balance = math.log((df + 1) / (df + t * t)) / 2
     pull = math.asinh(shift * t * math.exp(log_balance) / (2 * (df + 1)))
     mode, bend = log_balance + pull, math.exp(2 * pull)
-    step, total = min(0.7 / math.sqrt((df + 1) * (1 + bend)), 0.13), 1.0  # good to about 1e-10
+    # Good to about 1e-10. The roots are apart lest their product overflow, and the step be zero.
+    step, total = min(0.7 / math.sqrt(df + 1) / math.sqrt(1 + bend), 0.13), 1.0
     for move in (step, -step):
         offset = fall = 0.0
         while fall < _DEPTH:
