@@ -135,7 +135,7 @@ class Reference:
             for moment, value, found, error in zip(
                 ("mean", "sd"), stated, whole, errors, strict=True
             )
-            if np.isfinite(value)
+            if np.isfinite(stated[0]) and not np.isinf(value)  # given a mean, an sd is never NaN
         }
 
     def _shape(self, nodes: slice | NDArray = np.s_[:]) -> Shape:

@@ -111,6 +111,15 @@ def test_one_sided_draws_are_those_that_rejection_gives():
         )
 
 
+@pytest.mark.parametrize("alternative", ["less", "greater"])
+def test_under_the_null_a_one_sided_test_draws_the_pooled_rate(alternative):
+    exact = TwoProportionTest(2, 9, 6, 11, alternative=alternative).exact()
+    draws = exact.joint_draws(4000, np.random.default_rng(0))
+    rates = draws["share"][draws["is_null"] == 1, 0, 1]
+    right, wrong = (stats.kstest(rates, stats.beta(a, 13).cdf).pvalue for a in (9, 11))
+    assert right > 1e-4 > wrong  # false alarms: 1 in 10,000
+
+
 def test_the_two_sides_average_to_the_table_with_fixed_rows():
     sides = [TwoProportionTest(7, 30, 15, 33, (2, 2), alternative=s) for s in ("less", "greater")]
     table = ContingencyTest([[23, 7], [18, 15]], "rows", 2).exact()

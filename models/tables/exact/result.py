@@ -156,7 +156,8 @@ class ContingencyExact(HypothesisTestExact):
         first = contrasts.draw_first_logit(self._shapes, contrast, rng)
         ordered = p.copy()
         ordered[used] = special.expit(np.multiply.outer(np.c_[first, first + contrast], [-1, 1]))
-        p[:] = np.where(rng.random((len(p), 1, 1)) < 0.5, ordered, ordered[:, ::-1])
+        is_swapped = used & (rng.random(len(p)) < 0.5)
+        p[:] = np.where(is_swapped[:, None, None], ordered[:, ::-1], ordered)
         return ordered
 
 
