@@ -130,12 +130,13 @@ class Reference:
             return {}
         errors = _SUM_ERROR * sd + outside + np.abs(even - odd)
         stated = float(self.marginal.mean()), float(self.marginal.std())
+        rows = dict(zip(("mean", "sd"), map(number_row, stated, whole, errors), strict=True))
+        if np.isnan(stated[1]):  # whatever has a mean has an sd, if only an infinite one
+            rows["sd"] = rows["sd"]._replace(z=np.inf)
         return {
-            f"{moment} from exact quantiles": number_row(value, found, error)
-            for moment, value, found, error in zip(
-                ("mean", "sd"), stated, whole, errors, strict=True
-            )
-            if np.isfinite(stated[0]) and not np.isinf(value)  # given a mean, an sd is never NaN
+            f"{moment} from exact quantiles": row
+            for moment, row in rows.items()
+            if np.isfinite(stated[0]) and not np.isinf(row.exact)
         }
 
     def _shape(self, nodes: slice | NDArray = np.s_[:]) -> Shape:

@@ -190,9 +190,7 @@ def _worst_cdf(statistic: str, references: Mapping[str, Reference], draws: Draws
 
 
 def _worst(rows: Rows) -> Rows:
-    return dict(
-        sorted(rows.items(), key=lambda item: -np.nan_to_num(abs(item[1].z), nan=np.inf))[:1]
-    )
+    return dict(sorted(rows.items(), key=lambda item: -abs(item[1].z))[:1])
 
 
 def _left_unchecked(

@@ -273,12 +273,12 @@ def test_heavy_tails_do_not_hide_a_wrong_moment(moment):
     assert "from exact quantiles" in result.reasons[0]
 
 
-def test_an_sd_that_is_not_a_number_cannot_agree():
+def test_an_sd_that_is_not_a_number_disagrees():
     broken = stats.invgamma(5)
     broken.std = lambda: np.nan
     result = check(Exact(marginals={"a": broken}), {"a": broken.rvs((4, 1000), random_state=1)})
-    assert result.verdict == "inconclusive"
-    assert result.reasons == ("a sd from exact quantiles is not a number",)
+    assert result.verdict == "disagrees"
+    assert "sd from exact quantiles" in result.reasons[0]
 
 
 @pytest.mark.parametrize(
