@@ -119,6 +119,9 @@ class Reference:
 
     def quantile_sum_rows(self) -> dict[str, Row]:
         """Hold the stated mean and sd against sums over the quantiles, where those converge."""
+        if np.array_equal(self.edges, (0, 1)):
+            sd = np.sqrt(self.bins.weights[:2].prod())
+            return {"sd from exact quantiles": number_row(float(self.marginal.std()), sd, _SLACK)}
         if self.is_constant or not self.is_smooth:
             return {}
         whole, inner, even, odd = (

@@ -169,7 +169,7 @@ def _check_draws(
         row = two_sample_row(idata.posterior[name].to_numpy(), x, exact.effective_draws)
         own_rows[name, "worst cdf of exact draws"] = row
     for name, reference in references.items():
-        if (name, "score mean") in rows and (name, "mean") not in rows:  # no draws can check those
+        if (name, "sd") not in rows:  # an indicator, or tails too heavy for draws to check moments
             own_rows |= under(name, reference.quantile_sum_rows())
     rows |= {key: row._replace(source="exact") for key, row in _worst(own_rows).items()}
     problems = convergence_problems(draws, count_divergences(idata))

@@ -273,6 +273,14 @@ def test_heavy_tails_do_not_hide_a_wrong_moment(moment):
     assert "from exact quantiles" in result.reasons[0]
 
 
+def test_an_indicator_s_sd_is_held_against_its_probability():
+    right, wrong = stats.bernoulli(0.3), stats.bernoulli(0.3)
+    wrong.std = lambda: 1.05 * right.std()
+    draws = {"a": right.rvs((4, 1000), random_state=1)}
+    assert check(Exact(marginals={"a": right}), draws).verdict == "agrees"
+    assert "sd from exact quantiles" in check(Exact(marginals={"a": wrong}), draws).reasons[0]
+
+
 def test_an_sd_that_is_not_a_number_disagrees():
     broken = stats.invgamma(5)
     broken.std = lambda: np.nan
