@@ -124,10 +124,8 @@ class Reference:
             return {"sd from exact quantiles": number_row(float(self.marginal.std()), sd, _SLACK)}
         if self.is_constant or not self.is_smooth:
             return {}
-        whole, inner, even, odd = (
-            np.array([shape.mean, shape.sd])
-            for shape in map(self._shape, (np.s_[:], _INNER, np.s_[::2], np.s_[1::2]))
-        )
+        shapes = self._shape(), self._shape(_INNER), *(self._shape(np.s_[k::2]) for k in (0, 1))
+        whole, inner, even, odd = (np.array([shape.mean, shape.sd]) for shape in shapes)
         outside, sd = np.abs(whole - inner), whole[1]
         if not outside[1] < _MOST_OUTSIDE * sd:
             return {}
