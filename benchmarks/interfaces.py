@@ -110,7 +110,7 @@ def cells(family: Family, data: pd.DataFrame, file: Path) -> list[str]:
         return [
             seconds(family.arrays and (lambda: from_arrays().exact())),
             seconds(lambda: str(build().exact())),
-            seconds(lambda: inference.validate(build(), seed=1), warm_up=is_small),
+            seconds(lambda: inference.validate(build(), seed=1)),
             seconds(command(family, file, "--exact-only"), warm_up=False),
             seconds(command(family, file), warm_up=False),
             seconds(command(family, file, cache=cache) if is_small else None, warm_up=False),

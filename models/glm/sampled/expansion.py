@@ -56,15 +56,20 @@ def expand(likelihood: PyMCLikelihood, rows: Rows) -> Callable[[Any], Any] | Non
     expanded, others = rows.pick(order[:count]), rows.pick(order[count:])
     factors, form = _quadratic_form(expanded.matrix, powers[:, order[:count]])
     form[0, 0] += likelihood.log_constant(expanded)
+    # Each factor is an affine map of u: joining and indexing take numba seconds longer to compile.
+    picks = np.diag(np.r_[1, np.full(size, 1 / radius)])[factors]
 
     def log_likelihood(u: pt.TensorVariable) -> pt.TensorVariable:
         with pm.Model("near"):
-            v = pt.concatenate([pt.ones(1), u / pm.Data("radius", radius)])
-            first, second, third = (v[pm.Data(f"factor_{k}", x)] for k, x in enumerate(factors))
+            is_near = u @ u < pm.Data("radius", radius) ** 2
+            first, second, third = (
+                pm.Data(f"one_{k}", x[:, 0].copy()) + u @ pm.Data(f"pick_{k}", x[:, 1:].T.copy())
+                for k, x in enumerate(picks)
+            )
             monomials = first * second * third
             near = monomials @ pm.Data("form", form) @ monomials + of_rows(likelihood, others, u)
         branches = ([value, pt.grad(value, u)] for value in (near, of_rows(likelihood, rows, u)))
-        return _with_slope(u, *ifelse(v[1:] @ v[1:] < 1, *branches))
+        return _with_slope(u, *ifelse(is_near, *branches))
 
     return log_likelihood
 
